@@ -1,0 +1,120 @@
+"""The functions of the top-level package. Each imports what it needs when it is first called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from workbench.ir import FormatError, Graph, InputError, with_input_shapes
+from workbench.ir.files import PathLike, as_path
+from workbench.rewrite import Trace
+from workbench.runtime import Backend, Executable, create_backend
+
+
+def load(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
+    """Open an ONNX, nGraph JSON or .wbg file, an ONNX `ModelProto`, or torch's `ONNXProgram`.
+
+    A file's format is told from its content. `shapes` sets the shapes of inputs by name.
+    """
+    from workbench.formats.detection import detect_format
+
+    kind = "onnx"
+    if isinstance(source, str | os.PathLike):
+        source = as_path(source)
+        kind = detect_format(source)
+    if kind == "onnx":
+        from workbench.formats.onnx import read_onnx
+
+        graph = read_onnx(source)
+    elif kind == "ngraph":
+        from workbench.formats.ngraph import read_ngraph
+
+        graph = read_ngraph(source)
+    else:
+        from workbench.formats.wbg import read_wbg
+
+        graph = read_wbg(source).trace.graph
+    return with_input_shapes(graph, shapes) if shapes else graph
+
+
+def save(item: Graph | Trace | Executable, path: PathLike, *, opset: int | None = None) -> None:
+    """Save by the path's ending: .onnx, .json (nGraph) or .wbg. The old file stays until done.
+
+    Only .wbg keeps the history of a trace or an executable; the others take its final graph.
+    """
+    target = as_path(path)
+    ending = target.suffix.lower()
+    if opset is not None and ending != ".onnx":
+        raise InputError(f"`opset` is for .onnx files, not for {target.name}.")
+    if ending == ".wbg":
+        from workbench.formats.wbg import write_wbg
+
+        write_wbg(item, target)
+    elif ending == ".onnx":
+        from workbench.formats.onnx import write_onnx
+
+        write_onnx(_final_graph(item), target, opset)
+    elif ending == ".json":
+        from workbench.formats.ngraph import write_ngraph
+
+        write_ngraph(_final_graph(item), target)
+    else:
+        raise FormatError(f"Cannot save {target}: its ending must be .onnx, .json or .wbg.")
+
+
+def optimize(graph: Graph, passes: Any = None, check: bool = False, **options: Any) -> Trace:
+    """Run target-independent passes, by name or object; `graph` is unchanged.
+
+    With `check`, each rewrite is checked numerically, on `inputs=` or on generated ones.
+    """
+    from workbench.passes import optimize
+
+    return optimize(_final_graph(graph), passes, check, **options)
+
+
+def compile(
+    graph: Graph | Trace,
+    backend: str | Backend = "opencl",
+    device: Any = None,
+    target: str | None = None,
+    optimize: bool = True,
+    **options: Any,
+) -> Executable:
+    """Compile for a backend. A trace is taken as optimised already, and is carried on."""
+    from workbench import passes
+
+    chosen = create_backend(backend, device=device, target=target, **options)
+    if isinstance(graph, Trace):
+        return chosen.compile(graph)
+    source = _final_graph(graph)
+    return chosen.compile(passes.optimize(source) if optimize else source)
+
+
+def explore(item: Any, inputs: Any = None, **options: Any) -> Any:
+    """The explorer widget for a graph, a trace, an executable or a profile."""
+    from workbench.ui import explore
+
+    return explore(item, inputs, **options)
+
+
+def draw(item: Any, path: PathLike, **options: Any) -> None:
+    """Write a picture as .svg, .png or .dot, with no browser."""
+    from workbench.drawing import draw
+
+    draw(item, path, **options)
+
+
+def show(item: Any) -> None:
+    from workbench.ui.display import show
+
+    show(item)
+
+
+def _final_graph(item: Any) -> Graph:
+    if isinstance(item, Executable):
+        return item.graph
+    graph = item.graph if isinstance(item, Trace) else item
+    if not isinstance(graph, Graph):
+        raise InputError(f"Expected a graph, such as `load` gives; got {type(item).__name__}.")
+    return graph

@@ -1,0 +1,1 @@
+"""The `workbench` command. Each module here is one subcommand."""

@@ -1,0 +1,41 @@
+"""The entry point. A subcommand's module has `add_arguments(parser)` and `run(arguments)`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from workbench import WorkbenchError, __version__
+
+COMMANDS = {
+    "lab": "start JupyterLab on the tour",
+    "devices": "list the OpenCL devices, or check one",
+    "show": "describe a model, or draw it to a file",
+    "optimize": "run passes on a model and save the result",
+    "bench": "time models, alone or beside other engines",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="workbench", description="A debugger for deep-learning compilers."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:  # the other commands' libraries stay unloaded
+            module = importlib.import_module(f"workbench.cli.{name}")
+            module.add_arguments(subparser)
+            subparser.set_defaults(run=module.run)
+    arguments = parser.parse_args(words)
+    try:
+        return arguments.run(arguments) or 0
+    except WorkbenchError as error:
+        print(f"workbench: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""The file formats. None of them imports another."""

@@ -1,0 +1,56 @@
+"""Ops that are defined by other ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from workbench.ir.dims import Dim
+from workbench.ir.errors import UnknownRank
+from workbench.ir.evaluation import evaluate_graph
+from workbench.ir.graph import Graph
+from workbench.ir.op import Op, Operands, Types
+from workbench.ir.terminals import Parameter
+from workbench.ir.types import TensorType
+from workbench.ir.value import Value
+
+
+class FusedOp(Op, abstract=True):
+    """Needs only `decompose`. Inference, evaluation and cost follow from it unless overridden."""
+
+    def decompose(self, *inputs: Operands, **unused: Operands) -> Value | Sequence[Value]:
+        """The same outputs from simpler ops, given one Value for each operand."""
+        raise NotImplementedError(f"{self.label} must define `decompose`")
+
+    def decomposed(self, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        outputs = self.decompose(*inputs)
+        return (outputs,) if isinstance(outputs, Value) else tuple(outputs)
+
+    def expansion(self, inputs: Types) -> Graph:
+        """The decomposition as a graph of its own."""
+        parameters = [Parameter(t)(name=f"input_{i}") for i, t in enumerate(inputs)]
+        return Graph(parameters, self.decomposed(parameters), self.label)
+
+    def infer(self, *inputs: Operands, **unused: Operands) -> TensorType | Types:
+        return [y.type for y in self.decomposed([Parameter(t)() for t in inputs])]
+
+    def evaluate(self, *inputs: Operands, **unused: Operands) -> Any:
+        arrays: Sequence[np.ndarray] = inputs
+        types = tuple(map(TensorType.of_array, arrays))
+        graph = self.expansion(types) if self.bodies else _cached_expansion(self, types)
+        return evaluate_graph(graph, arrays)
+
+    def flops(self, inputs: Types, outputs: Types) -> Dim:
+        graph = self.expansion(inputs)
+        try:
+            return sum((n.op.flops(graph.input_types(n), n.types) for n in graph.order), start=0)
+        except UnknownRank:
+            return 0
+
+
+@lru_cache(maxsize=256)
+def _cached_expansion(op: FusedOp, inputs: tuple[TensorType, ...]) -> Graph:
+    return op.expansion(inputs)

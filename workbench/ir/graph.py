@@ -1,0 +1,160 @@
+"""The graph that users hold. It never changes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+from workbench.ir.display import Displayable
+from workbench.ir.errors import GraphError, InputError
+from workbench.ir.node import Node, Ref
+from workbench.ir.provenance import Origin
+from workbench.ir.storing import CallStore
+from workbench.ir.table import NodeTable, index_uses
+from workbench.ir.terminals import Parameter, Result
+from workbench.ir.types import TensorType
+from workbench.ir.value import Call, Value
+
+
+class Graph(NodeTable, Displayable):
+    """A function from parameters to outputs.
+
+    `outputs` is a list of values, or a dict that names them. `keep` lists calls that must run
+    though no output needs them. `metadata` is JSON-like data that files carry through.
+    """
+
+    def __init__(
+        self,
+        parameters: Sequence[Value],
+        outputs: Sequence[Value] | Mapping[str, Value],
+        name: str = "graph",
+        *,
+        output_names: Sequence[str] | None = None,
+        keep: Iterable[Call | Value] = (),
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        if isinstance(outputs, Mapping):
+            output_names, outputs = list(outputs), list(outputs.values())
+        inputs, values = _values(parameters, "parameters"), _values(outputs, "outputs")
+        _check_parameters(inputs)
+        store = CallStore(itertools.count().__next__)
+        nodes = list(store.store(x.call for x in inputs))
+        kept = [item.call if isinstance(item, Value) else item for item in keep]
+        for node in store.store([*(y.call for y in values), *kept]):
+            if isinstance(node.op, Parameter):
+                raise GraphError(
+                    f"The graph uses {node.name!r} but does not list it as a parameter."
+                )
+            nodes.append(node)
+        for value, label in zip(values, output_names or _output_names(values), strict=True):
+            id, ref = len(nodes), store.ref(value)
+            types = (nodes[ref.node].types[ref.output],)
+            nodes.append(Node(id, Result(), (ref,), types, label, Origin(label, id)))
+        self._adopt({node.id: node for node in nodes}, name, metadata or {}, len(nodes))
+
+    @classmethod
+    def from_nodes(
+        cls,
+        nodes: Mapping[int, Node],
+        name: str = "graph",
+        metadata: Mapping[str, Any] | None = None,
+        next_id: int = 0,
+    ) -> Graph:
+        """Wrap finished records, keeping their ids. Nothing is checked: see `verify`."""
+        graph = cls.__new__(cls)
+        graph._adopt(dict(nodes), name, metadata or {}, max(next_id, max(nodes, default=-1) + 1))
+        return graph
+
+    def _adopt(
+        self, nodes: dict[int, Node], name: str, metadata: Mapping[str, Any], next_id: int
+    ) -> None:
+        self.nodes = MappingProxyType(nodes)
+        self.name = name
+        self.metadata = MappingProxyType(dict(metadata))
+        self.next_id = next_id  # ids are never reused, so they link a graph to those made from it
+
+    @cached_property
+    def _uses(self) -> dict[Ref, set[int]]:  # type: ignore[override]
+        return index_uses(self.nodes.values())
+
+    @cached_property
+    def parameters(self) -> tuple[Node, ...]:
+        return super().parameters
+
+    @cached_property
+    def results(self) -> tuple[Node, ...]:
+        return super().results
+
+    @cached_property
+    def order(self) -> tuple[Node, ...]:
+        return super().order
+
+    @cached_property
+    def schedule(self) -> tuple[tuple[Node, tuple[Ref, ...]], ...]:
+        """The nodes to run, in order, each with the values that nothing after it reads."""
+        needed = {Ref(node.id) for node in self.results}
+        steps = []
+        for node in reversed(self.order[len(self.parameters) :]):
+            expired = tuple({*node.inputs, *node.outputs} - needed)
+            needed.update(expired)
+            steps.append((node, expired))
+        return tuple(reversed(steps))
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return tuple(self.value(Ref(node.id)) for node in self.parameters)
+
+    @property
+    def outputs(self) -> tuple[Value, ...]:
+        return tuple(self.value(node.inputs[0]) for node in self.results)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.parameters)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return tuple(node.name for node in self.results)
+
+    @property
+    def output_types(self) -> tuple[TensorType, ...]:
+        return tuple(self.type_of(node.inputs[0]) for node in self.results)
+
+    def __getitem__(self, key: int | str | Node) -> Value:
+        """The first output of the node with this name or id."""
+        return self.value(Ref(self.node(key).id))
+
+    def __repr__(self) -> str:
+        def listed(nodes: Sequence[Node]) -> str:
+            shown = [f"{node.name}: {node.type}" for node in nodes[:4]]
+            return ", ".join(shown + [f"{len(nodes) - 4} more"] * (len(nodes) > 4))
+
+        signature = f"({listed(self.parameters)}) -> ({listed(self.results)})"
+        return f"Graph {self.name!r} {signature}, {self.op_counts().total()} ops"
+
+
+def _values(items: Any, what: str) -> list[Value]:
+    values = (
+        list(items) if isinstance(items, Iterable) and not isinstance(items, Value) else [items]
+    )
+    for item in values:
+        if not isinstance(item, Value):
+            raise InputError(f"The {what} of a graph are values; got {item!r:.80}.")
+    return values
+
+
+def _check_parameters(parameters: Sequence[Value]) -> None:
+    names: set[str] = set()
+    for value in parameters:
+        if not isinstance(value.op, Parameter):
+            raise GraphError(f"{value} is listed as a parameter, but it is a {value.op.label}.")
+        if value.name and value.name in names:
+            raise GraphError(f"Two parameters are named {value.name!r}.")
+        names.add(value.name)
+
+
+def _output_names(outputs: Sequence[Value]) -> list[str]:
+    return ["output"] if len(outputs) == 1 else [f"output_{i}" for i in range(len(outputs))]

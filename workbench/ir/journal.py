@@ -1,0 +1,50 @@
+"""The record of an edit. One list of steps is the undo, the redo and the diff."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from workbench.ir.node import Node, Ref
+
+
+class Change(NamedTuple):
+    """`before` is None for a node that was added, and `after` for one that was removed."""
+
+    id: int
+    before: Node | None
+    after: Node | None
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    """One rewrite.
+
+    `replaced` pairs each value that lost its users with the value that took them over.
+    `location` is the rule's "file:line". `check` is the numerical verdict, once there is one.
+    """
+
+    rule: str
+    description: str = ""
+    pass_name: str = ""
+    location: str = ""
+    index: int = 0
+    changes: tuple[Change, ...] = ()
+    replaced: tuple[tuple[Ref, Ref], ...] = ()
+    check: Any = field(default=None)
+
+    @property
+    def added(self) -> list[Node]:
+        return [after for _, before, after in self.changes if after and not before]
+
+    @property
+    def removed(self) -> list[Node]:
+        return [before for _, before, after in self.changes if before and not after]
+
+    @property
+    def changed(self) -> list[Node]:
+        return [after for _, before, after in self.changes if before and after]
+
+    def __repr__(self) -> str:
+        counts = f"+{len(self.added)} -{len(self.removed)} ~{len(self.changed)}"
+        return f"Step {self.index}: {self.pass_name}/{self.rule} ({counts})"

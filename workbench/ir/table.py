@@ -1,0 +1,118 @@
+"""What graphs and modules share: a table of nodes, and the questions that it answers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from workbench.ir.errors import GraphError, InputError, suggest
+from workbench.ir.node import CONTROL, Node, Ref
+from workbench.ir.terminals import Parameter, Result, Terminal
+from workbench.ir.types import TensorType
+from workbench.ir.value import StoredCall, Value
+
+Item = TypeVar("Item", bound=Hashable)
+
+
+def postorder(roots: Iterable[Item], needs: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
+    """Each item once, after all that it needs. Iterative, so depth is no limit."""
+    done: dict[Item, bool] = {}
+    for root in roots:
+        if root in done:
+            continue
+        done[root] = False
+        stack = [(root, iter(needs(root)))]
+        while stack:
+            item, pending = stack[-1]
+            for need in pending:
+                if need not in done:
+                    done[need] = False
+                    stack.append((need, iter(needs(need))))
+                    break
+                if not done[need]:
+                    raise GraphError(f"The graph has a cycle through {need!r}.")
+            else:
+                done[item] = True
+                stack.pop()
+                yield item
+
+
+class NodeTable:
+    """Parameters and results stand in the order of their ids; no other order is stored."""
+
+    nodes: Mapping[int, Node]
+    _uses: dict[Ref, set[int]]
+
+    @property
+    def parameters(self) -> tuple[Node, ...]:
+        return self._nodes_of(Parameter)
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        return self._nodes_of(Result)
+
+    @property
+    def order(self) -> tuple[Node, ...]:
+        """Every node after those that it waits for, with the parameters first."""
+        nodes = self.nodes
+        # All ids come last, to reach the nodes that no result needs.
+        roots = (*self.parameters, *self.results, *(nodes[id] for id in sorted(nodes)))
+        return tuple(postorder(roots, lambda node: [nodes[ref.node] for ref in node.edges]))
+
+    def node(self, key: int | str | Node | Value) -> Node:
+        """Find a node by id, by name, or from a node or value of this or an earlier graph."""
+        key = key.node if isinstance(key, Value) else key
+        key = key.id if isinstance(key, Node) else key
+        if isinstance(key, str):
+            for node in self.order:
+                if node.name == key:
+                    return node
+            hint = suggest(key, {node.name for node in self.nodes.values()})
+            raise InputError(f"The graph has no node named {key!r}. {hint}")
+        if key not in self.nodes:
+            raise InputError(f"The graph has no node with id {key!r}.")
+        return self.nodes[key]
+
+    def call(self, id: int) -> StoredCall:
+        return StoredCall(self, self.nodes[id])
+
+    def value(self, ref: Ref) -> Value:
+        return Value(self.call(ref.node), ref.output)
+
+    def type_of(self, ref: Ref) -> TensorType:
+        return self.nodes[ref.node].types[ref.output]
+
+    def input_types(self, node: Node) -> list[TensorType]:
+        return [self.type_of(ref) for ref in node.inputs]
+
+    def users(self, ref: Ref) -> list[Node]:
+        """The nodes that read `ref`, each once, by id."""
+        return [self.nodes[id] for id in sorted(self._uses.get(ref, ()))]
+
+    def user_count(self, ref: Ref) -> int:
+        return len(self._uses.get(ref, ()))
+
+    def dependents(self, node: Node) -> list[Node]:
+        """The nodes that read any output of `node` or wait for it, by id."""
+        refs = (*node.outputs, Ref(node.id, CONTROL))
+        return [self.nodes[id] for id in sorted({id for r in refs for id in self._uses.get(r, ())})]
+
+    def is_used(self, node: Node) -> bool:
+        return any(self._uses.get(ref) for ref in (*node.outputs, Ref(node.id, CONTROL)))
+
+    def op_counts(self) -> Counter[str]:
+        """How many nodes do work, by op; parameters, constants and results are left out."""
+        return Counter(node.op.label for node in self.order if not isinstance(node.op, Terminal))
+
+    def _nodes_of(self, op: type[Terminal]) -> tuple[Node, ...]:
+        found = (node for node in self.nodes.values() if isinstance(node.op, op))
+        return tuple(sorted(found, key=lambda node: node.id))
+
+
+def index_uses(nodes: Iterable[Node]) -> dict[Ref, set[int]]:
+    uses: dict[Ref, set[int]] = {}
+    for node in nodes:
+        for ref in node.edges:
+            uses.setdefault(ref, set()).add(node.id)
+    return uses

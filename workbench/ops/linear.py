@@ -1,0 +1,85 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import Dim, FusedOp, Op, Shape, TensorType, Types, Value, require
+from workbench.ir.types import broadcast_shapes, same_dim, same_dtype
+from workbench.ops.elementwise import NUMBERS, require_kind
+from workbench.ops.logic import convert, widened
+
+
+class MatMul(Op):
+    """`numpy.matmul`. A transpose flag swaps the last two axes of that operand first."""
+
+    family = "matrix"
+    uniform_operands = True
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def problem(self, a: TensorType, b: TensorType) -> tuple[Shape, Dim, Dim, Dim]:
+        """The batch shape, and rows, depth and columns. A vector counts as one row or column."""
+        require(
+            a.rank > self.transpose_a and b.rank > self.transpose_b, "an operand has too few axes"
+        )
+        rows, depth = (1, *a.shape)[-2:][:: -1 if self.transpose_a else 1]
+        other, columns = (b.shape[-2:] if b.rank > 1 else (*b.shape, 1))[
+            :: -1 if self.transpose_b else 1
+        ]
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return batch, rows, same_dim(depth, other, "the inner extents"), columns
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        dtype = require_kind(same_dtype(a, b), NUMBERS)
+        batch, rows, _, columns = self.problem(a, b)
+        return TensorType(dtype, (*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)))
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.matmul(a.mT if self.transpose_a else a, b.mT if self.transpose_b else b)
+
+    def flops(self, inputs: Types, outputs: Types) -> Dim:
+        return 2 * outputs[0].size * self.problem(inputs[0], inputs[1])[2]
+
+
+class Gemm(FusedOp):
+    """alpha * a @ b + beta * c on matrices, either of which may be transposed; c is optional."""
+
+    family = "matrix"
+    uniform_operands = True
+    transpose_a: bool = False
+    transpose_b: bool = False
+    alpha: float = 1.0
+    beta: float = 1.0
+
+    def decompose(self, a: Value, b: Value, c: Value | None = None) -> Value:
+        require(a.rank == b.rank == 2, "a and b must be matrices")
+        result = MatMul(self.transpose_a, self.transpose_b)(a, b)
+        if self.alpha != 1:
+            result = _scaled(result, self.alpha)
+        if c is not None and self.beta != 0:
+            require(c.rank <= 2, "c has more than two axes")
+            result = result + (c if self.beta == 1 else _scaled(c, self.beta))
+        return result
+
+
+def _scaled(x: Value, factor: float) -> Value:
+    is_exact = x.dtype.is_float or factor == int(factor)
+    return convert((widened(x) if is_exact else convert(x, "f64")) * factor, x.dtype)
+
+
+matmul = MatMul()
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+) -> Value:
+    return Gemm(transpose_a, transpose_b, alpha, beta)(a, b, *([] if c is None else [c]))

@@ -1,0 +1,189 @@
+"""Comparisons, logic, selection and conversion."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import Dim, DType, TensorType, Value, dims, require
+from workbench.ir.types import same_dtype
+from workbench.ops.elementwise import ANY_KIND, BITS, Binary, Elementwise, Unary
+
+
+class Comparison(Binary, abstract=True):
+    family = "logic"
+    kinds = ANY_KIND
+
+    def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
+        same_dtype(*inputs)
+        return (DType.bool,)
+
+
+class Equal(Comparison):
+    """a == b."""
+
+    commutative = True
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a == b
+
+    def on_dims(self, a: Dim, b: Dim) -> Dim | None:
+        return dims.are_equal(a, b)
+
+
+class NotEqual(Comparison):
+    """a != b."""
+
+    commutative = True
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a != b
+
+    def on_dims(self, a: Dim, b: Dim) -> Dim | None:
+        equal = dims.are_equal(a, b)
+        return None if equal is None else not equal
+
+
+class Less(Comparison):
+    """a < b."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a < b
+
+    def on_dims(self, a: Dim, b: Dim) -> Dim | None:
+        return dims.is_at_most(a + 1, b)
+
+
+class LessEqual(Comparison):
+    """a <= b."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a <= b
+
+    def on_dims(self, a: Dim, b: Dim) -> Dim | None:
+        return dims.is_at_most(a, b)
+
+
+class Greater(Comparison):
+    """a > b."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a > b
+
+    def on_dims(self, a: Dim, b: Dim) -> Dim | None:
+        return dims.is_at_most(b + 1, a)
+
+
+class GreaterEqual(Comparison):
+    """a >= b."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a >= b
+
+    def on_dims(self, a: Dim, b: Dim) -> Dim | None:
+        return dims.is_at_most(b, a)
+
+
+class Bitwise(Binary, abstract=True):
+    """Logical on booleans, bit by bit on integers."""
+
+    family = "logic"
+    kinds = BITS
+    commutative = True
+
+
+class And(Bitwise):
+    """a & b."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a & b
+
+
+class Or(Bitwise):
+    """a | b."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a | b
+
+
+class Xor(Bitwise):
+    """a ^ b."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a ^ b
+
+
+class Not(Unary):
+    """~x: logical on booleans, bit by bit on integers."""
+
+    family = "logic"
+    kinds = BITS
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return ~x
+
+
+class Select(Elementwise):
+    """a where the condition holds, else b."""
+
+    family = "logic"
+    widens = False
+
+    def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> TensorType:
+        require(condition.dtype in (DType.bool, DType.unknown), "the condition must be boolean")
+        return self.broadcast_type(condition, a, b)
+
+    def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
+        return (same_dtype(*inputs[1:]),)
+
+    def evaluate(self, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.where(condition, a, b)
+
+    def infer_content(self, *contents: np.ndarray) -> Any:
+        def element(condition: Dim | None, a: Dim | None, b: Dim | None) -> Dim | None:
+            return None if condition is None and a != b else a if condition else b
+
+        return np.frompyfunc(element, 3, 1)(*contents)
+
+
+class Convert(Unary):
+    """A C cast: floats truncate, integers wrap, and anything but zero becomes true."""
+
+    family = "convert"
+    dtype: DType
+
+    def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
+        return (self.dtype,)
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        if x.dtype.kind == "f" and self.dtype.is_integer and self.dtype.bits < 32:
+            x = x.astype(np.int64)  # so that values out of range wrap
+        return x.astype(self.dtype.numpy)
+
+    def on_dims(self, x: Dim) -> Dim | None:
+        return not_equal.on_dims(x, 0) if self.dtype is DType.bool else x
+
+
+equal = Equal()
+not_equal = NotEqual()
+less = Less()
+less_equal = LessEqual()
+greater = Greater()
+greater_equal = GreaterEqual()
+bitwise_and = And()
+bitwise_or = Or()
+bitwise_xor = Xor()
+invert = Not()
+select = Select()
+
+
+def convert(x: Value, dtype: Any) -> Value:
+    """`x` as another element type; `x` itself if it has that type."""
+    return x if x.dtype is DType.of(dtype) else Convert(dtype)(x)
+
+
+def widened(x: Value) -> Value:
+    """`x` in the type that sums over it are taken in: f32 for the narrower floats."""
+    return convert(x, x.dtype.widened)

@@ -1,0 +1,152 @@
+"""Softmax, attention and the normalisation layers. Narrow floats are summed in f32."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.ir import FusedOp, Value, require
+from workbench.ir.types import normalize_axis, same_dtype
+from workbench.ops.elementwise import FLOATS, require_kind
+from workbench.ops.linear import MatMul
+from workbench.ops.logic import convert, widened
+from workbench.ops.reduction import Max, Mean, Sum
+from workbench.ops.shapes import as_axes, unsqueeze
+from workbench.ops.unary import exp, log, sqrt
+
+
+class Normalization(FusedOp, abstract=True):
+    family = "normalization"
+    uniform_operands = True
+
+
+def _wide_floats(*operands: Value) -> list[Value]:
+    for x in operands:
+        require_kind(x.dtype, FLOATS)
+    return [convert(x, operands[0].dtype.widened) for x in operands]
+
+
+class Softmax(Normalization):
+    """Exponentials normalised to sum to one over all of `axes` together."""
+
+    axes: tuple[int, ...] = (-1,)
+
+    def decompose(self, x: Value) -> Value:
+        (wide,) = _wide_floats(x)
+        shifted = exp(wide - Max(self.axes, keep_dims=True)(wide))
+        return convert(shifted / Sum(self.axes, keep_dims=True)(shifted), x.dtype)
+
+
+class LogSoftmax(Normalization):
+    """The logarithm of Softmax, without its underflow."""
+
+    axes: tuple[int, ...] = (-1,)
+
+    def decompose(self, x: Value) -> Value:
+        (wide,) = _wide_floats(x)
+        shifted = wide - Max(self.axes, keep_dims=True)(wide)
+        return convert(shifted - log(Sum(self.axes, keep_dims=True)(exp(shifted))), x.dtype)
+
+
+def _trailing_mean(x: Value, first_axis: int) -> Value:
+    return Mean(tuple(range(normalize_axis(first_axis, x.rank), x.rank)), keep_dims=True)(x)
+
+
+class LayerNorm(Normalization):
+    """Zero mean and unit variance over the axes from `axis` on, times scale, plus any bias."""
+
+    axis: int = -1
+    epsilon: float = 1e-5
+
+    def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> Value:
+        wide, scale = _wide_floats(x, scale)
+        centred = wide - _trailing_mean(wide, self.axis)
+        result = centred / sqrt(_trailing_mean(centred * centred, self.axis) + self.epsilon) * scale
+        return convert(result if bias is None else result + convert(bias, wide.dtype), x.dtype)
+
+
+class RMSNorm(Normalization):
+    """x over its root mean square on the axes from `axis` on, times scale."""
+
+    axis: int = -1
+    epsilon: float = 1e-5
+
+    def decompose(self, x: Value, scale: Value) -> Value:
+        wide, scale = _wide_floats(x, scale)
+        result = wide / sqrt(_trailing_mean(wide * wide, self.axis) + self.epsilon) * scale
+        return convert(result, x.dtype)
+
+
+class BatchNorm(Normalization):
+    """(x - mean) / sqrt(variance + epsilon) * scale + bias, with one of each for a channel."""
+
+    epsilon: float = 1e-5
+
+    def decompose(self, x: Value, scale: Value, bias: Value, mean: Value, variance: Value) -> Value:
+        require(x.rank >= 2, "the data needs a batch and a channel axis")
+        require(all(v.rank == 1 for v in (scale, bias, mean, variance)), "statistics are vectors")
+        wide, scale, bias, mean, variance = _wide_floats(x, scale, bias, mean, variance)
+        factor = scale / sqrt(variance + self.epsilon)
+        result = (wide - along_channels(mean, x.rank)) * along_channels(factor, x.rank)
+        return convert(result + along_channels(bias, x.rank), x.dtype)
+
+
+def along_channels(vector: Value, rank: int) -> Value:
+    """A vector, shaped to broadcast along axis 1 of a tensor of this rank."""
+    return unsqueeze(vector, range(1, rank - 1)) if rank > 2 else vector
+
+
+class Attention(FusedOp):
+    """softmax(scale * q @ k.T + mask) @ v.
+
+    q is (..., queries, depth), k (..., keys, depth) and v (..., keys, width). The leading axes
+    and the optional, additive mask broadcast.
+    """
+
+    family = "attention"
+    uniform_operands = True
+    scale: float = 1.0
+
+    def decompose(self, q: Value, k: Value, v: Value, mask: Value | None = None) -> Value:
+        same_dtype(q.type, k.type, v.type)
+        require(min(q.rank, k.rank, v.rank) >= 2, "q, k and v need two axes or more")
+        scores = MatMul(transpose_b=True)(*_wide_floats(q, k))
+        if self.scale != 1:
+            scores = scores * self.scale
+        if mask is not None:
+            scores = scores + _wide_floats(q, mask)[1]
+        return convert(Softmax()(scores) @ widened(v), q.dtype)
+
+
+def softmax(x: Value, axis: int | Sequence[int] = -1) -> Value:
+    return Softmax(as_axes(axis))(x)
+
+
+def log_softmax(x: Value, axis: int | Sequence[int] = -1) -> Value:
+    return LogSoftmax(as_axes(axis))(x)
+
+
+def layer_norm(
+    x: Value, scale: Any, bias: Any = None, axis: int = -1, epsilon: float = 1e-5
+) -> Value:
+    return LayerNorm(axis, epsilon)(x, scale, *([] if bias is None else [bias]))
+
+
+def rms_norm(x: Value, scale: Any, axis: int = -1, epsilon: float = 1e-5) -> Value:
+    return RMSNorm(axis, epsilon)(x, scale)
+
+
+def batch_norm(
+    x: Value, scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float = 1e-5
+) -> Value:
+    return BatchNorm(epsilon)(x, scale, bias, mean, variance)
+
+
+def attention(q: Value, k: Value, v: Value, mask: Any = None, scale: float | None = None) -> Value:
+    """`scale` defaults to one over the root of the depth."""
+    if scale is None:
+        depth = q.shape[-1]
+        require(isinstance(depth, int), "attention needs a `scale` when the depth is symbolic")
+        scale = 1 / math.sqrt(depth)  # type: ignore[arg-type]
+    return Attention(scale)(q, k, v, *([] if mask is None else [mask]))

@@ -1,0 +1,88 @@
+"""Pooling in any number of spatial dimensions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import Dim, TensorType, Types, Value, require
+from workbench.ops.movement import padded
+from workbench.ops.reduction import extremes
+from workbench.ops.window import WindowAxis, WindowOp, padding_options, spread, taps
+
+
+class Pool(WindowOp, abstract=True):
+    """With `ceil_mode`, a last window may overhang the padded data."""
+
+    family = "pooling"
+    kernel: tuple[int, ...] = ()
+    ceil_mode: bool = False
+
+    def window(self, x: Sequence[Dim]) -> list[WindowAxis]:
+        return self.slide(x[2:], self.kernel, self.ceil_mode)
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.rank >= 3, "the data needs a batch, a channel and a spatial axis")
+        return x.with_shape((*x.shape[:2], *(axis.positions for axis in self.window(x.shape))))
+
+    def flops(self, inputs: Types, outputs: Types) -> Dim:
+        return outputs[0].size * math.prod(self.kernel)
+
+
+class MaxPool(Pool):
+    """The greatest element of each window. Padding never wins."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return reduce(np.maximum, taps(x, self.window(x.shape), extremes(x)[0]))
+
+
+class AvgPool(Pool):
+    """The mean of each window. Padding counts in the divisor if `count_padding`; overhang never."""
+
+    count_padding: bool = False
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        window: list[Any] = self.window(x.shape)
+        counted = padded(
+            np.ones(x.shape[2:]), [(a.before, a.after) for a in window], self.count_padding
+        )
+        whole = [a._replace(extent=n, before=0) for a, n in zip(window, counted.shape, strict=True)]
+        wide = x if x.dtype.kind == "f" else x.astype(np.float64)
+        return reduce(np.add, taps(wide, window, 0)) / reduce(np.add, taps(counted, whole, 0))
+
+
+def _options(x: Value, kernel: Any, strides: Any, padding: Any) -> dict[str, Any]:
+    rank = x.rank - 2
+    return {
+        "kernel": spread(kernel, rank),
+        "strides": spread(kernel if strides is None else strides, rank),
+        **padding_options(padding, rank),
+    }
+
+
+def max_pool(
+    x: Value,
+    kernel: int | Sequence[int],
+    strides: int | Sequence[int] | None = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+) -> Value:
+    """`strides` defaults to the kernel's size. `padding` is as for `convolution`."""
+    return MaxPool(ceil_mode=ceil_mode, **_options(x, kernel, strides, padding))(x)
+
+
+def avg_pool(
+    x: Value,
+    kernel: int | Sequence[int],
+    strides: int | Sequence[int] | None = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_padding: bool = False,
+) -> Value:
+    """`strides` defaults to the kernel's size. `padding` is as for `convolution`."""
+    options = _options(x, kernel, strides, padding)
+    return AvgPool(ceil_mode=ceil_mode, count_padding=count_padding, **options)(x)

@@ -1,0 +1,194 @@
+"""Elementwise functions of one operand."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.ir import Dim, dims
+from workbench.ops.elementwise import FloatUnary, Unary
+
+
+class Negative(Unary):
+    """-x."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.negative(x)
+
+    def on_dims(self, x: Dim) -> Dim:
+        return -x
+
+
+class Abs(Unary):
+    """The magnitude of x."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.abs(x)
+
+    def on_dims(self, x: Dim) -> Dim:
+        return dims.maximum(x, -x)
+
+
+class Sign(Unary):
+    """-1, 0 or 1, as x is negative, zero or positive. NaN stays NaN."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.sign(x)
+
+
+class Floor(Unary):
+    """The greatest integer that is at most x."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.floor(x)
+
+
+class Ceiling(Unary):
+    """The least integer that is at least x."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.ceil(x)
+
+
+class Round(FloatUnary):
+    """The nearest integer; a tie goes to the even one."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.rint(x)
+
+
+class Reciprocal(FloatUnary):
+    """1 / x."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return 1 / x
+
+
+class Sqrt(FloatUnary):
+    """The square root."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.sqrt(x)
+
+
+class Exp(FloatUnary):
+    """e to the power x."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.exp(x)
+
+
+class Log(FloatUnary):
+    """The natural logarithm."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.log(x)
+
+
+class Sin(FloatUnary):
+    """The sine."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.sin(x)
+
+
+class Cos(FloatUnary):
+    """The cosine."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.cos(x)
+
+
+class Tan(FloatUnary):
+    """The tangent."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.tan(x)
+
+
+class Asin(FloatUnary):
+    """The inverse sine."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.arcsin(x)
+
+
+class Acos(FloatUnary):
+    """The inverse cosine."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.arccos(x)
+
+
+class Atan(FloatUnary):
+    """The inverse tangent."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.arctan(x)
+
+
+class Sinh(FloatUnary):
+    """The hyperbolic sine."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.sinh(x)
+
+
+class Cosh(FloatUnary):
+    """The hyperbolic cosine."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.cosh(x)
+
+
+class Asinh(FloatUnary):
+    """The inverse hyperbolic sine."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.arcsinh(x)
+
+
+class Acosh(FloatUnary):
+    """The inverse hyperbolic cosine."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.arccosh(x)
+
+
+class Atanh(FloatUnary):
+    """The inverse hyperbolic tangent."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.arctanh(x)
+
+
+class Erf(FloatUnary):
+    """The Gauss error function."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        from scipy.special import erf  # slow to import
+
+        return erf(x)
+
+
+negative = Negative()
+abs = Abs()
+sign = Sign()
+floor = Floor()
+ceiling = Ceiling()
+round = Round()
+reciprocal = Reciprocal()
+sqrt = Sqrt()
+exp = Exp()
+log = Log()
+sin = Sin()
+cos = Cos()
+tan = Tan()
+asin = Asin()
+acos = Acos()
+atan = Atan()
+sinh = Sinh()
+cosh = Cosh()
+asinh = Asinh()
+acosh = Acosh()
+atanh = Atanh()
+erf = Erf()

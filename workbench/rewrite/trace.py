@@ -1,0 +1,60 @@
+"""The record of a run of passes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from workbench.ir import Graph, Module, Step
+from workbench.ir.display import Displayable
+
+
+@dataclass(frozen=True)
+class PassRecord:
+    """One pass made `trace.steps[start:stop]`. `skipped` is the reason if it did not run."""
+
+    name: str
+    description: str
+    start: int
+    stop: int
+    seconds: float
+    skipped: str | None = None
+
+
+class Trace(Displayable):
+    """How `source` became `graph`. A node keeps its id through all of it."""
+
+    def __init__(
+        self,
+        source: Graph,
+        graph: Graph | None = None,
+        steps: Sequence[Step] = (),
+        passes: Sequence[PassRecord] = (),
+    ) -> None:
+        self.source = source
+        self.graph = source if graph is None else graph
+        self.steps = tuple(steps)
+        self.passes = tuple(passes)
+        self._cursor_lock = threading.Lock()
+
+    @property
+    def first_bad(self) -> Step | None:
+        """The first step whose numerical check failed."""
+        return next((step for step in self.steps if step.check and not step.check.ok), None)
+
+    def graph_at(self, position: int) -> Graph:
+        """The graph after this many steps: step k turns `graph_at(k)` into `graph_at(k + 1)`."""
+        with self._cursor_lock:
+            self._cursor.seek(position)
+            return self._cursor.snapshot()
+
+    @cached_property
+    def _cursor(self) -> Module:
+        return Module(self.source, self.steps)
+
+    def __repr__(self) -> str:
+        before, after = (graph.op_counts().total() for graph in (self.source, self.graph))
+        work = f"{len(self.steps)} rewrites in {len(self.passes)} passes"
+        return f"Trace: {before} -> {after} ops, {work}"

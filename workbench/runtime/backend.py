@@ -1,0 +1,131 @@
+"""Backends, and the registry that other packages join through entry points."""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from workbench.ir import DType, Graph, InputError, StoredCall, TensorType, suggest
+from workbench.rewrite import Pass, Trace, run_passes
+from workbench.runtime.executable import Executable
+from workbench.runtime.tensors import DeviceTensor, HostTensor
+
+ENTRY_POINT_GROUP = "workbench.backends"
+
+# By import path, so that no backend's libraries load before it is asked for.
+_registered: dict[str, type[Backend] | str] = {
+    "interpreter": "workbench.runtime.interpreter:Interpreter",
+    "opencl": "workbench.backends.opencl:OpenCLBackend",
+    "hybrid": "workbench.backends.hybrid:HybridBackend",
+    "onnxruntime": "workbench.backends.peers:OnnxRuntimeBackend",
+    "openvino": "workbench.backends.peers:OpenVinoBackend",
+}
+
+
+class Backend(ABC):
+    """Compiles graphs for one device. Any number of backends can be live at once.
+
+    The constructor's first parameter, if it has one, gets the text after the colon in
+    "NAME:config".
+    """
+
+    name: ClassVar[str]
+
+    @classmethod
+    def devices(cls) -> Sequence[Any]:
+        """The devices that this kind of backend can use here, best first."""
+        return ["host"]
+
+    @property
+    def device_name(self) -> str:
+        return "host"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """JSON-like constructor arguments that a saved executable needs again when loaded."""
+        return {}
+
+    def declines(self, call: StoredCall) -> str | None:
+        """Why this backend cannot run a node; None if it can."""
+        return None
+
+    def passes(self) -> Iterable[Pass]:
+        """The backend's own passes, which follow the target-independent ones in the trace."""
+        return []
+
+    @abstractmethod
+    def build(self, trace: Trace) -> Executable:
+        """An executable for `trace.graph`, which has been through `passes` already."""
+
+    def compile(self, source: Graph | Trace) -> Executable:
+        began = time.perf_counter()
+        trace = run_passes(source, self.passes())
+        executable = self.build(trace)
+        earlier = (
+            sum(record.seconds for record in source.passes) if isinstance(source, Trace) else 0
+        )
+        executable.compile_seconds = earlier + time.perf_counter() - began
+        return executable
+
+    def tensor(self, dtype: Any, shape: Iterable[Any] | None = None) -> DeviceTensor:
+        """A tensor of zeros on the device. With no shape, or a symbolic one, it is dynamic."""
+        return self._tensor(TensorType.of(dtype, shape), None)
+
+    def wrap(self, memory: np.ndarray) -> DeviceTensor:
+        """A tensor that lives in the caller's own array."""
+        if not (
+            isinstance(memory, np.ndarray) and memory.flags.c_contiguous and memory.flags.writeable
+        ):
+            raise InputError("A tensor can only live in a contiguous, writeable NumPy array.")
+        return self._tensor(TensorType(DType.of(memory.dtype), memory.shape), memory)
+
+    def _tensor(self, declared: TensorType, memory: np.ndarray | None) -> DeviceTensor:
+        return HostTensor(declared, memory)
+
+    def __repr__(self) -> str:
+        return f"Backend({self.name!r} on {self.device_name})"
+
+
+def register_backend(backend: type[Backend]) -> type[Backend]:
+    """Make a backend available by its name in this process. Works as a class decorator."""
+    _registered[backend.name.lower()] = backend
+    return backend
+
+
+def backend_names() -> list[str]:
+    return sorted({*_registered, *_entry_points()})
+
+
+def backend_class(name: str) -> type[Backend]:
+    found = _registered.get(name.lower()) or _entry_points().get(name.lower())
+    if found is None:
+        raise InputError(f"There is no backend {name!r}. {suggest(name.lower(), backend_names())}")
+    return pkgutil.resolve_name(found) if isinstance(found, str) else found
+
+
+def create_backend(spec: str | Backend, **options: Any) -> Backend:
+    """A backend from "NAME" or "NAME:config". Options that are None are left out."""
+    options = {key: value for key, value in options.items() if value is not None}
+    if isinstance(spec, Backend) and not options:
+        return spec
+    if not isinstance(spec, str):
+        raise InputError(f"`backend` is a name, or a Backend with no other options; got {spec!r}.")
+    name, _, config = spec.partition(":")
+    kind, arguments = backend_class(name), [config] if config else []
+    try:
+        inspect.signature(kind).bind(*arguments, **options)
+    except TypeError as error:
+        raise InputError(f"The backend {spec!r} cannot take these arguments: {error}.") from None
+    return kind(*arguments, **options)
+
+
+def _entry_points() -> dict[str, str]:
+    from importlib.metadata import entry_points  # slow to import
+
+    return {point.name.lower(): point.value for point in entry_points(group=ENTRY_POINT_GROUP)}

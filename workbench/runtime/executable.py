@@ -1,0 +1,156 @@
+"""What every backend's executable offers."""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+
+from workbench.ir import Graph, InputError, Node, Ref, UnsupportedError
+from workbench.ir.display import Displayable
+from workbench.rewrite import Trace
+from workbench.runtime.inputs import bind_dims, prepare_inputs
+from workbench.runtime.profile import BufferUse, Event, Profile, Timing
+from workbench.runtime.tensors import DeviceTensor, HostTensor
+
+if TYPE_CHECKING:
+    from workbench.runtime.backend import Backend
+
+# Sees each value of `trace.graph` as it is computed, in its logical shape.
+Observer = Callable[[Ref, np.ndarray], None]
+
+
+class HostNode(NamedTuple):
+    """A node whose tensor work the device declined."""
+
+    node: Node
+    reason: str
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    def __repr__(self) -> str:
+        return f"{self.node}: {self.reason}"
+
+
+class Executable(Displayable, ABC):
+    """A compiled graph. Call it on arrays in the graph's input order, or on one dict by name.
+
+    A backend writes `run` and `run_timed`, which get inputs that are already checked.
+    """
+
+    def __init__(self, backend: Backend, trace: Trace) -> None:
+        self.backend, self.trace = backend, trace
+        self.compile_seconds = 0.0  # a backend that builds kernels later adds that time here
+        self.released = False
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that was given to the compiler. `trace.graph` is the one that runs."""
+        return self.trace.source
+
+    @property
+    def device_name(self) -> str:
+        return self.backend.device_name
+
+    @property
+    def kernels(self) -> Sequence[Any]:
+        """The device kernels in launch order: each has `name`, `node`, `origins` and `source`."""
+        return []
+
+    @property
+    def host_nodes(self) -> Sequence[HostNode]:
+        return []
+
+    @abstractmethod
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """New arrays, which share no memory with the inputs or with each other."""
+
+    @abstractmethod
+    def run_timed(self, inputs: Sequence[np.ndarray]) -> list[Event]:
+        """One run with the counters on."""
+
+    def run_observed(self, inputs: Sequence[np.ndarray], observe: Observer) -> None:
+        """One run that shows `observe` every value that is written to memory."""
+        raise UnsupportedError(f"The {self.backend.name} backend does not show its inner values.")
+
+    def run_on_tensors(
+        self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]
+    ) -> None:
+        """A backend with tensors of its own overrides this to work on them in place."""
+        arrays = [x.array if isinstance(x, HostTensor) else x.read() for x in inputs]
+        for tensor, array in zip(outputs, self.run(arrays), strict=True):
+            tensor.write(array)
+
+    def buffer_plan(self, inputs: Sequence[np.ndarray]) -> Sequence[BufferUse]:
+        return []
+
+    def __call__(self, *inputs: Any) -> list[np.ndarray]:
+        return self.run(self._checked(inputs))
+
+    def call(
+        self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor], validate: bool = True
+    ) -> None:
+        """Run on tensors from `backend.tensor`. Dynamic outputs get their shapes from the run."""
+        self._require_live()
+        if validate:
+            graph = self.trace.graph
+            _check_tensors("input", graph.parameters, inputs)
+            _check_tensors("output", graph.results, outputs)
+            bind_dims(graph, [tensor.shape or () for tensor in inputs])
+        self.run_on_tensors(outputs, inputs)
+
+    def profile(self, *inputs: Any, iterations: int = 10, warmup: int = 1) -> Profile:
+        """Alternate runs with the counters on and off, after `warmup` full runs."""
+        if iterations < 1:
+            raise InputError(f"`iterations` must be 1 or more; got {iterations}.")
+        arrays = self._checked(inputs)
+        for _ in range(warmup):
+            self.run(arrays)
+        runs, profiled, plain = [], [], []
+        for _ in range(iterations):
+            began = time.perf_counter()
+            self.run(arrays)
+            plain.append(time.perf_counter() - began)
+            runs.append(self.run_timed(arrays))
+            # Reading the counters afterwards is no part of the run.
+            profiled.append(max((event.start + event.duration for event in runs[-1]), default=0.0))
+        buffers = self.buffer_plan(arrays)
+        return Profile(self, runs, Timing(tuple(profiled)), Timing(tuple(plain)), buffers)
+
+    def release(self) -> None:
+        """Free the device's memory now. The executable cannot be called again."""
+        self.released = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.release()
+
+    def _require_live(self) -> None:
+        if self.released:
+            raise InputError("This executable has been released; compile the graph again.")
+
+    def _checked(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        self._require_live()
+        return prepare_inputs(self.trace.graph, inputs)
+
+    def __repr__(self) -> str:
+        return f"Executable of {self.graph.name!r} for {self.backend.name}"
+
+
+def _check_tensors(role: str, nodes: Sequence[Node], tensors: Sequence[DeviceTensor]) -> None:
+    if len(tensors) != len(nodes):
+        raise InputError(f"The graph has {len(nodes)} {role}s, but got {len(tensors)} tensors.")
+    for node, tensor in zip(nodes, tensors, strict=True):
+        if not isinstance(tensor, DeviceTensor):
+            raise InputError(f"The {role} {node.name!r} needs a tensor from `backend.tensor`.")
+        if not tensor.declared.is_compatible(node.type):
+            raise InputError(f"The {role} {node.name!r} is {node.type}, but got {tensor.declared}.")
+        if role == "input" and tensor.shape is None:
+            raise InputError(f"Nothing has been written to the tensor for input {node.name!r}.")

@@ -1,0 +1,120 @@
+"""Checking the arrays that a graph is called on, and making some up."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, dims, suggest
+
+DEFAULT_EXTENT = 1
+
+
+def prepare_inputs(graph: Graph, arguments: Sequence[Any]) -> list[np.ndarray]:
+    """Arrays of the graph's input types, from arguments in order or from one dict by name."""
+    if len(arguments) == 1 and isinstance(arguments[0], Mapping):
+        arguments = _in_order(graph, arguments[0])
+    if len(arguments) != len(graph.parameters):
+        names = ", ".join(graph.input_names[:8]) + ", ..." * (len(graph.parameters) > 8)
+        count = len(graph.parameters)
+        raise InputError(f"The graph takes {count} inputs ({names}), but got {len(arguments)}.")
+    arrays = [as_input(node, data) for node, data in zip(graph.parameters, arguments, strict=True)]
+    bind_dims(graph, [array.shape for array in arrays])
+    return arrays
+
+
+def as_arguments(inputs: Any) -> Sequence[Any]:
+    """What `prepare_inputs` takes, from an `inputs=` argument: a list, a dict or one array."""
+    return inputs if isinstance(inputs, list | tuple) else [inputs]
+
+
+def bind_dims(graph: Graph, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
+    """The value of each symbol in the graph's input types, given the inputs' shapes."""
+    binding: dict[str, int] = {}
+    bound_by: dict[str, str] = {}
+    formulas = []
+    for node, shape in zip(graph.parameters, shapes, strict=True):
+        declared = node.type.dims
+        if declared is None or declared == shape:
+            continue
+        if len(declared) != len(shape):
+            raise _wrong_shape(node, shape)
+        for dim, extent in zip(declared, shape, strict=True):
+            if (name := dims.symbol_name(dim)) is None:
+                formulas.append((node, shape, dim, extent))
+            elif binding.setdefault(name, extent) != extent:
+                raise _wrong_shape(
+                    node, shape, f", and {bound_by[name]!r} has {dim} = {binding[name]}"
+                )
+            else:
+                bound_by.setdefault(name, node.name)
+    for node, shape, dim, extent in formulas:
+        wanted = dims.substitute(dim, binding)
+        if not isinstance(wanted, SymbolicDim) and wanted != extent:
+            raise _wrong_shape(node, shape)
+    return binding
+
+
+def as_input(node: Node, data: Any) -> np.ndarray:
+    """`data` as an array of the parameter's element type, if no more than rounding is lost."""
+    wanted = node.type.dtype
+    if type(data) is np.ndarray and data.dtype == wanted.numpy:
+        return data
+    try:
+        array = np.asarray(data.detach() if hasattr(data, "detach") else data)
+        given = DType.of(array.dtype)
+    except (InputError, TypeError, ValueError, RuntimeError):
+        raise InputError(f"Input {node.name!r} is not an array of numbers: {data!r:.60}") from None
+    if wanted is DType.unknown:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(wanted.numpy, copy=False)
+    is_plain_data = not hasattr(data, "dtype")  # the numbers in a list have no type to respect
+    if given is wanted or (wanted.is_float and (given.is_float or is_plain_data)):
+        return converted
+    if is_plain_data or (wanted.is_integer and given.is_integer):
+        if np.array_equal(converted, array):
+            return converted
+        raise InputError(f"Input {node.name!r} holds values that do not fit its type, {wanted}.")
+    raise InputError(f"Input {node.name!r} takes {wanted} ({wanted.numpy}), but got {array.dtype}.")
+
+
+def random_inputs(
+    graph: Graph, seed: int = 0, extents: Mapping[str, int] | int = DEFAULT_EXTENT
+) -> list[np.ndarray]:
+    """Floats in [-1, 1], and integers of 0 or 1, which are valid as indices and masks.
+
+    `extents` gives symbolic dims their values: one for all, or by name.
+    """
+    generator = np.random.default_rng(seed)
+    arrays = []
+    for node in graph.parameters:
+        if node.type.dims is None or node.type.dtype is DType.unknown:
+            raise InputError(f"Input {node.name!r} is {node.type}: give its shape, or give inputs.")
+        binding = {
+            name: extents if isinstance(extents, int) else extents.get(name, DEFAULT_EXTENT)
+            for name in node.type.symbols
+        }
+        shape, dtype = node.type.substitute(binding).static_shape, node.type.dtype
+        data = (
+            generator.uniform(-1, 1, shape) if dtype.is_float else generator.integers(0, 2, shape)
+        )
+        arrays.append(np.asarray(data).astype(dtype.numpy))
+    return arrays
+
+
+def _in_order(graph: Graph, by_name: Mapping[str, Any]) -> list[Any]:
+    names = graph.input_names
+    for name in by_name.keys() - set(names):
+        raise InputError(f"The graph has no input {name!r}. {suggest(name, names)}")
+    if missing := [name for name in names if name not in by_name]:
+        raise InputError(f"These inputs are missing: {', '.join(map(repr, missing))}.")
+    return [by_name[name] for name in names]
+
+
+def _wrong_shape(node: Node, shape: Sequence[int], detail: str = "") -> InputError:
+    return InputError(
+        f"Input {node.name!r} has shape {list(shape)}, but it is {node.type}{detail}."
+    )
