@@ -1,8 +1,8 @@
 """A debugger for deep-learning compilers that lives in a notebook."""
 
-from workbench import api, ops
-from workbench.api import compile, draw, explore, load, optimize, save
-from workbench.ir import Graph, WorkbenchError, constant, parameter, parse, to_text
+from workbench import api, ops, zoo
+from workbench.api import compile, draw, explore, load, load_executable, load_trace, optimize, save
+from workbench.ir import Graph, WorkbenchError, constant, parameter, parse, scope, to_text
 from workbench.ir.display import Displayable
 from workbench.rewrite import graph_pass, rule
 from workbench.runtime import create_backend, random_inputs
@@ -19,6 +19,8 @@ __all__ = [
     "explore",
     "graph_pass",
     "load",
+    "load_executable",
+    "load_trace",
     "ops",
     "optimize",
     "parameter",
@@ -26,7 +28,9 @@ __all__ = [
     "random_inputs",
     "rule",
     "save",
+    "scope",
     "to_text",
+    "zoo",
 ]
 
 Displayable.show = api.show

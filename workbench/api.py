@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.ir import FormatError, Graph, InputError, with_input_shapes
 from workbench.ir.files import PathLike, as_path
 from workbench.rewrite import Trace
 from workbench.runtime import Backend, Executable, create_backend
+
+if TYPE_CHECKING:
+    from workbench.formats.wbg import Saved
 
 
 def load(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
@@ -32,10 +36,22 @@ def load(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Grap
 
         graph = read_ngraph(source)
     else:
-        from workbench.formats.wbg import read_wbg
-
-        graph = read_wbg(source).trace.graph
+        graph = load_trace(source).graph
     return with_input_shapes(graph, shapes) if shapes else graph
+
+
+def load_trace(path: PathLike) -> Trace:
+    """The whole history in a .wbg file that was saved from a trace or an executable."""
+    return _read_wbg(path).trace
+
+
+def load_executable(path: PathLike, device: Any = None) -> Executable:
+    """The executable in a .wbg file. No pass runs again; kernels are built for `device`."""
+    trace, backend, options = _read_wbg(path)
+    if backend is None:
+        raise FormatError(f"{path} holds a graph but no executable; `compile` what `load` gives.")
+    chosen = {} if device is None else {"device": device}
+    return create_backend(backend, **options | chosen).build(trace)
 
 
 def save(item: Graph | Trace | Executable, path: PathLike, *, opset: int | None = None) -> None:
@@ -47,6 +63,7 @@ def save(item: Graph | Trace | Executable, path: PathLike, *, opset: int | None 
     ending = target.suffix.lower()
     if opset is not None and ending != ".onnx":
         raise InputError(f"`opset` is for .onnx files, not for {target.name}.")
+    graph = _final_graph(item)
     if ending == ".wbg":
         from workbench.formats.wbg import write_wbg
 
@@ -54,23 +71,25 @@ def save(item: Graph | Trace | Executable, path: PathLike, *, opset: int | None 
     elif ending == ".onnx":
         from workbench.formats.onnx import write_onnx
 
-        write_onnx(_final_graph(item), target, opset)
+        write_onnx(graph, target, opset)
     elif ending == ".json":
         from workbench.formats.ngraph import write_ngraph
 
-        write_ngraph(_final_graph(item), target)
+        write_ngraph(graph, target)
     else:
         raise FormatError(f"Cannot save {target}: its ending must be .onnx, .json or .wbg.")
 
 
-def optimize(graph: Graph, passes: Any = None, check: bool = False, **options: Any) -> Trace:
+def optimize(
+    graph: Graph | Trace, passes: Any = None, check: bool = False, **options: Any
+) -> Trace:
     """Run target-independent passes, by name or object; `graph` is unchanged.
 
     With `check`, each rewrite is checked numerically, on `inputs=` or on generated ones.
     """
     from workbench.passes import optimize
 
-    return optimize(_final_graph(graph), passes, check, **options)
+    return optimize(_graph_or_trace(graph), passes, check, **options)
 
 
 def compile(
@@ -79,16 +98,27 @@ def compile(
     device: Any = None,
     target: str | None = None,
     optimize: bool = True,
+    *,
+    check: bool = False,
+    inputs: Any = None,
     **options: Any,
 ) -> Executable:
-    """Compile for a backend. A trace is taken as optimised already, and is carried on."""
+    """Compile for a backend. A trace is taken as optimised already, and is carried on.
+
+    With `check`, each rewrite is checked numerically, the backend's too; see `optimize`.
+    """
     from workbench import passes
 
     chosen = create_backend(backend, device=device, target=target, **options)
-    if isinstance(graph, Trace):
-        return chosen.compile(graph)
-    source = _final_graph(graph)
-    return chosen.compile(passes.optimize(source) if optimize else source)
+    source = _graph_or_trace(graph)
+    if optimize and isinstance(source, Graph):
+        source = passes.optimize(source)
+    executable = chosen.compile(source)
+    if check:
+        from workbench.analysis import check_trace
+
+        check_trace(executable.trace, inputs)
+    return executable
 
 
 def explore(item: Any, inputs: Any = None, **options: Any) -> Any:
@@ -109,6 +139,25 @@ def show(item: Any) -> None:
     from workbench.ui.display import show
 
     show(item)
+
+
+def _read_wbg(path: PathLike) -> Saved:
+    from workbench.formats.detection import detect_format
+    from workbench.formats.wbg import read_wbg
+
+    if detect_format(as_path(path)) != "wbg":
+        raise FormatError(f"{path} is not a .wbg file; `load` opens the other formats.")
+    return read_wbg(as_path(path), _import_every_op)
+
+
+def _import_every_op() -> None:
+    """Backends define ops of their own, and a saved trace may hold them."""
+    for package in ("backends.opencl", "backends.hybrid", "formats.onnx", "formats.ngraph"):
+        importlib.import_module(f"workbench.{package}")
+
+
+def _graph_or_trace(item: Any) -> Graph | Trace:
+    return item if isinstance(item, Trace) else _final_graph(item)
 
 
 def _final_graph(item: Any) -> Graph:

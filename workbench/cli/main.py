@@ -31,7 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"workbench.cli.{name}")
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown and "passed_on" not in arguments:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    arguments.passed_on = unknown
     try:
         return arguments.run(arguments) or 0
     except WorkbenchError as error:

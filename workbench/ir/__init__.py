@@ -31,7 +31,7 @@ from workbench.ir.tensor import LazyTensor, Tensor
 from workbench.ir.terminals import Constant, Parameter, Result, Terminal
 from workbench.ir.text import parse, to_text
 from workbench.ir.types import Layout, TensorType
-from workbench.ir.value import Call, StoredCall, Value, constant, parameter
+from workbench.ir.value import Call, StoredCall, Value, constant, parameter, scope
 from workbench.ir.verify import verify
 
 __all__ = [
@@ -85,6 +85,7 @@ __all__ = [
     "postorder",
     "replay",
     "require",
+    "scope",
     "suggest",
     "to_text",
     "verify",

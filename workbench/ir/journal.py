@@ -47,4 +47,5 @@ class Step:
 
     def __repr__(self) -> str:
         counts = f"+{len(self.added)} -{len(self.removed)} ~{len(self.changed)}"
-        return f"Step {self.index}: {self.pass_name}/{self.rule} ({counts})"
+        title = f"Step {self.index}: {self.pass_name}/{self.rule} ({counts})"
+        return f"{title}\n{self.check.report()}" if self.check and not self.check.ok else title

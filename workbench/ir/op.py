@@ -39,7 +39,8 @@ class Op:
 
     __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
     attribute_names: ClassVar[tuple[str, ...]]
-    registry: ClassVar[dict[str, type[Op]]] = {}
+    registry: ClassVar[dict[str, type[Op]]] = {}  # ours, and users' where the name is free
+    user_registry: ClassVar[dict[str, type[Op]]] = {}
 
     family: ClassVar[str] = "custom"  # decides the colour in pictures
     commutative: ClassVar[bool] = False
@@ -54,11 +55,18 @@ class Op:
     def __init_subclass__(cls, abstract: bool = False) -> None:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
         cls.attribute_names = tuple(field.name for field in dataclasses.fields(cls))
-        if not abstract:
-            # Running a cell again replaces its op, but never one of ours.
-            existing = Op.registry.get(cls.__name__)
-            if existing is None or not existing.__module__.startswith("workbench."):
-                Op.registry[cls.__name__] = cls
+        if abstract:
+            return
+        # Running a cell again replaces its op, but never one of ours.
+        existing = Op.registry.get(cls.__name__)
+        if existing is None or not existing.is_built_in():
+            Op.registry[cls.__name__] = cls
+        if not cls.is_built_in():
+            Op.user_registry[cls.__name__] = cls
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("workbench.")
 
     def __post_init__(self) -> None:
         # Lists, NumPy scalars and type names are welcome, but attributes must hash and compare.

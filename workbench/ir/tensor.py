@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import weakref
 from collections import OrderedDict
@@ -28,6 +29,10 @@ class Tensor:
     @property
     def array(self) -> np.ndarray:
         return self._array
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.type.static_shape) * self.type.dtype.itemsize
 
     @cached_property
     def _fingerprint(self) -> int:

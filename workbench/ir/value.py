@@ -6,7 +6,9 @@ calls that they reach, so whatever a rule builds and then abandons costs nothing
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -224,11 +226,25 @@ def constant(data: Any, dtype: Any = None, name: str = "") -> Value:
     return Constant(Tensor(array.astype(target.numpy)))(name=name)
 
 
+_current_scope = ContextVar("scope", default="")
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Put the nodes built in this block in a named group. Scopes nest."""
+    outer = _current_scope.get()
+    token = _current_scope.set(f"{outer}/{name}" if outer else name)
+    try:
+        yield
+    finally:
+        _current_scope.reset(token)
+
+
 def apply_op(op: Op, operands: Sequence[Any], name: str, scope: str, after: Sequence[Any]) -> Call:
     inputs = tuple(x if isinstance(x, Value) else _as_operand(op, x, operands) for x in operands)
     types = infer_types(op, [x.type for x in inputs], name)
     waits = tuple(item.call if isinstance(item, Value) else item for item in after)
-    return Call(op, inputs, types, name, scope, waits)
+    return Call(op, inputs, types, name, scope or _current_scope.get(), waits)
 
 
 def _as_array(data: Any) -> np.ndarray:

@@ -9,7 +9,8 @@ import numpy as np
 
 from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, dims, suggest
 
-DEFAULT_EXTENT = 1
+_USUAL_IMAGE = (1, 3, 224, 224)
+_USUAL_LENGTH = 16
 
 
 def prepare_inputs(graph: Graph, arguments: Sequence[Any]) -> list[np.ndarray]:
@@ -82,27 +83,38 @@ def as_input(node: Node, data: Any) -> np.ndarray:
 
 
 def random_inputs(
-    graph: Graph, seed: int = 0, extents: Mapping[str, int] | int = DEFAULT_EXTENT
+    graph: Graph, seed: int = 0, extents: Mapping[str, int] | int | None = None
 ) -> list[np.ndarray]:
     """Floats in [-1, 1], and integers of 0 or 1, which are valid as indices and masks.
 
-    `extents` gives symbolic dims their values: one for all, or by name.
+    `extents` gives symbolic dims their values: one for all, or by name. See `usual_extents`.
     """
     generator = np.random.default_rng(seed)
+    binding = usual_extents(graph)
+    binding.update(dict.fromkeys(binding, extents) if isinstance(extents, int) else extents or {})
     arrays = []
     for node in graph.parameters:
         if node.type.dims is None or node.type.dtype is DType.unknown:
             raise InputError(f"Input {node.name!r} is {node.type}: give its shape, or give inputs.")
-        binding = {
-            name: extents if isinstance(extents, int) else extents.get(name, DEFAULT_EXTENT)
-            for name in node.type.symbols
-        }
         shape, dtype = node.type.substitute(binding).static_shape, node.type.dtype
         data = (
             generator.uniform(-1, 1, shape) if dtype.is_float else generator.integers(0, 2, shape)
         )
         arrays.append(np.asarray(data).astype(dtype.numpy))
     return arrays
+
+
+def usual_extents(graph: Graph) -> dict[str, int]:
+    """A likely value for each symbol, by where it stands: a batch, an image's side, a length."""
+    extents: dict[str, int] = {}
+    for node in graph.parameters:
+        shape = node.type.dims or ()
+        is_image = len(shape) == 4 and (shape[1] in (1, 3) or not isinstance(shape[3], int))
+        usual = _USUAL_IMAGE if is_image else (1, *[_USUAL_LENGTH] * len(shape))
+        for dim, extent in zip(shape, usual, strict=False):
+            for name in sorted(dims.symbols_of([dim])):
+                extents.setdefault(name, extent)
+    return extents
 
 
 def _in_order(graph: Graph, by_name: Mapping[str, Any]) -> list[Any]:

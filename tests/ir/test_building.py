@@ -1,0 +1,118 @@
+"""Building by hand, against NumPy."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench import ops
+from workbench.ir import DType, TensorType, verify, with_input_shapes
+
+WEIGHTS = np.arange(8.0).reshape(4, 2)
+
+
+def run(graph, *inputs):
+    return wb.compile(graph, "interpreter", optimize=False)(*inputs)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "1 - x * 2 / (abs(x) + 1) ** 2",
+        "x @ WEIGHTS + WEIGHTS[0]",
+        "WEIGHTS[:3].T @ x",
+        "x // 0.3 + x % 0.3",
+        "(x > 0) & ~(x >= 0.5)",
+        "x.T.reshape(4, -1)",
+        "x[1:, ::-1, None, -1]",
+        "x[..., [3, 0]]",
+        "x[-5:-1, 2:0:-1]",
+        "x.sum(1, keepdims=True) + x.max() - x.mean((0, 1))",
+        "(x * 9).astype('int8')",
+    ],
+)
+def test_operators_mean_what_numpys_do(expression, rng):
+    data = rng.normal(size=(5, 3, 4)).astype(np.float32)
+    x = wb.parameter("x", "f32", ("n", 3, 4))
+    graph = wb.Graph([x], [eval(expression, {"x": x, "WEIGHTS": WEIGHTS})])
+    expected = eval(expression, {"x": data, "WEIGHTS": WEIGHTS.astype(np.float32)})
+    (result,) = run(graph, data)
+    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6, strict=True)
+    assert graph.output_types[0].substitute({"n": 5}).shape == expected.shape
+
+
+def test_a_shape_chain_is_typed_without_running():
+    x = wb.parameter("x", "f32", ("batch", "seq", 384))
+    shape = ops.concat([ops.shape_of(x)[:2], [-1, 64]])
+    assert repr(ops.reshape(x, shape).type) == "f32[batch, seq, 6, 64]"
+
+
+def test_unknown_dims_are_named_repeatably():
+    def build():
+        x, shape = wb.parameter("x", "f32", (None, 4)), wb.parameter("shape", "i64", (2,))
+        return wb.Graph([x, shape], [ops.reshape(x, shape)])
+
+    assert wb.to_text(build()) == wb.to_text(build())
+
+
+def test_an_unknown_rank_flows_through():
+    x = wb.parameter("x", "f32", None)
+    graph = wb.Graph([x], [ops.relu(x) > 0])
+    assert graph.output_types == (TensorType(DType.bool, None),)
+    assert run(graph, [[-1, 2]])[0].tolist() == [[False, True]]
+
+
+def test_a_graph_does_not_change_with_the_arrays_it_was_built_from():
+    weights = np.ones(2, np.float32)
+    x = wb.parameter("x", "f32", (2,))
+    graph = wb.Graph([x], [x * weights])
+    weights[:] = 7
+    assert run(graph, [1, 2])[0].tolist() == [1, 2]
+
+
+def test_scopes_nest():
+    x = wb.parameter("x", "f32", (2,))
+    with wb.scope("outer"), wb.scope("inner"):
+        y = -x
+    assert [node.scope for node in wb.Graph([x], [abs(y)]).order] == ["", "outer/inner", "", ""]
+
+
+def test_depth_is_no_limit():
+    y = x = wb.parameter("x", "f32", ())
+    for _ in range(3000):
+        y = -y
+    graph = wb.Graph([x], [y])
+    verify(graph)
+    assert run(graph, 3)[0] == 3
+
+
+def test_fixing_a_symbol_fixes_it_in_every_input():
+    x, y = wb.parameter("x", "f32", ("n", 2)), wb.parameter("y", "f32", ("n",))
+    graph = with_input_shapes(wb.Graph([x, y], [ops.concat([y, y])]), {"x": (3, 2)})
+    assert graph.output_types[0].shape == (6,)
+
+
+X = wb.parameter("x", "f32", (2, 3))
+COUNT = wb.parameter("count", "i32", ())
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: X @ X, r"MatMul cannot take \(f32\[2, 3\], f32\[2, 3\]\): the inner extents"),
+        (lambda: X + COUNT, "element types f32 and i32 differ"),
+        (lambda: COUNT + 0.5, "0.5 does not fit in i32"),
+        (lambda: X.reshape(4, -1), "do not fill the shape"),
+        (lambda: ops.relu(X, X), "takes 1 operands, not 2"),
+        (lambda: X + "one", "not a value"),
+        (lambda: bool(X > 0), "no truth value"),
+        (lambda: wb.parameter("x", "float23", ()), "Unknown element type"),
+        (lambda: wb.parameter("x", "f32", (-1,)), "got -1"),
+        (lambda: wb.Graph([], [X]), "uses 'x' but does not list it"),
+        (lambda: wb.Graph([X, X], [X]), "Two parameters are named 'x'"),
+        (lambda: wb.Graph([-X], [X]), "it is a Negative"),
+        (lambda: with_input_shapes(wb.Graph([X], [X]), {"xx": (2, 3)}), "Did you mean 'x'"),
+    ],
+)
+def test_mistakes_name_their_cause(mistake, message):
+    with pytest.raises(wb.WorkbenchError, match=message):
+        mistake()

@@ -1,0 +1,175 @@
+"""From the header's tables to graphs and traces. A file names ops; it never holds code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.formats.wbg.undefined import Undefined
+from workbench.ir import (
+    Change,
+    Dim,
+    DType,
+    FormatError,
+    Graph,
+    Layout,
+    Node,
+    Op,
+    Origin,
+    Ref,
+    Step,
+    SymbolicDim,
+    Tensor,
+    TensorType,
+    dims,
+    verify,
+)
+from workbench.rewrite import Check, PassRecord, Trace
+
+
+class Decoder:
+    """`import_ops` loads the packages that define ops but are not imported by default."""
+
+    def __init__(self, header: Any, data: np.ndarray, import_ops: Callable[[], None]) -> None:
+        self._data, self._import_ops = data, import_ops
+        self._tensors: dict[Any, Tensor] = {}
+        self._origins: list[Origin] = []
+        self._nodes: list[Node] = []
+        for name, node, parents, is_constant in header["origins"]:
+            earlier = tuple(self._origins[row] for row in parents)
+            source = None if node is None else _typed(node, int)
+            self._origins.append(Origin(_typed(name, str), source, earlier, bool(is_constant)))
+        for row in header["nodes"]:
+            self._nodes.append(self._node(row))
+
+    def trace(self, row: Any) -> Trace:
+        source = self.graph(row["source"])
+        verify(source)
+        nodes = dict(source.nodes)
+        steps = [self._step(index, step, nodes) for index, step in enumerate(row["steps"])]
+        passes = [PassRecord(**self.value(record)) for record in row["passes"]]
+        if not steps:
+            return Trace(source, passes=passes)
+        next_id = max([source.next_id, *(id + 1 for step in steps for id, _, _ in step.changes)])
+        graph = Graph.from_nodes(nodes, source.name, source.metadata, next_id)
+        verify(graph)
+        return Trace(source, graph, steps, passes)
+
+    def graph(self, row: Any) -> Graph:
+        nodes = {node.id: node for node in (self._nodes[index] for index in row["nodes"])}
+        name, next_id = _typed(row["name"], str), _typed(row["next_id"], int)
+        return Graph.from_nodes(nodes, name, self.value(row["metadata"]), next_id)
+
+    def value(self, item: Any) -> Any:
+        if isinstance(item, list):
+            return tuple(map(self.value, item))
+        if not isinstance(item, dict):
+            return item
+        ((tag, payload),) = item.items()
+        match tag:
+            case "float":
+                return float(payload)
+            case "list":
+                return list(self.value(payload))
+            case "map":
+                return dict(self.value(payload))
+            case "bytes":
+                return bytes.fromhex(payload)
+            case "dtype":
+                return DType[payload]
+            case "dim":
+                terms = (
+                    _typed(c, int) * dims.product(map(self._atom, atoms)) for c, *atoms in payload
+                )
+                return sum(terms, start=0)
+            case "layout":
+                return Layout(*self.value(payload))
+            case "type":
+                return self._type(*self.value(payload))
+            case "tensor":
+                return self._tensor(*self.value(payload))
+            case "graph":
+                return self.graph(payload)
+            case "op" | "user_op":
+                return self._op(*payload, built_in=tag == "op")
+        raise FormatError(f"it holds a value of the unknown kind {tag!r}")
+
+    def _atom(self, atom: Any) -> Dim:
+        if isinstance(atom, str):
+            return dims.symbol(atom)
+        function, *arguments = self.value(atom)
+        return dims.FUNCTIONS[function](*(_typed(dim, int | SymbolicDim) for dim in arguments))
+
+    def _type(self, dtype: str, shape: Any, content: Any, layout: Any) -> TensorType:
+        declared = TensorType.of(DType[dtype], shape).with_layout(_typed(layout, Layout | None))
+        if content is None:
+            return declared
+        if len(content) != declared.size:
+            raise FormatError(f"it gives {declared} a content of {len(content)} elements")
+        return declared.with_content(_typed(item, int | SymbolicDim | None) for item in content)
+
+    def _tensor(self, dtype: str, shape: tuple[int, ...], offset: int) -> Tensor:
+        key = (dtype, shape, offset)
+        if key not in self._tensors:
+            size = math.prod(_typed(extent, int) for extent in shape) * DType[dtype].itemsize
+            if not 0 <= offset <= offset + size <= len(self._data):
+                raise FormatError(f"a tensor of {dtype}{list(shape)} lies outside its data")
+            array = self._data[offset : offset + size].view(DType[dtype].numpy).reshape(shape)
+            self._tensors[key] = Tensor(array)
+        return self._tensors[key]
+
+    def _op(self, name: str, attributes: dict[str, Any], built_in: bool) -> Op:
+        fields = {key: self.value(value) for key, value in attributes.items()}
+        if not built_in:
+            known = Op.user_registry.get(name)
+            fits = known is not None and fields.keys() == set(known.attribute_names)
+            return known(**fields) if known and fits else Undefined(name, tuple(fields.items()), ())
+        if name not in Op.registry:
+            self._import_ops()
+        if name not in Op.registry:
+            raise FormatError(f"it holds the op {name!r}, which this release does not have")
+        return Op.registry[name](**fields)
+
+    def _node(self, row: Any) -> Node:
+        op: Op = _typed(self.value(row["op"]), Op)
+        types = tuple(_typed(item, TensorType) for item in self.value(row["types"]))
+        if not types:
+            raise FormatError("a node has no outputs")
+        return Node(
+            _typed(row["id"], int),
+            Undefined(op.name, op.fields, types) if isinstance(op, Undefined) else op,
+            tuple(map(_ref, row["inputs"])),
+            types,
+            _typed(row["name"], str),
+            self._origins[row["origin"]],
+            tuple(_typed(id, int) for id in row["after"]),
+            _typed(row["scope"], str),
+        )
+
+    def _step(self, index: int, row: Any, nodes: dict[int, Node]) -> Step:
+        """Also makes the step, on `nodes`."""
+        changes = []
+        for id, after_row in row["changes"]:
+            after = None if after_row is None else self._nodes[after_row]
+            changes.append(Change(_typed(id, int), nodes.pop(id, None), after))
+            if after:
+                nodes[id] = after
+        words = (_typed(row[key], str) for key in ("rule", "description", "pass", "location"))
+        rule, description, pass_name, location = words
+        replaced = tuple((_ref(old), _ref(new)) for old, new in row["replaced"])
+        check = row["check"] and Check(**self.value(row["check"]))
+        return Step(rule, description, pass_name, location, index, tuple(changes), replaced, check)
+
+
+def _ref(pair: Any) -> Ref:
+    node, output = pair
+    return Ref(_typed(node, int), _typed(output, int))
+
+
+def _typed(item: Any, kind: Any) -> Any:
+    if not isinstance(item, kind):
+        raise FormatError(f"it is damaged: {item!r:.40} stands where another kind of value belongs")
+    return item
