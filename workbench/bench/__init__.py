@@ -1,0 +1,1 @@
+"""Timing models, alone or beside other engines, and turning counters into tables and files."""

@@ -1,0 +1,75 @@
+"""A profile's counters, added up by kernel, op type, shape or scope."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, get_args
+
+from workbench.runtime import Backend, Counter, Executable, Profile, Timing
+from workbench.runtime.profile import Kind
+
+if TYPE_CHECKING:
+    from workbench.backends.opencl.device import Device
+    from workbench.backends.opencl.peaks import Peaks
+
+
+class Row(NamedTuple):
+    """A group of counters. `nodes` are ids in the graph that ran, the slowest first."""
+
+    label: str
+    time: Timing
+    calls: int
+    flops: int
+    bytes: int
+    nodes: tuple[int, ...]
+
+
+def group(counters: Iterable[Counter], label_of: Callable[[Counter], str]) -> list[Row]:
+    """One row for each label, the slowest first. Times are added run by run, to keep the spread."""
+    groups: dict[str, list[Counter]] = {}
+    for counter in counters:
+        groups.setdefault(label_of(counter), []).append(counter)
+    rows = [row_of(label, members) for label, members in groups.items()]
+    return sorted(rows, key=lambda row: -row.time.median)
+
+
+def row_of(label: str, counters: Sequence[Counter]) -> Row:
+    ranked = sorted(counters, key=lambda counter: -counter.time.median)
+    return Row(
+        label,
+        Timing(tuple(map(sum, zip(*(counter.time.samples for counter in counters), strict=True)))),
+        sum(counter.calls for counter in counters),
+        sum(counter.flops for counter in counters),
+        sum(counter.bytes for counter in counters),
+        tuple(dict.fromkeys(counter.node for counter in ranked if counter.node is not None)),
+    )
+
+
+def op_of(counter: Counter) -> str:
+    return counter.op
+
+
+def op_and_shapes_of(counter: Counter) -> str:
+    return f"{counter.op}({counter.shapes})" if counter.shapes else counter.op
+
+
+def time_parts(profile: Profile) -> dict[str, Timing]:
+    """Where the time of a run went. Rare kinds of work are listed only if there was some."""
+    kinds = {counter.kind for counter in profile.counters} | {"kernel", "transfer"}
+    parts: dict[str, Timing] = {k: profile.time_of(k) for k in get_args(Kind) if k in kinds}
+    return parts | {"unexplained": profile.unexplained}
+
+
+def opencl_device(backend: Backend) -> Device | None:
+    """Told without importing pyopencl, which the other backends do not need."""
+    device = getattr(backend, "device", None)
+    return device if hasattr(type(device), "session") else None
+
+
+def peaks_of(executable: Executable, again: bool = False) -> Peaks | None:
+    """The measured peaks of the executable's device, if that is an OpenCL device."""
+    if (device := opencl_device(executable.backend)) is None:
+        return None
+    from workbench.backends.opencl.peaks import device_peaks
+
+    return device_peaks(device, again)

@@ -1,0 +1,143 @@
+"""What a benchmark found. Times are in seconds and sizes in bytes."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from workbench.bench.breakdown import Row
+from workbench.bench.settings import OWN_ENGINE, Settings
+from workbench.bench.sizing import Sizing
+from workbench.runtime import Timing
+
+
+class Start(NamedTuple):
+    """A new process's way to its first result, the engine's own imports included."""
+
+    steps: dict[str, float]
+    peak_memory: int
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.steps.values())
+
+
+class Agreement(NamedTuple):
+    """`error` is the largest difference as a share of the largest value, in the worst output."""
+
+    engines: tuple[str, str]
+    error: float
+    output: str
+    ok: bool
+
+
+class Counters(NamedTuple):
+    """From runs with the counters on and off in turn. `latency` is of those with them off."""
+
+    latency: Timing
+    parts: dict[str, Timing]
+    flops: int
+    kernels: int
+    host_nodes: list[str]
+    by_op: list[Row]
+    by_shape: list[Row]
+
+    @property
+    def kernel_share(self) -> float:
+        return self.parts["kernel"].median / self.latency.median
+
+
+@dataclass
+class EngineResult:
+    """`idle_memory` is what starting the OpenCL runtime took, before any model."""
+
+    version: str = ""
+    device: str = ""
+    error: str | None = None
+    samples: list[float] = field(default_factory=list)
+    start: Start | None = None
+    empty_cache_start: Start | None = None
+    warm_cache_start: Start | None = None
+    peak_memory: int = 0
+    idle_memory: int = 0
+
+    @property
+    def latency(self) -> Timing | None:
+        return Timing(tuple(self.samples)) if self.samples and not self.error else None
+
+    @property
+    def memory(self) -> int:
+        return self.peak_memory - self.idle_memory
+
+
+@dataclass
+class ModelResult:
+    path: str
+    name: str
+    error: str | None = None
+    inputs: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    engines: dict[str, EngineResult] = field(default_factory=dict)
+    agreements: list[Agreement] = field(default_factory=list)
+    counters: Counters | None = None
+    sizing: dict[str, Sizing] = field(default_factory=dict)
+
+    @property
+    def latencies(self) -> dict[str, float]:
+        timings = {name: engine.latency for name, engine in self.engines.items()}
+        return {name: timing.median for name, timing in timings.items() if timing}
+
+    @property
+    def ratio(self) -> float | None:
+        """Our latency over the faster peer's."""
+        peers = self.latencies
+        own = peers.pop(OWN_ENGINE, None)
+        return own / min(peers.values()) if own and peers else None
+
+    @property
+    def memory_ratios(self) -> dict[str, float]:
+        """Our peak memory, less the idle runtime, over each peer's."""
+        timed = {name: self.engines[name].memory for name in self.latencies}
+        own = timed.pop(OWN_ENGINE, None)
+        return {name: own / memory for name, memory in timed.items() if own}
+
+    @property
+    def flop_rate(self) -> float | None:
+        """Modelled operations for each second of latency."""
+        own = self.latencies.get(OWN_ENGINE)
+        return self.counters.flops / own if own and self.counters else None
+
+    @property
+    def failure(self) -> str | None:
+        """A peer's own failure is not ours, nor is a difference from one peer of two."""
+        own = [agreement for agreement in self.agreements if OWN_ENGINE in agreement.engines]
+        if own and not any(agreement.ok for agreement in own):
+            return self.error or "the outputs differ from every peer's"
+        return self.error
+
+
+@dataclass
+class Report:
+    """`peaks` holds the fields of the device's measured `Peaks`, if it is an OpenCL device."""
+
+    settings: Settings
+    models: list[ModelResult] = field(default_factory=list)
+    peaks: dict[str, float] | None = None
+
+    @property
+    def failures(self) -> list[ModelResult]:
+        return [model for model in self.models if model.failure]
+
+    @property
+    def ratios(self) -> list[float]:
+        """Of the models that did not fail: a wrong answer has no speed."""
+        return [model.ratio for model in self.models if model.ratio and not model.failure]
+
+    @property
+    def geometric_mean(self) -> float | None:
+        return statistics.geometric_mean(self.ratios) if self.ratios else None
+
+    def share_of_peak(self, model: ModelResult) -> float | None:
+        rate = model.flop_rate
+        return rate / self.peaks["flops"] if self.peaks and rate is not None else None

@@ -1,0 +1,55 @@
+"""What a benchmark is asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from workbench.ir import InputError, suggest
+
+OWN_ENGINE = "workbench"
+PEERS = ("onnxruntime", "openvino", "openvino:GPU")
+
+Mode = Literal["copy", "no-copy", "double-buffer"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`iterations` are shared out among `rounds`, and each round starts with `warmup` more.
+
+    With no iterations, a model is only loaded and sized.
+    """
+
+    backend: str = "opencl"
+    device: str | None = None
+    target: str | None = None
+    optimize: bool = True
+    shapes: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
+    batch: int | None = None
+    dynamic: bool = False
+    seed: int = 0
+    iterations: int = 20
+    warmup: int = 1
+    rounds: int = 5
+    mode: Mode = "copy"
+    peers: tuple[str, ...] = ()
+    tolerance: float = 1e-3
+    startup: bool = False
+
+    def __post_init__(self) -> None:
+        least = {"iterations": 0, "warmup": 0, "rounds": 1, "batch": 1, "seed": 0, "tolerance": 0}
+        for name, lowest in least.items():
+            if (value := getattr(self, name)) is not None and not value >= lowest:
+                raise InputError(f"--{name} must be {lowest} or more; got {value}.")
+        for peer in self.peers:
+            if peer not in PEERS:
+                raise InputError(f"There is no peer {peer!r}. {suggest(peer, PEERS)}")
+        if self.peers and self.mode != "copy":
+            raise InputError(f"Peers are timed with their copies, so --vs excludes --{self.mode}.")
+
+    @property
+    def round_sizes(self) -> list[int]:
+        """The timed iterations of each round. An engine with no peers needs only one round."""
+        rounds = min(self.rounds if self.peers else 1, self.iterations)
+        return [(self.iterations + index) // rounds for index in range(rounds)]
