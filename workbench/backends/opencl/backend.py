@@ -1,0 +1,111 @@
+"""The OpenCL backend: its options, and the passes that turn a graph into kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.opencl import support
+from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.device_tensor import OpenCLTensor
+from workbench.backends.opencl.discovery import choose_device, list_devices
+from workbench.backends.opencl.executable import OpenCLExecutable
+from workbench.backends.opencl.families import choose_family
+from workbench.backends.opencl.fusion import Fusion
+from workbench.backends.opencl.selection import Selector
+from workbench.ir import Graph, InputError, Module, StoredCall, TensorType
+from workbench.rewrite import Pass, Trace, legalize, run_passes
+from workbench.runtime import Backend, DeviceTensor, Executable, HostTensor
+from workbench.runtime.interpreter import require_runnable
+from workbench.runtime.placement import PlacementPass, assign, is_control_flow
+from workbench.runtime.stages import Host
+
+
+class OpenCLBackend(Backend):
+    """Runs graphs on one OpenCL device, and on the host what that declines.
+
+    `device` is as for `choose_device`. `target` names a kernel family, and follows the device
+    unless given. `kernels` chooses candidates by node name: a candidate's name, or a pair of
+    that and its options.
+    """
+
+    name = "opencl"
+
+    def __init__(
+        self,
+        device: Device | int | str | None = None,
+        target: str | None = None,
+        kernels: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(kernels, Mapping | None):
+            raise InputError(f"`kernels` maps node names to kernel names; got {kernels!r:.80}.")
+        self.device = choose_device(device)
+        self.family = choose_family(target, self.device)
+        self.selector = Selector(self.device, self.family)
+        self.kernel_choices = dict(kernels or {})
+
+    @classmethod
+    def devices(cls) -> Sequence[Device]:
+        return list_devices()
+
+    @property
+    def device_name(self) -> str:
+        return str(self.device)
+
+    @property
+    def target(self) -> str:
+        return self.family.name
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"target": self.target, "kernels": self.kernel_choices}
+
+    def declines(self, call: StoredCall) -> str | None:
+        return support.declines(self.selector, call)
+
+    def passes(self) -> list[Pass]:
+        places = [support.DevicePlace(self.selector), Host()]
+        return [
+            legalize(self._keeps),
+            *self.family.before_fusion(self.device),
+            Fusion(self.selector),
+            *self.family.after_fusion(self.device),
+            _BodyCompilation(self.passes),
+            PlacementPass(lambda graph: assign(graph, places)),
+        ]
+
+    def compile(self, source: Graph | Trace) -> Executable:
+        require_runnable(source.graph if isinstance(source, Trace) else source)
+        return super().compile(source)
+
+    def build(self, trace: Trace) -> OpenCLExecutable:
+        return OpenCLExecutable(self, trace)
+
+    def _keeps(self, call: StoredCall) -> bool:
+        """A fused op stays whole if a kernel takes it."""
+        inputs = [x.type for x in call.inputs]
+        return support.lacks_kernel(self.selector, call.op, inputs, call.types) is None
+
+    def _tensor(self, declared: TensorType, memory: np.ndarray | None) -> DeviceTensor:
+        return (
+            OpenCLTensor(declared, self.device) if memory is None else HostTensor(declared, memory)
+        )
+
+
+class _BodyCompilation(Pass):
+    name = "compile_bodies"
+    description = "Runs the backend's passes on the bodies of branches and loops."
+
+    def __init__(self, passes: Callable[[], Sequence[Pass]]) -> None:
+        self._passes = passes
+
+    def run(self, module: Module) -> None:
+        for node in module.order:
+            if is_control_flow(node.op):
+                bodies = node.op.bodies.items()
+                compiled = {name: run_passes(body, self._passes()).graph for name, body in bodies}
+                with module.edit("compile_body", self.description) as edit:
+                    edit.update(node.id, op=replace(node.op, **compiled), types=node.types)

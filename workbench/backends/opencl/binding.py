@@ -1,0 +1,162 @@
+"""A plan with its buffers and built kernels. Running it is little more than its launches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from workbench.backends.opencl import memory
+from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.kernel import Kernel
+from workbench.backends.opencl.memory import Allocation, Memory
+from workbench.backends.opencl.tensors import Storage, TensorView
+from workbench.ir import DeviceError, RunError
+
+NO_FAULT = np.iinfo(np.int32).max
+
+Externals = Mapping[Storage, Allocation]
+# Called with a kernel's position, while the device is idle.
+Pause = Callable[[int], None]
+
+
+class BoundPlan:
+    """`external` storages belong to the caller, who gives their buffers with each run."""
+
+    def __init__(
+        self, kernels: Sequence[Kernel], external: Sequence[Storage], pool: Memory
+    ) -> None:
+        self.kernels, self._pool, self._device = kernels, pool, pool.device
+        uses = [[tensor.storage for tensor in kernel.assembly.tensors] for kernel in kernels]
+        outside = set(external)
+        temporaries = [[s for s in used if s.load is None and s not in outside] for used in uses]
+        self.slot_of, self.slot_sizes = memory.assign_slots(temporaries)
+        storages = dict.fromkeys(storage for used in uses for storage in used)
+        self.used = frozenset(storages)
+        lasting = {s.constant_key or s: s.nbytes for s in storages if s not in self.slot_of}
+        _check_limits(kernels, sum(self.slot_sizes) + sum(lasting.values()), self._device)
+        built = self._device.session.programs.kernels([kernel.program_source for kernel in kernels])
+        self._filled = {storage: pool.filled(storage) for storage in storages if storage.load}
+        can_fault = any(kernel.assembly.fault for kernel in kernels)
+        self._fault = (
+            memory.upload(self._device, np.array([NO_FAULT], np.int32)) if can_fault else None
+        )
+        self._generation = -1
+        self._external_arguments: list[tuple[cl.Kernel, int, Storage]] = []
+        self._slot_arguments: list[tuple[cl.Kernel, int, int]] = []
+        for position, handle in enumerate(built):
+            self._set_arguments(position, handle, uses[position])
+        self._launches = [(h, k.work, k.group) for h, k in zip(built, kernels, strict=True)]
+
+    def run(self, externals: Externals, timed: bool = False) -> list[cl.Event]:
+        """Launch every kernel and wait. The events carry times if `timed`."""
+        session = self._device.session
+        queue, enqueue = (
+            session.profiling_queue if timed else session.queue,
+            cl.enqueue_nd_range_kernel,
+        )
+        self._point_at(externals)
+        events: list[cl.Event] = []
+        try:
+            for handle, work, group in self._launches:
+                events.append(enqueue(queue, handle, work, group))
+        except cl.Error as error:
+            raise _launch_error(self.kernels[len(events)], error) from None
+        finally:
+            queue.finish()  # also after an interrupt: the caller's arrays may be about to go
+            fault = self._take_fault()
+        if fault:
+            raise fault
+        return events
+
+    def run_slowly(self, externals: Externals, before: Pause, after: Pause) -> None:
+        """Launch one kernel at a time, so that its buffers can be looked at."""
+        queue = self._device.session.queue
+        self._point_at(externals)
+        for position, launch in enumerate(self._launches):
+            before(position)
+            try:
+                cl.enqueue_nd_range_kernel(queue, *launch)
+            except cl.Error as error:
+                raise _launch_error(self.kernels[position], error) from None
+            finally:
+                queue.finish()
+                fault = self._take_fault()
+            if fault:
+                raise fault
+            after(position)
+
+    def content(self, storage: Storage, externals: Externals) -> np.ndarray:
+        """A copy of the bytes that a storage holds now."""
+        if storage in self.slot_of:
+            allocation, nbytes = self._pool.slots[self.slot_of[storage]], storage.nbytes
+        else:
+            allocation = self._filled.get(storage) or externals[storage]
+            nbytes = allocation.nbytes
+        return memory.read(self._device, allocation, nbytes).copy()
+
+    def read(self, tensor: TensorView, externals: Externals) -> np.ndarray:
+        return tensor.read_from(self.content(tensor.storage, externals))
+
+    def _set_arguments(self, position: int, handle: cl.Kernel, storages: Sequence[Storage]) -> None:
+        assembly = self.kernels[position].assembly
+        rest: list[np.integer | cl.Buffer] = [*assembly.sizes.values()]
+        if assembly.fault and self._fault:
+            rest += [self._fault.buffer, np.int32(position)]
+        if handle.num_args != len(storages) + len(rest):
+            raise DeviceError(f"{self.kernels[position]} must take PARAMETERS, and nothing else.")
+        for index, storage in enumerate(storages):
+            if storage in self._filled:
+                handle.set_arg(index, self._filled[storage].buffer)
+            elif storage in self.slot_of:
+                self._slot_arguments.append((handle, index, self.slot_of[storage]))
+            else:
+                self._external_arguments.append((handle, index, storage))
+        for index, argument in enumerate(rest, len(storages)):
+            handle.set_arg(index, argument)
+
+    def _point_at(self, externals: Externals) -> None:
+        if self._generation != self._pool.generation:
+            self._pool.reserve(self.slot_sizes)
+            for handle, index, slot in self._slot_arguments:
+                handle.set_arg(index, self._pool.slots[slot].buffer)
+            self._generation = self._pool.generation
+        for handle, index, storage in self._external_arguments:
+            handle.set_arg(index, externals[storage].buffer)
+
+    def _take_fault(self) -> RunError | None:
+        if self._fault is None:
+            return None
+        position = int(memory.read(self._device, self._fault, 4).view(np.int32)[0])
+        if position == NO_FAULT:
+            return None
+        memory.write(self._device, self._fault, np.array([NO_FAULT], np.int32))
+        kernel = self.kernels[position]
+        return RunError(f"{kernel.node} failed: {kernel.assembly.fault}.")
+
+
+def _launch_error(kernel: Kernel, error: cl.Error) -> DeviceError:
+    return DeviceError(
+        f"{kernel} did not start on work {kernel.work}, group {kernel.group}: {error}"
+    )
+
+
+def _check_limits(kernels: Sequence[Kernel], total: int, device: Device) -> None:
+    """Drivers allocate lazily, so running out would otherwise show later, even as an abort."""
+    for kernel in kernels:
+        largest = max(tensor.storage.nbytes for tensor in kernel.assembly.tensors)
+        if largest > device.max_buffer_bytes:
+            raise DeviceError(
+                f"{kernel.node} needs a buffer of {_mebibytes(largest)}, but the largest that "
+                f"{device} can make in its memory is {_mebibytes(device.max_buffer_bytes)}."
+            )
+    if total > device.memory_bytes:
+        raise DeviceError(
+            f"The plan needs {_mebibytes(total)} of memory, but {device} has "
+            f"{_mebibytes(device.memory_bytes)}."
+        )
+
+
+def _mebibytes(nbytes: int) -> str:
+    return f"{nbytes / 2**20:,.1f} MiB"

@@ -1,0 +1,141 @@
+"""One OpenCL device: its limits, and the context, queues and programs that we keep on it."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass, field
+
+import pyopencl as cl
+
+from workbench.backends.opencl.programs import ProgramCache
+from workbench.ir import DeviceError
+
+_INTEL_VENDOR_ID = 0x8086
+_SUB_GROUP_SIZES_INTEL = 0x4108
+
+
+@dataclass(frozen=True)
+class Device:
+    """What kernel candidates may know of a device.
+
+    The facts are plain fields, so `dataclasses.replace` makes a device with other limits.
+    """
+
+    name: str
+    platform: str
+    driver: str
+    kind: str
+    """Either "gpu", "cpu" or "accelerator"."""
+    is_intel: bool
+    extensions: frozenset[str]
+    compute_units: int
+    vector_width: int
+    """The number of floats in a native vector."""
+    max_group_size: int
+    sub_group_sizes: tuple[int, ...]
+    local_memory_bytes: int
+    cache_bytes: int
+    memory_bytes: int
+    max_buffer_bytes: int
+    max_parameter_bytes: int
+    shares_host_memory: bool
+    handle: cl.Device = field(repr=False)
+
+    @staticmethod
+    def describe(handle: cl.Device) -> Device:
+        """Read the facts of a device without starting anything on it."""
+        extensions = frozenset(handle.extensions.split())
+        if handle.type & cl.device_type.GPU and not handle.type & cl.device_type.CPU:
+            kind = "gpu"
+        else:
+            kind = "cpu" if handle.type & cl.device_type.CPU else "accelerator"
+        return Device(
+            name=handle.name.strip(),
+            platform=handle.platform.name.strip(),
+            driver=handle.driver_version.strip(),
+            kind=kind,
+            is_intel=handle.vendor_id == _INTEL_VENDOR_ID,
+            extensions=extensions,
+            compute_units=handle.max_compute_units,
+            vector_width=handle.native_vector_width_float,
+            max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+            sub_group_sizes=_sub_group_sizes(handle, extensions),
+            local_memory_bytes=handle.local_mem_size,
+            cache_bytes=handle.global_mem_cache_size,
+            memory_bytes=handle.global_mem_size,
+            max_buffer_bytes=handle.max_mem_alloc_size,
+            max_parameter_bytes=handle.max_parameter_size,
+            shares_host_memory=kind == "cpu" or _has_unified_memory(handle),
+            handle=handle,
+        )
+
+    @property
+    def has_doubles(self) -> bool:
+        """Whether kernels may use `double`."""
+        return "cl_khr_fp64" in self.extensions
+
+    @property
+    def default_target(self) -> str:
+        """The kernel family written for this kind of device."""
+        if self.kind != "gpu":
+            return "cpu"
+        return "intel-gpu" if self.is_intel and "cl_intel_subgroups" in self.extensions else "gpu"
+
+    @property
+    def session(self) -> Session:
+        """The context, queues and programs on this device, made on first use."""
+        check_not_forked()
+        with _sessions_lock:
+            if self.handle not in _sessions:
+                _sessions[self.handle] = Session(self)
+            return _sessions[self.handle]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.platform})"
+
+
+class Session:
+    """The state that all executables on one device share."""
+
+    def __init__(self, device: Device) -> None:
+        self.context = cl.Context([device.handle])
+        self.queue = cl.CommandQueue(self.context)
+        self.profiling_queue = cl.CommandQueue(
+            self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
+        )
+        self.programs = ProgramCache(self.context)
+
+
+_sessions: dict[cl.Device, Session] = {}
+_sessions_lock = threading.Lock()
+_process_with_drivers: int | None = None
+
+
+def check_not_forked() -> None:
+    """Raise in a child forked after the drivers were loaded, where any launch would hang."""
+    global _process_with_drivers
+    if _process_with_drivers is None:
+        _process_with_drivers = os.getpid()
+    elif _process_with_drivers != os.getpid():
+        raise DeviceError(
+            "OpenCL cannot be used in a process that was forked after its parent began to use it. "
+            'Start workers with multiprocessing.get_context("spawn").'
+        )
+
+
+def _sub_group_sizes(handle: cl.Device, extensions: frozenset[str]) -> tuple[int, ...]:
+    if "cl_intel_required_subgroup_size" not in extensions:
+        return ()
+    try:
+        return tuple(handle.get_info(_SUB_GROUP_SIZES_INTEL))
+    except cl.Error:
+        # pyopencl may be built without this query; every device with the extension has these.
+        return (16,) if handle.type & cl.device_type.GPU else (4, 8, 16)
+
+
+def _has_unified_memory(handle: cl.Device) -> bool:
+    try:
+        return bool(handle.host_unified_memory)
+    except cl.Error:  # The query is deprecated since OpenCL 2.0.
+        return False

@@ -1,0 +1,213 @@
+"""A graph compiled for an OpenCL device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.backends.opencl import memory
+from workbench.backends.opencl.candidates import Choice
+from workbench.backends.opencl.capture import CapturedLaunch, capturing
+from workbench.backends.opencl.device_tensor import DeviceArray, OpenCLTensor
+from workbench.backends.opencl.kernel import Kernel, Version
+from workbench.backends.opencl.programs import Source
+from workbench.backends.opencl.runner import DeviceRunner, Target
+from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic
+from workbench.backends.opencl.sizes import round_up
+from workbench.backends.opencl.support import DevicePlace
+from workbench.ir import InputError, Node, Terminal, suggest
+from workbench.rewrite import Trace
+from workbench.runtime import DeviceTensor, HostNode, HostTensor
+from workbench.runtime.placement import assign
+from workbench.runtime.stages import Host, PlacedExecutable, declined_nodes
+
+if TYPE_CHECKING:
+    from workbench.backends.opencl.backend import OpenCLBackend
+
+
+class OpenCLExecutable(PlacedExecutable):
+    """Kernels are built now if the shapes are fixed, and otherwise by the first call."""
+
+    backend: OpenCLBackend
+
+    def __init__(self, backend: OpenCLBackend, trace: Trace) -> None:
+        places = [DevicePlace(backend.selector), Host()]
+        super().__init__(backend, trace, places, lambda graph: assign(graph, places))
+        self.device, self.target = backend.device, backend.target
+        for node, choice in backend.kernel_choices.items():
+            name, options = (choice, {}) if isinstance(choice, str) else choice
+            self._override(node, Choice(name, options))
+        for runner in self._runners:
+            runner.warm_up()
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """In launch order, for the shapes of the latest call."""
+        with self._lock:
+            return [kernel for runner in self._runners for kernel in runner.kernels]
+
+    @property
+    def host_nodes(self) -> list[HostNode]:
+        found = []
+        for part in self.placed.parts:
+            if declined := list(declined_nodes(part.graph, part.assignments)):
+                arithmetic = find_shape_arithmetic(part.graph).nodes
+                found += [each for each in declined if each.node.id not in arithmetic]
+        return found
+
+    @property
+    def plan_count(self) -> int:
+        """How many plans are cached, over all stages."""
+        return sum(runner.plan_count for runner in self._runners)
+
+    def choose_kernel(self, node: Node | int | str, name: str | None, **options: Any) -> None:
+        """Run a node with the candidate `name` from now on; None goes back to the default."""
+        with self._lock:
+            runner, id = self._locate(node)
+            before = runner.selector.overrides.get(id)
+            try:
+                self._override(node, Choice(name, options) if name else None)
+                runner.kernels  # noqa: B018 (planning again shows whether the candidate accepts)
+            except InputError:
+                self._override(node, before)
+                raise
+
+    def replan(self) -> None:
+        """Choose all kernels again, as after tuning."""
+        with self._lock:
+            for runner in self._runners:
+                runner.invalidate()
+
+    def replace_kernel(
+        self,
+        kernel: Kernel,
+        source: str | None = None,
+        work: Sequence[int] | None = None,
+        group: Sequence[int] | None = None,
+    ) -> Kernel:
+        """Run other text or launch sizes in place of `kernel`, and give the kernel as it now is.
+
+        The text runs in this process, unchecked: a kernel that crashes takes the process with it.
+        """
+        sizes = kernel.group if group is None else tuple(group)
+        items = tuple(work or kernel.work)
+        if sizes and (len(sizes) != len(items) or min(sizes) < 1):
+            raise InputError(f"The group {sizes} does not go with the work {items}.")
+        items = tuple(map(round_up, items, sizes)) if sizes else items
+        version = Version(kernel.source if source is None else source, items, sizes)
+        self.device.session.programs.kernels([Source(version.source, kernel.name)])
+        return self._set_version(kernel, version)
+
+    def revert_kernel(self, kernel: Kernel) -> Kernel:
+        """Undo `replace_kernel`."""
+        return self._set_version(kernel, None)
+
+    def capture(self, kernel: Kernel, *inputs: Any) -> CapturedLaunch:
+        """Run on `inputs`, and copy what the first launch of `kernel` is given."""
+        arrays, captured = self._checked(inputs), []
+        with self._lock:
+            runner, _ = self._locate(kernel.node)
+            runner.spy = capturing(kernel, captured.append)
+            try:
+                self.placed.run(arrays)
+            finally:
+                runner.spy = None
+        if not captured:
+            raise InputError(f"{kernel} does not run on these inputs.")
+        return captured[0]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        with self._lock:
+            before = sum(runner.planning_seconds for runner in self._runners)
+            outputs = super().run(inputs)
+            after = sum(runner.planning_seconds for runner in self._runners)
+            self.compile_seconds += after - before
+            return outputs
+
+    def run_on_tensors(
+        self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]
+    ) -> None:
+        data = [self._datum(tensor) for tensor in inputs]
+        offered: dict[int, DeviceArray] = {}
+
+        def target(position: int, shape: tuple[int, ...]) -> DeviceArray | None:
+            if array := self._destination(outputs[position], shape, inputs):
+                offered[position] = array
+            return array
+
+        targets: Mapping[int, Target] = {n: partial(target, n) for n in range(len(outputs))}
+        with self._lock:
+            results = self.placed.run(data, None, targets)
+            # What was not written in place may be an input that another output is about to replace.
+            copies = {n: np.array(y) for n, y in enumerate(results) if y is not offered.get(n)}
+            for position, tensor in enumerate(outputs):
+                if position in copies:
+                    tensor.write(copies[position])
+                elif isinstance(tensor, OpenCLTensor):
+                    tensor.adopt(offered[position])
+                else:
+                    np.asarray(offered[position])  # a GPU's driver may hold the data until read
+
+    def _datum(self, tensor: DeviceTensor) -> DeviceArray | np.ndarray:
+        if isinstance(tensor, OpenCLTensor):
+            return tensor.data
+        return tensor.array if isinstance(tensor, HostTensor) else tensor.read()
+
+    def _destination(
+        self, tensor: DeviceTensor, shape: tuple[int, ...], inputs: Sequence[DeviceTensor]
+    ) -> DeviceArray | None:
+        """The memory of a caller's tensor, if kernels can write it directly."""
+        if isinstance(tensor, OpenCLTensor) and tensor.device.handle == self.device.handle:
+            return tensor.destination(shape, is_also_input=tensor in inputs)
+        if not isinstance(tensor, HostTensor):
+            return None
+        read = (x.array for x in inputs if isinstance(x, HostTensor))
+        if any(np.may_share_memory(tensor.array, array) for array in read):
+            return None
+        tensor.resize(shape)
+        allocation = memory.borrow(self.device, tensor.array, writable=True)
+        return allocation and DeviceArray(self.device, tensor.dtype, shape, allocation)
+
+    @property
+    def _runners(self) -> Iterator[DeviceRunner]:
+        return (runner for runner in self.placed.runners if isinstance(runner, DeviceRunner))
+
+    def _locate(self, key: Node | int | str) -> tuple[DeviceRunner, int]:
+        """Find a node of the final graph by its id or name, or by the name of a source node."""
+        nodes = [
+            (runner, node)
+            for runner in self._runners
+            for node in runner.graph.order
+            if not isinstance(node.op, Terminal)
+        ]
+        if isinstance(key, Node):
+            found = [(r, n) for r, n in nodes if (n.id, n.origin) == (key.id, key.origin)]
+        else:
+            found = [(runner, node) for runner, node in nodes if key in (node.id, node.name)]
+            found = found or [(runner, node) for runner, node in nodes if key in node.origins]
+        if not found:
+            hint = suggest(key, {node.name for _, node in nodes}) if isinstance(key, str) else ""
+            raise InputError(f"No node {key!r} runs on the device. {hint}")
+        runner, node = found[0]
+        return runner, node.id
+
+    def _override(self, node: Node | int | str, choice: Choice | None) -> None:
+        runner, id = self._locate(node)
+        runner.selector.overrides.pop(id, None)
+        if choice:
+            runner.selector.overrides[id] = choice
+        runner.invalidate()
+
+    def _set_version(self, kernel: Kernel, version: Version | None) -> Kernel:
+        key = kernel.node.id, kernel.ordinal
+        with self._lock:
+            runner, _ = self._locate(kernel.node)
+            runner.replacements.pop(key, None)
+            if version:
+                runner.replacements[key] = kernel.original, version
+            runner.invalidate()
+            current = (each for each in runner.kernels if (each.node.id, each.ordinal) == key)
+            return next(current, kernel)

@@ -1,0 +1,63 @@
+"""The op that stands for several ops run as one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from workbench.backends.opencl.epilogue import ElementwiseStep, Epilogue, as_operand
+from workbench.backends.opencl.expressions import is_elementwise
+from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import FusedOp, Graph, Node, Ref, Terminal, Value, inline
+
+
+class FusedKernel(FusedOp):
+    """Elementwise ops, alone or behind one heavier op, whose values never reach memory."""
+
+    family = "fused"
+    widens = False
+    body: Graph
+
+    @property
+    def label(self) -> str:
+        labels = [node.op.label for node in self._work]
+        return "+".join(labels if len(labels) <= 4 else [*labels[:3], f"{len(labels) - 3} more"])
+
+    @property
+    def bodies(self) -> dict[str, Graph]:
+        return {"body": self.body}
+
+    def decompose(self, *inputs: Value) -> Sequence[Value]:
+        return inline(self.body, inputs)
+
+    @cached_property
+    def anchor(self) -> Node | None:
+        """The node of the body that is not elementwise. It reads only parameters."""
+        return next((node for node in self._work if not is_elementwise(node.op)), None)
+
+    @cached_property
+    def anchor_operands(self) -> tuple[int, ...]:
+        """Which of this op's operands the anchor reads."""
+        return tuple(self._positions[ref] for ref in self.anchor.inputs) if self.anchor else ()
+
+    def epilogue(self, inputs: Sequence[TensorView]) -> Epilogue:
+        """The elementwise part of the body, on these operands."""
+        tail = [node for node in self._work if node is not self.anchor]
+        read = dict.fromkeys(ref for node in tail for ref in node.inputs)
+        outside = [ref for ref in read if ref in self._positions]
+        operands = [as_operand(inputs[self._positions[ref]]) for ref in outside]
+        passed = [self.anchor] if self.anchor else []
+        refs = [*outside, *(Ref(node.id) for node in (*passed, *tail))]
+        steps = (
+            ElementwiseStep(node.op, tuple(map(refs.index, node.inputs)), node.type.dtype)
+            for node in tail
+        )
+        return Epilogue((*operands, *(node.type.dtype for node in passed)), tuple(steps))
+
+    @cached_property
+    def _work(self) -> list[Node]:
+        return [node for node in self.body.order if not isinstance(node.op, Terminal)]
+
+    @cached_property
+    def _positions(self) -> dict[Ref, int]:
+        return {Ref(node.id): position for position, node in enumerate(self.body.parameters)}

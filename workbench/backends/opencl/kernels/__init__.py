@@ -1,0 +1,1 @@
+"""Kernel candidates, in one package for each family."""

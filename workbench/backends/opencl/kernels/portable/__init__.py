@@ -1,0 +1,16 @@
+"""Plain OpenCL 1.2 kernels for every op, at any rank. Tuned families compete against these."""
+
+from workbench.backends.opencl.candidates import PORTABLE
+from workbench.backends.opencl.families import Family
+from workbench.backends.opencl.kernels.portable import (  # noqa: F401 (they register candidates)
+    convolution,
+    elementwise,
+    indexing,
+    matrix,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+)
+
+FAMILY = Family(PORTABLE)

@@ -1,0 +1,115 @@
+"""Ops that move elements by a fixed rule. Most are copies between views."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench import ops
+from workbench.backends.opencl.candidates import Site, kernel
+from workbench.backends.opencl.kernels.portable import grid
+from workbench.backends.opencl.kernels.portable.elementwise import copy_launch, zero_launch
+from workbench.backends.opencl.kernels.portable.indexing import gather_launch
+from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.sizes import derived
+from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import RunError
+
+
+@kernel(ops.Concat, any_layout=True)
+def concat(op: ops.Concat, site: Site) -> list[Launch]:
+    """Copies each part into its slice of the output."""
+    output, axis = site.output, op.axis % site.output.rank
+    counts = [part.shape[axis] for part in site.inputs]
+    starts = [sum(counts[:position]) for position in range(len(counts))]
+    if any(output.sliced(axis, start, 1) is None for start in starts):
+        output = site.scratch(output.dtype, output.shape)
+    launches = [
+        copy_launch(part, _box(output, [axis], [start], part.shape), site.device)
+        for part, start in zip(site.inputs, starts, strict=True)
+        if part.size
+    ]
+    if output is not site.output:
+        launches.append(copy_launch(output, site.output, site.device))
+    return launches
+
+
+@kernel(ops.Tile)
+def tile(op: ops.Tile, site: Site) -> Launch:
+    """Broadcasts over a new axis before each of the operand's."""
+    x, repeats = site.inputs
+    source = x.reshaped([n for extent in x.shape for n in (1, extent)])
+    target = site.output.reshaped(
+        [n for p in zip(repeats.integers(), x.shape, strict=True) for n in p]
+    )
+    assert source and target
+    return copy_launch(source, target, site.device)
+
+
+@kernel(ops.Pad)
+def pad(op: ops.Pad, site: Site) -> list[Launch]:
+    """Fills the output and copies the data in, or gathers along each axis that repeats data."""
+    (x, pads, *fill), output, axes = site.inputs, site.output, range(site.output.rank)
+    before, after = pads.integers()[: x.rank], pads.integers()[x.rank :]
+    cropped = [derived(max(-amount, 0), amount) for amount in before]
+    kept = [
+        derived(max(extent + min(first, 0) + min(last, 0), 0), extent, first, last)
+        for extent, first, last in zip(x.shape, before, after, strict=True)
+    ]
+    data = _box(x, axes, cropped, kept)
+    if op.mode != "constant":
+        return _padded_with_data(op.mode, data, before, after, site)
+    if fill:
+        scalar = fill[0].reshaped(())
+        assert scalar
+        launches = [copy_launch(scalar, output, site.device)]
+    else:
+        launches = [zero_launch(output, site.device)]
+    if data.size:
+        starts = [amount + crop for amount, crop in zip(before, cropped, strict=True)]
+        launches.append(copy_launch(data, _box(output, axes, starts, kept), site.device))
+    return launches
+
+
+def _padded_with_data(
+    mode: str, data: TensorView, before: Sequence[int], after: Sequence[int], site: Site
+) -> list[Launch]:
+    if data.size == 0:
+        raise RunError(f"an empty axis cannot be padded in the mode {mode!r}")
+    grown = [axis for axis in range(data.rank) if max(before[axis], after[axis]) > 0]
+    if not grown:
+        return [copy_launch(data, site.output, site.device)]
+    launches, data = [], site.dense(data)
+    for axis in grown:
+        widths = max(before[axis], 0), max(after[axis], 0)
+        indices = np.pad(np.arange(data.shape[axis]), widths, mode)  # type: ignore[call-overload]
+        shape = (*data.shape[:axis], site.output.shape[axis], *data.shape[axis + 1 :])
+        target = site.output if axis == grown[-1] else site.scratch(data.dtype, shape)
+        table = TensorView.of_array(indices, [shape[axis]])
+        launches.append(gather_launch(data, table, axis, target, site.device))
+        data = target
+    return launches
+
+
+@kernel(ops.Iota)
+def iota(op: ops.Iota, site: Site) -> Launch:
+    """Each work-item writes its own number."""
+    y = site.output
+    return Launch(
+        "portable/iota.cl",
+        writes={"y": y},
+        sizes={"COUNT": y.size},
+        **grid.items(y.size, site.device),
+    )
+
+
+def _box(
+    tensor: TensorView, axes: Sequence[int], starts: Sequence[int], shape: Sequence[int]
+) -> TensorView:
+    """The part of `tensor` that has `shape` and begins at `starts` on `axes`."""
+    for axis, start in zip(axes, starts, strict=True):
+        part = tensor.sliced(axis, start, shape[axis])
+        assert part
+        tensor = part
+    return tensor

@@ -1,0 +1,43 @@
+"""The sizes of a sliding window, under the names that `portable/window.cl` reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench.backends.opencl.addressing import offset_macro
+from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.launch import Code
+from workbench.backends.opencl.sizes import derived
+from workbench.backends.opencl.tensors import TensorView
+
+
+def windowed(x: TensorView, site: Site) -> TensorView:
+    """`x` with one stride for each spatial axis."""
+    return site.dense(x) if x.block and x.block[0] >= 2 else x
+
+
+def window_code(
+    x: TensorView, window: Sequence[Any], data_dilations: Sequence[int] = ()
+) -> list[Code]:
+    """`window` holds the op's WindowAxis records, and `x` has been through `windowed`."""
+    sizes = {}
+    for number, axis in enumerate(window):
+        extent = x.shape[2 + number]
+        by_name = {
+            "EXTENT": derived(axis.extent, extent),
+            "KERNEL": axis.kernel,
+            "STRIDE": axis.stride,
+            "DILATION": axis.dilation,
+            "BEFORE": derived(axis.before, extent),
+            "AFTER": derived(axis.after, extent),
+            "POSITIONS": derived(axis.positions, extent, axis.kernel),
+            "DATA_DILATION": data_dilations[number] if data_dilations else 1,
+            "X_STEP": x.strides[2 + number],
+        }
+        sizes |= {f"{name}{number}": size for name, size in by_name.items()}
+    each = " ".join(f"DO({number})" for number in reversed(range(len(window))))
+    return [
+        Code(f"#define FOR_AXES_FROM_INNERMOST(DO) {each}\n", sizes=sizes),
+        offset_macro("X_PLANE", x, {"image": [0], "channel": [1]}),
+    ]

@@ -1,0 +1,283 @@
+"""From a graph and concrete inputs to a list of kernels. Nothing here touches the device."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.epilogue import Epilogue
+from workbench.backends.opencl.fused_kernel import FusedKernel
+from workbench.backends.opencl.kernel import Kernel, Version
+from workbench.backends.opencl.kernels.portable.views import VIEWS
+from workbench.backends.opencl.selection import Lowered, Selection, Selector, copied
+from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic
+from workbench.backends.opencl.sizes import Varying, round_up
+from workbench.backends.opencl.source import assemble
+from workbench.backends.opencl.tensors import Storage, TensorView
+from workbench.ir import (
+    Constant,
+    Cost,
+    FusedOp,
+    Graph,
+    GraphError,
+    Node,
+    Parameter,
+    Ref,
+    Result,
+    RunError,
+    Tensor,
+    TensorType,
+    UnsupportedError,
+    evaluate_node,
+    infer_types,
+)
+
+
+@dataclass
+class Plan:
+    """How one graph runs on inputs of one set of shapes."""
+
+    inputs: list[TensorView] = field(default_factory=list)
+    outputs: list[TensorView] = field(default_factory=list)
+    """Each is known already, or is dense and alone in its storage."""
+    kernels: list[Kernel] = field(default_factory=list)
+    values: dict[Ref, TensorView] = field(default_factory=dict)
+    types: dict[Ref, TensorType] = field(default_factory=dict)
+    costs: dict[int, Cost] = field(default_factory=dict)
+    """By node id; filled in by the first run with counters."""
+
+
+class _Value(NamedTuple):
+    view: TensorView
+    type: TensorType
+    """With concrete extents, and with its content if that is known."""
+    folded: tuple[Node, ...] = ()
+    """The nodes since the last kernel, which only changed the view."""
+
+
+class Planner:
+    """Makes the plans of one graph, all of whose nodes the device supports."""
+
+    def __init__(self, graph: Graph, selector: Selector) -> None:
+        self.graph, self.selector = graph, selector
+        arithmetic = find_shape_arithmetic(graph)
+        self.host_inputs = [
+            position
+            for position, node in enumerate(graph.parameters)
+            if Ref(node.id) in arithmetic.needed
+        ]
+        """The inputs whose contents, and not only whose shapes, a plan depends on."""
+        self._arithmetic = arithmetic.nodes
+        self._expansions: dict[int, Planner] = {}
+
+    def plan(self, shapes: Sequence[tuple[int, ...]], contents: Mapping[int, np.ndarray]) -> Plan:
+        """`contents` has the array of each of `host_inputs`."""
+        plan, inputs = Plan(), []
+        for position, (node, shape) in enumerate(zip(self.graph.parameters, shapes, strict=True)):
+            if position in contents:
+                inputs.append(_known(np.array(contents[position]), node.type))
+            else:
+                view = TensorView.allocate(node.type.dtype, _marked(shape, node.type))
+                inputs.append(_Value(view, TensorType(node.type.dtype, tuple(shape))))
+        values = self._walk(inputs, plan.kernels, owner=None)
+        plan.inputs = [value.view for value in inputs]
+        plan.values = {ref: value.view for ref, value in values.items()}
+        plan.types = {ref: value.type for ref, value in values.items()}
+        taken = {view.storage for view in plan.inputs}
+        for node in self.graph.results:
+            plan.outputs.append(self._output(node, values[Ref(node.id)], taken, plan.kernels))
+        counts: Counter[int] = Counter()
+        for kernel in plan.kernels:
+            kernel.ordinal = counts[kernel.node.id]
+            counts[kernel.node.id] += 1
+        return plan
+
+    def _walk(
+        self, inputs: Sequence[_Value], kernels: list[Kernel], owner: Node | None
+    ) -> dict[Ref, _Value]:
+        """Plan every node. In a decomposition, the kernels are put down to its `owner`."""
+        values = {Ref(node.id): x for node, x in zip(self.graph.parameters, inputs, strict=True)}
+        for node in self.graph.order:
+            operands = [values[ref] for ref in node.inputs]
+            if isinstance(node.op, Parameter):
+                continue
+            if isinstance(node.op, Result):
+                outputs = operands
+            elif isinstance(node.op, Constant):
+                outputs = [_constant(node.op.tensor)]
+            elif node.id in self._arithmetic:
+                outputs = _evaluated(node, operands)
+            else:
+                outputs = self._computed(node, operands, kernels, owner or node)
+            values.update(zip(node.outputs, outputs, strict=True))
+        return values
+
+    def _computed(
+        self, node: Node, operands: list[_Value], kernels: list[Kernel], owner: Node
+    ) -> list[_Value]:
+        types = self._concrete_types(node, [x.type for x in operands])
+        outputs = [
+            TensorView.allocate(
+                declared.dtype, _marked(type.static_shape, declared), declared.layout
+            )
+            for type, declared in zip(types, node.types, strict=True)
+        ]
+        folded = tuple(dict.fromkeys(each for x in operands for each in x.folded))
+        if all(output.size == 0 for output in outputs):
+            return list(map(_Value, outputs, types))
+        if type(node.op) in VIEWS:
+            return self._viewed(node, operands, outputs, types, kernels, owner)
+        selection = self._select(node, [x.view for x in operands], outputs, owner)
+        if selection.launches is None:
+            return self._expanded(node, operands, selection, kernels, owner)
+        kernels += as_kernels(selection.launches, owner, folded, selection)
+        return list(map(_Value, outputs, types))
+
+    def _concrete_types(self, node: Node, inputs: list[TensorType]) -> Sequence[TensorType]:
+        declared = self.graph.input_types(node)
+        is_settled = all(t.is_static for t in node.types) and all(
+            (now.dims, now.content) == (was.dims, was.content)
+            for now, was in zip(inputs, declared, strict=True)
+        )
+        try:
+            types = node.types if is_settled else infer_types(node.op, inputs, node.name)
+        except GraphError as error:
+            raise RunError(str(error)) from None
+        if not all(type.is_static for type in types):
+            raise RunError(f"The shape of {node} does not follow from inputs {inputs}.")
+        return types
+
+    def _viewed(
+        self,
+        node: Node,
+        operands: list[_Value],
+        outputs: list[TensorView],
+        types: Sequence[TensorType],
+        kernels: list[Kernel],
+        owner: Node,
+    ) -> list[_Value]:
+        """Outputs that are the operand's memory seen another way, after a copy if need be."""
+        (source, _, folded), others = operands[0], [x.view for x in operands[1:]]
+        shapes, make = [output.shape for output in outputs], VIEWS[type(node.op)]
+        views = make(node.op, shapes, source, *others)
+        if None in views:
+            site = Site(node.op, (source,), (), Epilogue(()), self.selector.device)
+            views = make(node.op, shapes, site.dense(source), *others)
+            copies = [copied(*pair, site.device) for pair in site.copies]
+            kernels += as_kernels(copies, owner, folded)
+            folded = ()
+        return [_Value(view, t, (*folded, owner)) for view, t in zip(views, types, strict=True)]
+
+    def _select(
+        self, node: Node, inputs: list[TensorView], outputs: list[TensorView], owner: Node
+    ) -> Selection:
+        op, types = node.op, self.graph.input_types(node)
+        epilogue = Epilogue((outputs[0].dtype,))
+        if isinstance(op, FusedKernel) and op.anchor:
+            epilogue = op.epilogue(inputs)
+            inputs = [inputs[position] for position in op.anchor_operands]
+            op, types = op.anchor.op, [types[position] for position in op.anchor_operands]
+        site = Site(op, tuple(inputs), tuple(outputs), epilogue, self.selector.device)
+        override = self.selector.overrides.get(node.id) if node is owner else None
+        return self.selector.select(site, types, override)
+
+    def _expanded(
+        self,
+        node: Node,
+        operands: list[_Value],
+        selection: Selection,
+        kernels: list[Kernel],
+        owner: Node,
+    ) -> list[_Value]:
+        """A fused op that no candidate takes at these shapes runs as its decomposition."""
+        if not isinstance(node.op, FusedOp):
+            reasons = "; ".join(f"{name}: {why}" for name, why in selection.declined.items())
+            raise UnsupportedError(f"No kernel runs {owner} ({reasons or node.op.label}).")
+        if node.id not in self._expansions:
+            expansion = node.op.expansion(
+                [t.with_layout(None) for t in self.graph.input_types(node)]
+            )
+            self._expansions[node.id] = Planner(expansion, self.selector)
+        planner, first = self._expansions[node.id], len(kernels)
+        values = planner._walk(operands, kernels, owner)
+        for kernel in kernels[first:]:
+            kernel.declined = {**selection.declined, **kernel.declined}
+        return [values[Ref(result.id)] for result in planner.graph.results]
+
+    def _output(
+        self, node: Node, value: _Value, taken: set[Storage], kernels: list[Kernel]
+    ) -> TensorView:
+        view = value.view
+        if view.storage.load is not None:
+            return view
+        fills_storage = view.is_dense and view.size * view.dtype.itemsize == view.storage.nbytes
+        if not fills_storage or view.storage in taken:
+            view = TensorView.allocate(view.dtype, view.shape)
+            *folded, owner = value.folded or (self.graph.nodes[node.inputs[0].node],)
+            copies = [copied(value.view, view, self.selector.device)] if view.size else []
+            kernels += as_kernels(copies, owner, tuple(folded))
+        taken.add(view.storage)
+        return view
+
+
+def as_kernels(
+    launches: Sequence[Lowered],
+    node: Node,
+    folded: tuple[Node, ...],
+    selection: Selection | None = None,
+) -> list[Kernel]:
+    """The launches of one node, with their sources."""
+    kernels = []
+    for candidate, family, launch in launches:
+        group = launch.group and tuple(map(int, launch.group))
+        work = tuple(map(int, map(round_up, launch.work, group) if group else launch.work))
+        # A kernel goes by its candidate's name, unless that launches several different ones.
+        entries = {other.launch.entry_name for other in launches if other.name == candidate}
+        if all(work):
+            assembly = assemble(launch, candidate if len(entries) == 1 else None)
+            version = Version(assembly.source.text, work, group)
+            declined = selection.declined if selection else {}
+            kernels.append(
+                Kernel(candidate, family, node, folded, assembly, version, selection, declined)
+            )
+    return kernels
+
+
+def _marked(shape: Sequence[int], declared: TensorType) -> tuple[int, ...]:
+    if declared.dims is None or len(declared.dims) != len(shape):
+        return tuple(map(Varying, shape))
+    pairs = zip(shape, declared.dims, strict=True)
+    return tuple(size if type(dim) is int else Varying(size) for size, dim in pairs)
+
+
+def _constant(tensor: Tensor) -> _Value:
+    view = TensorView.allocate(tensor.type.dtype, tensor.type.static_shape)
+    view.storage.load, view.storage.constant_key = lambda: tensor.array, tensor
+    return _Value(view, tensor.type)
+
+
+def _known(array: np.ndarray, declared: TensorType) -> _Value:
+    view = TensorView.allocate(declared.dtype, _marked(array.shape, declared))
+    view.storage.load = lambda: array
+    return _Value(view, TensorType.of_array(array))
+
+
+def _evaluated(node: Node, operands: Sequence[_Value]) -> list[_Value]:
+    def array(view: TensorView) -> np.ndarray:
+        if node.op.reads_shapes_only:
+            return np.broadcast_to(np.zeros((), view.dtype.numpy), view.shape)
+        value = view.value
+        assert value is not None
+        return value
+
+    arrays = evaluate_node(node, [array(x.view) for x in operands])
+    is_fixed = not node.op.reads_shapes_only and all(x.view.is_constant for x in operands)
+    return [
+        _constant(Tensor(y)) if is_fixed or declared.integers is not None else _known(y, declared)
+        for y, declared in zip(arrays, node.types, strict=True)
+    ]

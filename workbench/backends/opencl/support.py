@@ -1,0 +1,84 @@
+"""Which nodes the device can run, judged before any shape is known."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from workbench.backends.opencl.candidates import PORTABLE, Candidate
+from workbench.backends.opencl.fused_kernel import FusedKernel
+from workbench.backends.opencl.kernels.portable.views import VIEWS
+from workbench.backends.opencl.memory import Memory
+from workbench.backends.opencl.runner import DeviceRunner
+from workbench.backends.opencl.selection import Selector
+from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic, reads_only_extents
+from workbench.ir import DType, FusedOp, Graph, Op, Ref, StoredCall, Terminal, Types, UnknownRank
+from workbench.runtime.placement import Place, is_control_flow
+
+
+def declines(selector: Selector, call: StoredCall) -> str | None:
+    """Why the device can run neither a node nor, if it is fused, all of its parts."""
+    op, inputs = call.op, [x.type for x in call.inputs]
+    if (
+        isinstance(op, Terminal | FusedKernel)
+        or is_control_flow(op)
+        or reads_only_extents(call.node)
+    ):
+        return None
+    reason = lacks_kernel(selector, op, inputs, call.types)
+    if reason is None or not isinstance(op, FusedOp):
+        return reason
+    try:
+        parts = op.expansion([type.with_layout(None) for type in inputs])
+    except UnknownRank:
+        return "it cannot be decomposed while the rank of an operand is unknown"
+    reasons = (declines(selector, parts.call(node.id)) for node in parts.order)
+    return next(filter(None, reasons), None)
+
+
+def lacks_kernel(selector: Selector, op: Op, inputs: Types, outputs: Types) -> str | None:
+    """Why no kernel is sure to run `op` as it is, if none is."""
+    if op.data_dependent:
+        return f"the shape of {op.label}'s output depends on the data"
+    if type(op) in VIEWS:
+        return None
+    dtypes = {type.dtype for type in (*inputs, *outputs)}
+    if DType.unknown in dtypes:
+        return "an element type is unknown"
+    if DType.f64 in dtypes and not selector.device.has_doubles:
+        return "the device has no 64-bit floats"
+    # A tuned kernel may decline some shapes, so it needs a portable one or a decomposition behind.
+    can_fall_back = isinstance(op, FusedOp) and all(type.dims is not None for type in inputs)
+    candidates = [c for c in selector.candidates(op) if can_fall_back or c.family == PORTABLE]
+    objections = [_objection(candidate, op, inputs) for candidate in candidates]
+    if None in objections:
+        return None
+    return objections[-1] if objections else f"there is no kernel for {op.label}"
+
+
+def _objection(candidate: Candidate, op: Op, inputs: Types) -> str | None:
+    try:
+        objection = candidate.objection(op, inputs)
+    except UnknownRank as error:
+        objection = str(error)
+    return objection and f"the kernel {candidate.name} declines: {objection}"
+
+
+class DevicePlace(Place):
+    """The device, for one executable: its stages share constants and temporaries."""
+
+    name = "device"
+
+    def __init__(self, selector: Selector) -> None:
+        self.selector = selector
+        self.memory = Memory(selector.device)
+
+    def declines(self, call: StoredCall) -> str | None:
+        return declines(self.selector, call)
+
+    def prepare(self, stage: Graph) -> DeviceRunner:
+        # Each runner has its own choices, as ids in a body may repeat those outside it.
+        return DeviceRunner(stage, replace(self.selector, overrides={}), self.memory)
+
+    def needed_first(self, graph: Graph) -> Collection[Ref]:
+        return find_shape_arithmetic(graph).needed

@@ -1,0 +1,62 @@
+"""Running one node's launches alone, on made-up data, to compare candidates."""
+
+from __future__ import annotations
+
+import time
+
+import numpy as np
+
+from workbench.backends.opencl import memory
+from workbench.backends.opencl.binding import BoundPlan
+from workbench.backends.opencl.candidates import Choice
+from workbench.backends.opencl.kernel import Kernel
+from workbench.backends.opencl.planner import as_kernels
+from workbench.backends.opencl.selection import Selector
+from workbench.backends.opencl.tensors import TensorView
+
+
+class Trial:
+    """The node of `kernel` at the shapes of its plan. Constants keep their real values."""
+
+    def __init__(self, kernel: Kernel, selector: Selector, seed: int = 0) -> None:
+        assert kernel.selection, "a copy has no candidates"
+        self._node, self._selector = kernel.node, selector
+        self.site, self._types = kernel.selection.site, kernel.selection.types
+        self._pool = memory.Memory(selector.device)
+        generator = np.random.default_rng(seed)
+        tensors = (*self.site.inputs, *self.site.epilogue.tensors, *self.site.outputs)
+        self._externals = {
+            tensor.storage: memory.upload(selector.device, _random_content(tensor, generator))
+            for tensor in tensors
+            if tensor.storage.load is None
+        }
+
+    def bind(self, choice: Choice) -> BoundPlan:
+        """Build a candidate's kernels. It is an InputError if the candidate declines."""
+        selection = self._selector.select(self.site, self._types, choice)
+        kernels = as_kernels(selection.launches or [], self._node, (), selection)
+        return BoundPlan(kernels, list(self._externals), self._pool)
+
+    def outputs(self, bound: BoundPlan) -> list[np.ndarray]:
+        """What one run gives. What an earlier one left is wiped first."""
+        for output in self.site.outputs:
+            wiped = np.full(output.storage.nbytes, 0xFF, np.uint8)
+            memory.write(self._selector.device, self._externals[output.storage], wiped)
+        bound.run(self._externals)
+        return [bound.read(output, self._externals) for output in self.site.outputs]
+
+    def seconds(self, bound: BoundPlan) -> float:
+        """How long one run takes, from the first launch to the end of the last."""
+        began = time.perf_counter()
+        bound.run(self._externals)
+        return time.perf_counter() - began
+
+
+def _random_content(tensor: TensorView, generator: np.random.Generator) -> np.ndarray:
+    count = tensor.storage.nbytes // tensor.dtype.itemsize
+    data = (
+        generator.uniform(-1, 1, count)
+        if tensor.dtype.is_float
+        else generator.integers(0, 2, count)
+    )
+    return data.astype(tensor.dtype.numpy)
