@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.ir import Dim, DType, TensorType, Value, dims, require
 from workbench.ir.types import same_dtype
-from workbench.ops.elementwise import ANY_KIND, BITS, Binary, Elementwise, Unary
+from workbench.ops.elementwise import ANY_KIND, BITS, INTEGERS, Binary, Elementwise, Unary
 
 
 class Comparison(Binary, abstract=True):
@@ -125,6 +125,39 @@ class Not(Unary):
         return ~x
 
 
+class Shift(Binary, abstract=True):
+    """A shift by a negative amount, or by the width or more, moves every bit out."""
+
+    family = "logic"
+    kinds = INTEGERS
+
+
+class ShiftLeft(Shift):
+    """a << b."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a << b
+
+
+class ShiftRight(Shift):
+    """a >> b; a signed a keeps its sign."""
+
+    def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a >> b
+
+
+class IsNaN(Unary):
+    """Whether x is not a number."""
+
+    family = "logic"
+
+    def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
+        return (DType.bool,)
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.isnan(x)
+
+
 class Select(Elementwise):
     """a where the condition holds, else b."""
 
@@ -166,6 +199,21 @@ class Convert(Unary):
         return not_equal.on_dims(x, 0) if self.dtype is DType.bool else x
 
 
+class BitCast(Unary):
+    """The same bits, read as another type of the same width."""
+
+    family = "convert"
+    widens = False
+    dtype: DType
+
+    def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
+        require(inputs[0].dtype.bits in (0, self.dtype.bits), f"{self.dtype} has another width")
+        return (self.dtype,)
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return x.view(self.dtype.numpy)
+
+
 equal = Equal()
 not_equal = NotEqual()
 less = Less()
@@ -176,12 +224,19 @@ bitwise_and = And()
 bitwise_or = Or()
 bitwise_xor = Xor()
 invert = Not()
+shift_left = ShiftLeft()
+shift_right = ShiftRight()
+is_nan = IsNaN()
 select = Select()
 
 
 def convert(x: Value, dtype: Any) -> Value:
     """`x` as another element type; `x` itself if it has that type."""
     return x if x.dtype is DType.of(dtype) else Convert(dtype)(x)
+
+
+def bit_cast(x: Value, dtype: Any) -> Value:
+    return BitCast(dtype)(x)
 
 
 def widened(x: Value) -> Value:

@@ -10,7 +10,7 @@ from workbench.ir import FusedOp, Value, require
 from workbench.ir.types import normalize_axis, same_dtype
 from workbench.ops.elementwise import FLOATS, require_kind
 from workbench.ops.linear import MatMul
-from workbench.ops.logic import convert, widened
+from workbench.ops.logic import convert, is_nan, select, widened
 from workbench.ops.reduction import Max, Mean, Sum
 from workbench.ops.shapes import as_axes, unsqueeze
 from workbench.ops.unary import exp, log, sqrt
@@ -101,12 +101,14 @@ class Attention(FusedOp):
     """softmax(scale * q @ k.T + mask) @ v.
 
     q is (..., queries, depth), k (..., keys, depth) and v (..., keys, width). The leading axes
-    and the optional, additive mask broadcast.
+    and the optional, additive mask broadcast. With `zero_nan_weights`, weights that are NaN, as in
+    a row that is all masked, count as zero.
     """
 
     family = "attention"
     uniform_operands = True
     scale: float = 1.0
+    zero_nan_weights: bool = False
 
     def decompose(self, q: Value, k: Value, v: Value, mask: Value | None = None) -> Value:
         same_dtype(q.type, k.type, v.type)
@@ -116,7 +118,10 @@ class Attention(FusedOp):
             scores = scores * self.scale
         if mask is not None:
             scores = scores + _wide_floats(q, mask)[1]
-        return convert(Softmax()(scores) @ widened(v), q.dtype)
+        weights = Softmax()(scores)
+        if self.zero_nan_weights:
+            weights = select(is_nan(weights), 0, weights)
+        return convert(weights @ widened(v), q.dtype)
 
 
 def softmax(x: Value, axis: int | Sequence[int] = -1) -> Value:

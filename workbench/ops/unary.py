@@ -84,6 +84,20 @@ class Log(FloatUnary):
         return np.log(x)
 
 
+class Expm1(FloatUnary):
+    """exp(x) - 1, accurate near zero."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.expm1(x)
+
+
+class Log1p(FloatUnary):
+    """log(1 + x), accurate near zero."""
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.log1p(x)
+
+
 class Sin(FloatUnary):
     """The sine."""
 
@@ -180,6 +194,8 @@ reciprocal = Reciprocal()
 sqrt = Sqrt()
 exp = Exp()
 log = Log()
+expm1 = Expm1()
+log1p = Log1p()
 sin = Sin()
 cos = Cos()
 tan = Tan()

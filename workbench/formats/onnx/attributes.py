@@ -1,0 +1,63 @@
+"""Attribute values, between ONNX's messages and the plain data that ops hold."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, helper, numpy_helper
+
+from workbench.formats.onnx.registry import find_schema
+from workbench.formats.onnx.types import CODES
+from workbench.formats.onnx.weights import Weights
+from workbench.ir import DType, Tensor
+
+
+def read_attribute(proto: AttributeProto, weights: Weights) -> Any:
+    """A number, a string, a Tensor or a tuple of these; anything else as the message's bytes."""
+    value: Any = None
+    try:
+        match proto.type:
+            case AttributeProto.INT:
+                return proto.i
+            case AttributeProto.FLOAT:
+                return proto.f
+            case AttributeProto.INTS:
+                return tuple(proto.ints)
+            case AttributeProto.STRING:
+                return proto.s.decode()
+            case AttributeProto.FLOATS:
+                value = tuple(proto.floats) or None
+            case AttributeProto.STRINGS:
+                value = tuple(text.decode() for text in proto.strings) or None
+            case AttributeProto.TENSOR:
+                value = weights.read(proto.t)
+            case AttributeProto.SPARSE_TENSOR:
+                value = weights.read_sparse(proto.sparse_tensor)
+    except UnicodeDecodeError:
+        pass
+    return proto.SerializeToString() if value is None else value
+
+
+def write_attribute(name: str, value: Any) -> AttributeProto:
+    if isinstance(value, bytes):
+        proto = AttributeProto.FromString(value)
+        proto.name = name
+        return proto
+    if isinstance(value, Tensor):
+        value = value.array
+    if isinstance(value, np.ndarray):
+        value = numpy_helper.from_array(value)
+    if isinstance(value, DType):
+        value = CODES[value]
+    if isinstance(value, tuple | list) and not value:
+        return AttributeProto(name=name, type=AttributeProto.INTS)
+    return helper.make_attribute(name, value)
+
+
+@cache
+def default_attributes(domain: str, op_type: str, opset: int) -> dict[str, Any]:
+    schema = find_schema(domain, op_type, opset)
+    defaults = {name: a.default_value for name, a in schema.attributes.items()} if schema else {}
+    return {name: read_attribute(d, Weights()) for name, d in defaults.items() if d.type}

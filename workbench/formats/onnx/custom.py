@@ -1,0 +1,57 @@
+"""Ops that ONNX lacks: a user's own classes, and our fused ops saved as local functions."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from onnx import FunctionProto
+
+from workbench.formats.onnx.types import dtype_of
+from workbench.ir import DType, GraphError, Op, Tensor
+
+if TYPE_CHECKING:
+    from workbench.formats.onnx.nodes import Source
+
+OUR_DOMAIN = "workbench"
+
+
+def is_users(kind: type[Op]) -> bool:
+    return not kind.__module__.startswith("workbench.")
+
+
+def user_op(source: Source, function: FunctionProto | None, domains: dict[str, str]) -> Op | None:
+    """The op whose class has the node's type as its name. `domains` learns where it came from."""
+    is_ours = source.domain == OUR_DOMAIN and function is not None
+    kind = Op.registry.get(function.doc_string if function and is_ours else source.op_type)
+    if kind is None or not (is_ours or (is_users(kind) and function is None)):
+        return None
+    fields = {field.name: str(field.type) for field in dataclasses.fields(kind)}
+    options = {name: _typed(x, fields.get(name, "")) for name, x in source.attributes.items()}
+    try:
+        op = kind(**options)
+    except TypeError as error:
+        if is_ours:
+            return None  # another version wrote it, and its body says what it means
+        raise GraphError(f"the class {kind.__name__} cannot take its attributes: {error}") from None
+    if not is_ours:
+        domains[source.op_type] = source.domain
+    return op
+
+
+def _typed(value: Any, annotation: str) -> Any:
+    if isinstance(value, int) and "DType" in annotation:
+        return dtype_of(value)
+    return bool(value) if annotation in ("bool", str(bool)) else value
+
+
+def plain_attributes(op: Op) -> dict[str, Any] | None:
+    """The attributes of `op`, if a node can hold them so that `user_op` gets the same op back."""
+    stated = op.stated_attributes
+
+    def is_plain(value: Any) -> bool:
+        if isinstance(value, tuple):
+            return all(isinstance(item, int | float | str) for item in value)
+        return isinstance(value, int | float | str | DType | Tensor)
+
+    return stated if all(map(is_plain, stated.values())) else None

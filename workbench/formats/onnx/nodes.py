@@ -1,0 +1,353 @@
+"""Reading nodes: each becomes our ops, a composite, a deferred node or an opaque one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
+
+from workbench.formats.onnx.attributes import default_attributes, read_attribute, write_attribute
+from workbench.formats.onnx.custom import user_op
+from workbench.formats.onnx.names import read_scope
+from workbench.formats.onnx.ordering import free_names, in_order
+from workbench.formats.onnx.registry import Site, Unreadable, find_reader, find_schema, present
+from workbench.formats.onnx.sequences import as_operand
+from workbench.formats.onnx.types import declared_shape, dtype_of, type_proto
+from workbench.formats.onnx.weights import Weights
+from workbench.ir import (
+    Call,
+    Constant,
+    DType,
+    FormatError,
+    GraphError,
+    Origin,
+    Tensor,
+    UnknownRank,
+    Value,
+    postorder,
+)
+from workbench.ops.foreign import Composite, Deferred, Foreign, NotKnownYet, Opaque
+
+MAX_NESTING = 32  # of subgraphs and function calls
+MAX_NODES = 2_000_000  # after local functions are inlined
+
+# What a name stands for: a Value, a sequence, or None for an optional that is empty.
+Item = Any
+
+
+@dataclass
+class Model:
+    """What all the graphs and functions of one model share."""
+
+    weights: Weights = field(default_factory=Weights)
+    functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=dict)
+    custom_domains: dict[str, str] = field(default_factory=dict)  # of the user's own ops
+    named: set[Call] = field(default_factory=set)
+    node_count: int = 0
+
+
+@dataclass
+class Source:
+    """A node with its attributes decoded. `wanted` tells which outputs have names."""
+
+    op_type: str
+    domain: str
+    opset: int
+    attributes: dict[str, Any]
+    inputs: list[Item]
+    wanted: tuple[bool, ...]
+
+    def as_op(self, kind: type[Foreign], **more: Any) -> Foreign:
+        settings = tuple(
+            (name, value.serialized() if isinstance(value, Subgraph) else value)
+            for name, value in sorted(self.attributes.items())
+        )
+        given = tuple(x is not None for x in self.inputs)
+        return kind(self.op_type, self.domain, self.opset, settings, given, self.wanted, **more)
+
+    def as_proto(self) -> NodeProto:
+        inputs = [f"input_{i}" * (x is not None) for i, x in enumerate(self.inputs)]
+        outputs = [f"output_{i}" * wanted for i, wanted in enumerate(self.wanted)]
+        node = NodeProto(op_type=self.op_type, domain=self.domain, input=inputs, output=outputs)
+        node.attribute.extend(write_attribute(*item) for item in self.as_op(Opaque).settings)
+        return node
+
+    @property
+    def input_types(self) -> list[TypeProto]:
+        return [
+            type_proto(x.dtype, x.type.dims) if isinstance(x, Value) else TypeProto()
+            for x in self.inputs
+        ]
+
+    @property
+    def subgraphs(self) -> list[Subgraph]:
+        return [value for value in self.attributes.values() if isinstance(value, Subgraph)]
+
+
+@dataclass
+class Subgraph:
+    """A graph attribute, with the namespace that it can see."""
+
+    proto: GraphProto
+    outer: Namespace
+
+    @property
+    def captures(self) -> dict[str, Item]:
+        return {name: self.outer.lookup(name, self.proto.name) for name in free_names(self.proto)}
+
+    def apply(
+        self, arguments: Sequence[Item], captures: Mapping[str, Item], certain: bool = False
+    ) -> list[Item]:
+        """The outputs. Unless the graph is `certain` to run, ill-typed nodes fail only then."""
+        inputs = self.proto.input
+        if len(inputs) != len(arguments):
+            raise GraphError(f"its body takes {len(inputs)} inputs, not {len(arguments)}")
+        values = {**captures, **{x.name: y for x, y in zip(inputs, arguments, strict=True)}}
+        inner = self.outer.nested(values, guarded=self.outer.guarded or not certain)
+        return inner.read_graph(self.proto)
+
+    def serialized(self) -> bytes:
+        return AttributeProto(type=AttributeProto.GRAPH, g=self.proto).SerializeToString()
+
+
+@dataclass
+class Namespace:
+    """The names of one graph or function body, and the nodes read into it."""
+
+    model: Model
+    opsets: Mapping[str, int]
+    values: dict[str, Item] = field(default_factory=dict)
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # a function's attributes
+    declared: Mapping[str, TypeProto] = field(default_factory=dict)
+    prefix: str = ""  # the name of the node that calls this function
+    depth: int = 0
+    guarded: bool = False
+    unused: list[Call] = field(default_factory=list)
+
+    def nested(self, values: dict[str, Item], **changes: Any) -> Namespace:
+        if self.depth >= MAX_NESTING:
+            raise FormatError(
+                f"Subgraphs and function calls nest deeper than the limit of {MAX_NESTING}. "
+                "Does a function call itself?"
+            )
+        return replace(self, values=values, depth=self.depth + 1, unused=[], **changes)
+
+    def lookup(self, name: str, reader: str) -> Item:
+        if name not in self.values:
+            raise GraphError(f"{reader!r} reads {name!r}, which nothing produces.")
+        return self.values[name]
+
+    def read_graph(self, graph: GraphProto) -> list[Item]:
+        weights = self.model.weights
+        for proto in graph.initializer:
+            tensor = weights.read(proto) or write_attribute("value", proto).SerializeToString()
+            self._define(proto.name, tensor)
+        for sparse in graph.sparse_initializer:
+            self._define(sparse.values.name, weights.read_sparse(sparse))
+        self.declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
+        return self.read_nodes(graph.node, [output.name for output in graph.output])
+
+    def read_nodes(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
+        self.model.node_count += len(nodes)
+        if self.model.node_count > MAX_NODES:
+            raise FormatError(f"The model has more than the limit of {MAX_NODES:,} nodes.")
+        ordered, used = in_order(nodes, self.values)
+        used.update(outputs)
+        for node in ordered:
+            names = list(node.output)
+            results = self._read_node(node, names)
+            self.values.update(zip(filter(None, names), results, strict=True))
+            if used.isdisjoint(names):
+                self.unused += [y.call for y in results if isinstance(y, Value)]
+        for name in outputs:
+            if name not in self.values:
+                raise GraphError(f"Nothing produces the output {name!r}.")
+        return [self.values[name] for name in outputs]
+
+    def _define(self, name: str, tensor: Tensor | bytes) -> None:
+        if isinstance(tensor, Tensor):
+            call = Call(Constant(tensor), (), (tensor.type,), name)
+        else:
+            source = Source("Constant", "", self.opsets[""], {"value": tensor}, [], (True,))
+            call = self._opaque(source, [name])[0].call
+            call.name = name
+        self.model.named.add(call)
+        self.values[name] = call.output
+
+    def _read_node(self, node: NodeProto, outputs: list[str]) -> Sequence[Item]:
+        name = self.prefix + (node.name or next(filter(None, outputs), node.op_type))
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        inputs = [self.lookup(x, name) if x else None for x in node.input]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        while len(outputs) > 1 and not outputs[-1]:
+            outputs.pop()
+        attributes, wanted = dict(self._attributes(node)), tuple(map(bool, outputs))
+        source = Source(
+            node.op_type, domain, self.opsets.get(domain, 1), attributes, inputs, wanted
+        )
+        try:
+            results = self._convert(source, name, outputs, node.overload)
+        except GraphError as error:
+            if self.guarded and not source.subgraphs:
+                results = self._deferred(source)
+            else:
+                raise GraphError(f"{node.op_type} node {name!r} is invalid: {error}") from None
+        scope = read_scope(node)
+        self._name(results, name, (self.prefix + scope).strip("/") if self.prefix else scope)
+        return results
+
+    def _attributes(self, node: NodeProto) -> Iterator[tuple[str, Any]]:
+        for proto in node.attribute:
+            if proto.ref_attr_name:
+                if proto.ref_attr_name in self.arguments:
+                    yield proto.name, self.arguments[proto.ref_attr_name]
+            elif proto.type == AttributeProto.GRAPH:
+                yield proto.name, Subgraph(proto.g, self)
+            else:
+                yield proto.name, read_attribute(proto, self.model.weights)
+
+    def _convert(self, source: Source, name: str, outputs: list[str], overload: str) -> list[Item]:
+        """One item for each wanted output."""
+        function = self.model.functions.get((source.domain, source.op_type, overload))
+        reader = find_reader(source.domain, source.op_type, source.opset)
+        if reader is None and (op := user_op(source, function, self.model.custom_domains)):
+            return _wanted(op.apply(*present(*source.inputs)).outputs, source)
+        if reader is None and function is not None:
+            return self._call(function, source, name + "/")
+        is_plain = not source.subgraphs and all(isinstance(x, Value | None) for x in source.inputs)
+        try:
+            if is_plain and (reader is None or reader.whole(source.attributes)):
+                return list(source.as_op(Composite).apply(*present(*source.inputs)).outputs)
+            return self.expand(source, may_defer=is_plain, prefix=name + "/")
+        except (Unreadable, NotKnownYet):
+            return self._opaque(source, outputs)
+
+    def expand(self, source: Source, may_defer: bool, prefix: str = "") -> list[Item]:
+        """Apply the op's reader, or else the function body that ONNX gives it."""
+        defaults = default_attributes(source.domain, source.op_type, source.opset)
+        options = defaults | source.attributes
+        reader = find_reader(source.domain, source.op_type, source.opset)
+        if reader is None:
+            return self._call(_function_body(source), replace(source, attributes=options), prefix)
+        if "node" in reader.signature.parameters:
+            options["node"] = Site(source.opset, len(source.wanted))
+        try:
+            return _wanted(reader.function(*source.inputs, **options), source)
+        except (NotKnownYet, UnknownRank) as error:
+            if may_defer:
+                return self._deferred(source)
+            raise (NotKnownYet() if isinstance(error, UnknownRank) else error) from None
+        except (
+            TypeError,
+            ValueError,
+            AttributeError,
+            IndexError,
+            KeyError,
+            ArithmeticError,
+        ) as error:
+            if not options.keys() <= reader.signature.parameters.keys():
+                raise Unreadable from None
+            raise GraphError(f"its inputs or attributes are malformed ({error})") from error
+
+    def _call(self, function: FunctionProto, source: Source, prefix: str) -> list[Item]:
+        defaults = {a.name: read_attribute(a, self.model.weights) for a in function.attribute_proto}
+        padded = [*source.inputs, *[None] * len(function.input)]
+        inner = self.nested(
+            dict(zip(function.input, padded, strict=False)),
+            opsets={**self.opsets, **read_opsets(function)},
+            arguments=defaults | source.attributes,
+            declared={},
+            prefix=prefix,
+        )
+        return inner.read_nodes(function.node, _wanted(list(function.output), source))
+
+    def _deferred(self, source: Source) -> list[Value]:
+        types = _output_types(source, [None] * len(source.wanted))
+        op = source.as_op(Deferred, types=types)
+        inputs = tuple(map(as_operand, present(*source.inputs)))
+        return list(Call(op, inputs, tuple(Opaque.infer(op))).outputs)  # type: ignore[arg-type]
+
+    def _opaque(self, source: Source, outputs: Sequence[str]) -> list[Value]:
+        captures = {name: x for body in source.subgraphs for name, x in body.captures.items()}
+        types = _output_types(source, [self.declared.get(name) for name in outputs])
+        op = source.as_op(Opaque, types=types, captures=tuple(captures))
+        return list(op.apply(*map(as_operand, present(*source.inputs, *captures.values()))).outputs)
+
+    def _name(self, results: Sequence[Item], name: str, scope: str) -> None:
+        """The call behind the first output takes the node's name; its helpers derive theirs."""
+        named = self.model.named
+        roots = [y.call for y in results if isinstance(y, Value) and y.call not in named]
+        counts: Counter[str] = Counter()
+        for call in postorder(roots, lambda c: [x.call for x in c.inputs if x.call not in named]):
+            named.add(call)
+            call.name, call.scope = name, scope
+            if call is not roots[0]:
+                counts[label := call.op.label] += 1
+                call.name += f"/{label}" + f"_{counts[label] - 1}" * (counts[label] > 1)
+                call.origin = Origin(name)  # `read_onnx` completes it once the node has an id
+
+
+def expand(op: Foreign, inputs: Sequence[Value], may_defer: bool) -> list[Value]:
+    """The decomposition of a composite or deferred node."""
+    operands = iter(inputs)
+    slots = [next(operands) if is_given else None for is_given in op.given]
+    source = Source(op.op_type, op.domain, op.opset, dict(op.settings), slots, op.wanted)
+    model = Model(named={x.call for x in inputs})
+    return Namespace(model, {op.domain: op.opset}).expand(source, may_defer)
+
+
+def read_opsets(proto: Any) -> dict[str, int]:
+    return {"" if e.domain == "ai.onnx" else e.domain: e.version for e in proto.opset_import}
+
+
+def _wanted(results: Any, source: Source) -> list[Item]:
+    items = results if type(results) in (tuple, list) else [results]
+    if len(items) < len(source.wanted):
+        raise GraphError(f"it gives {len(items)} outputs, not {len(source.wanted)}")
+    return [item for item, wanted in zip(items, source.wanted, strict=False) if wanted]
+
+
+def _function_body(source: Source) -> FunctionProto:
+    schema: Any = find_schema(source.domain, source.op_type, source.opset)
+    if schema is not None and schema.has_context_dependent_function:
+        version = _body_version(schema.context_dependent_function_opset_versions, source.opset)
+        types = [t.SerializeToString() for t in source.input_types]
+        node = source.as_proto().SerializeToString()
+        body = schema.get_context_dependent_function_with_opset_version(version, node, types)
+    elif schema is not None and schema.has_function:
+        version = _body_version(schema.function_opset_versions, source.opset)
+        body = schema.get_function_with_opset_version(version)
+    else:
+        raise Unreadable
+    if not body:
+        raise Unreadable
+    return FunctionProto.FromString(body)
+
+
+def _body_version(versions: Sequence[int], opset: int) -> int:
+    return max((version for version in versions if version <= opset), default=min(versions))
+
+
+def _output_types(source: Source, declared: Sequence[TypeProto | None]) -> tuple[Any, ...]:
+    """By ONNX's own inference where it knows the op, and else as the file declares them."""
+    inferred: Mapping[str, TypeProto] = {}
+    if schema := find_schema(source.domain, source.op_type, source.opset):
+        node = source.as_proto()
+        inputs = {x: t for x, t in zip(node.input, source.input_types, strict=True) if x}
+        try:
+            inferred = onnx.shape_inference.infer_node_outputs(schema, node, inputs)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            inferred = {}
+    types = []
+    for index, stated in enumerate(declared):
+        found = [inferred.get(f"output_{index}", TypeProto()), stated or TypeProto()]
+        codes = [t.tensor_type.elem_type for t in found if t.tensor_type.elem_type]
+        shape = next((s for s in map(declared_shape, found) if s is not None), None)
+        extents = shape and tuple(n if isinstance(n, int) else None for n in shape)
+        types.append((dtype_of(codes[0]) if codes else DType.unknown, extents))
+    return tuple(_wanted(types, source))

@@ -1,0 +1,55 @@
+"""Putting a file's nodes in an order that can run. Not every exporter sorts them."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from onnx import AttributeProto, GraphProto, NodeProto
+
+from workbench.ir import GraphError, postorder
+
+
+def free_names(graph: GraphProto) -> list[str]:
+    """What a subgraph reads from the graphs around it."""
+    own = {item.name for item in (*graph.input, *graph.initializer)}
+    own.update(sparse.values.name for sparse in graph.sparse_initializer)
+    own.update(name for node in graph.node for name in node.output)
+    read = [name for node in graph.node for name in _needs(node)] + [y.name for y in graph.output]
+    return [name for name in dict.fromkeys(read) if name not in own]
+
+
+def _needs(node: NodeProto) -> list[str]:
+    names = list(filter(None, node.input))
+    for attribute in node.attribute:
+        if attribute.type == AttributeProto.GRAPH:
+            names += free_names(attribute.g)
+    return names
+
+
+def in_order(
+    nodes: Sequence[NodeProto], defined: Container[str]
+) -> tuple[list[NodeProto], set[str]]:
+    """Each node after those that it reads, and all the names that are read."""
+    nodes = list(nodes)
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if producers.setdefault(name, index) != index or name in defined:
+                raise GraphError(f"The value {name!r} is produced twice.")
+    needs = [_needs(node) for node in nodes]
+    reached: list[int] = []
+
+    def sources(index: int) -> list[int]:
+        reached.append(index)
+        return [producers[name] for name in needs[index] if name in producers]
+
+    order: list[int] = []
+    try:
+        order.extend(postorder(range(len(nodes)), sources))
+    except GraphError:
+        done = set(order)
+        node = nodes[next(index for index in reversed(reached) if index not in done)]
+        raise GraphError(
+            f"The graph has a cycle through the {node.op_type} node {node.name or node.output[0]!r}."
+        ) from None
+    return [nodes[index] for index in order], {name for names in needs for name in names}

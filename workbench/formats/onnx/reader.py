@@ -1,0 +1,127 @@
+"""From an ONNX model to a graph."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from workbench.formats.onnx.nodes import Model, Namespace, read_opsets
+from workbench.formats.onnx.sequences import as_operand
+from workbench.formats.onnx.types import declared_shape, dtype_of, read_type
+from workbench.formats.onnx.weights import Weights
+from workbench.ir import (
+    Constant,
+    DType,
+    FormatError,
+    Graph,
+    GraphError,
+    InputError,
+    Origin,
+    Parameter,
+    UnsupportedError,
+)
+from workbench.ir.files import as_path
+
+OLDEST_OPSET = 6
+MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
+
+
+def read_onnx(source: Any) -> Graph:
+    """Read a path, a `ModelProto`, or torch's `ONNXProgram`."""
+    path = as_path(source) if isinstance(source, str | os.PathLike) else None
+    model = _parsed(path) if path else getattr(source, "model_proto", source)
+    if not isinstance(model, ModelProto):
+        raise InputError(
+            "Expected a path, an ONNX ModelProto or torch's ONNXProgram; "
+            f"got {type(source).__name__}."
+        )
+    try:
+        return _read_model(model, path)
+    except (GraphError, FormatError, UnsupportedError) as error:
+        if path is None:
+            raise
+        raise type(error)(f"Cannot load {path}. {error}") from error.__cause__
+
+
+def _parsed(path: Path) -> ModelProto:
+    try:
+        return ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise FormatError(f"Cannot read {path}: {error.strerror}.") from None
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise FormatError(f"{path} has subgraphs that nest deeper than the limit.") from None
+        raise FormatError(f"{path} is truncated or damaged, or is not an ONNX model.") from None
+
+
+def _read_model(proto: ModelProto, path: Path | None) -> Graph:
+    opsets = read_opsets(proto)
+    if not proto.HasField("graph") or not opsets:
+        missing = "opset" if proto.HasField("graph") else "graph"
+        raise FormatError(f"It has no {missing}: it is truncated, or is not an ONNX model.")
+    if opsets.setdefault("", OLDEST_OPSET) < OLDEST_OPSET:
+        raise UnsupportedError(
+            f"It uses opset {opsets['']}, and the oldest that is supported is {OLDEST_OPSET}. "
+            "Upgrade it with `onnx.version_converter`."
+        )
+    functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
+    model, source = Model(Weights(path), functions), proto.graph
+    weights = {
+        t.name for t in (*source.initializer, *(s.values for s in source.sparse_initializer))
+    }
+    inputs = [
+        Parameter(read_type(x.type, x.name))(name=x.name)
+        for x in source.input
+        if x.name not in weights
+    ]
+    model.named.update(x.call for x in inputs)
+    namespace = Namespace(model, opsets, {x.name: x for x in inputs})
+    outputs = namespace.read_graph(source)
+    graph = Graph(
+        inputs,
+        [as_operand(y) for y in outputs],
+        source.name or (path.stem if path else "graph"),
+        output_names=[y.name for y in source.output],
+        keep=[call for call in namespace.unused if not isinstance(call.op, Constant)],
+        metadata={"onnx": _metadata(proto, opsets, model.custom_domains)},
+    )
+    return _with_origins(graph)
+
+
+def _metadata(proto: ModelProto, opsets: dict[str, int], domains: dict[str, str]) -> dict[str, Any]:
+    """What a saved file needs again and the graph does not hold."""
+    edges = (*proto.graph.input, *proto.graph.output)
+    found = {
+        **{field: getattr(proto, field) for field in MODEL_FIELDS},
+        "opsets": opsets,
+        "graph_doc_string": proto.graph.doc_string,
+        "properties": {entry.key: entry.value for entry in proto.metadata_props},
+        "output_shapes": {
+            y.name: list(shape)
+            for y in proto.graph.output
+            if (shape := declared_shape(y.type)) is not None
+        },
+        "other_types": {
+            x.name: text_format.MessageToString(x.type, as_one_line=True)
+            for x in edges
+            if dtype_of(x.type.tensor_type.elem_type) is DType.unknown
+        },
+        "custom_domains": domains,
+    }
+    return {key: value for key, value in found.items() if value}
+
+
+def _with_origins(graph: Graph) -> Graph:
+    """Where one ONNX node became several of ours, each is a source under that node's name."""
+    nodes = dict(graph.nodes)
+    for id, node in graph.nodes.items():
+        if node.origin.node is None:
+            origin = Origin(node.origin.name, id, is_constant=isinstance(node.op, Constant))
+            nodes[id] = replace(node, origin=origin)
+    return Graph.from_nodes(nodes, graph.name, graph.metadata)

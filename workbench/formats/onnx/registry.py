@@ -1,0 +1,148 @@
+"""Where readers and writers are listed, and what they share.
+
+A reader takes a node's inputs by position and its attributes by name, with the defaults of the
+node's opset filled in. What is an attribute in one opset and an input in another thus arrives in
+one parameter. A node with an attribute that its reader does not name is never misread: it stays
+opaque.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from onnx import defs
+
+from workbench.ir import Call, Constant, Op, Parameter, Value, constant, evaluate_op, postorder
+from workbench.ops.foreign import NotKnownYet
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Ints = Value | Sequence[int]  # an input in some opsets, an attribute in others
+
+
+class Site(NamedTuple):
+    """What a reader gets if it has a parameter called `node`."""
+
+    opset: int
+    outputs: int
+
+
+class Reader(NamedTuple):
+    function: Callable[..., Any]
+    since: int
+    whole: Callable[[Mapping[str, Any]], object]
+    signature: inspect.Signature
+
+
+class Unreadable(Exception):
+    """A reader has no way to express this form of its op, so the node stays opaque."""
+
+
+READERS: dict[tuple[str, str], list[Reader]] = {}
+WRITERS: dict[type[Op], Callable[..., Any]] = {}
+
+
+def reads(
+    *op_types: str,
+    since: int = 1,
+    domain: str = "",
+    whole: bool | Callable[[Mapping[str, Any]], object] = False,
+) -> Callable[[Function], Function]:
+    """Register a reader. With `whole`, the node stays one `Composite`, which the reader expands.
+
+    `whole` can also be a test on the node's attributes.
+    """
+
+    def register(function: Function) -> Function:
+        test = whole if callable(whole) else lambda _: whole
+        reader = Reader(function, since, test, inspect.signature(function))
+        for op_type in op_types:
+            READERS.setdefault((domain, op_type), []).append(reader)
+        return function
+
+    return register
+
+
+def writes(*classes: type[Op]) -> Callable[[Function], Function]:
+    """Register a writer: it takes the `Lowering`, the op, and one value for each operand.
+
+    It returns ONNX outputs, or values built from simpler ops, or None to have a fused op decomposed.
+    """
+
+    def register(function: Function) -> Function:
+        WRITERS.update(dict.fromkeys(classes, function))
+        return function
+
+    return register
+
+
+def find_reader(domain: str, op_type: str, opset: int) -> Reader | None:
+    fitting = [reader for reader in READERS.get((domain, op_type), ()) if reader.since <= opset]
+    return max(fitting, key=lambda reader: reader.since, default=None)
+
+
+@cache
+def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
+    try:
+        return defs.get_schema(op_type, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+def known(item: Any) -> np.ndarray:
+    """The data of an attribute, or of an input that constants and fixed shapes determine.
+
+    For any other input this raises NotKnownYet, and the node is read again when the graph runs.
+    """
+    if not isinstance(item, Value):
+        return np.asarray(item)
+
+    def sources(call: Call) -> list[Call]:
+        if isinstance(call.op, Parameter) or call.op.effectful or not call.op.can_evaluate:
+            raise NotKnownYet(call.outputs[0])
+        return [x.call for x in call.inputs if x.type.integers is None]
+
+    def data(value: Value) -> np.ndarray:
+        if value.type.integers is None:
+            return computed[value.call][value.index]
+        return np.array(value.type.integers, value.dtype.numpy).reshape(value.type.static_shape)
+
+    computed: dict[Call, list[np.ndarray]] = {}
+    if item.type.integers is None:
+        for call in list(postorder([item.call], sources)):
+            inputs = [data(x) for x in call.inputs]
+            computed[call] = evaluate_op(call.op, inputs, [t.dtype for t in call.types])
+    return data(item)
+
+
+def integers(item: Any) -> tuple[int, ...]:
+    if isinstance(item, Value) and item.type.integers is not None:
+        return item.type.integers
+    return item if isinstance(item, tuple) else tuple(map(int, known(item).flat))
+
+
+def number(item: Any) -> Any:
+    return known(item).item()
+
+
+def fixed_shape(x: Value) -> tuple[int, ...]:
+    """Like `known`, for a reader that cannot work with symbolic extents."""
+    if not x.type.is_static:
+        raise NotKnownYet
+    return x.type.static_shape
+
+
+def operand(item: Any, dtype: Any = "i64") -> Value:
+    """An input as it is, or an attribute as a constant."""
+    return item if isinstance(item, Value) else constant(item, dtype)
+
+
+def is_filled_with(x: Value, value: float) -> bool:
+    return isinstance(x.op, Constant) and bool((x.array == value).all())
+
+
+def present(*items: Any) -> list[Any]:
+    return [item for item in items if item is not None]

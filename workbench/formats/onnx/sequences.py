@@ -1,0 +1,5 @@
+"""Sequences."""
+
+
+def as_operand(item):
+    return item
