@@ -1,0 +1,27 @@
+// Handing a tile's sums to the epilogue.
+
+#include "cpu/finish.cl"
+#include "cpu/tile.cl"
+
+// One row of a panel that starts at column `start` of the `columns` that follow `base`.
+INLINE void finish_row(PARAMETERS, const wordv *sums, long row, long base, long start, long columns) {
+    int last_width = columns % PANEL_WIDTH;
+    int width = last_width == 0 || start + PANEL_WIDTH <= columns ? PANEL_WIDTH : last_width;
+    if (last_width != 0 && last_width < WIDTH && width == last_width) {
+        finish_lanes(ARGUMENTS, sums[0], row, base + start, last_width);
+        return;
+    }
+    for (int column = 0; column < width; column += WIDTH) {
+        // A last vector that would be partial steps back, and repeats a few columns.
+        int first = last_width % WIDTH == 0 ? column : min(column, width - WIDTH);
+        FINISH(VECTOR(vload)(0, (const word *)sums + first), row, base + start + first);
+    }
+}
+
+// A tile touches a few lines of each of several rows, which the processor does not foresee.
+INLINE void prefetch_tile(PARAMETERS, long row, int count, long column) {
+    ROLLED for (int r = 0; r < count; r++)
+        UNROLL for (int offset = 0; offset < PANEL_WIDTH; offset += 16) {
+            PREFETCH_FINISH(row + r, column + offset);
+        }
+}

@@ -1,0 +1,59 @@
+// Windows that keep channels apart: depthwise convolution, and pooling by maximum or average.
+//
+// A task takes some lines of the output. A tile is PIXELS neighbours on a line by one vector of
+// channels; unrolled, taps that read the same input pixel share its load. Padding is read from
+// `outside`, which holds what leaves a result unchanged.
+
+#include "cpu/window.cl"
+
+#if DEPTHWISE
+#define COMBINE(sum, x, tap) fma(x, VECTOR(vload)(0, weights + (tap) * CHANNELS + channel), sum)
+#elif MAXIMUM
+#define COMBINE(sum, x, tap) maximum(sum, x)
+#else
+#define COMBINE(sum, x, tap) (sum + x)
+#endif
+
+#if FEW_TAPS
+#define UNROLL_TAPS UNROLL
+#else
+#define UNROLL_TAPS ROLLED
+#endif
+
+#define COUNTED(at, AXIS) \
+    taps_within(SOURCE(at, 0, AXIS), TAPS_##AXIS, DILATION_##AXIS, COUNT_FROM_##AXIS, COUNT_TO_##AXIS)
+
+INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
+    floatv sums[PIXELS];
+    UNROLL for (int p = 0; p < PIXELS; p++) sums[p] = outside[0];
+    ROLLED for (int line = 0; line < TAPS_Z * TAPS_Y; line++) {
+        long z = SOURCE(first.z, line / TAPS_Y, Z), y = SOURCE(first.y, line % TAPS_Y, Y);
+        if (!INSIDE(z, IN_Z) || !INSIDE(y, IN_Y)) continue;
+        const global float *source = input + PIXEL_INDEX(first.image, z, y, 0, IN) * CHANNELS + channel;
+        UNROLL_TAPS for (int tap = 0; tap < TAPS_X; tap++)
+            UNROLL for (int p = 0; p < PIXELS; p++) {
+                long x = SOURCE(first.x, 0, X) + (p * STRIDE_X + tap * DILATION_X);
+                floatv element = VECTOR(vload)(0, INSIDE(x, IN_X) ? source + x * CHANNELS : outside);
+                sums[p] = COMBINE(sums[p], element, line * TAPS_X + tap);
+            }
+    }
+    floatv kept[PIXELS];
+    UNROLL for (int p = 0; p < PIXELS; p++) kept[p] = sums[p];
+    for (int p = 0; p < PIXELS && (OUT_X % PIXELS == 0 || first.x + p < OUT_X); p++) {
+#if AVERAGE
+        kept[p] *= 1.0f / (COUNTED(first.z, Z) * COUNTED(first.y, Y) * COUNTED(first.x + p, X));
+#endif
+        FINISH(kept[p], PIXEL_INDEX(first.image, first.z, first.y, first.x + p, OUT), channel);
+    }
+}
+
+kernel TASK void sliding(PARAMETERS) {
+    long tiles_x = CEIL_DIVIDE(OUT_X, PIXELS);
+    EACH_OF_SHARE(tile, IMAGES * OUT_Z * OUT_Y * tiles_x) {
+        Pixel first = pixel_at(tile, OUT_Z, OUT_Y, tiles_x);
+        first.x *= PIXELS;
+        // The last vector steps back to end at the last channel, so that none is partial.
+        ROLLED for (long channel = 0; channel < CHANNELS; channel += WIDTH)
+            slide_tile(ARGUMENTS, first, LESSER(channel, CHANNELS - WIDTH));
+    }
+}

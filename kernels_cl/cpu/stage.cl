@@ -1,0 +1,32 @@
+// Copy images of any layout to the channels-last form that a product wants to read.
+//
+// The copy has its padding written out, and each group's channels filled up to PITCH. Integers
+// are widened and lose their zero point. A matrix is staged as images of one pixel.
+
+#include "cpu/window.cl"
+
+#if HAS_ZERO_POINT
+#define CENTRED(x, image) ((x) - LOAD_ZERO_POINT(ZERO_POINT_OFFSET(image)))
+#else
+#define CENTRED(x, image) (x)
+#endif
+
+kernel TASK void stage(PARAMETERS) {
+    EACH_OF_SHARE(line, IMAGES * OUT_Z * OUT_Y) {
+        Pixel at = pixel_at(line, OUT_Z, OUT_Y, 1);
+        long z = at.z - PAD_Z, y = at.y - PAD_Y;
+        global STAGED_STORED *target = staged + line * OUT_X * GROUPS * PITCH;
+        long first = LESSER(PAD_X, OUT_X);
+        long end = INSIDE(z, IN_Z) && INSIDE(y, IN_Y) ? LESSER(OUT_X, PAD_X + IN_X) : first;
+        for (long i = 0; i < first * GROUPS * PITCH; i++) target[i] = 0;
+        for (long x = first; x < end; x++)
+            for (long group = 0; group < GROUPS; group++) {
+                long from = IMAGE_OFFSET(at.image) + z * STEP_Z + y * STEP_Y + (x - PAD_X) * STEP_X;
+                global STAGED_STORED *run = target + (x * GROUPS + group) * PITCH;
+                for (long c = 0; c < CHANNELS; c++)
+                    run[c] = CENTRED(LOAD_INPUT(from + (group * CHANNELS + c) * STEP_CHANNEL), at.image);
+                for (long c = CHANNELS; c < PITCH; c++) run[c] = 0;
+            }
+        for (long i = end * GROUPS * PITCH; i < OUT_X * GROUPS * PITCH; i++) target[i] = 0;
+    }
+}

@@ -1,0 +1,115 @@
+// The register tile at the heart of every product: ROWS x VECTORS sums, kept in registers.
+//
+// The left operand is read one element at a time and broadcast, so it may have any strides. The
+// right one comes as a *panel*: for each step of the depth, VECTORS consecutive vectors. `rows`
+// and `vectors` are constants at each call, so the loops over them vanish; tiles at an edge use
+// smaller ones.
+
+#include "cpu/vector.cl"
+
+#define PANEL_WIDTH (VECTORS * WIDTH)
+
+// The rows left over after the full tiles go through this smaller tile.
+#define EDGE_ROWS LESSER(ROWS, 2)
+
+#if INTEGERS
+// A word holds two neighbours along the depth as 16-bit integers, their zero point removed.
+typedef int word;
+#define wordv intv
+#ifdef __clang__
+// In this form compilers find the one instruction that does it (vpmaddwd, vpdpwssd).
+#define PAIRS __attribute__((ext_vector_type(2 * WIDTH)))
+typedef short PAIRS narrow_pairs;
+typedef int PAIRS wide_pairs;
+#define WIDEN(words) __builtin_convertvector(__builtin_astype(words, narrow_pairs), wide_pairs)
+INLINE intv multiply_add_pairs(intv a, intv b, intv sum) {
+    wide_pairs products = WIDEN(a) * WIDEN(b);
+    return sum + (products.even + products.odd);
+}
+#define MULTIPLY_ADD multiply_add_pairs
+#else
+#define MULTIPLY_ADD(a, b, sum) (sum + (a >> 16) * (b >> 16) + (a << 16 >> 16) * (b << 16 >> 16))
+#endif
+#else
+typedef float word;
+#define wordv floatv
+#define MULTIPLY_ADD(a, b, sum) fma(a, b, sum)
+#endif
+
+#if PRIVATE_PANEL
+#define PANEL_SPACE private
+#else
+#define PANEL_SPACE global
+#endif
+
+#define EACH_ROW(r) UNROLL for (int r = 0; r < ROWS; r++) if (r < rows)
+#define EACH_VECTOR(v) UNROLL for (int v = 0; v < VECTORS; v++) if (v < vectors)
+
+INLINE void tile_clear(int rows, int vectors, wordv sums[ROWS][VECTORS]) {
+    EACH_ROW(r) EACH_VECTOR(v) sums[r][v] = 0;
+}
+
+INLINE void tile_load(int rows, int vectors, wordv sums[ROWS][VECTORS], const wordv *from) {
+    EACH_ROW(r) EACH_VECTOR(v) sums[r][v] = from[r * VECTORS + v];
+}
+
+INLINE void tile_store(int rows, int vectors, wordv sums[ROWS][VECTORS], wordv *to) {
+    EACH_ROW(r) EACH_VECTOR(v) to[r * VECTORS + v] = sums[r][v];
+}
+
+// Weights come from memory once, so the next panel is fetched while this one is in use: a few
+// bytes at each step, in order to finish just as the last tile does.
+typedef struct {
+    const global char *next;
+    int step;
+} Lookahead;
+
+INLINE Lookahead look_ahead(const global void *next_panel, long tiles) {
+    int step = CEIL_DIVIDE(PANEL_WIDTH * (int)sizeof(word), (int)tiles);
+    return (Lookahead){(const global char *)next_panel, min(step, 64)};
+}
+
+// sums[r] += left[r][k * stride] * panel[k], over k < depth. `ahead` may be null.
+INLINE void tile_accumulate(int rows, int vectors, wordv sums[ROWS][VECTORS],
+                            const global word *left[ROWS], long stride,
+                            const PANEL_SPACE wordv *panel, long depth, Lookahead *ahead) {
+    ROLLED for (long k = 0; k < depth; k++) {
+        if (ahead) {
+            PREFETCH(ahead->next);
+            ahead->next += ahead->step;
+        }
+        EACH_ROW(r) {
+            wordv element = left[r][k * stride];
+            EACH_VECTOR(v) sums[r][v] = MULTIPLY_ADD(element, panel[k * VECTORS + v], sums[r][v]);
+        }
+    }
+}
+
+// The same for `count` rows of a matrix, whose sums start at zero or `resume` from `kept`, and
+// end there. `kept` has room for whole tiles.
+INLINE void tile_multiply(int rows, int vectors, int count, const global word *matrix,
+                          long row_stride, long stride, const PANEL_SPACE wordv *panel,
+                          long depth, Lookahead *ahead, bool resume, wordv *kept) {
+    wordv sums[ROWS][VECTORS];
+    const global word *left[ROWS];
+    EACH_ROW(r) left[r] = matrix + min(r, count - 1) * row_stride;
+    if (resume) tile_load(rows, vectors, sums, kept);
+    else tile_clear(rows, vectors, sums);
+    tile_accumulate(rows, vectors, sums, left, stride, panel, depth, ahead);
+    tile_store(rows, vectors, sums, kept);
+}
+
+// Multiply the first of `remaining` rows, as many as one tile takes, and return how many.
+INLINE int multiply_some_rows(int vectors, long remaining, const global word *matrix,
+                              long row_stride, long stride, const PANEL_SPACE wordv *panel,
+                              long depth, Lookahead *ahead, bool resume, wordv *kept) {
+    if (remaining >= ROWS) {
+        tile_multiply(ROWS, vectors, ROWS, matrix, row_stride, stride, panel, depth, ahead, resume,
+                      kept);
+        return ROWS;
+    }
+    int count = LESSER(remaining, EDGE_ROWS);
+    tile_multiply(EDGE_ROWS, vectors, count, matrix, row_stride, stride, panel, depth, ahead,
+                  resume, kept);
+    return count;
+}

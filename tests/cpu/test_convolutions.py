@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+
+from workbench import ops
+from workbench.backends.opencl.layouts import Reorder
+from workbench.ops import convolution
+from workbench.ops.convolution_backprop import (
+    convolution_backprop_data,
+    convolution_backprop_filters,
+)
+
+
+def test_direct(cases):
+    x, w = cases.input, cases.weights
+    outputs = [
+        ops.relu(convolution(x(2, 3, 13, 11), w(20, 3, 5, 5), w(20), strides=2, padding=2)),
+        convolution(x(1, 36, 5, 7), w(68, 18, 1, 1), groups=2) + x(1, 68, 5, 7),
+        convolution(x(2, 10, 23), w(9, 10, 3), padding=[(4, -1)], dilations=3),
+        convolution(x(1, 9, 4, 5, 6), x(17, 9, 2, 3, 2), strides=(1, 2, 1)),
+        convolution(x(1, 12, 5, 4), x(6, 6, 4, 3), padding=2, groups=2, data_dilations=(2, 3)),
+    ]
+    cases.check(outputs, "conv_direct")
+
+
+def test_winograd(cases):
+    x, w = cases.input, cases.weights
+    outputs = [
+        ops.relu(convolution(x(2, 37, 18, 15), w(70, 37, 3, 3), w(70), padding=1)),
+        convolution(x(1, 256, 8, 8), w(200, 256, 3, 3)),
+    ]
+    executable = cases.check(outputs, "conv_winograd")
+    sources = "".join(kernel.source for kernel in executable.kernels)
+    assert "#define TILE 4" in sources and "#define TILE 2" in sources
+
+
+def test_depthwise(cases):
+    x, w = cases.input, cases.weights
+    outputs = [
+        convolution(x(2, 21, 9, 19), w(21, 1, 3, 3), w(21), padding=1, groups=21),
+        convolution(x(1, 5, 40), x(5, 1, 9), strides=2, padding="same", dilations=2, groups=5),
+    ]
+    cases.check(outputs, "conv_depthwise")
+
+
+def test_gradient_of_data(cases):
+    x, w = cases.input, cases.weights
+    outputs = [
+        convolution_backprop_data(
+            w(12, 5, 4), x(2, 12, 6), (2, 10, 13), strides=2, padding=1, groups=2
+        ),
+        convolution_backprop_data(x(9, 20, 3, 1), x(1, 9, 3, 3), (1, 20, 9, 8), strides=3),
+        convolution_backprop_data(w(3, 7, 3, 2), x(1, 3, 3, 8), (1, 7, 5, 9)),
+    ]
+    cases.check(outputs, "conv_transposed")
+
+
+def test_gradient_of_filters(cases):
+    x, delta = cases.input(3, 11, 19, 21), cases.input(3, 37, 10, 11)
+    gradient = convolution_backprop_filters(x, delta, (37, 11, 3, 3), strides=2, padding=1)
+    cases.check([gradient], "conv_filter_gradient")
+
+
+def test_pooling(cases):
+    data = cases.weights(2, 9, 12, 19)
+    data[1, 4, 5, 6] = np.nan
+    images = cases.given(data).transpose(0, 3, 1, 2)
+    outputs = [
+        ops.max_pool(images, 3, 2, padding=1),
+        ops.avg_pool(images, 3, 2, padding=1, ceil_mode=True),
+        ops.avg_pool(images, (2, 4), 3, padding=1, ceil_mode=True, count_padding=True),
+    ]
+    cases.check(outputs, "pool_channels")
+
+
+def test_one_layout_lasts_across_a_network(local_cases):
+    w = local_cases.weights
+    x = convolution(local_cases.input(1, 12, 8, 8), w(24, 12, 1, 1))
+    shuffled = x.reshape(1, 4, 6, 8, 8).transpose(0, 2, 1, 3, 4).reshape(1, 24, 8, 8)
+    both = ops.concat([convolution(shuffled, w(24, 1, 3, 3), groups=24), ops.max_pool(x, 3, 1)], 1)
+    executable = local_cases.compile([convolution(ops.relu(both), w(5, 48, 1, 1))])
+    local_cases.compare(executable, local_cases.arrays)
+    reorders = [node for node in executable.trace.graph.order if isinstance(node.op, Reorder)]
+    # The input, the shuffle itself, and the output.
+    assert [str(node.op.layout) for node in reorders] == [
+        "channels_last",
+        "order(0,3,4,1,2)",
+        "None",
+    ]
+    assert "copy" not in [kernel.name for kernel in executable.kernels]
+
+
+def test_new_image_sizes_build_nothing(local_cases):
+    cases, w = local_cases, local_cases.weights
+    x = cases.given(w(1, 3, 20, 20), ("batch", 3, "height", "width"))
+    x = convolution(x, w(32, 3, 3, 3), strides=2, padding="same")
+    x = ops.max_pool(convolution(x, w(32, 32, 3, 3), padding=1), 2)
+    executable = cases.compile([convolution(x, w(8, 32, 2, 2), strides=2, padding="same")])
+    cases.compare(executable, cases.arrays)
+    built = cases.device.session.programs.built_count
+    for shape in [(2, 3, 9, 33), (1, 3, 64, 4)]:
+        cases.compare(executable, [w(*shape)])
+    assert cases.device.session.programs.built_count == built
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(4))
+def test_random_convolutions(cases, seed):
+    rng, outputs = np.random.default_rng(seed), []
+
+    def pick(*values, count=None):
+        return rng.choice(values, count).tolist()
+
+    for _ in range(12):
+        rank, groups = pick(1, 2, 2, 2, 3), pick(1, 1, 1, 2, 5)
+        channels, features = pick(1, 1, 3, 9, 40), pick(1, 1, 7, 16, 34, 67)
+        make = cases.weights if rng.random() < 0.7 else cases.input
+        result = convolution(
+            cases.input(pick(1, 2), groups * channels, *pick(9, 10, 13, count=rank)),
+            make(groups * features, channels, *pick(1, 2, 3, 3, 4, count=rank)),
+            make(groups * features),
+            strides=pick(1, 1, 2, 3, count=rank),
+            padding=[pick(-1, 0, 0, 1, 2, count=2) for _ in range(rank)],
+            dilations=pick(1, 1, 2, count=rank),
+            groups=groups,
+            data_dilations=pick(1, 1, 1, 1, 2, count=rank),
+        )
+        outputs.append(result)
+    cases.compare(cases.compile(outputs), cases.arrays)

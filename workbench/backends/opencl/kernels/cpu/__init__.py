@@ -1,0 +1,45 @@
+"""Kernels for CPU runtimes: a work-item is a task for one core, on vectors of the native width."""
+
+from __future__ import annotations
+
+from workbench import ops
+from workbench.backends.opencl.families import Family
+from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register their candidates)
+    attention,
+    backprop,
+    convolutions,
+    functions,
+    products,
+    rows,
+    sliding,
+    winograd,
+)
+from workbench.backends.opencl.kernels.cpu.operands import FLOATS
+from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME
+from workbench.backends.opencl.kernels.cpu.windows import check_images
+from workbench.backends.opencl.layouts import AssignLayouts, Wish, channels_last
+from workbench.ir import Op, TensorType, Types
+from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
+
+# Which operands of each op are images.
+_IMAGE_OPERANDS: dict[type[Op], tuple[int, ...]] = {
+    ops.Convolution: (0,),
+    ConvolutionBackpropData: (1,),
+    ConvolutionBackpropFilters: (0, 1),
+}
+
+
+def _layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
+    """Convolutions read and write channels-last images. Few channels are read as they lie."""
+    if type(op) not in _IMAGE_OPERANDS or inputs[0].dtype not in FLOATS or check_images(op, inputs):
+        return None
+    layout = channels_last(output.rank)
+    operands = {
+        position: layout
+        for position in _IMAGE_OPERANDS[type(op)]
+        if inputs[position].shape[1] not in range(convolutions.FEW_CHANNELS + 1)
+    }
+    return Wish(None if isinstance(op, ConvolutionBackpropFilters) else layout, operands)
+
+
+FAMILY = Family(FAMILY_NAME, after_fusion=lambda _: [AssignLayouts(_layout_wish, [FAMILY_NAME])])

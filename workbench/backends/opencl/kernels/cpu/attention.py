@@ -1,0 +1,65 @@
+"""Attention in one kernel."""
+
+from __future__ import annotations
+
+import math
+
+from workbench import ops
+from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
+from workbench.backends.opencl.kernels.cpu.operands import FLOATS, as_f32, finish_code
+from workbench.backends.opencl.kernels.cpu.products import batch_offset
+from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, task_launch
+from workbench.backends.opencl.kernels.cpu.tiles import choose_tile
+from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.sizes import Varying, ceil_div, varies
+
+_MOST_DEPTH = 1024  # a task keeps a panel of queries and one of sums in private memory
+
+
+@kernel(
+    ops.Attention,
+    family=FAMILY_NAME,
+    priority=Priority.FAST,
+    dtypes=FLOATS,
+    epilogue=True,
+    any_layout=True,
+)
+def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
+    """One query a lane, with a running softmax over blocks of keys: no scores reach memory."""
+    query, key, value, *masks = (as_f32(site, tensor) for tensor in site.inputs)
+    depth, value_depth = query.shape[-1], value.shape[-1]
+    if varies(depth, value_depth) or max(depth, value_depth) > _MOST_DEPTH:
+        return Declined(f"it needs heads of a fixed size, up to {_MOST_DEPTH}")
+    heads, queries, keys = site.output.shape[:-2], site.output.shape[-2], key.shape[-2]
+    query = query.broadcast_to((*heads, queries, depth))
+    # Left-over vectors of queries go one by one, so their number need not shape the tile.
+    tile = choose_tile(site, Varying(keys), Varying(queries), most_vectors=4)
+    reads = {"all_queries": query, "all_keys": key, "all_values": value}
+    sizes = {"QUERIES": queries, "KEYS": keys}
+    code = finish_code(site, [site.output.rank - 1], tile.width)
+    for name, tensor in (("QUERY", query), ("KEY", key), ("VALUE", value)):
+        sizes[f"{name}_ROW_STRIDE"], sizes[f"{name}_DEPTH_STRIDE"] = tensor.strides[-2:]
+        code.append(batch_offset(f"{name}_OFFSET", tensor, heads))
+    if masks:
+        reads["mask"] = mask = masks[0].broadcast_to((*heads, queries, keys))
+        sizes["MASK_QUERY_STRIDE"], sizes["MASK_KEY_STRIDE"] = mask.strides[-2:]
+        code.append(batch_offset("MASK_OFFSET", mask, heads))
+    panels, left_over = divmod(ceil_div(queries, tile.width), tile.vectors)
+    return task_launch(
+        "attention",
+        site.device,
+        math.prod(heads) * (panels + left_over),
+        tile.width,
+        {
+            **tile.defines,
+            "PRIVATE_PANEL": True,
+            "DEPTH": depth,
+            "VALUE_DEPTH": value_depth,
+            "SCALE": float(op.scale),
+            "MASKED": bool(masks),
+            "ZERO_NAN_WEIGHTS": getattr(op, "zero_nan_weights", False),
+        },
+        reads=reads,
+        sizes=sizes,
+        code=code,
+    )

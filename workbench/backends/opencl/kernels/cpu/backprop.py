@@ -1,0 +1,96 @@
+"""The gradients of a convolution. That for the data is also ONNX's transposed convolution."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from workbench.backends.opencl.addressing import offset_macro
+from workbench.backends.opencl.candidates import Priority, Site, kernel
+from workbench.backends.opencl.kernels.cpu.convolutions import convolve, in_groups, window_kernel
+from workbench.backends.opencl.kernels.cpu.operands import FLOATS, as_f32, finish_code
+from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, balanced_blocks, task_launch
+from workbench.backends.opencl.kernels.cpu.tiles import MOST_TILES, choose_tile
+from workbench.backends.opencl.kernels.cpu.windows import Window
+from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.sizes import ceil_div
+from workbench.ir import Types
+from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
+
+_TAPS_AT_A_TIME = 256
+_LONGEST_LINE = 1024  # a task keeps a line of the delta in private memory
+
+
+@window_kernel(ConvolutionBackpropData, priority=Priority.FAST)
+def conv_transposed(op: ConvolutionBackpropData, site: Site) -> list[Launch]:
+    """Direct convolution with the filters turned round, one phase of the strides at a time."""
+    filters, delta = site.inputs[:2]
+    forward = Window.of_convolution(op.forward, site.output.shape, filters.shape, delta.shape)
+    grouped = in_groups(site, filters, op.forward.groups)
+    taps, steps = grouped.shape[3:], grouped.strides[3:]
+    mirrored = replace(
+        grouped,
+        strides=(*grouped.strides[:3], *(-step for step in steps)),
+        offset=grouped.offset + sum((n - 1) * step for n, step in zip(taps, steps, strict=True)),
+    )
+    turned = mirrored.transposed((0, 2, 1, *range(3, grouped.rank)))
+    return convolve(site, delta, turned, forward.transposed())
+
+
+def _check_filter_gradient(op: ConvolutionBackpropFilters, inputs: Types) -> str | None:
+    forward, delta = op.forward, inputs[1].dims
+    if delta is None or len(delta) != 4 or forward.groups > 1 or forward.data_dilations:
+        return "it takes two spatial axes, with no groups or data dilation"
+    if math.prod(op.kernel) == 1:
+        return "the gradient of 1x1 filters is a matrix product"
+    if not isinstance(delta[3], int) or delta[3] > _LONGEST_LINE:
+        return f"it needs a fixed width, up to {_LONGEST_LINE}"
+    return None
+
+
+@kernel(
+    ConvolutionBackpropFilters,
+    family=FAMILY_NAME,
+    priority=Priority.FAST,
+    dtypes=FLOATS,
+    check=_check_filter_gradient,
+    epilogue=True,
+    any_layout=True,
+)
+def conv_filter_gradient(op: ConvolutionBackpropFilters, site: Site) -> Launch:
+    """Register tiles of channels times panels of the delta, along its lines. No patch is copied."""
+    images, delta = (as_f32(site, tensor) for tensor in site.inputs)
+    window = Window.of_convolution(op.forward, images.shape, site.output.shape, delta.shape)
+    features, channels = site.output.shape[:2]
+    tile = choose_tile(site, channels, features)
+    tiles = ceil_div(channels, tile.rows) * math.prod(op.kernel)
+    blocks = balanced_blocks(site.device, tiles, MOST_TILES, tile.panels(features))
+    return task_launch(
+        "filter_gradient",
+        site.device,
+        blocks * tile.panels(features),
+        tile.width,
+        {
+            **tile.defines,
+            "PRIVATE_PANEL": True,
+            "MOST_TILES": MOST_TILES,
+            "LINES": max(1, _TAPS_AT_A_TIME // delta.shape[3]),
+        },
+        reads={"input": images, "delta": delta},
+        sizes={
+            **window.sizes,
+            "IMAGES": images.shape[0],
+            "CHANNELS": channels,
+            "FEATURES": features,
+            "BLOCKS": blocks,
+            "INPUT_CHANNEL_STRIDE": images.strides[1],
+            "INPUT_PIXEL_STRIDE": images.strides[3],
+            "DELTA_FEATURE_STRIDE": delta.strides[1],
+            "DELTA_PIXEL_STRIDE": delta.strides[3],
+        },
+        code=[
+            *finish_code(site, [0], tile.width),
+            offset_macro("INPUT_OFFSET", images, {"image": (0,), "y": (2,), "x": (3,)}),
+            offset_macro("LINE_OFFSET", delta, {"line": (0, 2)}),
+        ],
+    )

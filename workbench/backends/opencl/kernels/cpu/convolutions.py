@@ -1,0 +1,182 @@
+"""Direct convolution of every kind, on channels-last images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from workbench import ops
+from workbench.backends.opencl.addressing import offset_macro
+from workbench.backends.opencl.candidates import Lowering, Priority, Site, kernel
+from workbench.backends.opencl.kernels.cpu.operands import (
+    FLOATS,
+    arranged_f32,
+    as_f32,
+    filled,
+    finish_code,
+    followed_by,
+)
+from workbench.backends.opencl.kernels.cpu.staging import stage
+from workbench.backends.opencl.kernels.cpu.tasks import (
+    FAMILY_NAME,
+    balanced_blocks,
+    even_shares,
+    task_launch,
+)
+from workbench.backends.opencl.kernels.cpu.tiles import (
+    Tile,
+    choose_tile,
+    packed_panels,
+    tiles_a_task,
+)
+from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
+from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.layouts import channels_last
+from workbench.backends.opencl.sizes import always_equal, ceil_div, varies
+from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import DType, Op
+
+FEW_CHANNELS = 8  # up to this many, the run of one tap is too short to pay for its addressing
+
+
+def window_kernel(*op_types: type[Op], priority: Priority) -> Callable[[Lowering], Lowering]:
+    """Register a candidate of the family that slides a window over images of floats."""
+    return kernel(
+        op_types,
+        family=FAMILY_NAME,
+        priority=priority,
+        dtypes=FLOATS,
+        check=check_images,
+        epilogue=True,
+        any_layout=True,
+    )
+
+
+def with_bias(site: Site) -> Site:
+    """`site` with the convolution's bias, if it has one, as the first step of the epilogue."""
+    if len(site.inputs) < 3:
+        return site
+    bias, space = site.inputs[2], site.output.rank - 2
+    shape, strides = (*bias.shape, *[1] * space), (*bias.strides, *[0] * space)
+    return followed_by(site, (ops.Add(), replace(bias, shape=shape, strides=strides)))
+
+
+@window_kernel(ops.Convolution, priority=Priority.GOOD)
+def conv_direct(op: ops.Convolution, site: Site) -> list[Launch]:
+    """Register tiles of pixels times panels of features; also for 1x1 filters and groups."""
+    images, filters = site.inputs[:2]
+    window = Window.of_convolution(op, images.shape, filters.shape, site.output.shape)
+    return convolve(with_bias(site), images, in_groups(site, filters, op.groups), window)
+
+
+def in_groups(site: Site, filters: TensorView, groups: int) -> TensorView:
+    """[feature, channel, tap...] as [group, feature, channel, tap...]."""
+    filters = filters if filters.is_constant else as_f32(site, filters)
+    features = filters.shape[0] // groups
+    return replace(
+        filters,
+        shape=(groups, features, *filters.shape[1:]),
+        strides=(features * filters.strides[0], *filters.strides),
+    )
+
+
+def taps_first(grouped: TensorView) -> TensorView:
+    """[group, feature, channel, tap...] as [group, tap..., channel, feature]."""
+    return grouped.transposed((0, *range(3, grouped.rank), 2, 1))
+
+
+def convolve(site: Site, images: TensorView, grouped: TensorView, window: Window) -> list[Launch]:
+    """The launches that convolve floats with filters as `in_groups` gives them."""
+    groups, features, channels = grouped.shape[:3]
+    tile = choose_tile(site, images.shape[0] * math.prod(window.outputs), features)
+    launches: list[Launch] = []
+    if grouped.is_constant:
+        weights = site.pack(
+            taps_first(grouped),
+            ("filter panels", tile.panel_width),
+            lambda array: packed_panels(array, tile.panel_width, depth_axes=array.ndim - 2),
+            DType.f32,
+        )
+    else:
+        packing, weights = _packing_launch(site, grouped, tile)
+        launches.append(packing)
+    if groups == 1 and not varies(channels) and channels <= FEW_CHANNELS and not window.is_spaced:
+        staging, images = stage(site, images, window.reach, window.pads)
+        launches.append(staging)
+        window = window.padded()
+    else:
+        images = arranged_f32(site, images, channels_last(images.rank))
+    return [*launches, direct_launch(site, images, weights, groups, channels, window, tile)]
+
+
+def direct_launch(
+    site: Site,
+    images: TensorView,
+    weights: TensorView,
+    groups: int,
+    words: int,
+    window: Window,
+    tile: Tile,
+) -> Launch:
+    """Convolve channels-last `images`, whose pixels have this many `words` in each group."""
+    count, features = site.output.shape[0], site.output.shape[1] // groups
+    is_padded = window.is_padded or window.is_spaced
+    is_pointwise = not is_padded and all(always_equal(n, 1) for n in window.taps + window.strides)
+    most_tiles = tiles_a_task(site, math.prod(window.taps) * groups * words * features)
+    run = words
+    if groups == 1 and window.dilations[-1] == 1 and not is_padded:
+        run, window = words * window.taps[-1], replace(window, taps=(*window.taps[:-1], 1))
+    phases = math.prod(window.spacing)
+    tiles = ceil_div(count * math.prod(window.outputs), phases * tile.rows)
+    tasks_a_block = phases * groups * tile.panels(features)
+    blocks = balanced_blocks(site.device, tiles, most_tiles, tasks_a_block)
+    return task_launch(
+        "conv",
+        site.device,
+        blocks * tasks_a_block,
+        tile.width,
+        {
+            **tile.defines,
+            "INTEGERS": images.dtype.is_integer,
+            "POINTWISE": is_pointwise,
+            "PADDED": is_padded,
+        },
+        reads={"input": images, "weights": weights, "zeros": filled(run if is_padded else 1)},
+        sizes={
+            **window.sizes,
+            "IMAGES": count,
+            "GROUPS": groups,
+            "CHANNELS": groups * words,
+            "FEATURES": features,
+            "RUN": run,
+            "BLOCKS": blocks,
+        },
+        code=finish_code(site, [1], tile.width),
+    )
+
+
+def _packing_launch(site: Site, grouped: TensorView, tile: Tile) -> tuple[Launch, TensorView]:
+    groups, features, channels, *taps = grouped.shape
+    coordinates = {"group": (0,), "feature": (1,), "tap": range(3, grouped.rank)}
+    pieces = groups * tile.panels(features) * math.prod(taps)
+    packed = site.scratch(DType.f32, (pieces, channels, tile.panel_width))
+    launch = task_launch(
+        "pack_filters",
+        site.device,
+        even_shares(site.device, pieces, packed.size),
+        tile.width,
+        tile.defines,
+        reads={"filters": grouped},
+        writes={"packed": packed},
+        sizes={
+            "GROUPS": groups,
+            "FEATURES": features,
+            "CHANNELS": channels,
+            "TAPS": math.prod(taps),
+            "FEATURE_STRIDE": grouped.strides[1],
+            "CHANNEL_STRIDE": grouped.strides[2],
+        },
+        code=[offset_macro("FILTER_OFFSET", grouped, coordinates)],
+    )
+    return launch, packed

@@ -1,0 +1,41 @@
+"""Elementwise code that calls our own exp, erf and tanh in place of the built-in ones."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from workbench import ops
+from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
+from workbench.backends.opencl.expressions import EXPRESSIONS, Term
+from workbench.backends.opencl.fused_kernel import FusedKernel
+from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME
+from workbench.backends.opencl.kernels.portable.elementwise import elementwise_launch, epilogue_of
+from workbench.backends.opencl.launch import Code, Launch
+from workbench.ir import DType, Op
+
+_BUILT_IN = re.compile(r"\b(exp|erf|tanh)\(")
+
+
+def _with_own_functions(op: Op, x: Term) -> str:
+    form: Any = EXPRESSIONS[type(op)]
+    template: str = form(op, x) if callable(form) else form
+    return _BUILT_IN.sub(r"vector_\1(", template) if x.dtype.widened is DType.f32 else template
+
+
+FUNCTIONS = Code('#include "cpu/functions.cl"\n')
+VECTOR_EXPRESSIONS: dict[type[Op], Any] = dict.fromkeys(
+    (ops.Exp, ops.Erf, ops.Tanh, ops.Sigmoid, ops.Silu, ops.Gelu), _with_own_functions
+)
+
+
+@kernel(
+    (*VECTOR_EXPRESSIONS, FusedKernel), family=FAMILY_NAME, priority=Priority.GOOD, any_layout=True
+)
+def elementwise_functions(op: Op, site: Site) -> Launch | Declined:
+    """The portable elementwise kernel, with exp, erf and tanh inlined on whole vectors."""
+    epilogue = epilogue_of(op, site)
+    if not any(type(step.op) in VECTOR_EXPRESSIONS for step in epilogue.steps):
+        return Declined("nothing here calls exp, erf or tanh")
+    launch = elementwise_launch(epilogue, site.output, site.device, VECTOR_EXPRESSIONS, [FUNCTIONS])
+    return launch if launch.width >= 4 else Declined("the rows are shorter than a vector")

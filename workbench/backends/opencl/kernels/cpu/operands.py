@@ -1,0 +1,84 @@
+"""Getting operands into the form that the kernels read, and results out through the epilogue."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.backends.opencl.addressing import offset_expression
+from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.epilogue import ElementwiseStep
+from workbench.backends.opencl.kernels.cpu.functions import FUNCTIONS, VECTOR_EXPRESSIONS
+from workbench.backends.opencl.launch import Code
+from workbench.backends.opencl.sizes import always_equal
+from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import DType, Layout, Op
+
+FLOATS = (DType.f32, DType.f16, DType.bf16)
+
+
+def as_f32(site: Site, tensor: TensorView) -> TensorView:
+    """`tensor` as it lies if it is of f32, and else a widened copy."""
+    return tensor if tensor.dtype is DType.f32 else arranged_f32(site, tensor, None)
+
+
+def arranged_f32(site: Site, tensor: TensorView, layout: Layout | None) -> TensorView:
+    """`tensor` as f32 in `layout`, copied only if it is not."""
+    if tensor.dtype is DType.f32:
+        return site.arranged(tensor, layout)
+    copy = site.scratch(DType.f32, tensor.shape, layout)
+    site.copies.append((tensor, copy))
+    return copy
+
+
+def filled(count: int, value: float = 0) -> TensorView:
+    """A constant vector, which kernels read in place of padding."""
+    return TensorView.of_array(np.full(count, value, np.float32))
+
+
+def followed_by(site: Site, *steps: tuple[Op, TensorView]) -> Site:
+    """`site` with these binary steps, such as adding a bias, at the start of its epilogue."""
+    operands, tail = site.epilogue.operands, site.epilogue.steps
+    passed, dtype = next((at, each) for at, each in enumerate(operands) if isinstance(each, DType))
+    latest, first_step = passed, len(operands) + len(steps)
+    added = []
+    for number, (op, _) in enumerate(steps):
+        added.append(ElementwiseStep(op, (latest, len(operands) + number), dtype))
+        latest = first_step + number
+
+    def moved(at: int) -> int:
+        return latest if at == passed else at + 2 * len(steps) * (at >= len(operands))
+
+    shifted = (step._replace(operands=tuple(map(moved, step.operands))) for step in tail)
+    epilogue = replace(
+        site.epilogue,
+        operands=(*operands, *(tensor for _, tensor in steps)),
+        steps=(*added, *shifted),
+    )
+    return replace(site, epilogue=epilogue)
+
+
+def finish_code(site: Site, column_axes: Sequence[int], width: int) -> list[Code]:
+    """FINISH, FINISH_ONE and PREFETCH_FINISH, on a row and a column of the output.
+
+    A row is a flat index over all other axes, in order.
+    """
+    row_axes = [axis for axis in range(site.output.rank) if axis not in column_axes]
+    coordinates = {"row": row_axes, "column": column_axes}
+    vector = site.store("FINISH", coordinates, "column", width, expressions=VECTOR_EXPRESSIONS)
+    prefetch = Code()
+    spelt = {"(row)": row_axes, "(column)": column_axes}
+    fetches = [
+        f"PREFETCH({name} + {offset_expression(prefetch, f'ahead_{name}', tensor, spelt)})"
+        for name, tensor in {**vector.reads, **vector.writes}.items()
+        if tensor.shape == site.output.shape and _has_adjacent(tensor, column_axes)
+    ]
+    prefetch.text = f"#define PREFETCH_FINISH(row, column) {'; '.join(fetches)}\n"
+    return [FUNCTIONS, vector, site.store("FINISH_ONE", coordinates), prefetch]
+
+
+def _has_adjacent(tensor: TensorView, axes: Sequence[int]) -> bool:
+    return always_equal(math.prod(run.stride for run in tensor.runs(axes)), 1)

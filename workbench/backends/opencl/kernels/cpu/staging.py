@@ -1,0 +1,76 @@
+"""Copies that put an operand in the form that a product reads: padded, widened, centred."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.backends.opencl.addressing import offset_macro
+from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.kernels.cpu.tasks import even_shares, task_launch, vector_width
+from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.sizes import round_up
+from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import DType
+
+AXES = "ZYX"
+
+
+def along_axes(name: str, values: Sequence[int], default: int) -> dict[str, int]:
+    """The sizes NAME_Z, NAME_Y and NAME_X, with `default` for the axes that are missing."""
+    padded = [default] * (len(AXES) - len(values)) + list(values)
+    return {f"{name}_{axis}": value for axis, value in zip(AXES, padded, strict=True)}
+
+
+def stage(
+    site: Site,
+    images: TensorView,
+    extents: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    groups: int = 1,
+    zero_point: TensorView | None = None,
+) -> tuple[Launch, TensorView]:
+    """A channels-last copy of `images`, `pads` into images of zeros with these `extents`.
+
+    The copy is [image, space..., channel], of f32 or i16. `zero_point` has one value an image.
+    """
+    count, channels = images.shape[0], images.shape[1] // groups
+    is_float = images.dtype.is_float
+    pitch = channels if is_float else round_up(channels, 2)
+    staged = site.scratch(DType.f32 if is_float else DType.i16, (count, *extents, groups * pitch))
+    reads, code = {"input": images}, [offset_macro("IMAGE_OFFSET", images, {"image": (0,)})]
+    if zero_point is not None:
+        reads["zero_point"] = zero_point
+        code.append(offset_macro("ZERO_POINT_OFFSET", zero_point, {"image": (0,)}))
+    launch = task_launch(
+        "stage",
+        site.device,
+        even_shares(site.device, staged.size // staged.shape[-1], staged.size),
+        vector_width(site.device),
+        {"HAS_ZERO_POINT": zero_point is not None},
+        reads=reads,
+        writes={"staged": staged},
+        sizes={
+            "IMAGES": count,
+            "GROUPS": groups,
+            "CHANNELS": channels,
+            "PITCH": pitch,
+            "STEP_CHANNEL": images.strides[1],
+            **along_axes("STEP", images.strides[2:], 0),
+            **along_axes("IN", images.shape[2:], 1),
+            **along_axes("OUT", extents, 1),
+            **along_axes("PAD", pads, 0),
+        },
+        code=code,
+    )
+    return launch, staged
+
+
+def paired_words(weights: np.ndarray) -> np.ndarray:
+    """Centred integers [..., depth, columns] as i32 words, each of two steps of the depth."""
+    *batch, depth, columns = weights.shape
+    pairs = np.zeros((*batch, (depth + 1) // 2, columns, 2), np.int16)
+    pairs[..., 0] = weights[..., 0::2, :]
+    pairs[..., : depth // 2, :, 1] = weights[..., 1::2, :]
+    return pairs.view(np.int32)[..., 0]

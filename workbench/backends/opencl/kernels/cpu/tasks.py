@@ -1,0 +1,59 @@
+"""Dealing work into tasks. On a CPU, a work-item is a whole task for one core."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.sizes import ceil_div, derived, varies
+
+FAMILY_NAME = "cpu"
+
+_LEAST_TASK_ELEMENTS = 8192  # less is done sooner than another core wakes
+_TASKS_A_CORE = 4
+_LEAST_BUSY_SHARE = 0.94
+
+
+def task_launch(
+    kernel: str,
+    device: Device,
+    tasks: int,
+    width: int,
+    defines: Mapping[str, int | float | str],
+    **fields: Any,
+) -> Launch:
+    """Run `cpu/<kernel>.cl` as `tasks` work-items, on vectors of `width` lanes."""
+    defines = {"CAN_PREFETCH": device.kind == "cpu", **defines}
+    return Launch(
+        f"cpu/{kernel}.cl", work=(tasks,), group=(1,), width=width, defines=defines, **fields
+    )
+
+
+def vector_width(device: Device, extent: int | None = None) -> int:
+    """The device's own width, or a smaller one that a short, fixed `extent` still fills."""
+    width = 16 if device.vector_width >= 16 else 8 if device.vector_width >= 8 else 4
+    while width > 4 and extent is not None and not varies(extent) and extent < width:
+        width //= 2
+    return width
+
+
+def even_shares(device: Device, items: int, elements: int) -> int:
+    """How many tasks to deal `items` into, when they have this many `elements` in all."""
+    worthwhile = min(elements // _LEAST_TASK_ELEMENTS, device.compute_units * _TASKS_A_CORE)
+    if worthwhile > device.compute_units:
+        worthwhile -= worthwhile % device.compute_units
+    return max(1, min(items, worthwhile))
+
+
+def balanced_blocks(device: Device, items: int, most_items: int, tasks_a_block: int) -> int:
+    """The fewest blocks of at most `most_items` whose tasks keep all cores about equally busy."""
+    cores = device.compute_units
+    blocks = ceil_div(int(items), most_items)
+    while blocks < items:
+        tasks = blocks * tasks_a_block
+        if tasks >= _LEAST_BUSY_SHARE * cores * ceil_div(tasks, cores):
+            break
+        blocks += 1
+    return derived(blocks, items, tasks_a_block)

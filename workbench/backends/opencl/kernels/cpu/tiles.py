@@ -1,0 +1,91 @@
+"""The shape of the register tile for a device and a problem, and weights packed to suit it."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.kernels.cpu.tasks import vector_width
+from workbench.backends.opencl.sizes import ceil_div, round_up, varies
+
+WORD_BYTES = 4
+MOST_TILES = 48  # in one task
+CACHED_BYTES = 512 << 10  # what stays in a core's second-level cache while other data streams by
+
+_MOST_ROWS = 8  # each row takes a general register for its address
+_MOST_VECTORS = 5
+_COST_OF_A_LOAD = 0.25  # in multiply-adds
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` by `vectors` sums of `width` lanes each. See kernels_cl/cpu/tile.cl."""
+
+    rows: int
+    vectors: int
+    width: int
+
+    @property
+    def panel_width(self) -> int:
+        return self.vectors * self.width
+
+    @property
+    def defines(self) -> dict[str, int]:
+        return {"ROWS": self.rows, "VECTORS": self.vectors}
+
+    def panels(self, columns: int) -> int:
+        return ceil_div(columns, self.panel_width)
+
+
+def choose_tile(site: Site, rows: int, columns: int, most_vectors: int = _MOST_VECTORS) -> Tile:
+    """The tile that fills the registers and wastes least on a product of this size."""
+    width, registers = vector_width(site.device, columns), _vector_registers(site.device)
+
+    def tile(vectors: int) -> Tile:
+        # Besides the sums, registers hold one step of the panel and the broadcast element.
+        fitting = min((registers - vectors - 1) // vectors, _MOST_ROWS)
+        return Tile(fitting if varies(rows) else min(fitting, rows), vectors, width)
+
+    def cost(vectors: int) -> float:
+        shape = tile(vectors)
+        waste = 1 if varies(columns) else round_up(columns, shape.panel_width) / columns
+        loads = (shape.rows + vectors) / (shape.rows * vectors)
+        # Five vectors leave no spare register, so they must save something to be chosen.
+        return waste * (1 + _COST_OF_A_LOAD * loads) + 0.03 * (vectors == _MOST_VECTORS)
+
+    choices = range(1, min(registers // 5, most_vectors) + 1)
+    return tile(site.option("vectors", min(choices, key=cost), among=choices))
+
+
+def tiles_a_task(site: Site, weight_words: int) -> int:
+    """The most tiles in a block of rows.
+
+    Small weights stay cached, so short blocks keep the activations cached too. Large ones come
+    from memory for each block.
+    """
+    is_small = not varies(weight_words) and weight_words * WORD_BYTES <= CACHED_BYTES
+    return site.option("block", 8 if is_small else MOST_TILES, among=(2, 8, 16, MOST_TILES))
+
+
+def packed_panels(matrices: np.ndarray, panel_width: int, depth_axes: int = 1) -> np.ndarray:
+    """[batch..., depth..., columns] as [batch..., panel, depth..., panel_width], zero-filled.
+
+    Floats become f32. Each panel is written once, from wherever the source lies.
+    """
+    split = matrices.ndim - depth_axes - 1
+    batch, depth, columns = matrices.shape[:split], matrices.shape[split:-1], matrices.shape[-1]
+    dtype = np.int32 if matrices.dtype == np.int32 else np.float32
+    packed = np.zeros((*batch, ceil_div(columns, panel_width), *depth, panel_width), dtype)
+    for index, panel in enumerate(np.moveaxis(packed, split, 0)):
+        part = matrices[..., index * panel_width : (index + 1) * panel_width]
+        panel[..., : part.shape[-1]] = part
+    return packed
+
+
+def _vector_registers(device: Device) -> int:
+    is_arm = platform.machine().lower() in ("aarch64", "arm64")
+    return 32 if device.vector_width >= 16 or is_arm else 16

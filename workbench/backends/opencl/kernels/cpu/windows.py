@@ -1,0 +1,114 @@
+"""The sizes that kernels_cl/cpu/window.cl asks for, from a convolution or a pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from workbench import ops
+from workbench.backends.opencl.kernels.cpu.staging import AXES, along_axes
+from workbench.backends.opencl.sizes import always_equal, derived
+from workbench.ir import Op, Types
+from workbench.ops.window import WindowOp
+
+Extents = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Each field has an entry for each spatial axis.
+
+    `pads` stand before the data, and `spacing` is the distance between its pixels.
+    """
+
+    inputs: Extents
+    outputs: Extents
+    taps: Extents
+    strides: Extents
+    dilations: Extents
+    pads: Extents
+    pads_after: Extents
+    spacing: Extents
+
+    @staticmethod
+    def of(op: WindowOp, axes: Sequence[Any], images: Extents, output: Extents) -> Window:
+        """From the op's `WindowAxis` list, and the whole shapes of its input and output."""
+
+        def pads(side: str) -> Extents:
+            # Automatic padding of a strided axis depends on the extent.
+            return tuple(
+                derived(int(getattr(axis, side)), extent if op.auto_pad and axis.stride > 1 else 0)
+                for axis, extent in zip(axes, images[2:], strict=True)
+            )
+
+        return Window(
+            images[2:],
+            output[2:],
+            tuple(axis.kernel for axis in axes),
+            tuple(axis.stride for axis in axes),
+            tuple(axis.dilation for axis in axes),
+            pads("before"),
+            pads("after"),
+            (1,) * len(axes),
+        )
+
+    @staticmethod
+    def of_convolution(
+        op: ops.Convolution, images: Extents, filters: Extents, output: Extents
+    ) -> Window:
+        window = Window.of(op, op.window(images, filters), images, output)
+        return replace(window, spacing=op.data_dilations or window.spacing)
+
+    @property
+    def spans(self) -> Extents:
+        return tuple((n - 1) * step + 1 for n, step in zip(self.taps, self.dilations, strict=True))
+
+    @property
+    def reach(self) -> Extents:
+        """The extents of the padded input, as far as any window touches it."""
+        axes = zip(self.outputs, self.strides, self.spans, strict=True)
+        return tuple((positions - 1) * stride + span for positions, stride, span in axes)
+
+    @property
+    def is_spaced(self) -> bool:
+        return any(step > 1 for step in self.spacing)
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether the input is padded or cropped, in this call or any other."""
+        return not all(always_equal(pad, 0) for pad in (*self.pads, *self.pads_after))
+
+    def padded(self) -> Window:
+        """The same window over a copy of the input that has its padding written out."""
+        none = (0,) * len(self.pads)
+        return replace(self, inputs=self.reach, pads=none, pads_after=none)
+
+    def transposed(self) -> Window:
+        """The window that, with its taps reversed, carries the outputs back to the inputs."""
+        before = tuple(span - 1 - pad for span, pad in zip(self.spans, self.pads, strict=True))
+        back = replace(self, inputs=self.outputs, outputs=self.inputs, pads=before)
+        back = replace(back, strides=self.spacing, spacing=self.strides)
+        axes = zip(back.reach, before, back.inputs, back.spacing, strict=True)
+        after = tuple(reach - pad - (extent - 1) * step - 1 for reach, pad, extent, step in axes)
+        return replace(back, pads_after=after)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {
+            **along_axes("IN", self.inputs, 1),
+            **along_axes("OUT", self.outputs, 1),
+            **along_axes("TAPS", self.taps, 1),
+            **along_axes("STRIDE", self.strides, 1),
+            **along_axes("DILATION", self.dilations, 1),
+            **along_axes("PAD", self.pads, 0),
+            **along_axes("SPACING", self.spacing, 1),
+        }
+
+
+def check_images(op: Op, inputs: Types) -> str | None:
+    """Why the kernels cannot slide a window over these operands, if there is a reason."""
+    shape = inputs[0].dims
+    if shape is None or len(shape) - 2 > len(AXES):
+        return f"it takes at most {len(AXES)} spatial axes"
+    return None
