@@ -1,0 +1,57 @@
+"""`workbench show`: describe a model, or draw it to a file."""
+
+from __future__ import annotations
+
+import argparse
+
+from workbench import api
+from workbench.cli.options import add_shape_option
+from workbench.drawing.text import amount, plural, printable
+from workbench.ir import Constant, Graph, to_text
+
+MOST_LISTED = 12
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="an ONNX, nGraph JSON or .wbg file")
+    parser.add_argument("-o", "--output", help="draw to this .svg, .png or .dot file")
+    parser.add_argument("--text", action="store_true", help="print every node")
+    parser.add_argument("--diff", metavar="OTHER", help="compare the model with this one")
+    parser.add_argument(
+        "--expand", nargs="*", metavar="GROUP", help="open these groups, or all if none is named"
+    )
+    parser.add_argument("--theme", choices=("light", "dark"), default="light")
+    add_shape_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    shapes = dict(arguments.shape)
+    graph = api.load(arguments.model, shapes)
+    diff = None
+    if arguments.diff:
+        from workbench import analysis
+
+        diff = analysis.diff(graph, api.load(arguments.diff, shapes))
+    if arguments.output:
+        expand = arguments.expand or arguments.expand is not None
+        api.draw(
+            graph if diff is None else diff, arguments.output, expand=expand, theme=arguments.theme
+        )
+    if arguments.text:
+        print(to_text(graph))
+    elif not arguments.output:
+        print(_summary(graph) if diff is None else diff)
+    return 0
+
+
+def _summary(graph: Graph) -> str:
+    counts = graph.op_counts()
+    sizes = [n.type.nbytes for n in graph.order if isinstance(n.op, Constant)]
+    weights = amount(sum(size for size in sizes if isinstance(size, int)), "B")
+    lines = [f"{graph.name}: {plural(counts.total(), 'op')}, {weights} of constants"]
+    for title, nodes in (("Inputs", graph.parameters), ("Outputs", graph.results)):
+        lines += [title, *(f"  {node.name}: {node.type}" for node in nodes[:MOST_LISTED])]
+        if len(nodes) > MOST_LISTED:
+            lines.append(f"  and {len(nodes) - MOST_LISTED:,} more")
+    lines += ["Ops", *(f"  {count:>6,} {op}" for op, count in counts.most_common())]
+    return "\n".join(map(printable, lines))

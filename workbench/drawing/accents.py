@@ -1,0 +1,29 @@
+"""What a view adds to a plain picture: the marks of a diff, errors, and measured time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+SIGNS = {"added": "+", "removed": "−", "changed": "~", "error": "!"}
+
+
+@dataclass(frozen=True)
+class Accent:
+    """`mark` is one of `SIGNS`. `note` is a line of text for the node's box."""
+
+    mark: str = ""
+    note: str = ""
+    seconds: float = 0.0
+
+
+Accents = Mapping[int, Accent]
+
+
+def seconds_of(accents: Accents, ids: Iterable[int]) -> float:
+    return sum(accents[id].seconds for id in ids if id in accents)
+
+
+def marks_of(accents: Accents, ids: Iterable[int]) -> Counter[str]:
+    return Counter(accents[id].mark for id in ids if id in accents and accents[id].mark)

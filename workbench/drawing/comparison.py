@@ -1,0 +1,117 @@
+"""Two graphs side by side, with what was removed, added and changed marked."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from workbench.drawing.accents import Accent
+from workbench.drawing.describe import outline_of_nodes
+from workbench.drawing.figures import Box, Scene, Text
+from workbench.drawing.groups import Hierarchy
+from workbench.drawing.picture import Picture, hierarchy_of
+from workbench.drawing.text import text_width
+from workbench.ir import Constant, Graph, Node, postorder
+
+if TYPE_CHECKING:
+    from workbench.analysis import Diff
+
+MOST_NEIGHBOURS = 6  # unchanged users shown for each changed node
+PANEL_HEADING = 30.0
+
+
+@dataclass(frozen=True)
+class Side:
+    """`marks` maps node ids to "added", "removed" or "changed"."""
+
+    graph: Graph
+    marks: Mapping[int, str]
+
+    @property
+    def accents(self) -> dict[int, Accent]:
+        return {id: Accent(mark) for id, mark in self.marks.items()}
+
+    def whole(self) -> Picture:
+        return Picture(hierarchy_of(self.graph), self.accents, muted=True)
+
+    def around(self, ids: set[int]) -> Picture:
+        """Only these nodes, and the constants that they read."""
+        nodes = self.graph.nodes
+        shown = {id for id in ids if id in nodes}
+        sources = {ref.node for id in shown for ref in nodes[id].inputs}
+        shown |= {id for id in sources if isinstance(nodes[id].op, Constant)}
+        order = postorder(sorted(shown), lambda id: _among(nodes[id], shown))
+        outline = outline_of_nodes(nodes[id] for id in order)
+        return Picture(Hierarchy(outline, flat=True), self.accents, muted=True)
+
+    def neighbourhood(self, ids: set[int]) -> set[int]:
+        """These nodes with their producers and a few of their users."""
+        nodes = [self.graph.nodes[id] for id in ids if id in self.graph.nodes]
+        producers = (ref.node for node in nodes for ref in node.edges)
+        users = (user.id for n in nodes for user in self.graph.dependents(n)[:MOST_NEIGHBOURS])
+        return {*(node.id for node in nodes), *producers, *users}
+
+
+def _among(node: Node, ids: set[int]) -> list[int]:
+    return [ref.node for ref in node.edges if ref.node in ids]
+
+
+def sides_of_rewrite(before: Graph, after: Graph) -> tuple[Side, Side]:
+    """For two graphs of one trace, where a node keeps its id.
+
+    A node that only reads its input from a new place is not marked: the new place is.
+    """
+    old = {id: "removed" for id in before.nodes if id not in after.nodes}
+    new = {id: "added" for id in after.nodes if id not in before.nodes}
+    for id, was in before.nodes.items():
+        now = after.nodes.get(id, was)
+        if now is not was and _differs(was, now, old, new):
+            old[id] = new[id] = "changed"
+    if not old and not new:  # then a new name or origin was the whole change
+        old = new = {
+            id: "changed" for id, was in before.nodes.items() if after.nodes[id] is not was
+        }
+    return Side(before, old), Side(after, new)
+
+
+def _differs(was: Node, now: Node, old: Mapping[int, str], new: Mapping[int, str]) -> bool:
+    if (was.op, was.types, was.after, len(was.inputs)) != (
+        now.op,
+        now.types,
+        now.after,
+        len(now.inputs),
+    ):
+        return True
+    return any(
+        a != b and old.get(a.node) != "removed" and new.get(b.node) != "added"
+        for a, b in zip(was.inputs, now.inputs, strict=True)
+    )
+
+
+def sides_of_diff(diff: Diff) -> tuple[Side, Side]:
+    old = {node.id: "removed" for node in diff.removed}
+    new = {node.id: "added" for node in diff.added}
+    for was, now in diff.changed:
+        old[was.id] = new[now.id] = "changed"
+    return Side(diff.before, old), Side(diff.after, new)
+
+
+def close_up(before: Side, after: Side) -> tuple[Picture, Picture]:
+    """The marked nodes of one trace with their neighbours, the same neighbours on both sides."""
+    ids = before.neighbourhood(set(before.marks)) | after.neighbourhood(set(after.marks))
+    return before.around(ids), after.around(ids)
+
+
+def beside(panels: Mapping[str, Scene]) -> Scene:
+    """Scenes in a row, each under its title."""
+    row = Scene()
+    for title, scene in panels.items():
+        width = text_width(title, 13, True)
+        heading = Box(title, "node", title, width, 20, "paper", x=row.width + 16, y=8)
+        heading.texts.append(Text(0, 15, width, title, 13, True, "muted"))
+        row.boxes.append(heading)
+        row.include(scene, row.width, PANEL_HEADING)
+        row.width += max(scene.width, width + 32) + 24
+        row.height = max(row.height, scene.height + PANEL_HEADING)
+    return row

@@ -1,0 +1,138 @@
+"""Reads a graph into an outline: the words and figures that stand for each node."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import re
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from typing import Any
+
+from workbench.drawing.outline import Item, Kind, Outline
+from workbench.drawing.theme import family_of
+from workbench.ir import Constant, Dim, FusedOp, Graph, Node, Op, TensorType, dims
+
+LONGEST_EXTENT = 18  # characters; a longer formula is left to the inspector
+LONGEST_DETAIL = 34
+LONGEST_LITERAL = 6  # elements
+
+_KINDS: dict[str, Kind] = {"input": "input", "output": "output", "constant": "constant"}
+# True of most nodes, or plain from the shapes on the edges.
+_UNREMARKABLE = {"pads_before", "pads_after", "auto_pad", "epsilon", "keep_dims", "reads", "type"}
+
+
+def outline_of(graph: Graph) -> Outline:
+    return outline_of_nodes(graph.order)
+
+
+def outline_of_nodes(nodes: Iterable[Node]) -> Outline:
+    """Part of a graph, given producers first."""
+    return Outline(map(_item, nodes))
+
+
+def _item(node: Node) -> Item:
+    op = node.op
+    item = Item(node.id, op.label, node.name, _KINDS.get(op.family, "op"), family_of(op))
+    item.inputs, item.after, item.operands = node.inputs, node.after, operand_names(type(op))
+    item.shapes = tuple(map(shape_text, node.types))
+    if item.kind == "op" and node.types and all(map(_is_computed_shape, node.types)):
+        item.family = "shape"  # so that the path of the data stands out
+    if isinstance(op, Constant):
+        item.shapes = (shape_text(node.type.plain()),)
+        item.detail = _literal(op)
+    elif bodies := op.bodies:
+        item.bodies = tuple((label, outline_of(body)) for label, body in bodies.items())
+        item.detail = "" if op.family == "fused" else _body_summary(bodies.values())
+    elif op.attribute_names:
+        item.detail = _attribute_summary(op)
+    if item.kind in ("constant", "input") and node.type.is_static:
+        item.weights = math.prod(node.type.static_shape)
+    if node.scope or node.name.startswith("/"):
+        item.scope = _scope(node.scope)
+    return item
+
+
+@lru_cache(maxsize=4096)
+def _scope(path: str) -> tuple[str, ...]:
+    return tuple(filter(None, path.split("/")))
+
+
+@cache
+def operand_names(op: type[Op]) -> tuple[str, ...]:
+    """The parameter names of the method that defines the op."""
+    method = op.decompose if issubclass(op, FusedOp) else op.evaluate
+    parameters = list(inspect.signature(method).parameters.values())[1:]
+    return tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
+
+
+@lru_cache(maxsize=4096)
+def shape_text(type: TensorType) -> str:
+    """As "1×3×224×224", naming any element type but f32. A computed shape shows its content."""
+    extents = "any shape" if type.dims is None else "×".join(map(_extent, type.dims))
+    if _is_computed_shape(type) and type.rank < 2 and len(type.entries) <= LONGEST_LITERAL:
+        entries = ", ".join("?" if x is None else _formula(x) for x in type.entries)
+        return f"= [{entries}]" if type.rank else f"= {entries}"
+    if str(type.dtype) in ("f32", "unknown"):
+        text = extents or "scalar"
+    else:
+        text = f"{type.dtype}[{extents}]" if extents else f"{type.dtype} scalar"
+    return f"{text} @{type.layout}" if type.layout else text
+
+
+def _is_computed_shape(type: TensorType) -> bool:
+    return any(entry is not None for entry in type.content or ())
+
+
+def _extent(dim: Dim) -> str:
+    text = _formula(dim)
+    return text if isinstance(dim, int) or dims.symbol_name(dim) or text == "?" else f"({text})"
+
+
+def _formula(dim: Dim) -> str:
+    if isinstance(dim, int):
+        return _number(dim)
+    name = dims.symbol_name(dim)
+    # "batch_size" and "sequence_length" would make every edge's label wider than its boxes.
+    text = re.sub(r"(?<=[a-z])_(size|length|len)\b", "", name or str(dim).replace(" ", ""))
+    return "?" if len(text) > LONGEST_EXTENT or "?" in text else text
+
+
+def _literal(constant: Constant) -> str:
+    type = constant.tensor.type
+    if type.rank > 1 or not isinstance(type.size, int) or type.size > LONGEST_LITERAL:
+        return ""
+    array = constant.tensor.array.astype(type.dtype.widened.numpy)
+    text = ", ".join(map(_number, array.ravel().tolist()))
+    return f"[{text}]" if type.rank else text
+
+
+def _number(value: Any) -> str:
+    if isinstance(value, int) and abs(value) >= 2**62:
+        return "max" if value > 0 else "min"
+    return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def attribute_text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(attribute_text, value))}]"
+    return _number(value)
+
+
+def _attribute_summary(op: Op) -> str:
+    parts: list[str] = []
+    for name, value in op.stated_attributes.items():
+        is_window = name in ("strides", "dilations", "data_dilations", "kernel")
+        if name in _UNREMARKABLE or (is_window and set(value) <= {1}):
+            continue
+        text = "×".join(map(str, value)) if is_window else attribute_text(value).replace(", ", ",")
+        part = name if value is True else f"{name} {text}"
+        if len(", ".join([*parts, part])) <= LONGEST_DETAIL:
+            parts.append(part)
+    return ", ".join(parts)
+
+
+def _body_summary(bodies: Iterable[Graph]) -> str:
+    ops = [label for body in bodies for label in body.op_counts().elements()]
+    text = " · ".join(ops)
+    return text if len(text) <= LONGEST_DETAIL else f"{len(ops):,} nodes inside"

@@ -1,0 +1,207 @@
+"""Nests a graph's nodes into groups: by name scope, then by repeated block, then by size."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from itertools import accumulate, groupby
+
+from workbench.drawing.outline import Outline
+from workbench.drawing.reading_order import reading_order
+from workbench.drawing.repeats import Run, find_runs
+from workbench.drawing.scopes import SMALLEST_GROUP, Child, Group, group_by_scope, members_of
+
+PLAIN_ENOUGH = 48  # boxes that read well without further grouping
+MOST_CHILDREN = 250
+PART_SIZE = 100
+MOST_TERMINALS = 16  # more inputs than this are weights, and are drawn as such
+FIRST_SIGHT = 20  # boxes in the opening view of a large graph
+
+
+class Hierarchy:
+    """An outline's groups, and the constants that are folded into their users' boxes."""
+
+    def __init__(
+        self, outline: Outline, *, flat: bool = False, fold: bool = True, prefix: str = ""
+    ) -> None:
+        self.outline = outline
+        order = reading_order(outline)
+        self.folded = _foldable(outline, order) if fold else set()
+        self.order = [id for id in order if id not in self.folded]
+        self.root = Group("", children=list(self.order)) if flat else self._nest()
+        self.root.key = prefix
+        self.groups: dict[str, Group] = {}
+        self.home: dict[int, Group] = {}
+        self._bodies: dict[int, list[tuple[str, Hierarchy]]] = {}
+        self._register(self.root)
+
+    def key(self, child: Child) -> str:
+        """The name of a node's or a group's box. Bodies number their nodes afresh."""
+        return child.key if isinstance(child, Group) else f"{self.root.key}n{child}"
+
+    def bodies(self, id: int) -> list[tuple[str, Hierarchy]]:
+        """The labelled bodies of a loop, branch or fused node."""
+        if id not in self._bodies:
+            self._bodies[id] = [
+                (label, Hierarchy(body, prefix=f"{self.key(id)}:{index}:"))
+                for index, (label, body) in enumerate(self.outline.items[id].bodies)
+            ]
+        return self._bodies[id]
+
+    def hosts(self, id: int) -> list[int]:
+        """The nodes whose boxes show this one."""
+        return self.outline.users[id] if id in self.folded else [id]
+
+    def constants_of(self, group: Group) -> list[int]:
+        """The folded nodes that a group's boxes show, each once."""
+        sources = (source for id in group.members for source in self.outline.producers[id])
+        return [source for source in dict.fromkeys(sources) if source in self.folded]
+
+    def keys_around(self, id: int) -> list[str]:
+        """The groups that must be open for a node to show, innermost first."""
+        return [group.key for group in self.home[self.hosts(id)[0]].lineage() if group.parent]
+
+    def first_sight(self) -> set[str]:
+        """The groups to open at first: as many as keep the whole structure in one glance."""
+        if len(self.order) <= PLAIN_ENOUGH:
+            return {key for key, group in self.groups.items() if group.parent}
+        opened: set[str] = set()
+        boxes = len(self.root.children)
+        closed = _alike(self.root.subgroups)
+        while closed:
+            batch = max(closed, key=lambda groups: sum(len(group.members) for group in groups))
+            closed.remove(batch)
+            more = sum(len(group.children) - 1 for group in batch)
+            share = sum(len(group.members) for group in batch) / len(self.order)
+            nested = all(2 * len(group.subgroups) >= len(group.children) for group in batch)
+            is_everything = share > 0.9 and len(batch) == 1 and batch[0].kind == "scope"
+            if is_everything or (nested and share > 0.5 and boxes + more <= FIRST_SIGHT):
+                boxes += more
+                opened.update(group.key for group in batch)
+                closed += _alike([inner for group in batch for inner in group.subgroups])
+        return opened
+
+    def _nest(self) -> Group:
+        items, users = self.outline.items, self.outline.users
+        inputs = [id for id in self.order if items[id].kind == "input"]
+        outputs = [id for id in self.order if items[id].kind == "output"]
+        ops = [id for id in self.order if items[id].kind in ("op", "constant")]
+        root = group_by_scope(self.outline, ops)
+        self._subdivide(root)
+        if len(ops) > PLAIN_ENOUGH:
+            self._gather_glue(root)
+        root.children[:0] = [id for id in inputs if users[id]]
+        root.children += _bundled(outputs, "outputs")
+        root.children += _bundled([id for id in inputs if not users[id]], "unused inputs")
+        return root
+
+    def _subdivide(self, group: Group) -> None:
+        for inner in group.subgroups:
+            self._subdivide(inner)
+        if len(group.children) > PLAIN_ENOUGH:
+            self._gather_repeats(group)
+            self._gather_glue(group)
+        _split_by_size(group)
+
+    def _gather_repeats(self, group: Group) -> None:
+        children = group.children
+        cuts = self._cuts(children)
+        for run in reversed(find_runs(list(map(self._token, children)), cuts.__getitem__)):
+            children[run.start : run.stop] = [
+                _run_group(children[run.start : run.stop], run, group)
+            ]
+
+    def _gather_glue(self, group: Group) -> None:
+        """Where groups are the structure, box the loose nodes between them too."""
+        if sum(len(inner.members) for inner in group.subgroups) < 2 * len(group.children):
+            return
+        gathered: list[Child] = []
+        for is_loose, stretch in groupby(group.children, key=lambda child: isinstance(child, int)):
+            children = list(stretch)
+            if is_loose and len(children) >= SMALLEST_GROUP:
+                first, last = (self.outline.items[members_of(children[i])[0]].op for i in (0, -1))
+                children = [
+                    _split_by_size(Group(f"{first} … {last}", "part", children, group.scope))
+                ]
+            gathered += children
+        group.children = gathered
+
+    def _token(self, child: Child) -> Hashable:
+        if isinstance(child, Group):
+            return _stem(child.label)
+        item = self.outline.items[child]
+        return item.op, len(item.inputs)
+
+    def _cuts(self, children: list[Child]) -> list[int]:
+        """For each position among the children, how many values cross it."""
+        index = {id: i for i, child in enumerate(children) for id in members_of(child)}
+        steps = [0] * (len(children) + 2)
+        for id, first in index.items():
+            last = max((index.get(user, first) for user in self.outline.users[id]), default=first)
+            if last > first:
+                steps[first + 1] += 1
+                steps[last + 1] -= 1
+        return list(accumulate(steps))
+
+    def _register(self, group: Group) -> None:
+        self.groups[group.key] = group
+        for child in group.children:
+            if isinstance(child, Group):
+                child.parent, child.key = group, f"{group.key}/{child.label}"
+                while child.key in self.groups:
+                    child.key += "'"
+                self._register(child)
+            else:
+                self.home[child] = group
+
+
+def _foldable(outline: Outline, order: list[int]) -> set[int]:
+    """Constants, and where inputs are many, all but the one at the head of the longest path."""
+    used = [outline.items[id] for id in order if outline.users[id]]
+    inputs = [item.id for item in used if item.kind == "input"]
+    constants = {item.id for item in used if item.kind == "constant" and not item.sources}
+    return constants.union(inputs[1:] if len(inputs) > MOST_TERMINALS else ())
+
+
+def _run_group(children: list[Child], run: Run, around: Group) -> Group:
+    """Siblings such as layer.0 to layer.99 are blocks already; loose nodes are made into them."""
+    stems = {_stem(child.label) if isinstance(child, Group) else None for child in children}
+    if len(stems) > 1 or None in stems:
+        stems = {"block"}
+        children = [
+            _split_by_size(Group(f"block {n}", "block", children[i : i + run.period], around.scope))
+            for n, i in enumerate(range(0, len(children), run.period), 1)
+        ]
+    return _split_by_size(
+        Group(f"{len(children):,} × {stems.pop()}", "run", children, around.scope)
+    )
+
+
+def _bundled(ids: list[int], label: str) -> list[Child]:
+    if len(ids) <= MOST_TERMINALS:
+        return list(ids)
+    return [_split_by_size(Group(label, "part", list(ids)))]
+
+
+def _split_by_size(group: Group) -> Group:
+    """Keep any one frame small enough to lay out and send at once."""
+    while (count := len(group.children)) > MOST_CHILDREN:
+        spans = [(start, min(start + PART_SIZE, count)) for start in range(0, count, PART_SIZE)]
+        group.children = [
+            Group(f"{start + 1:,} to {stop:,}", "part", group.children[start:stop], group.scope)
+            for start, stop in spans
+        ]
+    return group
+
+
+def _stem(label: str) -> str:
+    """A label without its number: "layer" for "layer.3"."""
+    return re.sub(r"[\s._-]*\d+$", "", label[:100]) or "block"
+
+
+def _alike(groups: list[Group]) -> list[list[Group]]:
+    """Siblings such as layer.0 to layer.5 open together or not at all."""
+    batches: dict[str, list[Group]] = {}
+    for group in groups:
+        batches.setdefault(_stem(group.label), []).append(group)
+    return list(batches.values())

@@ -1,0 +1,26 @@
+"""The notebook widgets. Each works alone; `explore` joins them with one selection."""
+
+import importlib
+from typing import Any
+
+# By module, so that one widget does not load the libraries of all the others.
+_MODULES = {
+    "Builder": "builder",
+    "Counters": "counters",
+    "DiffView": "diff_view",
+    "Explorer": "explorer",
+    "GraphView": "graph_view",
+    "Inspector": "inspector",
+    "KernelLab": "kernel_lab",
+    "Stepper": "stepper",
+    "TreeView": "tree_view",
+    "explore": "display",
+}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

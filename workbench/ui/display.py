@@ -1,0 +1,38 @@
+"""What an object shows when it ends a cell."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from IPython import get_ipython
+from IPython.display import display
+
+from workbench import analysis
+from workbench.rewrite import Trace
+from workbench.runtime import Profile
+from workbench.ui.diff_view import DiffView
+from workbench.ui.explorer import Explorer
+from workbench.ui.view import View
+
+
+def explore(item: Any, inputs: Any = None, **options: Any) -> Explorer | DiffView:
+    """The explorer, on the tab that suits `item`; for a diff, the diff view."""
+    if isinstance(item, analysis.Diff):
+        return DiffView(item, **options)
+    if isinstance(item, Trace) and item.steps:
+        options.setdefault("tab", "passes")
+    return Explorer(item, inputs, **options)
+
+
+def show(item: Any) -> None:
+    if getattr(get_ipython(), "kernel", None) is None:  # a terminal has no widgets
+        display({"text/plain": repr(item)}, raw=True)
+        return
+    widget: View | Explorer
+    if isinstance(item, Profile):
+        from workbench.ui.counters import Counters
+
+        widget = Counters(item)
+    else:
+        widget = explore(item)
+    display(widget)

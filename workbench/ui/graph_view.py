@@ -1,0 +1,159 @@
+"""The graph as a picture that can be searched, opened up and pointed at."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import traitlets
+
+from workbench.drawing.describe import shape_text
+from workbench.drawing.export import still_of
+from workbench.drawing.heat import heat
+from workbench.drawing.picture import Picture, hierarchy_of
+from workbench.drawing.theme import family_of
+from workbench.ir import InputError, Node, suggest
+from workbench.ui.node_view import NodeView, Pick
+from workbench.ui.search import SearchIndex
+
+LISTED_HITS = 50
+BOXES_FOR_SELECTION = 400  # groups open for a selection until about this many boxes show
+
+
+class GraphView(NodeView):
+    """Given a profile, it colours nodes by time. `query` is the text in the search field."""
+
+    script = "graph_view.js"
+    styles = ("graph_view.css",)
+
+    query = traitlets.Unicode().tag(sync=True)
+    show_heat = traitlets.Bool(True, help="Colour by time, if there is a profile.").tag(sync=True)
+    scene = traitlets.Dict().tag(sync=True)
+    highlight = traitlets.Dict().tag(sync=True)
+    hit_list = traitlets.Dict().tag(sync=True)
+
+    _picture: Picture
+    _picked_key = ""  # the user's own click, which needs no revealing
+    _current_hit: int | None = None
+
+    @property
+    def groups(self) -> list[str]:
+        """The key of every group, such as "/encoder/layer.0"."""
+        return [key for key in self._picture.hierarchy.groups if key]
+
+    @property
+    def opened(self) -> set[str]:
+        """The keys of the open groups. Those around one that is set here open too."""
+        return set(self._picture.opened)
+
+    @opened.setter
+    def opened(self, keys: set[str]) -> None:
+        groups = self._picture.hierarchy.groups
+        for key in set(keys) - groups.keys() - self._picture.opened:
+            raise InputError(f"The graph has no group {key!r}. {suggest(key, self.groups)}")
+        around = (group for key in keys if key in groups for group in groups[key].lineage())
+        self._picture.opened = {*keys, *(group.key for group in around if group.parent)}
+        self._draw()
+
+    @property
+    def hits(self) -> list[Node]:
+        """The nodes that match `query`."""
+        return list(self._hits)
+
+    def still(self) -> bytes:
+        return still_of(self._picture.scene())
+
+    def on_pick(self, key: str, node: int | None) -> None:
+        self._picked_key = key
+        with self.hold_sync():
+            self.highlight = {**self.highlight, "keys": [key] if key else []}
+            self._pick(Pick(self.graph, key), node)
+
+    def on_toggle(self, key: str) -> None:
+        self._picture.opened ^= {key}
+        self._draw()
+
+    def on_open_all(self) -> None:
+        self._picture.open_all()
+        self._draw()
+
+    def on_overview(self) -> None:
+        self._picture.opened = self._picture.hierarchy.first_sight()
+        self._draw(restart=True)
+
+    def on_hit(self, index: int) -> None:
+        self._current_hit = index
+        with self.hold_sync():
+            self._list_hits()
+            if self.selected == self._hits[index].id:
+                self._follow_selection()
+            self.selected = self._hits[index].id
+
+    def on_next_hit(self, by: int) -> None:
+        if self._hits:
+            current = -max(by, 0) if self._current_hit is None else self._current_hit
+            self.on_hit((current + by) % len(self._hits))
+
+    def _load(self, graph_changed: bool) -> None:
+        if graph_changed:
+            earlier = getattr(self, "_picture", None)
+            self._picture = Picture(hierarchy_of(self.graph))
+            if earlier is not None and earlier.opened != earlier.hierarchy.first_sight():
+                self._picture.opened = earlier.opened & self._picture.hierarchy.groups.keys()
+            self._picked_key = ""
+            vars(self).pop("_index", None)
+            self._search()
+        self._paint_heat()
+        if graph_changed and self.selected is not None:
+            self._follow_selection()
+
+    @traitlets.observe("show_heat")
+    def _paint_heat(self, _: Any = None) -> None:
+        profile = self.subject.profile
+        self._picture.accents = heat(profile, self.graph) if profile and self.show_heat else {}
+        self._draw()
+
+    def _draw(self, restart: bool = False) -> None:
+        extras = {"profiled": self.subject.profile is not None, "restart": restart}
+        with self.hold_sync():
+            self.scene = self._picture.scene().to_json() | extras
+            self.highlight = {**self.highlight, "keys": self._selected_boxes()}
+
+    def _selected_boxes(self) -> list[str]:
+        if self._picked_key and any(box["key"] == self._picked_key for box in self.scene["boxes"]):
+            return [self._picked_key]
+        return self._picture.boxes_of(node.id for node in self.nodes)
+
+    def _follow_selection(self) -> None:
+        self._picked_key = ""
+        opened = self.opened
+        self._picture.open_around((node.id for node in self.nodes), BOXES_FOR_SELECTION)
+        with self.hold_sync():
+            if self.opened != opened:
+                self._draw()
+            reveals = self.highlight.get("reveals", 0) + 1
+            self.highlight = {"keys": self._selected_boxes(), "reveals": reveals}
+
+    @cached_property
+    def _index(self) -> SearchIndex:
+        return SearchIndex(self.graph)
+
+    @traitlets.observe("query")
+    def _search(self, _: Any = None) -> None:
+        self._hits = self._index.find(self.query) if self.query.strip() else []
+        self._current_hit = None
+        self._list_hits()
+
+    def _list_hits(self) -> None:
+        first = (self._current_hit or 0) // LISTED_HITS * LISTED_HITS
+        rows = [
+            {
+                "op": node.op.label,
+                "family": family_of(node.op),
+                "name": node.name[-200:],
+                "shape": shape_text(node.type) if node.types else "",
+            }
+            for node in self._hits[first : first + LISTED_HITS]
+        ]
+        listing = {"total": len(self._hits), "current": self._current_hit, "first": first}
+        self.hit_list = listing | {"rows": rows} if self.query.strip() else {}

@@ -1,0 +1,34 @@
+"""What the widgets run a graph on, and the values of its symbolic dims."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import Graph
+from workbench.runtime.inputs import (
+    as_arguments,
+    bind_dims,
+    prepare_inputs,
+    random_inputs,
+    usual_extents,
+)
+
+
+def extents_of(graph: Graph, inputs: Any = None) -> dict[str, int]:
+    """From `inputs` if they are given, or else the usual ones."""
+    if inputs is not None:
+        return bind_dims(graph, [x.shape for x in prepare_inputs(graph, as_arguments(inputs))])
+    return usual_extents(graph)
+
+
+def extents_text(extents: dict[str, int]) -> str:
+    return ", ".join(f"{name} = {extent}" for name, extent in extents.items())
+
+
+def inputs_for(graph: Graph, inputs: Any, extents: dict[str, int]) -> list[np.ndarray]:
+    """The user's inputs, checked, or else random ones."""
+    if inputs is not None:
+        return prepare_inputs(graph, as_arguments(inputs))
+    return random_inputs(graph, extents=extents_of(graph) | extents)

@@ -1,0 +1,255 @@
+"""What the inspector says about a node, a group or a graph, as plain data."""
+
+from __future__ import annotations
+
+import inspect
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.drawing.accents import Accents, seconds_of
+from workbench.drawing.describe import attribute_text, operand_names
+from workbench.drawing.heat import modelled_cost
+from workbench.drawing.picture import hierarchy_of
+from workbench.drawing.scopes import Group
+from workbench.drawing.text import amount, duration, plural
+from workbench.drawing.theme import family_of
+from workbench.ir import Constant, Graph, Node, Ref, Terminal
+from workbench.ir.provenance import sources
+from workbench.ui.inputs import extents_text
+from workbench.ui.lineage import counterparts, rewrites_of
+from workbench.ui.node_view import Subject
+from workbench.ui.values import Summary, summarise
+
+MOST_ROWS = 40
+LONGEST_VALUE = 1000
+SLOWEST_SHOWN = 6
+
+Row = dict[str, Any]  # label, value and note; `node` or `step` makes it a link
+Section = dict[str, Any]  # title and rows; perhaps a histogram, code or a button
+Report = dict[str, Any]  # title, name, about, family and sections
+
+
+def row(label: str, value: object = "", note: str = "", **links: Any) -> Row:
+    shown = {"label": label, "value": str(value), "note": note}
+    return {key: text[:LONGEST_VALUE] for key, text in shown.items()} | links
+
+
+def section(title: str, rows: Iterable[Row] = (), **extras: Any) -> Section:
+    listed = list(rows)
+    if len(listed) > MOST_ROWS:
+        listed[MOST_ROWS:] = [row(f"and {len(listed) - MOST_ROWS:,} more")]
+    return {"title": title, "rows": listed} | extras
+
+
+def _report(title: str, name: str, sections: Iterable[Section], **extras: str) -> Report:
+    filled = [each for each in sections if each["rows"] or len(each) > 2]
+    return {"title": title[:200], "name": name[:LONGEST_VALUE], "sections": filled} | extras
+
+
+def _family(node: Node) -> str:
+    return "border" if isinstance(node.op, Terminal) else family_of(node.op)
+
+
+def _link(node: Node, value: object = "") -> Row:
+    return row(node.op.label, value, node.name, node=node.id, family=_family(node))
+
+
+@dataclass
+class Inspection:
+    """`values` holds the summaries of one run of `graph`, once the user has asked for them."""
+
+    subject: Subject
+    graph: Graph
+    extents: dict[str, int]
+    heat: Accents
+    values: Mapping[Ref, Summary] | None = None
+
+    def of_graph(self) -> Report:
+        graph = self.graph
+        terminals = (("Inputs", graph.parameters), ("Outputs", graph.results))
+        listed = [
+            section(title, (row(node.name, node.type, node=node.id) for node in nodes))
+            for title, nodes in terminals
+        ]
+        totals, *rest = self._of_many(graph.order)
+        about = "Select a node to inspect it."
+        return _report(graph.name, "", [totals, *rest[:-1], *listed, rest[-1]], about=about)
+
+    def of_group(self, group: Group) -> Report:
+        ids = [*group.members, *hierarchy_of(self.graph).constants_of(group)]
+        sections = self._of_many([self.graph.nodes[id] for id in ids])
+        return _report(group.label, "/".join(group.scope), sections)
+
+    def of_node(self, node: Node) -> Report:
+        sections = [
+            self._cost(node),
+            *self._kernels(node),
+            *self._operands(node),
+            *self._history(node),
+            *self._values(node),
+            self._near_misses(node),
+        ]
+        return self._titled(node, sections)
+
+    def of_inner_node(self, node: Node, owner: Node) -> Report:
+        """A node of a body. Its ids mean nothing outside the body, so only its owner is a link."""
+        sections = list(self._operands(node))
+        for each in (each for listed in sections for each in listed["rows"]):
+            each.pop("node", None)
+        return self._titled(node, [section("Inside", [_link(owner)]), *sections])
+
+    def _titled(self, node: Node, sections: list[Section]) -> Report:
+        about = " ".join((inspect.getdoc(type(node.op)) or "").split("\n\n")[0].split())
+        about = "" if about.startswith(f"{type(node.op).__name__}(") else about.replace("`", "")
+        return _report(node.op.label, node.name, sections, about=about, family=_family(node))
+
+    def _of_many(self, nodes: Iterable[Node]) -> list[Section]:
+        nodes = list(nodes)
+        working = [node for node in nodes if not isinstance(node.op, Terminal)]
+        constants = [node.type for node in nodes if isinstance(node.op, Constant)]
+        totals = [row("nodes", f"{len(working):,}")]
+        if constants:
+            elements = sum(t.size for t in constants if isinstance(t.size, int))
+            nbytes = sum(t.nbytes for t in constants if isinstance(t.nbytes, int))
+            totals.append(row("weights", f"{amount(elements)}, {amount(nbytes, 'B')}"))
+        if seconds := seconds_of(self.heat, (node.id for node in working)):
+            totals.append(row("time", self._time(seconds)))
+        timed = sorted((n for n in working if n.id in self.heat), key=lambda n: -self._seconds(n))
+        slowest = (_link(node, duration(self._seconds(node))) for node in timed[:SLOWEST_SHOWN])
+        counts = Counter(node.op.label for node in working)
+        examples = {node.op.label: node for node in working}
+        ops = (row(op, f"{n:,}", family=_family(examples[op])) for op, n in counts.most_common())
+        return [section("Totals", totals), section("Slowest", slowest), section("Ops", ops)]
+
+    def _seconds(self, node: Node) -> float:
+        return seconds_of(self.heat, [node.id])
+
+    def _time(self, seconds: float) -> str:
+        return f"{duration(seconds)} ({seconds / seconds_of(self.heat, self.heat):.1%})"
+
+    def _cost(self, node: Node) -> Section:
+        rows = []
+        if seconds := self._seconds(node):
+            is_own = self.graph is self.subject.final
+            note = "" if is_own else "its share of the kernels that it is in"
+            rows.append(row("time", self._time(seconds), note))
+        flops, moved = modelled_cost(self.graph, node, self.extents) or (0, 0)
+        if flops or moved:
+            used = {name for type in self.graph.input_types(node) for name in type.symbols}
+            at = extents_text({name: n for name, n in self.extents.items() if name in used})
+            figures = f"{amount(flops, 'FLOP')}, " * bool(flops) + amount(moved, "B")
+            rows.append(row("modelled", figures, at and f"at {at}"))
+        return section("Cost", rows)
+
+    def _operands(self, node: Node) -> Iterator[Section]:
+        graph, names = self.graph, dict(enumerate(operand_names(type(node.op))))
+        attributes = {} if isinstance(node.op, Terminal) else node.op.attributes
+        yield section(
+            "Attributes",
+            (
+                row(name, _attribute(value))
+                for name, value in attributes.items()
+                if name in node.op.stated_attributes or value not in ((), "", None)
+            ),
+        )
+        inputs = [
+            row(names.get(i, f"#{i}"), graph.type_of(ref), _origin(graph, ref), node=ref.node)
+            for i, ref in enumerate(node.inputs)
+        ]
+        inputs += [row("after", "", graph.nodes[id].name, node=id) for id in node.after]
+        yield section("Inputs", inputs)
+        outputs = []
+        for index, result in enumerate(node.types):
+            known = result.content is not None and not isinstance(node.op, Constant)
+            content = ", ".join("?" if x is None else str(x) for x in result.content or ())
+            label = f"#{index}" if len(node.types) > 1 else "type"
+            outputs.append(row(label, result, f"holds [{content}]" if known else ""))
+        yield section("Outputs", outputs + list(map(_link, graph.dependents(node))))
+
+    def _values(self, node: Node) -> Iterator[Section]:
+        if isinstance(node.op, Constant):
+            yield _histogram("Values", summarise(node.op.tensor.array))
+            return
+        operands = (self.graph.nodes[ref.node].op for ref in node.inputs)
+        tensors = [op.tensor for op in operands if isinstance(op, Constant)]
+        largest = max(tensors, key=lambda tensor: tensor.type.size, default=None)
+        if largest and largest.type.content is None and largest.type.size != 1:
+            yield _histogram("Weights", summarise(largest.array), str(largest.type))
+        if self.values is None:
+            yield section("Values", button=["Compute values", "compute_values"])
+            return
+        for ref in node.outputs[:MOST_ROWS]:
+            title = f"Values of output {ref.output}" if len(node.types) > 1 else "Values"
+            yield _histogram(title, self.values[ref])
+
+    def _history(self, node: Node) -> Iterator[Section]:
+        trace, source = self.subject.trace, self.subject.source
+        if self.graph is not source or node.origin.node is None:
+            rows = [
+                _link(source.nodes[origin.node])
+                if origin.node in source.nodes and source.nodes[origin.node].origin is origin
+                else row(origin.name)  # made before this trace began
+                for origin in sources([node.origin])
+            ]
+            rows.sort(key=lambda each: each["label"] == "Constant")
+            yield section("Source nodes", rows)
+        if trace is None:
+            return
+        if node.id not in trace.graph.nodes:
+            became = [trace.graph.nodes[id] for id in counterparts(trace.graph, trace, node.id)]
+            yield section("Became", list(map(_link, became)) or [row("nothing: it was removed")])
+        steps = rewrites_of(trace, node)
+        yield section(
+            "Rewrites", (row(s.rule, f"#{s.index}", s.description, step=s.index) for s in steps)
+        )
+
+    def _kernels(self, node: Node) -> Iterator[Section]:
+        executable = self.subject.executable
+        if executable is None or isinstance(node.op, Terminal):
+            return
+        ids = counterparts(executable.trace.graph, executable.trace, node.id)
+        declined = [each for each in executable.host_nodes if each.node.id in ids]
+        yield section("Runs on the host", (row(e.node.op.label, "", e.reason) for e in declined))
+        kernels = [kernel for kernel in executable.kernels if kernel.node.id in ids]
+        if kernels:
+            rows = (
+                row(k.name, "", plural(len(k.origins), "source node"), node=k.node.id)
+                for k in kernels
+            )
+            yield section("Kernel", rows, button=["Read and edit", "open_kernel"])
+            reasons = dict(getattr(kernels[0], "declined", ()))
+            yield section(
+                "Kernels passed over", (row(name, "", why) for name, why in reasons.items())
+            )
+
+    def _near_misses(self, node: Node) -> Section:
+        return section("Why not fused?")
+
+
+def _origin(graph: Graph, ref: Ref) -> str:
+    node = graph.nodes[ref.node]
+    return f"{node.op.label} {node.name}" + f", output {ref.output}" * (len(node.types) > 1)
+
+
+def _attribute(value: Any) -> str:
+    if isinstance(value, Graph):
+        return f"a graph of {plural(value.op_counts().total(), 'node')}"
+    return attribute_text(value)
+
+
+def _histogram(title: str, summary: Summary, type: str = "") -> Section:
+    rows = [row("type", type)] if type else []
+    if summary.size == 1 and summary.histogram:
+        return section(title, [row("value", f"{summary.low:.9g}")])
+    if summary.histogram:
+        rows.append(row("mean", f"{summary.mean:.3g} ± {summary.deviation:.3g}"))
+    counts = (("zeros", summary.zeros), ("NaN", summary.nans), ("infinite", summary.infinities))
+    rows += [
+        row(label, f"{count:,} of {summary.size:,}", alarm=label != "zeros")
+        for label, count in counts
+        if count
+    ]
+    limits = [f"{summary.low:.4g}", f"{summary.high:.4g}"]
+    return section(title, rows, histogram=summary.histogram, limits=limits)

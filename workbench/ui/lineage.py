@@ -1,0 +1,92 @@
+"""Follows one selected node through a trace: to its sources, its successors and its rewrites."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from weakref import WeakKeyDictionary
+
+from workbench.ir import Constant, Graph, Node, Step
+from workbench.ir.provenance import Origin, ancestry
+from workbench.rewrite import Trace
+
+_histories: WeakKeyDictionary[Trace, _History] = WeakKeyDictionary()
+
+
+class _History:
+    """A trace's journal, indexed."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.latest: dict[int, Node] = dict(trace.source.nodes)
+        self.removed_at: dict[int, int] = {}
+        self.steps_making: dict[Origin, list[Step]] = defaultdict(list)
+        self.steps_touching: dict[int, list[Step]] = defaultdict(list)
+        self.children: dict[Origin, list[Origin]] = defaultdict(list)
+        for position, step in enumerate(trace.steps):
+            for id, before, after in step.changes:
+                if after is None:
+                    self.removed_at[id] = position
+                else:
+                    self.latest[id] = after
+                    if before is None or before.origin is not after.origin:
+                        self.steps_making[after.origin].append(step)
+                # A user that was merely rewired is not what the rewrite was about.
+                if (
+                    not (before and after)
+                    or before.op is not after.op
+                    or before.types != after.types
+                ):
+                    self.steps_touching[id].append(step)
+        for origin in ancestry(self.steps_making):
+            for parent in origin.parents:
+                self.children[parent].append(origin)
+
+    def descendants(self, origin: Origin) -> set[Origin]:
+        found, pending = {origin}, [origin]
+        while pending:
+            fresh = [child for child in self.children.get(pending.pop(), ()) if child not in found]
+            found.update(fresh)
+            pending += fresh
+        return found
+
+
+def _history(trace: Trace) -> _History:
+    if trace not in _histories:
+        _histories[trace] = _History(trace)
+    return _histories[trace]
+
+
+def counterparts(graph: Graph, trace: Trace | None, id: int | None) -> list[int]:
+    """The nodes of `graph` that stand for node `id` of any graph in `trace`.
+
+    They are the node itself, or those it was made from, or those it became.
+    """
+    if id is None or id in graph.nodes or trace is None:
+        return [id] if id is not None and id in graph.nodes else []
+    history = _history(trace)
+    if (node := history.latest.get(id)) is None:
+        return []
+    related = history.descendants(node.origin).union(ancestry([node.origin]))
+    found = [other for other in graph.order if other.origin in related]
+    return [other.id for other in _without_constants(found)]
+
+
+def _without_constants(nodes: list[Node]) -> list[Node]:
+    return [node for node in nodes if not isinstance(node.op, Constant)] or nodes
+
+
+def graph_holding(trace: Trace, id: int) -> Graph | None:
+    """The source graph or the final one if the node is there, or else the last that had it."""
+    for graph in (trace.source, trace.graph):
+        if id in graph.nodes:
+            return graph
+    position = _history(trace).removed_at.get(id)
+    return None if position is None else trace.graph_at(position)
+
+
+def rewrites_of(trace: Trace, node: Node) -> list[Step]:
+    """In order, the steps that led to a node and those that went on from it."""
+    history = _history(trace)
+    related = history.descendants(node.origin).union(ancestry([node.origin]))
+    steps = {step for origin in related for step in history.steps_making.get(origin, ())}
+    steps.update(history.steps_touching.get(node.id, ()))
+    return sorted(steps, key=lambda step: step.index)

@@ -1,0 +1,117 @@
+"""The base of the views that show one graph: the graph view, the tree and the inspector."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import traitlets
+
+from workbench.ir import Graph, InputError, Node
+from workbench.rewrite import Trace
+from workbench.runtime import Executable, Profile
+from workbench.ui.lineage import counterparts
+from workbench.ui.view import View, configure
+
+
+class Subject(NamedTuple):
+    """All that is known of a model, as far as it has been taken."""
+
+    source: Graph
+    trace: Trace | None = None
+    executable: Executable | None = None
+    profile: Profile | None = None
+
+    @staticmethod
+    def of(item: Any) -> Subject:
+        if isinstance(item, Subject):
+            return item
+        if isinstance(item, Profile):
+            return Subject.of(item.executable)._replace(profile=item)
+        if isinstance(item, Executable):
+            return Subject.of(item.trace)._replace(executable=item)
+        if isinstance(item, Trace):
+            return Subject(item.source, item)
+        if isinstance(item, Graph):
+            return Subject(item)
+        raise InputError(
+            f"Expected a graph, a trace, an executable or a profile; got {type(item).__name__}."
+        )
+
+    @property
+    def backend_passes(self) -> int:
+        """How many of the trace's last passes are the backend's own."""
+        if self.executable is None:
+            return 0
+        return min(len(list(self.executable.backend.passes())), len(self.executable.trace.passes))
+
+    @property
+    def final(self) -> Graph:
+        return self.trace.graph if self.trace else self.source
+
+
+class Pick(NamedTuple):
+    """The box that the user pointed at. It may be a group, or a node inside a body."""
+
+    graph: Graph
+    key: str
+
+
+class PickingView(View):
+    """Tells a selection made here, which is in sight already, from one made elsewhere."""
+
+    picked = traitlets.Any(None, help="The last Pick made in this view.")
+
+    _is_picking = False
+
+    def _pick(self, pick: Pick, node: int | None) -> None:
+        self._is_picking = True
+        try:
+            self.selected = node
+        finally:
+            self._is_picking = False
+        self.picked = None  # so that the same pick twice is heard twice
+        self.picked = pick
+
+    @traitlets.observe("selected")
+    def _on_selection(self, _: Any) -> None:
+        if not self._is_picking:
+            self._follow_selection()
+
+    def _follow_selection(self) -> None:
+        raise NotImplementedError
+
+
+class NodeView(PickingView):
+    """Shows `graph`, which is the last graph of `item` unless another of its trace is given."""
+
+    extents = traitlets.Dict(help="The values of symbolic dims, for counting FLOPs.")
+
+    def __init__(self, item: Any, graph: Graph | None = None, **traits: Any) -> None:
+        self.subject = Subject.of(item)
+        self.graph = graph or self.subject.final
+        super().__init__()
+        self._load(graph_changed=True)
+        configure(self, traits)
+
+    def show(self, item: Any, graph: Graph | None = None) -> None:
+        """Turn to something else, such as the same model once it has been profiled."""
+        subject, shown = Subject.of(item), self.graph
+        self.subject, self.graph = subject, graph or subject.final
+        with self.hold_sync():
+            self._load(graph_changed=self.graph is not shown)
+
+    def select(self, node: int | str | Node) -> None:
+        """Select a node by id or by name."""
+        self.selected = self.graph.node(node).id
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The nodes of this view's graph that stand for the selection."""
+        ids = counterparts(self.graph, self.subject.trace, self.selected)
+        return [self.graph.nodes[id] for id in ids]
+
+    def _load(self, graph_changed: bool) -> None:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} of {self.graph!r}"

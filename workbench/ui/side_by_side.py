@@ -1,0 +1,89 @@
+"""The base of the views that compare two graphs: the pass stepper and the diff."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+
+import traitlets
+
+from workbench.drawing.comparison import Side, beside
+from workbench.drawing.export import still_of
+from workbench.drawing.picture import Picture
+from workbench.ir import Terminal
+from workbench.ui.node_view import Pick, PickingView
+
+BOXES_FOR_CHANGE = 150  # groups open for a change until about this many boxes show
+
+
+class SideBySide(PickingView):
+    """`before` and `after` are the two graphs, each with its `marks`."""
+
+    styles = ("side_by_side.css",)
+
+    caption = traitlets.Dict().tag(sync=True)
+    panels = traitlets.List().tag(sync=True)
+    highlights = traitlets.List().tag(sync=True)
+
+    before: Side
+    after: Side
+
+    def __init__(self, titles: tuple[str, str]) -> None:
+        self._titles = titles
+        self._pictures: tuple[Picture, ...] = ()
+        self._opened: set[str] | None = None  # by the user, on both sides and for every step
+        super().__init__()
+
+    def still(self) -> bytes:
+        scenes = (picture.scene() for picture in self._pictures)
+        return still_of(beside(dict(zip(self._titles, scenes, strict=True))))
+
+    def on_pick(self, side: int, key: str, node: int | None) -> None:
+        self._pick(Pick((self.before, self.after)[side].graph, key), node)
+        keys = self._selected_boxes(side)
+        keys[side] = [key] if key else []
+        self.highlights = keys
+
+    def on_toggle(self, key: str) -> None:
+        self._opened = self._pictures[0].opened ^ {key}
+        for picture in self._pictures:
+            picture.opened = self._opened
+        self._draw()
+
+    def _show_whole(self, focus: tuple[Iterable[int], Iterable[int]] | None) -> None:
+        """Both graphs in full, opened and framed around `focus`, or else as the user left them."""
+        self._pictures = self.before.whole(), self.after.whole()
+        if self._opened is None:
+            self._opened = self._pictures[0].opened | self._pictures[1].opened
+        opened = set(self._opened)
+        for picture, ids in zip(self._pictures, focus or ((), ()), strict=True):
+            picture.opened = opened
+            picture.open_around(ids, BOXES_FOR_CHANGE)
+        self._draw(focus)
+
+    def _draw(self, focus: tuple[Iterable[int], Iterable[int]] | None = None) -> None:
+        sides = zip(self._titles, (self.before, self.after), self._pictures, strict=True)
+        panels = []
+        for index, (title, side, picture) in enumerate(sides):
+            scene = picture.scene().to_json() | {
+                "focus": picture.boxes_of(focus[index] if focus else ())
+            }
+            counts = Counter(side.marks.values())
+            ops = sum(not isinstance(node.op, Terminal) for node in side.graph.nodes.values())
+            panels.append({"title": title, "ops": ops, "marks": counts, "scene": scene})
+        with self.hold_sync():
+            self.panels = panels
+            self._follow_selection()
+
+    def _follow_selection(self) -> None:
+        self.highlights = self._selected_boxes(0)
+
+    def _selected_boxes(self, side: int) -> list[list[str]]:
+        return [
+            picture.boxes_of(id for id in ids if id in picture.hierarchy.outline.items)
+            for picture, ids in zip(self._pictures, self._selected_nodes(side), strict=True)
+        ]
+
+    def _selected_nodes(self, side: int) -> tuple[list[int], list[int]]:
+        """What stands for the selection in each graph, given the side that it was made on."""
+        raise NotImplementedError

@@ -1,0 +1,57 @@
+// The graph view (see graph_view.py).
+
+import { GraphCanvas } from "./canvas.js";
+import { h, iconButton } from "./dom.js";
+import { searchField } from "./search.js";
+import { send, update, view } from "./view.js";
+
+export default view("wb-graph", (context) => {
+  const { model, root, watch } = context;
+  const search = searchField(context, () => canvas.element.focus({ preventScroll: true }));
+  const heat = h("input", { type: "checkbox", onchange: () => update(model, { show_heat: heat.checked }) });
+  const title = "Colour nodes by time. A kernel's time is shared among its source nodes by modelled cost.";
+  const legend = h("label.wb-legend", { title }, heat, "Time", h("i"));
+  watch("show_heat", (shown) => (heat.checked = shown));
+  root.append(
+    h("div.wb-bar", [
+      search.element,
+      legend,
+      iconButton("expand", "Open all groups", () => send(model, "open_all")),
+      iconButton("collapse", "Back to the overview", () => send(model, "overview")),
+    ]),
+  );
+
+  let toggled;
+  const canvas = new GraphCanvas(root, {
+    onSelect: (box) => send(model, "pick", { key: box?.key ?? "", node: box?.node ?? null }),
+    onActivate(box) {
+      if (!box.opens) return;
+      toggled = box.key;
+      send(model, "toggle", { key: box.key });
+    },
+    onKey(event) {
+      if (event.key !== "/") return;
+      event.preventDefault();
+      event.stopPropagation();
+      search.focus();
+    },
+  });
+
+  // A new scene and a new highlight often come in one message, in either order.
+  let revealed = 0;
+  const refresh = () => {
+    const [scene, { keys = [], reveals = 0 }] = [model.get("scene"), model.get("highlight")];
+    if (scene !== canvas.scene) {
+      canvas.setScene(scene, toggled);
+      if (scene.restart) canvas.start();
+      toggled = undefined;
+      legend.hidden = !scene.profiled;
+    }
+    canvas.setSelection(keys);
+    if (reveals !== revealed) canvas.reveal(keys[0]);
+    revealed = reveals;
+  };
+  watch("scene", refresh);
+  watch("highlight", refresh);
+  return () => canvas.dispose();
+});

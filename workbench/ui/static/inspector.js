@@ -1,0 +1,59 @@
+// The inspector (see inspector.py, and inspection.py for what it is given).
+
+import { button, fill, h, swatch } from "./dom.js";
+import { send, view } from "./view.js";
+
+/** Heights are square roots, so that thin tails can still be seen. */
+function histogram(counts, [low, high]) {
+  const tallest = Math.max(...counts);
+  const bar = (count) => h("i", { style: `height: ${count && Math.max(3, 100 * Math.sqrt(count / tallest))}%` });
+  const title = "From the least value to the greatest. Heights are square roots of counts.";
+  return [
+    h("div.wb-histogram", { role: "img", title }, counts.map(bar)),
+    h("div.wb-limits.wb-muted", h("span", low), h("span", high)),
+  ];
+}
+
+export default view("wb-inspector", ({ model, root, watch }) => {
+  const header = h("div.wb-subject");
+  const body = h("div.wb-sections");
+  const scroller = h("div.wb-scroll", { tabIndex: -1 }, header, body);
+  root.append(scroller);
+  const closed = new Set();
+
+  function fact({ label, value, note, node, step, family, alarm }) {
+    let onclick;
+    if (node !== undefined) onclick = () => send(model, "node", { id: node });
+    else if (step !== undefined && model.get("is_joined")) onclick = () => send(model, "step", { index: step });
+    const isName = node !== undefined;
+    return h(`${onclick ? "button" : "div"}.wb-fact${alarm ? ".wb-alarm" : ""}`, { onclick }, [
+      h("span.wb-fact-label", family && swatch(family), label),
+      value && h("span.wb-fact-value", value),
+      note && h(`span.wb-fact-note${isName ? ".wb-clip.wb-tail" : ""}`, { title: note }, h("bdi", note)),
+    ]);
+  }
+
+  function section({ title, rows, histogram: counts, limits, button: action }) {
+    const ontoggle = ({ target }) => (target.open ? closed.delete(title) : closed.add(title));
+    const offered = action && (action[1] !== "open_kernel" || model.get("is_joined"));
+    return h("details", { open: !closed.has(title), ontoggle, "data-section": title }, [
+      h("summary", title),
+      counts?.length > 0 && histogram(counts, limits),
+      rows.map(fact),
+      offered && button(action[0], "", () => send(model, action[1])),
+    ]);
+  }
+
+  watch("details", ({ title, name, about, family, sections = [] }) => {
+    const hadFocus = root.contains(document.activeElement);
+    if (header.dataset.subject !== `${title} ${name}`) scroller.scrollTop = 0;
+    header.dataset.subject = `${title} ${name}`;
+    fill(header, [
+      h("h3", family && swatch(family), title),
+      name && h("div.wb-mono.wb-subject-name", name.split(/(?<=[/.])/).map((part) => [part, h("wbr")])),
+      about && h("div.wb-muted", about),
+    ]);
+    fill(body, sections.map(section));
+    if (hadFocus) scroller.focus({ preventScroll: true });
+  });
+});

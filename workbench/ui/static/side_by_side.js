@@ -1,0 +1,66 @@
+// The caption and the two pictures that the stepper and the diff share (see side_by_side.py).
+
+import { GraphCanvas } from "./canvas.js";
+import { fill, h } from "./dom.js";
+import { send } from "./view.js";
+
+const SIGNS = { removed: "−", added: "+", changed: "~" };
+
+/** Adds both to the root. `keys` maps keys to actions. Returns the pair's element and a cleanup. */
+export function sideBySide({ model, root, watch }, keys) {
+  const caption = h("div.wb-caption", { "aria-live": "polite" });
+  const pair = h("div.wb-pair");
+  root.append(caption, pair);
+  root.onkeydown = (event) => {
+    if (!keys[event.key] || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    event.stopPropagation();
+    keys[event.key]();
+  };
+
+  let toggled;
+  const panels = [0, 1].map((side) => {
+    const heading = h("div.wb-panel-heading");
+    const canvas = new GraphCanvas(pair.appendChild(h("div.wb-panel", heading)), {
+      onSelect: (box) => send(model, "pick", { side, key: box?.key ?? "", node: box?.node ?? null }),
+      onActivate(box) {
+        if (!box.opens) return;
+        toggled = box.key;
+        send(model, "toggle", { key: box.key });
+      },
+    });
+    return { heading, canvas };
+  });
+  panels.forEach(({ canvas }, side) => (canvas.twin = panels[1 - side].canvas));
+
+  watch("caption", ({ context, title, sentence, check, aside }) => {
+    const [kind, sign] = check?.skipped ? ["unchecked", ""] : check?.ok ? ["right", "✓ "] : ["wrong", "✗ "];
+    const verdict = check && h(`span.wb-verdict.wb-${kind}`, sign, check.text);
+    fill(caption, [
+      h("div.wb-caption-title", [
+        context && context !== title && h("span.wb-muted.wb-clip", `${context} ›`),
+        h("b", title),
+        h("span.wb-grow"),
+        h("span.wb-muted.wb-clip", aside),
+      ]),
+      h("div.wb-sentence", sentence, " ", verdict),
+    ]);
+  });
+  watch("panels", (shown) => {
+    shown.forEach(({ title, ops, marks, scene }, side) => {
+      const count = (mark) =>
+        marks[mark] > 0 && h("b", { style: `color: var(--wb-${mark})` }, `${SIGNS[mark]}${marks[mark]} ${mark}`);
+      const total = h("span.wb-muted.wb-grow.wb-clip", `${ops.toLocaleString()} ops`);
+      fill(panels[side].heading, h("b.wb-clip", { title }, title), total, Object.keys(SIGNS).map(count));
+      panels[side].canvas.setScene(scene, toggled);
+    });
+    // The change looks the same size on both sides.
+    if (shown.every(({ scene }) => scene.focus.length)) {
+      const zoom = () => Math.min(...panels.map(({ canvas }) => canvas.camera.zoom));
+      panels.forEach(({ canvas }) => canvas.move((camera) => camera.zoomBy(zoom() / camera.zoom)));
+    }
+    toggled = undefined;
+  });
+  watch("highlights", (both) => both.forEach((boxes, side) => panels[side].canvas.setSelection(boxes)));
+  return { pair, dispose: () => panels.forEach(({ canvas }) => canvas.dispose()) };
+}
