@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
-import os
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from workbench.ir import FormatError, Graph, InputError, with_input_shapes
+from workbench.formats.loading import load_graph, load_saved
+from workbench.ir import FormatError, Graph, InputError
 from workbench.ir.files import PathLike, as_path
 from workbench.rewrite import Trace
-from workbench.runtime import Backend, Executable, create_backend
-
-if TYPE_CHECKING:
-    from workbench.formats.wbg import Saved
+from workbench.runtime import Backend, Executable, Profile, create_backend
 
 
 def load(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
@@ -21,48 +17,40 @@ def load(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Grap
 
     A file's format is told from its content. `shapes` sets the shapes of inputs by name.
     """
-    from workbench.formats.detection import detect_format
-
-    kind = "onnx"
-    if isinstance(source, str | os.PathLike):
-        source = as_path(source)
-        kind = detect_format(source)
-    if kind == "onnx":
-        from workbench.formats.onnx import read_onnx
-
-        graph = read_onnx(source)
-    elif kind == "ngraph":
-        from workbench.formats.ngraph import read_ngraph
-
-        graph = read_ngraph(source)
-    else:
-        graph = load_trace(source).graph
-    return with_input_shapes(graph, shapes) if shapes else graph
+    return load_graph(source, shapes)
 
 
 def load_trace(path: PathLike) -> Trace:
     """The whole history in a .wbg file that was saved from a trace or an executable."""
-    return _read_wbg(path).trace
+    return load_saved(path).trace
 
 
 def load_executable(path: PathLike, device: Any = None) -> Executable:
     """The executable in a .wbg file. No pass runs again; kernels are built for `device`."""
-    trace, backend, options = _read_wbg(path)
+    trace, backend, options = load_saved(path)
     if backend is None:
         raise FormatError(f"{path} holds a graph but no executable; `compile` what `load` gives.")
     chosen = {} if device is None else {"device": device}
     return create_backend(backend, **options | chosen).build(trace)
 
 
-def save(item: Graph | Trace | Executable, path: PathLike, *, opset: int | None = None) -> None:
+def save(
+    item: Graph | Trace | Executable | Profile, path: PathLike, *, opset: int | None = None
+) -> None:
     """Save by the path's ending: .onnx, .json (nGraph) or .wbg. The old file stays until done.
 
-    Only .wbg keeps the history of a trace or an executable; the others take its final graph.
+    Only .wbg keeps the history of a trace or an executable; the others take the graph alone.
+    A profile is saved as a table or a timeline: see docs/profiling.md.
     """
     target = as_path(path)
     ending = target.suffix.lower()
     if opset is not None and ending != ".onnx":
         raise InputError(f"`opset` is for .onnx files, not for {target.name}.")
+    if isinstance(item, Profile):
+        from workbench.bench.export import save_profile
+
+        save_profile(item, target)
+        return
     graph = _final_graph(item)
     if ending == ".wbg":
         from workbench.formats.wbg import write_wbg
@@ -139,21 +127,6 @@ def show(item: Any) -> None:
     from workbench.ui.display import show
 
     show(item)
-
-
-def _read_wbg(path: PathLike) -> Saved:
-    from workbench.formats.detection import detect_format
-    from workbench.formats.wbg import read_wbg
-
-    if detect_format(as_path(path)) != "wbg":
-        raise FormatError(f"{path} is not a .wbg file; `load` opens the other formats.")
-    return read_wbg(as_path(path), _import_every_op)
-
-
-def _import_every_op() -> None:
-    """Backends define ops of their own, and a saved trace may hold them."""
-    for package in ("backends.opencl", "backends.hybrid", "formats.onnx", "formats.ngraph"):
-        importlib.import_module(f"workbench.{package}")
 
 
 def _graph_or_trace(item: Any) -> Graph | Trace:

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.formats.detection import detect_format
-from workbench.ir import Graph, with_input_shapes
-from workbench.ir.files import as_path
+from workbench.ir import FormatError, Graph, with_input_shapes
+from workbench.ir.files import PathLike, as_path
+
+if TYPE_CHECKING:
+    from workbench.formats.wbg import Saved
+
+# These define ops of their own, which a saved trace may hold.
+_PACKAGES_WITH_OPS = ("backends.opencl", "backends.hybrid", "formats.onnx", "formats.ngraph")
 
 
 def load_graph(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
@@ -26,7 +33,19 @@ def load_graph(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -
 
         graph = read_ngraph(source)
     else:
-        from workbench.formats.wbg import read_wbg
-
-        graph = read_wbg(source).trace.graph
+        graph = load_saved(source).trace.graph
     return with_input_shapes(graph, shapes) if shapes else graph
+
+
+def load_saved(path: PathLike) -> Saved:
+    """All that a .wbg file holds."""
+    from workbench.formats.wbg import read_wbg
+
+    if detect_format(as_path(path)) != "wbg":
+        raise FormatError(f"{path} is not a .wbg file; `load` opens the other formats.")
+    return read_wbg(as_path(path), _import_every_op)
+
+
+def _import_every_op() -> None:
+    for package in _PACKAGES_WITH_OPS:
+        importlib.import_module(f"workbench.{package}")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-import numpy as np
-
-from workbench.backends.peers.adapter import PeerBackend, Session, import_peer
+from workbench.backends.peers.adapter import PeerBackend
+from workbench.backends.peers.sessions import (
+    PeerSession,
+    import_peer,
+    open_onnxruntime,
+    open_openvino,
+)
 from workbench.ir import DeviceError, suggest
 
 
@@ -30,13 +31,8 @@ class OnnxRuntimeBackend(PeerBackend):
     def device_name(self) -> str:
         return f"ONNX Runtime on {self.device}"
 
-    def open_session(self, model: Path) -> Session:
-        engine = import_peer("onnxruntime")
-        options = engine.SessionOptions()
-        options.log_severity_level = 4  # errors are raised; there is no need to print them too
-        providers = [f"{self.device}ExecutionProvider"]
-        session = engine.InferenceSession(str(model), options, providers=providers)
-        return lambda feed: session.run(None, feed)
+    def open_session(self, model: Path) -> PeerSession:
+        return open_onnxruntime(model, device=self.device)
 
 
 class OpenVinoBackend(PeerBackend):
@@ -49,32 +45,14 @@ class OpenVinoBackend(PeerBackend):
 
     @classmethod
     def devices(cls) -> list[str]:
-        return list(import_openvino().Core().available_devices)
+        return list(import_peer("openvino").Core().available_devices)
 
     @property
     def device_name(self) -> str:
         return f"OpenVINO on {self.device}"
 
-    def open_session(self, model: Path) -> Session:
-        # Left alone, it computes f32 models in bf16 or f16 where the hardware has them.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
-        compiled = import_openvino().Core().compile_model(str(model), self.device, settings)
-
-        def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
-            # It may drop an unused input, or give an input further names.
-            ports = enumerate(compiled.inputs)
-            given = {i: feed[name] for i, port in ports for name in port.get_names() & feed.keys()}
-            results = compiled.create_infer_request().infer(given)
-            return [results[index] for index in range(len(compiled.outputs))]
-
-        return run
-
-
-def import_openvino() -> ModuleType:
-    """Import OpenVINO without its telemetry, which would use the network."""
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault("openvino_telemetry", None)  # it falls back on a stub
-    return import_peer("openvino")
+    def open_session(self, model: Path) -> PeerSession:
+        return open_openvino(model, device=self.device)
 
 
 def _available(backend: PeerBackend, device: str) -> str:

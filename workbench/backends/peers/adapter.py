@@ -2,37 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 import tempfile
 import time
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
-from workbench.ir import DeviceError, RunError, UnsupportedError, WorkbenchError
+from workbench.backends.peers.sessions import PeerSession
+from workbench.ir import RunError, UnsupportedError, WorkbenchError
 from workbench.rewrite import Trace
 from workbench.runtime import Backend, Event, Executable
-
-# Takes the inputs by name, and gives the outputs in order.
-Session = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
-
-
-def import_peer(package: str) -> ModuleType:
-    try:
-        return importlib.import_module(package)
-    except ImportError as error:
-        raise DeviceError(
-            f"{package} is not installed; `pip install {package}` brings it."
-        ) from error
 
 
 class PeerBackend(Backend):
     @abstractmethod
-    def open_session(self, model: Path) -> Session: ...
+    def open_session(self, model: Path) -> PeerSession: ...
 
     def build(self, trace: Trace) -> Executable:
         return PeerExecutable(self, trace)
@@ -55,7 +42,7 @@ class PeerExecutable(Executable):
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         feed = dict(zip(self.trace.graph.input_names, inputs, strict=True))
         with _reported_as(RunError, f"{self.backend.name} failed"):
-            return list(self._session(feed))
+            return self._session.run(feed)
 
     def run_timed(self, inputs: Sequence[np.ndarray]) -> list[Event]:
         began = time.perf_counter()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -40,7 +41,9 @@ def import_peer(name: str) -> ModuleType:
     return package
 
 
-def open_onnxruntime(model: Path | bytes, extents: Mapping[str, int] | None = None) -> PeerSession:
+def open_onnxruntime(
+    model: Path | bytes, extents: Mapping[str, int] | None = None, device: str = "CPU"
+) -> PeerSession:
     """`extents` fixes symbolic dimensions, which lets it fold their arithmetic."""
     onnxruntime = import_peer("onnxruntime")
     options = onnxruntime.SessionOptions()
@@ -48,8 +51,8 @@ def open_onnxruntime(model: Path | bytes, extents: Mapping[str, int] | None = No
     options.log_severity_level = 4  # its errors reach us as exceptions
     for symbol, extent in (extents or {}).items():
         options.add_free_dimension_override_by_name(symbol, extent)
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return PeerSession(lambda feed: session.run(None, feed), onnxruntime.__version__, "CPU")
+    session = onnxruntime.InferenceSession(model, options, providers=[f"{device}ExecutionProvider"])
+    return PeerSession(lambda feed: session.run(None, feed), onnxruntime.__version__, device)
 
 
 def open_openvino(
@@ -65,9 +68,11 @@ def open_openvino(
         network.reshape({name: list(shape) for name, shape in shapes.items() if name in names})
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
     request = core.compile_model(network, device, settings).create_infer_request()
+    lock = threading.Lock()  # a request takes one call at a time
 
     def run(feed: Feed) -> list[np.ndarray]:
         wanted = {name: array for name, array in feed.items() if name in names}
-        return list(request.infer(wanted, share_inputs=True).to_tuple())
+        with lock:
+            return list(request.infer(wanted, share_inputs=True).to_tuple())
 
     return PeerSession(run, openvino.get_version().partition("-")[0], device)
