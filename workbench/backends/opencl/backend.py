@@ -16,6 +16,7 @@ from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.families import choose_family
 from workbench.backends.opencl.fusion import Fusion
 from workbench.backends.opencl.selection import Selector
+from workbench.backends.opencl.tuning_cache import TuningCache
 from workbench.ir import Graph, InputError, Module, StoredCall, TensorType
 from workbench.rewrite import Pass, Trace, legalize, run_passes
 from workbench.runtime import Backend, DeviceTensor, Executable, HostTensor
@@ -44,7 +45,8 @@ class OpenCLBackend(Backend):
             raise InputError(f"`kernels` maps node names to kernel names; got {kernels!r:.80}.")
         self.device = choose_device(device)
         self.family = choose_family(target, self.device)
-        self.selector = Selector(self.device, self.family)
+        self.tuning = TuningCache(self.device, self.family.name)
+        self.selector = Selector(self.device, self.family, tuned=self.tuning.lookup)
         self.kernel_choices = dict(kernels or {})
 
     @classmethod
@@ -64,7 +66,7 @@ class OpenCLBackend(Backend):
         return {"target": self.target, "kernels": self.kernel_choices}
 
     def declines(self, call: StoredCall) -> str | None:
-        return support.declines(self.selector, call)
+        return support.declines_parts(self.selector, call)
 
     def passes(self) -> list[Pass]:
         places = [support.DevicePlace(self.selector), Host()]
@@ -73,7 +75,7 @@ class OpenCLBackend(Backend):
             *self.family.before_fusion(self.device),
             Fusion(self.selector),
             *self.family.after_fusion(self.device),
-            _BodyCompilation(self.passes),
+            _BodyCompilation(self.lowered),
             PlacementPass(lambda graph: assign(graph, places)),
         ]
 
@@ -84,10 +86,13 @@ class OpenCLBackend(Backend):
     def build(self, trace: Trace) -> OpenCLExecutable:
         return OpenCLExecutable(self, trace)
 
+    def lowered(self, body: Graph) -> Graph:
+        """A body of a branch or a loop, after this backend's passes."""
+        return run_passes(body, self.passes()).graph
+
     def _keeps(self, call: StoredCall) -> bool:
         """A fused op stays whole if a kernel takes it."""
-        inputs = [x.type for x in call.inputs]
-        return support.lacks_kernel(self.selector, call.op, inputs, call.types) is None
+        return support.declines(self.selector, call) is None
 
     def _tensor(self, declared: TensorType, memory: np.ndarray | None) -> DeviceTensor:
         return (
@@ -99,13 +104,12 @@ class _BodyCompilation(Pass):
     name = "compile_bodies"
     description = "Runs the backend's passes on the bodies of branches and loops."
 
-    def __init__(self, passes: Callable[[], Sequence[Pass]]) -> None:
-        self._passes = passes
+    def __init__(self, lowered: Callable[[Graph], Graph]) -> None:
+        self._lowered = lowered
 
     def run(self, module: Module) -> None:
         for node in module.order:
-            if is_control_flow(node.op):
-                bodies = node.op.bodies.items()
-                compiled = {name: run_passes(body, self._passes()).graph for name, body in bodies}
+            if is_control_flow(node.op) and node.op.bodies:
+                compiled = {name: self._lowered(body) for name, body in node.op.bodies.items()}
                 with module.edit("compile_body", self.description) as edit:
                     edit.update(node.id, op=replace(node.op, **compiled), types=node.types)

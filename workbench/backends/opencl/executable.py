@@ -21,11 +21,11 @@ from workbench.backends.opencl.support import DevicePlace
 from workbench.ir import InputError, Node, Terminal, suggest
 from workbench.rewrite import Trace
 from workbench.runtime import DeviceTensor, HostNode, HostTensor
-from workbench.runtime.placement import assign
-from workbench.runtime.stages import Host, PlacedExecutable, declined_nodes
+from workbench.runtime.stages import Host, PlacedExecutable, Venue, declined_nodes
 
 if TYPE_CHECKING:
     from workbench.backends.opencl.backend import OpenCLBackend
+    from workbench.backends.opencl.tuning import TunedProblem
 
 
 class OpenCLExecutable(PlacedExecutable):
@@ -34,8 +34,8 @@ class OpenCLExecutable(PlacedExecutable):
     backend: OpenCLBackend
 
     def __init__(self, backend: OpenCLBackend, trace: Trace) -> None:
-        places = [DevicePlace(backend.selector), Host()]
-        super().__init__(backend, trace, places, lambda graph: assign(graph, places))
+        venue = Venue([DevicePlace(backend.selector), Host()], backend.lowered)
+        super().__init__(backend, trace, venue)
         self.device, self.target = backend.device, backend.target
         for node, choice in backend.kernel_choices.items():
             name, options = (choice, {}) if isinstance(choice, str) else choice
@@ -80,6 +80,22 @@ class OpenCLExecutable(PlacedExecutable):
         with self._lock:
             for runner in self._runners:
                 runner.invalidate()
+
+    def tune(self, *inputs: Any, progress: bool = True) -> list[TunedProblem]:
+        """Find the fastest kernel for each node, and keep the choices for later processes.
+
+        `inputs` give the shapes to tune for; a graph of fixed shapes needs none.
+        """
+        from workbench.backends.opencl.tuning import tune_kernels
+
+        if inputs:
+            self(*inputs)
+        elif not all(node.type.is_static for node in self.graph.parameters):
+            raise InputError("The graph has symbolic shapes, so `tune` needs example inputs.")
+        outcomes = tune_kernels(self.kernels, self.backend.selector, progress)
+        self.backend.tuning.save({each.problem: each.best for each in outcomes})
+        self.replan()
+        return outcomes
 
     def replace_kernel(
         self,

@@ -1,0 +1,77 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.support import DATA
+from workbench import ops
+from workbench.backends.opencl import programs, trial, tuning_cache
+from workbench.backends.opencl.candidates import CANDIDATES
+from workbench.backends.opencl.kernels.cpu.sliding import pool_channels
+
+
+@pytest.fixture
+def cases(local_cases, tmp_path, monkeypatch):
+    monkeypatch.setattr(programs, "cache_folder", lambda: tmp_path / "programs")
+    return local_cases
+
+
+def pooling(cases, batch=1):
+    images = cases.given(cases.weights(1, 6, 6, 16), (batch, 6, 6, 16))
+    return cases.compile([ops.max_pool(images.transpose(0, 3, 1, 2), 2)])
+
+
+def chosen(executable):
+    selection = executable.kernels[0].selection
+    return selection.choice.name, dict(selection.choice.options), selection.chosen_by
+
+
+def test_the_fastest_right_choice_wins_and_is_kept(cases, monkeypatch):
+    def wrong(op, site):
+        return pool_channels(ops.AvgPool(kernel=op.kernel, strides=op.strides), site)
+
+    def seconds(self, bound):
+        choice = bound.kernels[0].selection.choice
+        return 0.1 if choice.name == "wrong" else 0.5 if choice.options == {"pixels": 2} else 1.0
+
+    right = CANDIDATES[ops.MaxPool]["pool_channels"]
+    monkeypatch.setitem(CANDIDATES[ops.MaxPool], "wrong", replace(right, lower=wrong, priority=1))
+    monkeypatch.setattr(trial.Trial, "seconds", seconds)
+    executable = pooling(cases, "batch")
+    with pytest.raises(wb.WorkbenchError, match="needs example inputs"):
+        executable.tune()
+    (outcome,) = executable.tune(*cases.arrays, progress=False)
+    assert outcome.rejected == {"wrong": "it gives wrong values"}
+    assert chosen(executable) == ("pool_channels", {"pixels": 2}, "tuning")
+
+    again = wb.compile(cases.graph, device=cases.device, optimize=False)
+    cases.compare(again, [cases.weights(3, 6, 6, 16)])
+    assert chosen(again) == ("pool_channels", {"pixels": 2}, "tuning")
+    other = wb.compile(cases.graph, device=replace(cases.device, driver="newer"), optimize=False)
+    other(*cases.arrays)
+    assert chosen(other) == ("pool_channels", {}, "priority")
+
+
+@pytest.mark.parametrize(
+    ("changes", "chosen_by"),
+    [
+        ({}, "tuning"),
+        ({"version": 2}, "priority"),
+        ({"source": "of other kernels"}, "priority"),
+        ({"choices": [1]}, "priority"),
+        (None, "priority"),
+    ],
+)
+def test_a_stored_file_applies_unless_stale_or_damaged(cases, changes, chosen_by):
+    stored = json.loads((DATA / "tuning_v1.json").read_text())
+    text = json.dumps(stored | {"source": tuning_cache.source_hash()} | (changes or {}))
+    path = tuning_cache.TuningCache(cases.device, "cpu").path
+    path.parent.mkdir()
+    path.write_text(text[:50] if changes is None else text)
+    executable = pooling(cases)
+    assert chosen(executable)[2] == chosen_by
+    assert np.array_equal(
+        executable(*cases.arrays)[0][0, :, 0, 0], cases.arrays[0][0, :2, :2].max((0, 1))
+    )

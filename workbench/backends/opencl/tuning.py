@@ -1,0 +1,157 @@
+"""The autotuner: for each node, the fastest candidate and options that give the right values."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from workbench.backends.opencl.binding import BoundPlan
+from workbench.backends.opencl.candidates import Choice
+from workbench.backends.opencl.kernel import Kernel
+from workbench.backends.opencl.selection import Selector
+from workbench.backends.opencl.trial import Trial
+from workbench.backends.opencl.tuning_cache import problem_of
+from workbench.ir import DType, InputError, WorkbenchError
+
+_LEAST_GAIN = 0.04  # a smaller one is as likely to be noise
+_HOPELESS = 3.0  # times the best: such a choice is not timed again, and its options are not tried
+_ROUNDS = 9
+_TOLERANCE = {2: 2e-2, 4: 1e-4, 8: 1e-10}  # of the largest value, by bytes in a float
+
+
+@dataclass(frozen=True)
+class TunedProblem:
+    """The outcome for all nodes of one op and shape. Times are of the node alone, in seconds."""
+
+    problem: str
+    nodes: tuple[str, ...]
+    default: Choice
+    best: Choice
+    default_seconds: float
+    best_seconds: float
+    rejected: Mapping[str, str] = field(default_factory=dict)
+    """Each choice that failed to build or gave wrong values, with the reason."""
+
+    def __repr__(self) -> str:
+        times = f"{self.default_seconds * 1e3:.3f} -> {self.best_seconds * 1e3:.3f} ms"
+        return f"{self.nodes[0]} (x{len(self.nodes)}): {_spelt(self.best)}, {times}"
+
+
+class _Entrant(NamedTuple):
+    choice: Choice
+    bound: BoundPlan
+
+    @property
+    def space(self) -> Mapping[str, Sequence[Any]]:
+        selection = self.bound.kernels[0].selection
+        return selection.space if selection else {}
+
+    @property
+    def launches(self) -> list[Any]:
+        return [(kernel.source, kernel.work, kernel.group) for kernel in self.bound.kernels]
+
+
+def tune_kernels(
+    kernels: Iterable[Kernel], selector: Selector, progress: bool
+) -> list[TunedProblem]:
+    """Search each distinct problem among `kernels`, but those that the user has decided."""
+    problems: dict[str, dict[int, Kernel]] = {}
+    for kernel in kernels:
+        selection = kernel.selection
+        if selection and selection.choice and selection.chosen_by != "user":
+            if selection.space or len(selector.candidates(selection.site.op)) > 1:
+                problems.setdefault(problem_of(selection.site), {})[kernel.node.id] = kernel
+    searches = tqdm(problems.items(), "Tuning", unit="problem", disable=not progress)
+    return [_Search(list(same.values()), selector).run(problem) for problem, same in searches]
+
+
+class _Search:
+    """Tries every candidate, and each of its options in turn with the best of the others."""
+
+    def __init__(self, kernels: Sequence[Kernel], selector: Selector) -> None:
+        self._nodes = tuple(kernel.node.name for kernel in kernels)
+        self._trial = Trial(kernels[0], selector)
+        self._names = [candidate.name for candidate in selector.candidates(self._trial.site.op)]
+        self._rejected: dict[str, str] = {}
+        self._expected: list[np.ndarray] = []
+
+    def run(self, problem: str) -> TunedProblem:
+        entrants = [entrant for name in self._names if (entrant := self._bound(Choice(name)))]
+        # The last is the portable reference, where there is one.
+        self._expected = self._trial.outputs(entrants[-1].bound)
+        entrants = [entrant for entrant in entrants if self._is_right(entrant)]
+        default = best = entrants[0]
+        for entrant in entrants:
+            seconds, best_seconds = self._race(entrant, best)
+            if seconds < _HOPELESS * best_seconds:
+                best = self._faster(best, self._best_options(entrant))
+        before, after = self._race(default, best)
+        if after > (1 - _LEAST_GAIN) * before:  # it must win a second time
+            best, after = default, before
+        choices = default.choice, best.choice
+        return TunedProblem(problem, self._nodes, *choices, before, after, self._rejected)
+
+    def _best_options(self, best: _Entrant) -> _Entrant:
+        for option in list(best.space):
+            for value in best.space.get(option, ()):
+                other = self._bound(
+                    Choice(best.choice.name, {**best.choice.options, option: value})
+                )
+                if other and other.launches != best.launches and self._is_right(other):
+                    best = self._faster(best, other)
+        return best
+
+    def _bound(self, choice: Choice) -> _Entrant | None:
+        try:
+            return _Entrant(choice, self._trial.bind(choice))
+        except InputError:  # it declines
+            return None
+        except WorkbenchError as error:
+            self._rejected[_spelt(choice)] = str(error)
+            return None
+
+    def _is_right(self, entrant: _Entrant) -> bool:
+        try:
+            outputs = self._trial.outputs(entrant.bound)
+            fault = None if all(map(_agrees, outputs, self._expected)) else "it gives wrong values"
+        except WorkbenchError as error:
+            fault = str(error)
+        if fault:
+            self._rejected[_spelt(entrant.choice)] = fault
+        return fault is None
+
+    def _faster(self, holder: _Entrant, challenger: _Entrant) -> _Entrant:
+        if challenger is holder:
+            return holder
+        held, challenged = self._race(holder, challenger)
+        return challenger if challenged < (1 - _LEAST_GAIN) * held else holder
+
+    def _race(self, first: _Entrant, second: _Entrant) -> tuple[float, float]:
+        """Typical times, taken in turns so that other work on the machine hits both alike."""
+        rounds: list[tuple[float, float]] = []
+        while len(rounds) < _ROUNDS:
+            rounds.append((self._trial.seconds(first.bound), self._trial.seconds(second.bound)))
+            least = [min(times) for times in zip(*rounds, strict=True)]
+            if len(rounds) > 1 and max(least) > _HOPELESS * min(least):
+                break
+        one, other = (statistics.median_low(times) for times in zip(*rounds, strict=True))
+        return one, other
+
+
+def _agrees(got: np.ndarray, expected: np.ndarray) -> bool:
+    dtype = DType.of(expected.dtype)
+    if not dtype.is_float:
+        return np.array_equal(got, expected)
+    got, expected = got.astype(np.float64), expected.astype(np.float64)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    limit = _TOLERANCE[max(dtype.itemsize, 2)] * largest
+    return bool(np.allclose(got, expected, rtol=0, atol=limit, equal_nan=True))
+
+
+def _spelt(choice: Choice) -> str:
+    return " ".join([choice.name, *(f"{name}={value}" for name, value in choice.options.items())])
