@@ -66,14 +66,16 @@ VECTORISED kernel void reduce(PARAMETERS) {
             COMBINE(TOTAL, total, error, next)
         }
     }
-    totals = CORRECTED(totals, errors);
 #if LANES_ARE_RESULTS
+    totals = CORRECTED(totals, errors);
     STORE_RESULT(CONVERTED(VECTOR_OF(RESULT), FINISHED(totals)), place, part);
 #else
-    TOTAL lanes[WIDTH];
+    TOTAL lanes[WIDTH], lane_errors[WIDTH];
     SPILL(totals, lanes);
+    SPILL(errors, lane_errors);
     UNROLLED for (int lane = 0; lane < WIDTH; lane++) {
         COMBINE(TOTAL, total, error, lanes[lane])
+        error += lane_errors[lane];
     }
     total = CORRECTED(total, error);
     STORE_RESULT((RESULT)(FINISHED(total)), place, part);

@@ -9,13 +9,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
 from workbench.ir import (
     Constant,
-    FusedOp,
     Graph,
     Module,
     Node,
@@ -29,10 +28,14 @@ from workbench.ir import (
     Terminal,
     UnsupportedError,
 )
+from workbench.ops.control import ControlFlow
 from workbench.rewrite import Pass
 
 if TYPE_CHECKING:
     from workbench.runtime.stages import Runner
+
+# A NumPy array, or a value on a device that `numpy.asarray` brings to the host.
+Datum = Any
 
 
 class Place(ABC):
@@ -47,6 +50,10 @@ class Place(ABC):
     @abstractmethod
     def prepare(self, stage: Graph) -> Runner:
         """Make ready to run a graph, none of whose nodes this place declines."""
+
+    def receive(self, datum: Datum) -> Datum:
+        """`datum` in the form that runners here take."""
+        return np.asarray(datum)
 
     def needed_first(self, graph: Graph) -> Collection[Ref]:
         """The values that a stage here cannot both compute and use: they decide its shapes."""
@@ -78,9 +85,9 @@ class Assignment(NamedTuple):
 Assigner = Callable[[Graph], dict[int, Assignment]]
 
 
-def is_control_flow(op: Op) -> bool:
+def is_control_flow(op: Op) -> TypeGuard[ControlFlow]:
     """Whether `op` decides as it runs which bodies run. The host drives it; they are placed."""
-    return bool(op.bodies) and not isinstance(op, FusedOp)
+    return isinstance(op, ControlFlow)
 
 
 def assign(
@@ -89,9 +96,9 @@ def assign(
     """Put each node that does work where it is pinned, or else in the first place that takes it."""
     assignments = {}
     for node in graph.order:
-        if isinstance(node.op, Terminal | Transfer) or is_control_flow(node.op):
-            continue
         pinned = (pins or {}).get(node.id)
+        if isinstance(node.op, Terminal | Transfer) or (is_control_flow(node.op) and not pinned):
+            continue
         refusals = {}
         for place in [pinned] if pinned else places:
             reason = place.declines(graph.call(node.id))
@@ -174,6 +181,7 @@ class Stage:
 
 
 def _terminal(id: int, op: Op, inputs: tuple[Ref, ...], type: TensorType, name: str) -> Node:
+    name = f"{name}:{id}"  # nodes may share a name, but the inputs and outputs of a graph may not
     return Node(id, op, inputs, (type,), name, Origin(name))
 
 

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from workbench.ir import (
     Constant,
     Graph,
+    GraphError,
     Node,
     Ref,
     RunError,
@@ -30,10 +32,12 @@ from workbench.runtime.interpreter import Interpreter, node_event, require_runna
 from workbench.runtime.placement import (
     Assigner,
     Assignment,
+    Datum,
     Place,
     Stage,
     assign,
     cut_into_stages,
+    is_control_flow,
     without_transfers,
 )
 from workbench.runtime.profile import BufferUse, Event
@@ -41,8 +45,7 @@ from workbench.runtime.profile import BufferUse, Event
 if TYPE_CHECKING:
     from workbench.runtime.backend import Backend
 
-# A NumPy array, or a value on a device that `numpy.asarray` brings to the host.
-Datum = Any
+_MOST_LATE_BODIES = 16
 
 
 @dataclass
@@ -66,6 +69,10 @@ class Recorder:
         yield stopped
         self._origin += self.now() - stopped
 
+    def advance(self, seconds: float) -> None:
+        """Count time that was measured while the clock stood still."""
+        self._origin -= seconds
+
     def add(self, event: Event) -> None:
         if self.events is not None:
             self.events.append(event._replace(node=self.owner.id) if self.owner else event)
@@ -77,10 +84,6 @@ class Recorder:
 
 class Runner(ABC):
     """A stage that is ready to run."""
-
-    def receive(self, datum: Datum) -> Datum:
-        """`datum` in the form that `run` takes."""
-        return np.asarray(datum)
 
     @abstractmethod
     def run(
@@ -131,52 +134,68 @@ class _HostRunner(Runner):
         return evaluate_graph(self._graph, inputs, recorded)
 
 
+@dataclass(frozen=True)
+class Venue:
+    """Where a graph may run, best place first."""
+
+    places: Sequence[Place]
+    lowered: Callable[[Graph], Graph] = lambda body: body
+    """Does for a body that only a run brings forth what the passes did for the others."""
+
+
 class _ControlRunner(Runner):
-    def __init__(self, node: Node, place_body: Callable[[Graph], PlacedGraph]) -> None:
-        self._node = node
-        self.bodies = {body: place_body(body) for body in node.op.bodies.values()}
+    def __init__(self, node: Node, venue: Venue) -> None:
+        self._node, self._venue = node, venue
+        self.bodies = {body: PlacedGraph(body, venue) for body in node.op.bodies.values()}
 
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]
     ) -> Sequence[Datum]:
-        def run_body(body: Graph, arrays: Arrays) -> list[np.ndarray]:
-            return [np.asarray(y) for y in self.bodies[body].run(arrays, recorder)]
-
-        outer = recorder and recorder.owner
+        assert is_control_flow(self._node.op)
+        # Operands move once, not once an iteration.
+        moved = [self._venue.places[0].receive(datum) for datum in inputs]
+        outer = recorder.owner if recorder else None
         if recorder:
             recorder.owner = outer or self._node
         try:
-            outputs = [np.asarray(y) for y in self._node.op.run(inputs, run_body)]  # type: ignore[attr-defined]
-        except (RunError, ValueError) as error:
+            outputs = self._node.op.execute(partial(self._run_body, recorder), *moved)
+        except (RunError, GraphError, ValueError) as error:
             raise RunError(f"{self._node} failed: {error}") from error
         if recorder:
             recorder.owner = outer
             for ref, output in zip(self._node.outputs, outputs, strict=True):
                 if recorder.observer:
-                    recorder.observer(ref, output)
-        return outputs
+                    recorder.observer(ref, np.array(output))
+        # An operand that was only handed on may be the caller's memory, so it is not new.
+        originals = {id(there): datum for there, datum in zip(moved, inputs, strict=True)}
+        return [originals.get(id(output), output) for output in outputs]
 
     @property
     def runners(self) -> Iterator[Runner]:
         for body in self.bodies.values():
             yield from body.runners
 
+    def _run_body(
+        self, recorder: Recorder | None, body: Graph, inputs: Sequence[Datum]
+    ) -> list[Datum]:
+        if body not in self.bodies:
+            if len(self.bodies) >= _MOST_LATE_BODIES:
+                del self.bodies[next(iter(self.bodies))]
+            self.bodies[body] = PlacedGraph(self._venue.lowered(body), self._venue)
+        return self.bodies[body].run(inputs, recorder)
+
 
 class PlacedGraph:
     """A graph cut into stages, each prepared in its place."""
 
-    def __init__(self, graph: Graph, places: Sequence[Place], assigner: Assigner) -> None:
+    def __init__(self, graph: Graph, venue: Venue, assigner: Assigner | None = None) -> None:
         self.graph, self._transfers = without_transfers(graph)
-        self.assignments = assigner(self.graph)
+        self.assignments = assigner(self.graph) if assigner else assign(self.graph, venue.places)
         self.stages = cut_into_stages(self.graph, self.assignments)
-
-        def place_body(body: Graph) -> PlacedGraph:
-            return PlacedGraph(body, places, lambda inner: assign(inner, places))
-
         self._runners = [
             stage.place.prepare(stage.closed(self.graph))
             if stage.place
-            else _ControlRunner(stage.nodes[0], place_body)
+            else _ControlRunner(stage.nodes[0], venue)
             for stage in self.stages
         ]
         self._parameters = [Ref(node.id) for node in self.graph.parameters]
@@ -216,24 +235,20 @@ class PlacedGraph:
         values = self._constants | dict(zip(self._parameters, inputs, strict=True))
         wanted = {self._results[position]: each for position, each in (targets or {}).items()}
         for stage, runner, expired in zip(self.stages, self._runners, self._expired, strict=True):
-            if recorder is None:
-                operands = [runner.receive(values[ref]) for ref in stage.inputs]
-            else:
-                operands = [
-                    self._received(stage, runner, r, values[r], recorder) for r in stage.inputs
-                ]
+            operands = [self._received(stage, ref, values[ref], recorder) for ref in stage.inputs]
             offered = {n: wanted[ref] for n, ref in enumerate(stage.outputs) if ref in wanted}
             values.update(zip(stage.outputs, runner.run(operands, recorder, offered), strict=True))
             for ref in expired:
                 del values[ref]
         return [values[ref] for ref in self._results]
 
-    def _received(
-        self, stage: Stage, runner: Runner, ref: Ref, datum: Datum, recorder: Recorder
-    ) -> Datum:
-        start = recorder.now()
-        received = runner.receive(datum)
-        target = stage.place.name if stage.place else Host.name
+    def _received(self, stage: Stage, ref: Ref, datum: Datum, recorder: Recorder | None) -> Datum:
+        if stage.place is None:
+            return datum
+        if recorder is None:
+            return stage.place.receive(datum)
+        start, target = recorder.now(), stage.place.name
+        received = stage.place.receive(datum)
         transfer = self._transfers.get((ref, target))
         if transfer is not None or received is not datum:
             name = f"{self.graph.nodes[ref.node].name} to {target}"
@@ -245,14 +260,14 @@ class PlacedGraph:
 
 
 class PlacedExecutable(Executable):
-    """An executable whose nodes run in `places`, of which the first is the one preferred."""
+    """An executable whose nodes run in several places. `assigner` may pin some of them."""
 
     def __init__(
-        self, backend: Backend, trace: Trace, places: Sequence[Place], assigner: Assigner
+        self, backend: Backend, trace: Trace, venue: Venue, assigner: Assigner | None = None
     ) -> None:
         super().__init__(backend, trace)
         require_runnable(trace.graph)
-        self._placed: PlacedGraph | None = PlacedGraph(trace.graph, places, assigner)
+        self._placed: PlacedGraph | None = PlacedGraph(trace.graph, venue, assigner)
         self._lock = threading.RLock()  # stages share buffers, so calls take turns
 
     @property

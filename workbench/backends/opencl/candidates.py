@@ -16,7 +16,7 @@ from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.epilogue import Epilogue
 from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.tensors import Storage, TensorView
-from workbench.ir import DType, InputError, Layout, Op, Types
+from workbench.ir import DType, InputError, Layout, Op, Types, UnknownRank
 from workbench.rewrite import Declined as Declined
 
 PORTABLE = "portable"
@@ -123,7 +123,7 @@ class Site:
                 raise TypeError(f"The packer {key} gave {array.dtype}: pass `dtype` to `pack`.")
             return array
 
-        parts = ((v.storage.constant_key, v.shape, v.strides, v.offset) for v in views)
+        parts = ((v.storage.constant_key, v.dtype, v.shape, v.strides, v.offset) for v in views)
         nbytes = sum(v.storage.nbytes for v in views) if shape is None else packed.storage.nbytes
         return replace(packed, storage=Storage(nbytes, load, (key, *parts)))
 
@@ -163,7 +163,10 @@ class Candidate:
         """Why it cannot run `op` whatever the shapes turn out to be, if there is a reason."""
         if self.dtypes is not None and inputs[0].dtype not in self.dtypes:
             return f"it does not take {inputs[0].dtype}"
-        return self.check(op, inputs) if self.check else None
+        try:
+            return self.check(op, inputs) if self.check else None
+        except UnknownRank as error:
+            return str(error)
 
 
 CANDIDATES: defaultdict[type[Op], dict[str, Candidate]] = defaultdict(dict)

@@ -1,7 +1,7 @@
 """One C expression for each elementwise op. It serves scalars and vectors alike.
 
-In a template, `{0}`, `{1}`, ... are the operands, `{zero}` and `{one}` are of their type, and an
-attribute's name gives its value. An op with a choice of forms has a function that picks one.
+In a template, `{0}`, `{1}`, ... are the operands, `{zero}`, `{one}` and `{bits}` are of their type,
+and an attribute's name gives its value. An op with a choice of forms has a function that picks one.
 """
 
 from __future__ import annotations
@@ -109,7 +109,7 @@ def _when_float(for_floats: str, otherwise: str) -> Callable[..., str]:
 
 _BUILT_IN = (
     *(ops.Sqrt, ops.Exp, ops.Log, ops.Erf, ops.Sin, ops.Cos, ops.Tan, ops.Sinh, ops.Cosh, ops.Tanh),
-    *(ops.Asin, ops.Acos, ops.Atan, ops.Asinh, ops.Acosh, ops.Atanh),
+    *(ops.Expm1, ops.Log1p, ops.Asin, ops.Acos, ops.Atan, ops.Asinh, ops.Acosh, ops.Atanh),
 )
 
 EXPRESSIONS: dict[type[Op], str | ByLane | Callable[..., str | ByLane]] = {
@@ -135,6 +135,9 @@ EXPRESSIONS: dict[type[Op], str | ByLane | Callable[..., str | ByLane]] = {
     ops.LessEqual: "{0} <= {1}",
     ops.Greater: "{0} > {1}",
     ops.GreaterEqual: "{0} >= {1}",
+    ops.IsNaN: "{0} != {0}",
+    ops.ShiftLeft: "({1} < {zero} || {1} >= {bits}) ? {zero} : {0} << {1}",
+    ops.ShiftRight: "({1} < {zero} || {1} >= {bits}) ? ({0} < {zero} ? -{one} : {zero}) : {0} >> {1}",
     ops.And: "{0} & {1}",
     ops.Or: "{0} | {1}",
     ops.Xor: "{0} ^ {1}",
@@ -199,4 +202,5 @@ def _fields(op: Op, operands: Sequence[Term], width: int) -> dict[str, Any]:
         if isinstance(value, int | float)
     }
     mask = element_types.mask_type(dtype, width)
-    return {**numbers, "zero": f"({vector})(0)", "one": f"({vector})(1)", "mask": mask}
+    counts = {"zero": 0, "one": 1, "bits": dtype.widened.bits}
+    return numbers | {name: f"({vector})({n})" for name, n in counts.items()} | {"mask": mask}

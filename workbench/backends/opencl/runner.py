@@ -18,7 +18,8 @@ from workbench.backends.opencl.memory import Memory
 from workbench.backends.opencl.planner import Plan, Planner
 from workbench.backends.opencl.selection import Selector
 from workbench.ir import DeviceError, Graph, RunError, TensorType
-from workbench.runtime.stages import Datum, Recorder, Runner
+from workbench.runtime.placement import Datum
+from workbench.runtime.stages import Recorder, Runner
 
 MOST_PLANS = 32
 _SAMPLE_EXTENTS = (32, 256, 1)
@@ -76,11 +77,6 @@ class DeviceRunner(Runner):
         """Plan again from now on. The old plans stay until then, and with them the weights."""
         for entry in self._entries.values():
             entry.is_stale = True
-
-    def receive(self, datum: Datum) -> Datum:
-        if isinstance(datum, DeviceArray) and datum.device.handle == self._device.handle:
-            return datum
-        return DeviceArray.of(self._device, np.asarray(datum))
 
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Target]

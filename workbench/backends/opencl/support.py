@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from workbench.backends.opencl.candidates import PORTABLE, Candidate
+import numpy as np
+
+from workbench.backends.opencl.candidates import PORTABLE
+from workbench.backends.opencl.device_tensor import DeviceArray
 from workbench.backends.opencl.fused_kernel import FusedKernel
 from workbench.backends.opencl.kernels.portable.views import VIEWS
 from workbench.backends.opencl.memory import Memory
@@ -13,26 +16,26 @@ from workbench.backends.opencl.runner import DeviceRunner
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic, reads_only_extents
 from workbench.ir import DType, FusedOp, Graph, Op, Ref, StoredCall, Terminal, Types, UnknownRank
-from workbench.runtime.placement import Place, is_control_flow
+from workbench.runtime.placement import Datum, Place, is_control_flow
 
 
 def declines(selector: Selector, call: StoredCall) -> str | None:
-    """Why the device can run neither a node nor, if it is fused, all of its parts."""
-    op, inputs = call.op, [x.type for x in call.inputs]
-    if (
-        isinstance(op, Terminal | FusedKernel)
-        or is_control_flow(op)
-        or reads_only_extents(call.node)
-    ):
+    """Why the device cannot run a node as it stands."""
+    if isinstance(call.op, Terminal | FusedKernel) or reads_only_extents(call.node):
         return None
-    reason = lacks_kernel(selector, op, inputs, call.types)
-    if reason is None or not isinstance(op, FusedOp):
+    return lacks_kernel(selector, call.op, [x.type for x in call.inputs], call.types)
+
+
+def declines_parts(selector: Selector, call: StoredCall) -> str | None:
+    """Why the device can run neither a node nor what legalizing would make of it."""
+    reason = None if is_control_flow(call.op) else declines(selector, call)
+    if reason is None or not isinstance(call.op, FusedOp):
         return reason
     try:
-        parts = op.expansion([type.with_layout(None) for type in inputs])
+        parts = call.op.expansion([x.type.with_layout(None) for x in call.inputs])
     except UnknownRank:
-        return "it cannot be decomposed while the rank of an operand is unknown"
-    reasons = (declines(selector, parts.call(node.id)) for node in parts.order)
+        return reason
+    reasons = (declines_parts(selector, parts.call(node.id)) for node in parts.order)
     return next(filter(None, reasons), None)
 
 
@@ -50,18 +53,14 @@ def lacks_kernel(selector: Selector, op: Op, inputs: Types, outputs: Types) -> s
     # A tuned kernel may decline some shapes, so it needs a portable one or a decomposition behind.
     can_fall_back = isinstance(op, FusedOp) and all(type.dims is not None for type in inputs)
     candidates = [c for c in selector.candidates(op) if can_fall_back or c.family == PORTABLE]
-    objections = [_objection(candidate, op, inputs) for candidate in candidates]
+    objections = [candidate.objection(op, inputs) for candidate in candidates]
     if None in objections:
         return None
-    return objections[-1] if objections else f"there is no kernel for {op.label}"
-
-
-def _objection(candidate: Candidate, op: Op, inputs: Types) -> str | None:
-    try:
-        objection = candidate.objection(op, inputs)
-    except UnknownRank as error:
-        objection = str(error)
-    return objection and f"the kernel {candidate.name} declines: {objection}"
+    if objections:
+        return f"the kernel {candidates[-1].name} declines: {objections[-1]}"
+    if isinstance(op, FusedOp) and not can_fall_back:
+        return f"{op.label} cannot be decomposed while the rank of an operand is unknown"
+    return f"there is no kernel for {op.label}"
 
 
 class DevicePlace(Place):
@@ -79,6 +78,12 @@ class DevicePlace(Place):
     def prepare(self, stage: Graph) -> DeviceRunner:
         # Each runner has its own choices, as ids in a body may repeat those outside it.
         return DeviceRunner(stage, replace(self.selector, overrides={}), self.memory)
+
+    def receive(self, datum: Datum) -> DeviceArray:
+        device = self.selector.device
+        if isinstance(datum, DeviceArray) and datum.device.handle == device.handle:
+            return datum
+        return DeviceArray.of(device, np.asarray(datum))
 
     def needed_first(self, graph: Graph) -> Collection[Ref]:
         return find_shape_arithmetic(graph).needed

@@ -25,8 +25,8 @@ def matmul(op: ops.MatMul, site: Site) -> Launch:
     batch_axes, batch = range(batch_rank), site.output.shape[:batch_rank]
     row_axes = [batch_rank] if a.rank > 1 else []
     column_axes = [site.output.rank - 1] if b.rank > 1 else []
-    a = _as_matrices(a, op.transpose_a, is_row=True)
-    b = _as_matrices(b, op.transpose_b, is_row=False)
+    a = as_matrices(a, op.transpose_a, is_row=True)
+    b = as_matrices(b, op.transpose_b, is_row=False)
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     width = grid.vector_width(columns, site.device, b.dtype)
     if width > 1 and (b.block or not always_equal(b.strides[-1], 1)):
@@ -52,7 +52,8 @@ def matmul(op: ops.MatMul, site: Site) -> Launch:
     )
 
 
-def _as_matrices(operand: TensorView, is_transposed: bool, is_row: bool) -> TensorView:
+def as_matrices(operand: TensorView, is_transposed: bool, is_row: bool) -> TensorView:
+    """An operand of a product with its matrices upright; a vector becomes a row or a column."""
     if operand.rank == 1:
         operand, is_transposed = operand.broadcast_to((1, *operand.shape)), not is_row
     *batch, rows, columns = range(operand.rank)

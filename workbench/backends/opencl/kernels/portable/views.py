@@ -7,6 +7,7 @@ no view can express; the planner then makes the operand dense and asks again.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from workbench import ops
 from workbench.backends.opencl.sizes import derived
@@ -46,6 +47,10 @@ def _split(op: ops.Split, shapes: Shapes, x: TensorView, sizes: TensorView) -> V
     return [x.sliced(op.axis % x.rank, sum(counts[:i]), count) for i, count in enumerate(counts)]
 
 
+def _bit_cast(op: ops.BitCast, shapes: Shapes, x: TensorView) -> Views:
+    return [replace(x, dtype=op.dtype)]
+
+
 VIEWS: dict[type[Op], Callable[..., Views]] = {
     ops.Reshape: _reshape,
     ops.Squeeze: _reshape,
@@ -55,4 +60,5 @@ VIEWS: dict[type[Op], Callable[..., Views]] = {
     ops.Broadcast: _broadcast,
     ops.Slice: _slice,
     ops.Split: _split,
+    ops.BitCast: _bit_cast,
 }

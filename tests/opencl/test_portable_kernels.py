@@ -1,0 +1,157 @@
+"""Each test runs with the launch shapes of a CPU and of a GPU, on fixed and on symbolic sizes."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.opencl.checking import Inputs
+from workbench import ops
+from workbench.backends.opencl.candidates import CANDIDATES, PORTABLE
+from workbench.backends.opencl.families import load_family
+from workbench.backends.opencl.kernels.portable.views import VIEWS
+from workbench.ir import FusedOp, Op, RunError, Terminal
+
+
+@pytest.fixture(
+    params=[
+        ("cpu", False),
+        ("gpu", True),
+        pytest.param(("cpu", True), marks=pytest.mark.long),
+        pytest.param(("gpu", False), marks=pytest.mark.long),
+    ],
+    ids=lambda setting: f"{setting[0]}-{'symbolic' if setting[1] else 'fixed'}",
+)
+def setting(request):
+    kind, symbolic = request.param
+    return Inputs(symbolic), kind
+
+
+def test_every_core_op_has_a_portable_kernel_or_a_stated_reason():
+    load_family(PORTABLE)
+    on_the_host = {"ShapeOf", "Dims", "Transfer", "Opaque", "Passthrough"}
+    missing = {
+        name
+        for name, op in Op.registry.items()
+        if op.__module__.startswith("workbench.")
+        and not (issubclass(op, FusedOp | Terminal) or op.data_dependent or op in VIEWS)
+        and op.family != "collective"
+        and not any(candidate.family == PORTABLE for candidate in CANDIDATES[op].values())
+    }
+    assert missing <= on_the_host
+
+
+def test_matmul(setting):
+    inputs, kind = setting
+
+    def product(dtype, left, right, **flags):
+        return ops.MatMul(**flags)(inputs.random(dtype, *left), inputs.random(dtype, *right))
+
+    outputs = [
+        ops.relu(product("f32", (9, 7), (7, 35)) + inputs.random("f32", 35)),
+        product("f32", (2, 1, 7, 3), (4, 18, 7), transpose_a=True, transpose_b=True),
+        product("f32", (5,), (2, 5, 3)),
+        product("f16", (2, 3, 5), (5,)),
+        product("f64", (5,), (5,)),
+        product("i8", (3, 40), (40, 17)),
+        product("f32", (3, 0), (0, 4)),
+    ]
+    inputs.check(outputs, kind)
+
+
+def test_convolution(setting):
+    inputs, kind = setting
+
+    def convolved(dtype, data, filters, bias=False, **options):
+        operands = [inputs.random(dtype, *shape, low=-1, high=1) for shape in (data, filters)]
+        operands += [inputs.random(dtype, filters[0])] * bias
+        return ops.convolution(*operands, **options)
+
+    outputs = [
+        ops.relu(convolved("f32", (2, 3, 9, 8), (19, 3, 3, 2), True, padding=1, strides=(2, 1))),
+        convolved("f32", (1, 6, 11), (12, 2, 3), groups=3, dilations=2, padding=[(-1, 3)]),
+        convolved("f16", (1, 5, 6, 7), (5, 1, 3, 3), True, groups=5, padding="same", strides=2),
+        convolved("i32", (1, 2, 4, 3, 5), (4, 2, 2, 1, 3), data_dilations=(1, 2, 3), padding=1),
+    ]
+    inputs.check(outputs, kind)
+
+
+def test_pooling(setting):
+    inputs, kind = setting
+    x = inputs.random("f32", 2, 3, 7, 8)
+    channels_last = inputs.random("f32", 1, 6, 5, 16).transpose(0, 3, 1, 2)
+    outputs = [
+        ops.max_pool(x - 9, 3, 2, padding=1, ceil_mode=True),
+        ops.avg_pool(x, 3, 2, padding=1, ceil_mode=True, count_padding=True),
+        ops.avg_pool(channels_last, 2, 1, padding="same"),
+        ops.max_pool(inputs.random("i8", 1, 2, 4, 5, 3), 2, 1),
+        ops.avg_pool(inputs.random("u8", 1, 2, 9, high=255), 3),
+        ops.max_pool(inputs.given(np.float32([[[1, np.nan, 3, 4]]])), 2),
+    ]
+    inputs.check(outputs, kind)
+
+
+def test_reductions(setting):
+    inputs, kind = setting
+    x, empty = inputs.random("f32", 3, 37, 32), inputs.random("f32", 3, 0)
+    special = inputs.given(np.float32([[1, np.inf, 2], [np.nan, 5, 1], [3, 3, -1]]))
+    outputs = [
+        *(x.sum(axes) for axes in ((), 0, 1, (0, 2))),
+        ops.sqrt(abs(x.mean(2, keepdims=True))),
+        x.T.max((0, 1)),
+        ops.product(inputs.random("i64", 4, 3), 0),
+        inputs.random("i8", 5, 21, low=-128, high=127).mean(1),
+        inputs.random("bool", 5, 3).min(1),
+        inputs.random("f16", 70001, low=0, high=1).mean(),
+        *(reduce(empty, 1) for reduce in (ops.sum, ops.max, ops.product)),
+        *(reduce(special, 1) for reduce in (ops.sum, ops.min, ops.argmax, ops.argmin)),
+        ops.ArgMax(1, keep_dims=True, last=True, dtype="i32")(special),
+    ]
+    inputs.check(outputs, kind)
+
+
+def test_a_long_sum_keeps_its_small_terms():
+    inputs = Inputs()
+    inputs.check([inputs.given(np.float32([1e7, *[0.3] * 5000, -1e7])).sum()])
+
+
+def test_softmax_and_norms(setting):
+    inputs, kind = setting
+    x = inputs.random("f32", 2, 5, 37)
+    masked = inputs.given(np.float32([[500, 501, -np.inf], [-np.inf] * 3]))
+    half = inputs.random("f16", 3, 40, low=-300, high=300)
+    outputs = [
+        ops.softmax(x),
+        ops.softmax(x, (0, 2)),
+        ops.log_softmax(x, 1),
+        ops.softmax(masked),
+        ops.layer_norm(x, inputs.random("f32", 37), inputs.random("f32", 37)),
+        ops.rms_norm(x, inputs.random("f32", 5, 1), axis=1),
+        ops.layer_norm(half, inputs.random("f16", 40)),
+        ops.layer_norm(x, inputs.random("f32", 3, 1, 1, 37)),
+    ]
+    inputs.check(outputs, kind)
+
+
+def test_movement(setting):
+    inputs, kind = setting
+    x, small = inputs.random("f32", 2, 5, 18), inputs.random("i4", 3, 4)
+    outputs = [
+        ops.concat([x, x[:, :0], x[:, ::-2]], 1),
+        ops.pad(x, [0, -1, 2], [1, 2, -3], fill=7),
+        *(ops.pad(small, [4, -1], [1, 5], mode=mode) for mode in ("edge", "reflect", "wrap")),
+        ops.tile(small, [2, 3]),
+        ops.split(x, [2, 3], 1)[1].reshape(-1, 6),
+        x.transpose(1, 0, 2).reshape(5, -1),
+        ops.Iota("f32")(ops.shape_of(x).sum() * 10),
+        ops.gather(x, inputs.given(np.int32([[4, -5], [0, 1]])), 1),
+        ops.gather(small, inputs.given(np.uint8(3)), 1),
+    ]
+    inputs.check(outputs, kind)
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**40])
+def test_an_index_out_of_range_raises(index):
+    x, indices = wb.parameter("x", "f32", (5, 4)), wb.parameter("i", "i64", (2,))
+    executable = wb.compile(wb.Graph([x, indices], [ops.Gather(0)(x, indices, name="lookup")]))
+    with pytest.raises(RunError, match=r"'lookup'.*out of range"):
+        executable(np.zeros((5, 4), np.float32), np.array([0, index]))
