@@ -1,10 +1,6 @@
 """The target-independent passes."""
 
-from typing import Any
+from workbench.passes.library import DEFAULT_PIPELINE, LIBRARY
+from workbench.passes.optimizer import optimize
 
-from workbench.ir import Graph
-from workbench.rewrite import Trace, run_passes
-
-
-def optimize(graph: Graph, passes: Any = None, check: bool = False, inputs: Any = None) -> Trace:
-    return run_passes(graph, passes or [])
+__all__ = ["DEFAULT_PIPELINE", "LIBRARY", "optimize"]

@@ -1,15 +1,12 @@
-"""The matcher. `Op.of(...)` describes an op; the classes here describe the rest."""
+"""The pattern language. `Op.of(...)` describes an op; the classes here describe the rest."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from workbench.ir import Constant, Op, Value
+from workbench.ir import Constant, InputError, Op, Value
 from workbench.ir.pattern import OpPattern, Pattern
-
-Bindings = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -35,29 +32,23 @@ class Maybe(Pattern):
     pattern: OpPattern
 
 
+@dataclass(frozen=True)
+class Recurrent(Pattern):
+    """The longest run of `cell`, where each cell's label `through` is the cell before it.
+
+    The cell's labels each bind a tuple, earliest cell first. Those in `shared` bind one thing,
+    which must be the same in every cell.
+    """
+
+    cell: Pattern
+    through: str
+    shared: Sequence[str] = ()
+    at_least: int = 2
+
+
 def fixed(name: str, where: Callable[[Value], object] | None = None) -> Label:
     """A label for a constant."""
     return Label(name, Constant.of(), where)
-
-
-def matches(pattern: Pattern | str, value: Value, bound: Bindings) -> Iterator[Bindings]:
-    """Every way in which `value` fits `pattern`, as extensions of `bound`."""
-    match pattern:
-        case str(name):
-            yield from _bind(name, value, bound)
-        case Label(name, inner, where):
-            for labelled in _bind(name, value, bound):
-                for found in [labelled] if inner is None else matches(inner, value, labelled):
-                    if where is None or where(value):
-                        yield found
-        case AnyOf():
-            for alternative in pattern.alternatives:
-                yield from matches(alternative, value, bound)
-        case Maybe(inner):
-            yield from matches(inner, value, bound)
-            yield from matches(inner.operands[0], value, bound)
-        case OpPattern():
-            yield from _match_op(pattern, value, bound)
 
 
 def root_ops(pattern: Pattern | str) -> tuple[type[Op], ...]:
@@ -65,7 +56,7 @@ def root_ops(pattern: Pattern | str) -> tuple[type[Op], ...]:
     match pattern:
         case OpPattern():
             return (pattern.op,)
-        case Label(_, inner) if inner is not None:
+        case Label(_, inner) | Recurrent(inner) if inner is not None:
             return root_ops(inner)
         case AnyOf():
             return tuple(op for item in pattern.alternatives for op in root_ops(item))
@@ -74,47 +65,53 @@ def root_ops(pattern: Pattern | str) -> tuple[type[Op], ...]:
     return (Op,)
 
 
+def may_match(pattern: Pattern | str, op: type[Op], operands: Sequence[type[Op]]) -> bool:
+    """A quick test on the classes of a node's op and of its operands' ops alone."""
+    match pattern:
+        case OpPattern():
+            return issubclass(op, pattern.op) and all(
+                any(issubclass(operand, root_ops(wanted)) for operand in operands)
+                for wanted in pattern.operands
+                if wanted is not ...
+            )
+        case Label(_, inner) | Recurrent(inner) if inner is not None:
+            return may_match(inner, op, operands)
+        case AnyOf():
+            return any(may_match(item, op, operands) for item in pattern.alternatives)
+        case Maybe(inner):
+            return may_match(inner, op, operands) or may_match(inner.operands[0], op, operands)
+    return True
+
+
 def depth(pattern: Pattern | str | None) -> int:
-    """How many nodes long a match can be."""
+    """How many nodes long a match can be; for a recurrent pattern, two cells."""
     match pattern:
         case OpPattern():
             return 1 + max(map(depth, pattern.operands), default=0)
         case Label(_, inner) | Maybe(inner):
             return depth(inner)
+        case Recurrent(cell):
+            return 2 * depth(cell)
         case AnyOf():
             return max(map(depth, pattern.alternatives))
     return 0
 
 
-def _bind(name: str | None, item: Any, bound: Bindings) -> Iterator[Bindings]:
-    if name is None or (name in bound and bound[name] == item):
-        yield bound
-    elif name not in bound:
-        yield {**bound, name: item}
-
-
-def _match_op(pattern: OpPattern, value: Value, bound: Bindings) -> Iterator[Bindings]:
-    op = value.op
-    if not isinstance(op, pattern.op) or (pattern.where and not pattern.where(op)):
-        return
-    if pattern.single_use and value.user_count > 1:
-        return
-    wanted, inputs = pattern.operands, value.inputs
-    if wanted and wanted[-1] is ...:
-        wanted, inputs = wanted[:-1], inputs[: len(wanted) - 1]
-    if len(wanted) != len(inputs):
-        return
-    for labelled in _bind(pattern.bind, op, bound):
-        yield from _match_all(wanted, inputs, labelled)
-        if op.commutative and wanted and value.inputs[0] != value.inputs[-1]:
-            yield from _match_all(wanted, value.inputs[::-1], labelled)
-
-
-def _match_all(
-    patterns: Sequence[Any], values: Sequence[Value], bound: Bindings
-) -> Iterator[Bindings]:
-    if not patterns:
-        yield bound
-        return
-    for found in matches(patterns[0], values[0], bound):
-        yield from _match_all(patterns[1:], values[1:], found)
+def labels(pattern: object) -> set[str]:
+    """The names that a pattern can bind. Raises if a part of it is no pattern."""
+    match pattern:
+        case str(name):
+            return {name}
+        case Label(name, inner):
+            return {name} if inner is None else {name, *labels(inner)}
+        case Maybe(inner) | Recurrent(inner):
+            return labels(inner)
+        case AnyOf():
+            return set().union(*map(labels, pattern.alternatives))
+        case OpPattern(_, operands, bind):
+            parts = operands[:-1] if operands and operands[-1] is ... else operands
+            return set().union(*map(labels, parts), [bind] if bind else [])
+    raise InputError(
+        f"{pattern!r:.60} is not a pattern. Write an op as `ops.Relu.of('x')`, any value as a "
+        "label such as 'x', and a constant as `fixed('c')`."
+    )

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from workbench.ir import Graph, Module, Step
 from workbench.ir.display import Displayable
+from workbench.rewrite.passes import Pass
 
 
 @dataclass(frozen=True)
 class PassRecord:
-    """One pass made `trace.steps[start:stop]`. `skipped` is the reason if it did not run."""
+    """One pass made `trace.steps[start:stop]`. `skipped` is the reason if it did not run.
+
+    Once checked, `drift` is how far the graph's outputs lie from the source's after this pass.
+    `definition` is the pass itself, to run again; a saved trace does not keep it.
+    """
 
     name: str
     description: str
@@ -21,6 +26,8 @@ class PassRecord:
     stop: int
     seconds: float
     skipped: str | None = None
+    drift: float | None = None
+    definition: Pass | None = field(default=None, compare=False, repr=False)
 
 
 class Trace(Displayable):
@@ -57,4 +64,5 @@ class Trace(Displayable):
     def __repr__(self) -> str:
         before, after = (graph.op_counts().total() for graph in (self.source, self.graph))
         work = f"{len(self.steps)} rewrites in {len(self.passes)} passes"
-        return f"Trace: {before} -> {after} ops, {work}"
+        verdict = f"; the first bad one is {self.first_bad}" if self.first_bad else ""
+        return f"Trace: {before} -> {after} ops, {work}{verdict}"

@@ -1,0 +1,163 @@
+"""Concatenations and splits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench import ops
+from workbench.ir import Dim, Value, dims
+from workbench.passes.facts import only_user, same_shape
+from workbench.passes.reshapes import reshaped
+from workbench.rewrite import Label, RulePass, fixed, rule
+
+_CONCAT = ops.Concat.of(..., bind="op")
+
+
+@rule(_CONCAT)
+def drop_empty_parts(root: Value, op: ops.Concat) -> Value | None:
+    """An empty part adds nothing."""
+    parts = [part for part in root.inputs if part.shape[op.axis] != 0]
+    if not 0 < len(parts) < len(root.inputs):
+        return None
+    return op(*parts) if len(parts) > 1 else parts[0]
+
+
+@rule(_CONCAT)
+def flatten_concats(root: Value, op: ops.Concat) -> Value | None:
+    """A concatenation of concatenations on one axis is one concatenation."""
+
+    def is_absorbed(x: Value) -> bool:
+        user = only_user(x) if isinstance(x.op, ops.Concat) else None
+        if user is None or user.node.inputs.count(x.ref) > 1:
+            return False
+        joins = [each for each in (x.op, user.op) if isinstance(each, ops.Concat)]
+        return len(joins) == 2 and (joins[0].axis - joins[1].axis) % x.rank == 0
+
+    # The outermost takes the whole tree in one step.
+    if not any(map(is_absorbed, root.inputs)) or is_absorbed(root):
+        return None
+    parts, pending = [], list(reversed(root.inputs))
+    while pending:
+        if is_absorbed(part := pending.pop()):
+            pending += reversed(part.inputs)
+        else:
+            parts.append(part)
+    return op(*parts)
+
+
+@rule(ops.Concat.of("x", "x", ..., bind="op"))
+def repeat_by_broadcasting(root: Value, x: Value, op: ops.Concat) -> Value | None:
+    """One slab joined to itself over and over is a broadcast."""
+    if x.shape[op.axis] != 1 or set(root.inputs) != {x}:
+        return None
+    shape = [1] * x.rank
+    shape[op.axis] = len(root.inputs)
+    return ops.broadcast_to(x, shape)
+
+
+def piece_of(part: Value, axis: int) -> tuple[Value, Dim] | None:
+    """The tensor that `part` is a run of along `axis`, and where the run starts."""
+    op, axis = part.op, axis % part.rank
+    if isinstance(op, ops.Split) and op.axis % part.rank == axis:
+        earlier = part.call.types[: part.index]
+        return part.inputs[0], sum((type.shape[axis] for type in earlier), start=0)
+    if isinstance(op, ops.Slice) and set(op.all_steps) == {1}:
+        whole = part.inputs[0]
+        spans = op.spans(*(x.type for x in part.inputs))
+        start = spans[axis][0] if axis in spans else 0
+        others = (whole.shape[a] == part.shape[a] for a in spans if a != axis)
+        return (whole, start) if start is not None and all(others) else None
+    return None
+
+
+@rule(_CONCAT)
+def rejoin_pieces(root: Value, op: ops.Concat) -> Value | None:
+    """The pieces of a tensor, joined in order, are that tensor."""
+    first = piece_of(root.inputs[0], op.axis)
+    if first is None or not same_shape(root, first[0]):
+        return None
+    position: Dim = 0
+    for part in root.inputs:
+        if piece_of(part, op.axis) != (first[0], position):
+            return None
+        position += part.shape[op.axis]
+    return first[0]
+
+
+@rule(ops.Slice.of(Label("joined", _CONCAT), ...))
+def slice_to_part(root: Value, joined: Value, op: ops.Concat) -> Value | None:
+    """The slice takes back one of the parts that were joined."""
+    return _part_at(root, joined, op.axis)
+
+
+@rule(ops.Split.of(Label("joined", _CONCAT), ...))
+def split_to_parts(root: Value, joined: Value, op: ops.Concat) -> Sequence[Value | None] | None:
+    """The split takes back the parts that were joined."""
+    parts = [_part_at(piece, joined, op.axis) for piece in root.call.outputs]
+    return None if any(part is None for part in parts) else parts
+
+
+def _part_at(piece: Value, joined: Value, axis: int) -> Value | None:
+    place = piece_of(piece, axis)
+    position: Dim = 0
+    for part in joined.inputs if place else ():
+        if place == (joined, position) and same_shape(part, piece):
+            return part
+        position += part.shape[axis]
+    return None
+
+
+_SPLIT = Label("part", ops.Split.of("x", fixed("sizes"), bind="split"))
+
+
+def _users_of_parts(part: Value, op: type) -> list[Value] | None:
+    """What reads each output of a split, if each is read by one such op and nothing else."""
+    users = [only_user(each) for each in part.call.outputs]
+    found = [user for user in users if user is not None and isinstance(user.op, op)]
+    return found if len(found) == len(users) > 1 else None
+
+
+@rule(ops.Reshape.of(_SPLIT, ...))
+def reshape_before_split(part: Value, x: Value, split: ops.Split) -> dict[Value, Value] | None:
+    """All parts are cut into heads of one size, so the whole can be, before it is split."""
+    users = _users_of_parts(part, ops.Reshape)
+    if users is None or split.axis % x.rank != x.rank - 1 or users[0].rank != x.rank + 1:
+        return None
+    *leading, _, width = users[0].shape
+    if tuple(leading) != x.shape[:-1] or not isinstance(width, int) or width == 0:
+        return None
+    if any(user.shape[:-2] + user.shape[-1:] != (*leading, width) for user in users):
+        return None
+    heads = [user.shape[-2] for user in users]
+    whole = None if dims.symbols_of(heads) else reshaped(x, (*leading, sum(heads), width))
+    if whole is None:
+        return None
+    return dict(zip(users, ops.split(whole, heads, x.rank - 1), strict=True))
+
+
+@rule(ops.Transpose.of(_SPLIT, bind="move"))
+def transpose_before_split(
+    part: Value, x: Value, sizes: Value, split: ops.Split, move: ops.Transpose
+) -> dict[Value, Value] | None:
+    """All parts are transposed alike, so the whole can be, before it is split."""
+    users = _users_of_parts(part, ops.Transpose)
+    if users is None or any(user.op != move for user in users):
+        return None
+    parts = ops.Split(move.perm.index(split.axis % x.rank), split.count)(move(x), sizes)
+    return dict(zip(users, parts, strict=True))
+
+
+simplify_concats = RulePass(
+    "simplify_concats",
+    [
+        drop_empty_parts,
+        flatten_concats,
+        repeat_by_broadcasting,
+        rejoin_pieces,
+        slice_to_part,
+        split_to_parts,
+        reshape_before_split,
+        transpose_before_split,
+    ],
+    "Merges concatenations, and cancels them against slices and splits.",
+)

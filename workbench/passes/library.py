@@ -1,0 +1,103 @@
+"""The passes by name, and the order that they run in by default."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from types import MappingProxyType
+from typing import Any
+
+from workbench.ir import InputError, suggest
+from workbench.passes.activations import recognize_activations
+from workbench.passes.algebra import simplify_algebra
+from workbench.passes.attention import fuse_attention
+from workbench.passes.broadcasts import constants_to_broadcasts, simplify_broadcasts
+from workbench.passes.concats import simplify_concats
+from workbench.passes.control_flow import simplify_control_flow
+from workbench.passes.folding import fold_constants
+from workbench.passes.no_ops import remove_no_ops
+from workbench.passes.normalizations import recognize_normalizations
+from workbench.passes.products import fuse_gemm, merge_products, unflatten_products
+from workbench.passes.reshapes import simplify_reshapes
+from workbench.passes.shapes import fold_shapes
+from workbench.passes.sharing import merge_duplicates, remove_dead_code
+from workbench.passes.transposes import sink_transposes
+from workbench.passes.weights import fold_into_weights
+from workbench.rewrite import Pass, RulePass, legalize
+from workbench.rewrite.passes import as_pass
+from workbench.rewrite.registry import USER_DEFINITIONS
+
+DEFAULT_PIPELINE: tuple[Pass, ...] = (
+    # Bring the graph to the one form that the fusions look for.
+    remove_dead_code,
+    fold_shapes,
+    fold_constants,
+    simplify_control_flow,
+    remove_no_ops,
+    simplify_reshapes,
+    simplify_broadcasts,
+    fold_constants,
+    merge_duplicates,
+    simplify_algebra,
+    # Fuse.
+    recognize_activations,
+    recognize_normalizations,
+    unflatten_products,
+    fuse_attention,
+    sink_transposes,
+    fold_into_weights,
+    merge_products,
+    simplify_concats,
+    fuse_gemm,
+    # Clear up what the fusions left.
+    fold_shapes,
+    fold_constants,
+    simplify_reshapes,
+    remove_no_ops,
+    merge_duplicates,
+)
+
+decompose = legalize(lambda call: False)
+decompose.name, decompose.description = "decompose", "Replaces every fused op by its parts."
+
+OPT_IN: tuple[Pass, ...] = (constants_to_broadcasts, decompose)
+
+LIBRARY = MappingProxyType({each.name: each for each in (*DEFAULT_PIPELINE, *OPT_IN)})
+_RULES = {
+    rule.name: rule
+    for each in LIBRARY.values()
+    if isinstance(each, RulePass)
+    for rule in each.rules
+}
+
+
+def select_passes(passes: Any = None, skip: str | Iterable[str] = ()) -> list[Pass]:
+    """The passes that `optimize` is asked for. `skip` names passes, or single rules, to leave out."""
+    known = {**_RULES, **LIBRARY, **USER_DEFINITIONS}
+    chosen: list[Pass] = []
+    for item in _listed("default" if passes is None else passes):
+        if isinstance(item, str) and item == "default":
+            chosen += DEFAULT_PIPELINE
+        else:
+            chosen.append(as_pass(_look_up(item, known) if isinstance(item, str) else item))
+    unwanted = {item if isinstance(item, str) else as_pass(item).name for item in _listed(skip)}
+    for name in sorted(unwanted):
+        _look_up(name, known | {each.name: each for each in chosen})
+    return [_without(each, unwanted) for each in chosen if each.name not in unwanted]
+
+
+def _listed(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, Iterable) and not isinstance(items, str) else [items]
+
+
+def _look_up(name: str, known: dict[str, Any]) -> Any:
+    if name not in known:
+        raise InputError(f"There is no pass {name!r}. {suggest(name, ['default', *known])}")
+    return known[name]
+
+
+def _without(each: Pass, rules: set[str]) -> Pass:
+    if isinstance(each, RulePass) and any(rule.name in rules for rule in each.rules):
+        return type(each)(
+            each.name, [r for r in each.rules if r.name not in rules], each.description
+        )
+    return each

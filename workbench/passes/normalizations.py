@@ -1,0 +1,106 @@
+"""LayerNorm and RMSNorm, recognised from their parts. Scale and bias join in steps of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from workbench import ops
+from workbench.ir import Value, constant
+from workbench.passes.facts import axes_of, same_shape, scalar, uniform
+from workbench.passes.folding import folded, folded_if_constant
+from workbench.rewrite import AnyOf, Declined, Label, Maybe, RulePass, fixed, rule
+
+
+def _over_root_mean_square(numerator: Any, name: str) -> AnyOf:
+    """The value `name`, which fits `numerator`, over the root of its mean square plus epsilon."""
+    squares = ops.Multiply.of(name, name, single_use=True)
+    variance = ops.Mean.of(squares, bind="spread", single_use=True)
+    padded = Maybe(ops.Add.of(variance, fixed("epsilon"), single_use=True))
+
+    def power(exponent: float) -> Any:
+        return ops.Power.of(padded, fixed("p", lambda p: scalar(p) == exponent), single_use=True)
+
+    deviation = AnyOf(ops.Sqrt.of(padded, single_use=True), power(0.5))
+    inverse = AnyOf(ops.Reciprocal.of(deviation, single_use=True), power(-0.5))
+    return AnyOf(ops.Divide.of(numerator, deviation), ops.Multiply.of(numerator, inverse))
+
+
+def _normalized(
+    op: type[ops.LayerNorm | ops.RMSNorm],
+    root: Value,
+    x: Value,
+    epsilon: Value | None,
+    *means: ops.Mean,
+) -> Value | Declined:
+    count = len(means[0].axes)
+    trailing = tuple(range(x.rank - count, x.rank))
+    if not count or any(axes_of(mean.axes, x.rank) != trailing for mean in means):
+        return Declined("the means are not all over the same trailing axes")
+    if not all(mean.keep_dims for mean in means) and count < x.rank:
+        return Declined("a mean drops its axes, so it is broadcast along others")
+    amount = 0.0 if epsilon is None else scalar(epsilon)
+    if amount is None or not same_shape(root, x):
+        return Declined("epsilon is not one number")
+    extents = x.shape[-count:]
+    if not all(isinstance(extent, int) and extent > 0 for extent in extents):
+        return Declined(f"the normalised extents {list(extents)} are not fixed")
+    return op(-count, amount)(x, folded(ops.broadcast_to(constant(1, x.dtype), extents)))
+
+
+_CENTRED = Label("centred", ops.Subtract.of("x", ops.Mean.of("x", bind="mean")))
+
+
+@rule(_over_root_mean_square(_CENTRED, "centred"))
+def recognize_layer_norm(
+    root: Value, x: Value, epsilon: Value | None, mean: ops.Mean, spread: ops.Mean
+) -> Value | Declined:
+    """x less its mean, over its standard deviation, is LayerNorm."""
+    return _normalized(ops.LayerNorm, root, x, epsilon, mean, spread)
+
+
+@rule(_over_root_mean_square("x", "x"))
+def recognize_rms_norm(
+    root: Value, x: Value, epsilon: Value | None, spread: ops.Mean
+) -> Value | Declined:
+    """x over its root mean square is RMSNorm."""
+    return _normalized(ops.RMSNorm, root, x, epsilon, spread)
+
+
+def _as_weights(vector: Value, norm: Value) -> Value | None:
+    """`vector` in the shape of the norm's scale, if that is how it broadcasts."""
+    scale = norm.inputs[1]
+    if scale.dtype is not vector.dtype or vector.rank > norm.rank:
+        return None
+    if vector.shape == scale.shape:
+        return vector
+    if scalar(vector) is not None and scale.type.is_static:
+        return folded(ops.broadcast_to(ops.reshape(vector, ()), scale.shape))
+    if vector.shape != (1,) * (vector.rank - scale.rank) + scale.shape:
+        return None
+    return folded_if_constant(ops.squeeze(vector, range(vector.rank - scale.rank)), vector)
+
+
+_NORM = Label(
+    "norm", AnyOf(*(op.of("x", "scale", single_use=True) for op in (ops.LayerNorm, ops.RMSNorm)))
+)
+
+
+@rule(ops.Multiply.of(_NORM, "factor"))
+def absorb_norm_scale(norm: Value, x: Value, scale: Value, factor: Value) -> Value | None:
+    """The normalisation takes the factor as its scale."""
+    weights = _as_weights(factor, norm) if uniform(scale) == 1 and factor != norm else None
+    return None if weights is None else norm.op(x, weights)
+
+
+@rule(ops.Add.of(Label("norm", ops.LayerNorm.of("x", "scale", single_use=True)), "term"))
+def absorb_norm_bias(norm: Value, x: Value, scale: Value, term: Value) -> Value | None:
+    """The normalisation takes the term as its bias."""
+    bias = _as_weights(term, norm) if term != norm else None
+    return None if bias is None else norm.op(x, scale, bias)
+
+
+recognize_normalizations = RulePass(
+    "recognize_normalizations",
+    [recognize_layer_norm, recognize_rms_norm, absorb_norm_scale, absorb_norm_bias],
+    "Finds LayerNorm and RMSNorm in their parts.",
+)

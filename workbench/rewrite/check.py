@@ -1,0 +1,35 @@
+"""The numerical verdict on one step. `workbench.analysis` reaches it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workbench.ir import Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Check:
+    """`error` is the largest difference, relative to the element and to the tensor's typical size.
+
+    A failed check carries its evidence: `reproducer` is the few nodes that the step replaced,
+    `rewritten` is what it made of them, and on `inputs` the two differ.
+    """
+
+    ok: bool
+    error: float
+    summary: str
+    skipped: str | None = None
+    details: tuple[str, ...] = ()
+    reproducer: Graph | None = None
+    rewritten: Graph | None = None
+    inputs: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def report(self) -> str:
+        """The verdict, and for a failure the rule, its source line and the nodes."""
+        return "\n".join(f"  {line}" for line in (self.summary, *self.details))
+
+    def __repr__(self) -> str:
+        return self.summary
