@@ -1,0 +1,19 @@
+// A product with only FEW_ROWS rows, whose time is that of reading B once. One team a column.
+#include "gpu/team.cl"
+
+TEAM_KERNEL void fully_connected(PARAMETERS) {
+    local float shared[GROUP];
+    const INDEX column = TEAM_ID % COLUMNS, batch = TEAM_ID / COLUMNS;
+    const INDEX end = batch < BATCHES ? DEPTH : 0;
+
+    float sums[FEW_ROWS] = {0.0f};
+    _Pragma("unroll 4") for (INDEX k = MEMBER; k < end; k += TEAM) {
+        const float weight = LOAD_B(B_AT(batch, k, column));
+        UNROLLED for (int row = 0; row < FEW_ROWS; row++)
+            sums[row] += LOAD_A(A_AT(batch, row, k)) * weight;
+    }
+    UNROLLED for (int row = 0; row < FEW_ROWS; row++) {
+        const float sum = team_fold(SUM, sums[row], shared);
+        if (batch < BATCHES && MEMBER == 0) STORE_RESULT(sum, batch, row, column);
+    }
+}

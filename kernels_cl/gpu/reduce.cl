@@ -1,0 +1,17 @@
+// Folds each row to one value. A long row is cut into PARTS, each with a team and a result of
+// its own, and a second launch folds those.
+#include "gpu/team.cl"
+
+TEAM_KERNEL void reduce(PARAMETERS) {
+    local float shared[GROUP];
+    const INDEX row = TEAM_ID % ROWS, part = TEAM_ID / ROWS;
+    const INDEX part_length = CEIL_DIV(LENGTH, PARTS * TEAM) * TEAM;
+    const INDEX end = part < PARTS ? min(LENGTH, (part + 1) * part_length) : 0;
+
+    float folded = identity_of(HOW);
+    _Pragma("unroll 4") for (INDEX at = part * part_length + MEMBER; at < end; at += TEAM)
+        folded = fold(HOW, folded, LOAD_DATA(DATA_AT(row, at)));
+    folded = team_fold(HOW, folded, shared);
+
+    if (part < PARTS && MEMBER == 0) STORE_RESULT(folded / DIVISOR, row, part);
+}

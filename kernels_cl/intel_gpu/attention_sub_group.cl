@@ -1,0 +1,83 @@
+// Attention in one pass and in registers. A sub-group owns TILE_QUERIES queries and takes the keys
+// 16 at a time. While it scores them each lane holds a key, and then a column of the values.
+#include "intel_gpu/block_read.cl"
+#include "gpu/running_softmax.cl"
+
+#define BLOCKS CEIL_DIV(COLUMNS, LANES)
+#define FOR_QUERIES(query) UNROLLED for (int query = 0; query < TILE_QUERIES; query++)
+
+// 16 elements of a row, one in each lane, with zeros past its `end`.
+#if BLOCK_READS
+#define READ_ROW(pointer, AT, LOAD, row, first, end) read_block(pointer + AT(batch, row, first))
+#else
+#define READ_ROW(pointer, AT, LOAD, row, first, end) \
+    ((first) + LANE < (end) ? LOAD(AT(batch, row, (first) + LANE)) : 0.0f)
+#endif
+
+INLINE void multiply_key(PARAMETERS, float scores[TILE_QUERIES], const INDEX batch,
+                         const INDEX first_query, const INDEX key) {
+    ROLLED for (INDEX first = 0; first < DEPTH; first += LANES) {
+        float left[TILE_QUERIES];
+        FOR_QUERIES(query)
+            left[query] =
+                READ_ROW(q, Q_AT, LOAD_Q, min(first_query + query, QUERIES - 1), first, DEPTH);
+        UNROLLED for (int quad = 0; quad < LANES; quad += 4) {
+            float right[4];
+#if BLOCK_READS
+            vstore4(LOADV_K(K_AT(batch, key, first + quad)), 0, right);
+#else
+            UNROLLED for (int step = 0; step < 4; step++) {
+                const INDEX at = first + quad + step;
+                right[step] = at < DEPTH ? LOAD_K(K_AT(batch, key, at)) : 0.0f;
+            }
+#endif
+            UNROLLED for (int step = 0; step < 4; step++)
+                FOR_QUERIES(query) scores[query] += FROM_LANE(left[query], quad + step) * right[step];
+        }
+    }
+}
+
+SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
+    const INDEX id = (INDEX)get_group_id(0) * (GROUP / LANES) + SUB_GROUP_ID;
+    const INDEX tiles = CEIL_DIV(QUERIES, TILE_QUERIES);
+    const INDEX batch = id / tiles, first_query = id % tiles * TILE_QUERIES;
+    if (batch >= BATCHES) return;
+
+    float sums[TILE_QUERIES][BLOCKS] = {{0.0f}}, totals[TILE_QUERIES] = {0.0f};
+    float greatest[TILE_QUERIES];
+    FOR_QUERIES(query) greatest[query] = -INFINITY;
+
+    ROLLED for (INDEX first_key = 0; first_key < KEYS; first_key += LANES) {
+        float weights[TILE_QUERIES] = {0.0f};
+        multiply_key(ARGUMENTS, weights, batch, first_query, min(first_key + LANE, KEYS - 1));
+        FOR_QUERIES(query) {
+            const float score =
+                score_of(ARGUMENTS, weights[query], batch, first_query + query, first_key + LANE);
+            const float highest = fmax(greatest[query], sub_group_reduce_max(score));
+            const float fading = weight_of(greatest[query], highest);
+            greatest[query] = highest;
+            weights[query] = weight_of(score, highest);
+            totals[query] = totals[query] * fading + weights[query];
+            UNROLLED for (int block = 0; block < BLOCKS; block++) sums[query][block] *= fading;
+        }
+        // Keys go four at a time: enough reads in flight, and few enough to fit in registers.
+        UNROLLED for (int key = 0; key < LANES; key++) {
+            if (key % 4 == 0 && first_key + key >= KEYS) break;
+            const INDEX row = min(first_key + key, KEYS - 1);
+            UNROLLED for (int block = 0; block < BLOCKS; block++) {
+                const float read = READ_ROW(v, V_AT, LOAD_V, row, block * LANES, COLUMNS);
+                const float right = first_key + key < KEYS ? read : 0.0f;
+                FOR_QUERIES(query) sums[query][block] += FROM_LANE(weights[query], key) * right;
+            }
+        }
+    }
+
+    FOR_QUERIES(query) {
+        const float total = sub_group_reduce_add(totals[query]);
+        UNROLLED for (int block = 0; block < BLOCKS; block++) {
+            const INDEX row = first_query + query, column = block * LANES + LANE;
+            if (row < QUERIES && column < COLUMNS)
+                STORE_RESULT(weighted_mean(sums[query][block], total), batch, row, column);
+        }
+    }
+}

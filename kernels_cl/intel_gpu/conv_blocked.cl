@@ -1,0 +1,38 @@
+// Convolution on blocks of 16 channels. The lanes hold the channels of the input and the features
+// of the output, and shuffles bring each channel to every feature.
+// The weights are [group][panel][block of channels][z][y][x][16 channels][TILE_COLUMNS features].
+#include "intel_gpu/conv_tile.cl"
+#include "intel_gpu/line.cl"
+
+#define STEPS (CEIL_DIV(GROUP_CHANNELS, LANES) * KERNEL_Z * KERNEL_Y)
+#define TAP_WEIGHTS (LANES * TILE_COLUMNS)
+
+SUB_GROUP_KERNEL void conv_blocked(PARAMETERS) {
+    local float shared[SHARED_FLOATS];
+    const Tile tile = this_tile(ARGUMENTS);
+    const INDEX steps = tile.image < IMAGES ? STEPS : 0;
+
+    float sums[TILE_ROWS][BLOCKS] = {{0.0f}};
+    ROLLED for (INDEX step = SLICE; step < steps; step += SLICES) {
+        const INDEX z = INPUT_Z(tile.z, step / KERNEL_Y % KERNEL_Z);
+        const INDEX y = INPUT_Y(tile.y, step % KERNEL_Y);
+        if (!INSIDE_Z(z) || !INSIDE_Y(y)) continue;
+        const INDEX first = step / (KERNEL_Z * KERNEL_Y) * LANES;
+        const int channels = LANES_BEFORE(GROUP_CHANNELS, first);
+        const INDEX channel =
+            tile.group * GROUP_CHANNELS + first + (BLOCK_READS ? 0 : min(LANE, channels - 1));
+        const INDEX taps = ((tile.group * PANELS + tile.panel) * STEPS + step) * KERNEL_X;
+
+        ROLLED for (int first_tap = 0; first_tap < KERNEL_X; first_tap += LINE_TAPS) {
+            float line[LINE];
+            read_line(ARGUMENTS, line, tile.image, channel, z, y, INPUT_X(tile.x, first_tap), 0.0f);
+            // The padding of the last block may hold NaN, which a weight of zero would not hide.
+            if (channels < LANES)
+                UNROLLED for (int at = 0; at < LINE; at++) line[at] = LANE < channels ? line[at] : 0.0f;
+            UNROLLED for (int tap = 0; tap < LINE_TAPS; tap++)
+                multiply_blocks(sums, line + LINE_AT(0, tap), LINE_AT(1, 0),
+                                weights + (taps + first_tap + tap) * TAP_WEIGHTS, channels);
+        }
+    }
+    store_tile(ARGUMENTS, tile, sums, shared);
+}

@@ -1,0 +1,39 @@
+// Which outputs of a convolution a sub-group computes: TILE_ROWS pixels along x, for one panel of
+// TILE_COLUMNS features of one group. Neighbouring sub-groups share their filters in the cache.
+#include "intel_gpu/tile.cl"
+#include "gpu/window.cl"
+#include "gpu/bias.cl"
+
+#define PANELS CEIL_DIV(GROUP_FEATURES, TILE_COLUMNS)
+
+typedef struct {
+    INDEX image, group, panel, z, y, x;
+} Tile;
+
+INLINE Tile this_tile(PARAMETERS) {
+    const INDEX across = CEIL_DIV(OUT_X, TILE_ROWS);
+    const INDEX line = TILE_ID / across, panel = line / OUT_Y / OUT_Z;
+    Tile tile;
+    tile.x = TILE_ID % across * TILE_ROWS;
+    tile.y = line % OUT_Y;
+    tile.z = line / OUT_Y % OUT_Z;
+    tile.panel = panel % PANELS;
+    tile.group = panel / PANELS % GROUPS;
+    tile.image = panel / PANELS / GROUPS;
+    return tile;
+}
+
+INLINE void store_tile(PARAMETERS, const Tile tile, float sums[TILE_ROWS][BLOCKS],
+                       local float *shared) {
+    add_slices(ARGUMENTS, sums, shared);
+    if (SLICE != 0 || tile.image >= IMAGES) return;
+    UNROLLED for (int block = 0; block < BLOCKS; block++) {
+        const INDEX member = tile.panel * TILE_COLUMNS + block * LANES + LANE;
+        const INDEX feature = tile.group * GROUP_FEATURES + member;
+        if (member >= GROUP_FEATURES) continue;
+        UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++)
+            if (OUT_X % TILE_ROWS == 0 || tile.x + pixel < OUT_X)
+                STORE_RESULT(WITH_BIAS(sums[pixel][block], feature), tile.image, feature, tile.z,
+                             tile.y, tile.x + pixel);
+    }
+}

@@ -1,0 +1,42 @@
+// A sub-group's tile of results: TILE_ROWS rows or pixels, by BLOCKS blocks of 16 columns or
+// features, one of each block in each lane. With too few tiles to fill the device, SLICES
+// sub-groups of a work-group share a tile, and each sums a part of the depth.
+#include "intel_gpu/block_read.cl"
+
+#define TILE_COLUMNS (BLOCKS * LANES)
+#define TILE_SIZE (TILE_ROWS * TILE_COLUMNS)
+#define TILE_ID (((INDEX)get_group_id(0) * (GROUP / LANES) + SUB_GROUP_ID) / SLICES)
+#define SLICE (SUB_GROUP_ID % SLICES)
+#define FOR_TILE(row, block)                          \
+    UNROLLED for (int row = 0; row < TILE_ROWS; row++) \
+        UNROLLED for (int block = 0; block < BLOCKS; block++)
+
+// Adds `depth` steps, at most 16, of a product. Lane k of left[row * row_step] is that row's
+// element k, and `weights` has TILE_COLUMNS elements for each k.
+INLINE void multiply_blocks(float sums[TILE_ROWS][BLOCKS], const float *left, const int row_step,
+                            global const WEIGHTS_STORED *weights, const int depth) {
+    UNROLLED for (int first = 0; first < LANES; first += 8 / BLOCKS) {
+        if (first >= depth) continue;
+        float right[8];
+        read_8_blocks(weights + first * TILE_COLUMNS, right);
+        UNROLLED for (int k = 0; k < 8 / BLOCKS; k++)
+            FOR_TILE(row, block)
+                sums[row][block] += FROM_LANE(left[row * row_step], first + k) * right[k * BLOCKS + block];
+    }
+}
+
+// Leaves the whole sums with slice 0. The whole work-group must call it.
+INLINE void add_slices(PARAMETERS, float sums[TILE_ROWS][BLOCKS], local float *shared) {
+#if MAY_SLICE
+    if (SLICES == 1) return;
+    local float *mine = shared + SUB_GROUP_ID * TILE_SIZE + LANE;
+    FOR_TILE(row, block) mine[row * TILE_COLUMNS + block * LANES] = sums[row][block];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (SLICE != 0) return;
+    ROLLED for (int other = 1; other < SLICES; other++)
+        FOR_TILE(row, block)
+            sums[row][block] += mine[other * TILE_SIZE + row * TILE_COLUMNS + block * LANES];
+#endif
+}
+
+#define SHARED_FLOATS (MAY_SLICE ? GROUP / LANES * TILE_SIZE : 1)

@@ -1,0 +1,12 @@
+"""Kernels for any GPU: tiles in local memory, in plain OpenCL 1.2, on row-major tensors."""
+
+from __future__ import annotations
+
+from workbench.backends.opencl.families import Family
+from workbench.backends.opencl.kernels.gpu import attention, products, rows, sliding
+from workbench.backends.opencl.layouts import AssignLayouts
+
+__all__ = ["attention", "products", "rows", "sliding"]
+
+# No kernel wishes for a layout, but the pass also folds transposes into the kernels before them.
+FAMILY = Family("gpu", after_fusion=lambda device: [AssignLayouts(lambda *node: None, ["gpu"])])

@@ -1,0 +1,71 @@
+"""What both GPU families ask of a device: how much work fills it, and what fits in a work-group."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from functools import partial
+
+from workbench.backends.opencl.candidates import Declined, kernel
+from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.sizes import ceil_div, varies
+from workbench.ir import DType
+
+FLOATS = (DType.f32, DType.f16)
+FLOAT_BYTES = 4
+LARGEST_GROUP = 256  # the most that AMD's and Intel's drivers all allow
+
+# Intel reports each execution unit, with 7 threads of 16 lanes. The others report a whole
+# multiprocessor, which hides its latencies from about 16 warps on.
+_INTEL_ITEMS_A_UNIT = 112
+_ITEMS_A_UNIT = 512
+_TYPICAL_LENGTH = 128
+
+gpu_kernel = partial(kernel, family="gpu", dtypes=FLOATS, epilogue=True, any_layout=True)
+
+
+def items_to_fill(device: Device) -> int:
+    """How many work-items keep the whole device busy."""
+    return device.compute_units * (_INTEL_ITEMS_A_UNIT if device.is_intel else _ITEMS_A_UNIT)
+
+
+def typical(extents: Iterable[int], varying: int = _TYPICAL_LENGTH) -> int:
+    """The product of `extents`, with `varying` standing for all that change between calls.
+
+    A tile chosen by this is the same for every call, so a new length builds no new kernel.
+    """
+    sizes = list(extents)
+    return math.prod(size for size in sizes if not varies(size)) * (
+        varying if varies(*sizes) else 1
+    )
+
+
+def even_tile(extent: int, most: int) -> int:
+    """The size of the fewest equal tiles, of at most `most`, that cover a typical `extent`."""
+    length = typical([extent])
+    return ceil_div(length, ceil_div(length, most))
+
+
+def power_of_two_above(size: int) -> int:
+    """The least power of two that is at least `size`."""
+    return 1 << (max(int(size), 1) - 1).bit_length()
+
+
+def largest_group(device: Device) -> int:
+    """The largest power of two that kernels use as a work-group's size on `device`."""
+    return min(LARGEST_GROUP, power_of_two_above(device.max_group_size + 1) // 2)
+
+
+def beyond_limits(device: Device, group: int, local_floats: int = 0) -> Declined | None:
+    """Why `device` cannot run such a work-group, if it cannot."""
+    if group > device.max_group_size:
+        return Declined(
+            f"it needs work-groups of {group}, and the device allows {device.max_group_size}"
+        )
+    needed = local_floats * FLOAT_BYTES
+    if needed > device.local_memory_bytes:
+        return Declined(
+            f"it needs {needed} bytes of local memory, and the device has "
+            f"{device.local_memory_bytes}"
+        )
+    return None

@@ -1,0 +1,147 @@
+"""Softmax, the normalisation layers and reductions. The Intel family runs the same kernels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from workbench import ops
+from workbench.backends.opencl.addressing import offset_macro
+from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.epilogue import Epilogue
+from workbench.backends.opencl.kernels.gpu import teams
+from workbench.backends.opencl.kernels.gpu.occupancy import gpu_kernel, items_to_fill, typical
+from workbench.backends.opencl.kernels.gpu.teams import LOCAL_MEMORY, Cooperation
+from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import DType
+
+SOFTMAXES = (ops.Softmax, ops.LogSoftmax)
+NORMS = (ops.LayerNorm, ops.RMSNorm)
+FOLDS = {
+    ops.Sum: "SUM",
+    ops.Mean: "SUM",
+    ops.Product: "PRODUCT",
+    ops.Max: "MAXIMUM",
+    ops.Min: "MINIMUM",
+}
+
+_LEAST_ELEMENTS_AN_ITEM = 32  # in a part of a row; fewer would not pay for the second launch
+_MOST_PARTS = 1024
+
+
+@gpu_kernel(SOFTMAXES, priority=Priority.GOOD)
+def softmax_team(op: ops.Softmax | ops.LogSoftmax, site: Site) -> Launch:
+    """A team of work-items keeps a row in registers, and sums through local memory."""
+    return softmax_launch(op, site, LOCAL_MEMORY)
+
+
+@gpu_kernel(NORMS, priority=Priority.GOOD)
+def layer_norm_team(op: ops.LayerNorm | ops.RMSNorm, site: Site) -> Launch | Declined:
+    """A team of work-items keeps a row in registers, and sums through local memory."""
+    return norm_launch(op, site, LOCAL_MEMORY)
+
+
+@gpu_kernel(FOLDS, priority=Priority.GOOD)
+def reduce_team(op: ops.Reduction, site: Site) -> list[Launch]:
+    """A team of work-items folds each row through local memory. Few long rows are cut up."""
+    return reduce_launches(op, site, LOCAL_MEMORY)
+
+
+def softmax_launch(op: ops.Softmax | ops.LogSoftmax, site: Site, how: Cooperation) -> Launch:
+    defines = {"LOGARITHM": isinstance(op, ops.LogSoftmax)}
+    return _row_launch("gpu/softmax.cl", {"data": site.inputs[0]}, op.axes, defines, site, how)
+
+
+def norm_launch(op: ops.LayerNorm | ops.RMSNorm, site: Site, how: Cooperation) -> Launch | Declined:
+    shape = site.inputs[0].shape
+    if shape != site.output.shape:
+        return Declined("the scale or the bias broadcasts the data")
+    named = zip(("data", "scale", "bias"), site.inputs, strict=False)
+    reads = {name: tensor.broadcast_to(shape) for name, tensor in named}
+    defines = {"CENTRED": isinstance(op, ops.LayerNorm), "EPSILON": float(op.epsilon)}
+    axes = range(op.axis % len(shape), len(shape))
+    return _row_launch("gpu/layer_norm.cl", reads, axes, defines, site, how)
+
+
+def reduce_launches(op: ops.Reduction, site: Site, how: Cooperation) -> list[Launch]:
+    [data] = site.inputs
+    coordinates = _rows_along(data, op.axes)
+    rows, length = _extents(data, coordinates)
+    divisor = length if isinstance(op, ops.Mean) else 1
+    parts = site.option("parts", _parts(data, coordinates, site, how), (1, 4, 16, 64))
+    if parts == 1:
+        return [_reduce_launch(op, data, op.axes, site, how, divisor)]
+    partial = site.scratch(DType.f32, (rows, parts))
+    first = replace(site, outputs=(partial,), epilogue=Epilogue((DType.f32,)))
+    second = replace(site, options={}, space={})
+    return [
+        _reduce_launch(op, data, op.axes, first, how, parts=parts),
+        _reduce_launch(op, partial, [1], second, how, divisor),
+    ]
+
+
+def _parts(data: TensorView, rows: Mapping[str, list[int]], site: Site, how: Cooperation) -> int:
+    """Into how many parts to cut each row, so that few long rows still fill the device."""
+    count, length = (typical((data.shape[axis] for axis in axes), 1) for axes in rows.values())
+    members = teams.plan(site, data, rows["at"], how).members
+    wanted = items_to_fill(site.device) // (count * members)
+    return max(1, min(wanted, length // (members * _LEAST_ELEMENTS_AN_ITEM), _MOST_PARTS))
+
+
+def _reduce_launch(
+    op: ops.Reduction,
+    data: TensorView,
+    axes: Iterable[int],
+    site: Site,
+    how: Cooperation,
+    divisor: int = 1,
+    parts: int = 1,
+) -> Launch:
+    coordinates = _rows_along(data, axes)
+    rows, length = _extents(data, coordinates)
+    result = (
+        {"row": [0], "part": [1]} if parts > 1 else {"row": range(site.output.rank), "part": []}
+    )
+    return teams.plan(site, data, coordinates["at"], how).launch(
+        "gpu/reduce.cl",
+        rows * parts,
+        {"HOW": FOLDS[type(op)], "PARTS": parts},
+        reads={"data": data},
+        sizes={"ROWS": rows, "LENGTH": length, "DIVISOR": divisor},
+        code=[offset_macro("DATA_AT", data, coordinates), site.store("STORE_RESULT", result)],
+    )
+
+
+def _row_launch(
+    file: str,
+    reads: dict[str, TensorView],
+    axes: Iterable[int],
+    defines: Mapping[str, int | float],
+    site: Site,
+    how: Cooperation,
+) -> Launch:
+    data = reads["data"]
+    coordinates = _rows_along(data, axes)
+    rows, length = _extents(data, coordinates)
+    team = teams.plan(site, data, coordinates["at"], how)
+    addresses = (offset_macro(f"{name.upper()}_AT", t, coordinates) for name, t in reads.items())
+    return team.launch(
+        file,
+        rows,
+        {**defines, "KEPT": team.kept},
+        reads=reads,
+        sizes={"ROWS": rows, "LENGTH": length},
+        code=[*addresses, site.store("STORE_RESULT", coordinates)],
+    )
+
+
+def _rows_along(data: TensorView, axes: Iterable[int]) -> dict[str, list[int]]:
+    """The axes that pick a row, and those that pick an element in it."""
+    along = sorted(axis % data.rank for axis in axes)
+    return {"row": [axis for axis in range(data.rank) if axis not in along], "at": along}
+
+
+def _extents(data: TensorView, coordinates: Mapping[str, list[int]]) -> list[int]:
+    return [math.prod(data.shape[axis] for axis in axes) for axes in coordinates.values()]

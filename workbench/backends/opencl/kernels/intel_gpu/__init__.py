@@ -1,0 +1,17 @@
+"""Kernels for Intel GPUs, in clDNN's manner: sub-groups of 16 on blocks of 16 features."""
+
+from __future__ import annotations
+
+from workbench.backends.opencl.families import Family
+from workbench.backends.opencl.kernels.intel_gpu import attention, convolutions, products, rows
+from workbench.backends.opencl.kernels.intel_gpu.sub_groups import FAMILY_NAME
+from workbench.backends.opencl.layouts import AssignLayouts
+
+__all__ = ["attention", "convolutions", "products", "rows"]
+
+FAMILY = Family(
+    FAMILY_NAME,
+    extensions=("cl_intel_subgroups", "cl_intel_required_subgroup_size"),
+    inherits=("gpu",),
+    after_fusion=lambda device: [AssignLayouts(convolutions.layout_wish, [FAMILY_NAME, "gpu"])],
+)

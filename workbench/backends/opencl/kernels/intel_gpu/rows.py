@@ -1,0 +1,28 @@
+"""Softmax, the normalisation layers and reductions: the `gpu` family's kernels, with shuffles."""
+
+from __future__ import annotations
+
+from workbench import ops
+from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.kernels.gpu import rows
+from workbench.backends.opencl.kernels.gpu.teams import SUB_GROUPS
+from workbench.backends.opencl.kernels.intel_gpu.sub_groups import intel_kernel
+from workbench.backends.opencl.launch import Launch
+
+
+@intel_kernel(rows.SOFTMAXES, priority=Priority.FAST)
+def softmax_sub_group(op: ops.Softmax | ops.LogSoftmax, site: Site) -> Launch:
+    """Sub-groups keep a row in registers, and sum by shuffles."""
+    return rows.softmax_launch(op, site, SUB_GROUPS)
+
+
+@intel_kernel(rows.NORMS, priority=Priority.FAST)
+def layer_norm_sub_group(op: ops.LayerNorm | ops.RMSNorm, site: Site) -> Launch | Declined:
+    """Sub-groups keep a row in registers, and sum by shuffles."""
+    return rows.norm_launch(op, site, SUB_GROUPS)
+
+
+@intel_kernel(rows.FOLDS, priority=Priority.FAST)
+def reduce_sub_group(op: ops.Reduction, site: Site) -> list[Launch]:
+    """Sub-groups fold a row by shuffles, or a block of 16 features with one in each lane."""
+    return rows.reduce_launches(op, site, SUB_GROUPS)

@@ -1,0 +1,210 @@
+"""Small problems of seeded random shapes for every kind of tuned kernel, and a check of them.
+
+The shapes are tiny, odd or whole multiples of 16, since a kernel goes wrong at its tiles' edges.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench import ops
+from workbench.bench.agreement import relative_error
+from workbench.ir import DType, Graph, Parameter, TensorType, Value, evaluate_graph
+
+TOLERANCES = {DType.f32: 1e-4, DType.f16: 5e-3}
+
+
+class _Free(int):
+    """An extent that a model would leave symbolic, such as a batch size."""
+
+
+class Sampler:
+    """Draws the shapes and values of cases, and keeps the parameters of their common graph."""
+
+    def __init__(self, seed: int, dtype: DType = DType.f32, is_symbolic: bool = False) -> None:
+        self.dtype, self._is_symbolic = dtype, is_symbolic
+        self.parameters: list[Value] = []
+        self.arrays: list[np.ndarray] = []
+        self._generator = np.random.default_rng(seed)
+
+    def pick(self, *options: Any) -> Any:
+        return options[self._generator.integers(len(options))]
+
+    def extent(self, most: int) -> int:
+        anything = int(self._generator.integers(1, most + 1))
+        whole = anything - anything % 16 or anything
+        return self.pick(min(self.pick(1, 2, 3), most), anything, anything | 1, whole)
+
+    def free(self, most: int, least: int = 1) -> int:
+        return _Free(self.extent(most) + least - 1)
+
+    def data(self, *shape: int) -> Value:
+        """An input of the graph."""
+        dims = [f"n{n}" if self._is_symbolic and isinstance(n, _Free) else int(n) for n in shape]
+        name = f"x{len(self.parameters)}"
+        self.parameters.append(Parameter(TensorType.of(self.dtype, dims))(name=name))
+        self.arrays.append(self.weights(*shape))
+        return self.parameters[-1]
+
+    def weights(self, *shape: int, depth: int = 1) -> np.ndarray:
+        """A constant, scaled so that a sum of `depth` products is near 1."""
+        return (self._generator.standard_normal(shape) / math.sqrt(depth)).astype(self.dtype.numpy)
+
+    def finished(self, y: Value, bias_shape: Sequence[int]) -> Value:
+        """`y`, or `y` with a tail of elementwise ops for the kernel to fuse."""
+        return self.pick(y, ops.maximum(y + self.weights(*bias_shape), -0.5))
+
+
+def _convolved(
+    draw: Sampler, groups: int, channels: int, features: int, taps: Sequence[int], **window: Any
+) -> Value:
+    """`channels` and `features` are those of one group."""
+    rank, step = len(taps), window.get("dilations", 1)
+    space = [draw.free((40, 18, 5)[rank - 1], least=(n - 1) * step + 1) for n in taps]
+    x = draw.data(draw.free(2), groups * channels, *space)
+    filters = draw.weights(groups * features, channels, *taps, depth=channels * math.prod(taps))
+    bias = draw.pick(None, draw.weights(groups * features))
+    y = ops.convolution(x, filters, bias, groups=groups, **window)
+    return draw.finished(y, (groups * features, *[1] * rank))
+
+
+def _window(draw: Sampler, rank: int) -> dict[str, Any]:
+    uneven = [(draw.pick(0, 1, 2), draw.pick(0, 1, 2)) for _ in range(rank)]
+    return {
+        "taps": [draw.pick(2, 3, 3, 5 if rank < 3 else 1) for _ in range(rank)],
+        "strides": draw.pick(1, 1, 2, 3),
+        "dilations": draw.pick(1, 1, 2),
+        "padding": draw.pick(0, "same", uneven),
+    }
+
+
+def convolution(draw: Sampler) -> Value:
+    window = _window(draw, draw.pick(1, 2, 2, 2, 3))
+    return _convolved(draw, 1, draw.pick(16, 4 + draw.extent(40)), draw.extent(70), **window)
+
+
+def grouped_convolution(draw: Sampler) -> Value:
+    channels, features = draw.pick(16, 2 + draw.extent(20)), draw.pick(16, 7 + draw.extent(20))
+    return _convolved(draw, draw.pick(2, 3), channels, features, **_window(draw, 2))
+
+
+def first_layer(draw: Sampler) -> Value:
+    usual = {"taps": (7, 7), "strides": 2, "padding": 3}
+    window = draw.pick(usual, {"taps": (4, 4), "strides": 4}, _window(draw, 2))
+    return _convolved(draw, 1, draw.pick(2, 3, 3, 4), draw.extent(40), **window)
+
+
+def pointwise_convolution(draw: Sampler) -> Value:
+    channels, features = draw.pick(64, 4 + draw.extent(300)), 8 + draw.extent(70)
+    return _convolved(draw, draw.pick(1, 1, 2), channels, features, [1] * draw.pick(1, 2, 2))
+
+
+def depthwise_convolution(draw: Sampler) -> Value:
+    channels, features = draw.pick((1, 1), (1, 1), (1, 2), (3, 2))
+    window = _window(draw, draw.pick(1, 2, 2))
+    return _convolved(draw, 4 + draw.extent(40), channels, features, **window)
+
+
+def pooling(draw: Sampler) -> Value:
+    """Behind a convolution, as in a network, so that it reads whatever layout that writes."""
+    rank, taps = draw.pick(1, 2, 2), draw.pick(2, 3)
+    x = draw.data(draw.free(2), 3, *(draw.free(20, least=taps) for _ in range(rank)))
+    x = ops.convolution(x, draw.weights(draw.extent(40), 3, *[1] * rank, depth=3))
+    window = taps, draw.pick(1, 2), draw.pick(0, 1), draw.pick(False, True)
+    return draw.pick(ops.max_pool(x, *window), ops.avg_pool(x, *window, draw.pick(False, True)))
+
+
+def matrix_product(draw: Sampler) -> Value:
+    rows, depth, columns = draw.free(70, least=5), draw.extent(300), draw.extent(90)
+    a = draw.data(*draw.pick((), (draw.free(3),)), rows, depth)
+    return draw.finished(a @ draw.weights(depth, columns, depth=depth), (columns,))
+
+
+def batched_product(draw: Sampler) -> Value:
+    """Neither operand is constant, and either may be transposed or broadcast."""
+    rows, depth, columns = draw.free(40, least=5), draw.free(70), draw.free(40)
+    flips = draw.pick(False, False, True), draw.pick(False, False, True)
+    batches = draw.pick(((3,), (3,)), ((2, 1), (3,)), ((), (2,)))
+    a = draw.data(*batches[0], *((depth, rows) if flips[0] else (rows, depth)))
+    b = draw.data(*batches[1], *((columns, depth) if flips[1] else (depth, columns)))
+    return ops.MatMul(*flips)(a, b)
+
+
+def fully_connected(draw: Sampler) -> Value:
+    depth, columns = draw.extent(700), draw.extent(100)
+    a = draw.data(*draw.pick((), (1,), (3,), (2, 2)), depth)
+    is_constant = draw.pick(True, True, False)
+    b = draw.weights(depth, columns, depth=depth) if is_constant else draw.data(depth, columns)
+    return draw.finished(a @ b, (columns,))
+
+
+def softmax(draw: Sampler) -> Value:
+    x = draw.data(draw.free(5), draw.extent(20), draw.free(draw.pick(40, 3000)))
+    return draw.pick(ops.softmax, ops.log_softmax)(x, draw.pick(-1, -1, 1, (1, 2)))
+
+
+def normalization(draw: Sampler) -> Value:
+    shape = draw.pick((draw.extent(900),), (draw.extent(5000),), (3, draw.extent(50)))
+    x, scale, axis = draw.data(draw.free(9), *shape), draw.weights(*shape), -len(shape)
+    bias = draw.pick(None, draw.weights(*shape))
+    return draw.pick(ops.layer_norm(x, scale, bias, axis), ops.rms_norm(x, scale, axis))
+
+
+def reduction(draw: Sampler) -> Value:
+    fold = draw.pick(ops.sum, ops.mean, ops.max, ops.min, ops.product)
+    longest = 4 if fold is ops.product else draw.pick(30, 4000)
+    x = draw.data(draw.free(3), draw.extent(4 if fold is ops.product else 20), draw.extent(longest))
+    # Away from zero, or a sum could cancel to where only its rounding is left.
+    x = ops.abs(x) / 4 if fold in (ops.sum, ops.mean) else x
+    return fold(x, draw.pick(2, 1, (0, 2), None), draw.pick(False, True))
+
+
+def attention(draw: Sampler) -> Value:
+    batch, heads, queries, keys = draw.free(2), draw.pick(1, 3), draw.free(40), draw.free(150)
+    depth, columns = draw.pick((32, 32), (64, 64), (draw.extent(40), draw.extent(40)))
+    shapes = (queries, depth), (keys, depth), (keys, columns)
+    q, k, v = (draw.data(batch, rows, heads, n).transpose(0, 2, 1, 3) for rows, n in shapes)
+    mask = draw.pick(None, (batch, 1, 1, keys), (queries, keys))
+    return ops.attention(q, k, v, mask and draw.data(*mask))
+
+
+Kind = Callable[[Sampler], Value]
+
+KINDS: tuple[Kind, ...] = (
+    convolution,
+    grouped_convolution,
+    first_layer,
+    pointwise_convolution,
+    depthwise_convolution,
+    pooling,
+    matrix_product,
+    batched_product,
+    fully_connected,
+    softmax,
+    normalization,
+    reduction,
+    attention,
+)
+
+
+class Cases(NamedTuple):
+    """One graph with an output for each case, so that all their kernels are built together."""
+
+    graph: Graph
+    inputs: list[np.ndarray]
+    tolerance: float
+
+    @staticmethod
+    def draw(kinds: Iterable[Kind], sampler: Sampler) -> Cases:
+        outputs = {f"{kind.__name__}_{n}": kind(sampler) for n, kind in enumerate(kinds)}
+        return Cases(Graph(sampler.parameters, outputs), sampler.arrays, TOLERANCES[sampler.dtype])
+
+    def errors(self, outputs: Sequence[np.ndarray]) -> dict[str, float]:
+        """How far each of `outputs` is from the interpreter's, by the name of its case."""
+        expected = evaluate_graph(self.graph, self.inputs)
+        names = (node.name for node in self.graph.results)
+        return dict(zip(names, map(relative_error, outputs, expected), strict=True))
