@@ -1,11 +1,12 @@
-"""A profile's counters, added up by kernel, op type, shape or scope."""
+"""A profile's counters added up, and what else tables and charts ask of a profile."""
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, get_args
 
-from workbench.runtime import Backend, Counter, Executable, Profile, Timing
+from workbench.runtime import Backend, Counter, Event, Executable, Profile, Timing
 from workbench.runtime.profile import Kind
 
 if TYPE_CHECKING:
@@ -46,11 +47,11 @@ def row_of(label: str, counters: Sequence[Counter]) -> Row:
 
 
 def op_of(counter: Counter) -> str:
-    return counter.op
+    return counter.kind if counter.kind == "transfer" else counter.op
 
 
 def op_and_shapes_of(counter: Counter) -> str:
-    return f"{counter.op}({counter.shapes})" if counter.shapes else counter.op
+    return op_of(counter) + f"({counter.shapes})" * bool(counter.shapes)
 
 
 def time_parts(profile: Profile) -> dict[str, Timing]:
@@ -73,3 +74,9 @@ def peaks_of(executable: Executable, again: bool = False) -> Peaks | None:
     from workbench.backends.opencl.peaks import device_peaks
 
     return device_peaks(device, again)
+
+
+def typical_run(profile: Profile) -> Sequence[Event]:
+    """The events of the run whose length is the median."""
+    lengths = profile.profiled_latency.samples
+    return profile.runs[lengths.index(statistics.median_low(lengths))]

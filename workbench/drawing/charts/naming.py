@@ -1,0 +1,76 @@
+"""The words and colours that stand for counters in every chart."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from workbench.bench.breakdown import Row, op_of
+from workbench.drawing.text import amount, duration, plural
+from workbench.drawing.theme import FAMILIES, family_of
+from workbench.ir import Node, Op, Terminal
+from workbench.runtime import Counter, Profile, Timing
+
+NO_FAMILY = "border"  # the colour of work that is no node's, such as a transfer
+_MOST_SOURCES = 4
+
+
+def main_op(node: Node) -> Op:
+    """Of the ops fused in a node, the one that says most about it."""
+    if node.op.family != "fused":
+        return node.op
+    inner = (each.op for body in node.op.bodies.values() for each in body.order)
+    work = (op for op in inner if not isinstance(op, Terminal))
+    return min(work, key=lambda op: FAMILIES.index(family_of(op)), default=node.op)
+
+
+def op_type(profile: Profile, counter: Counter) -> str:
+    node = _node(profile, counter.node)
+    return main_op(node).label if node and counter.kind != "transfer" else op_of(counter)
+
+
+def role_of(profile: Profile, nodes: Iterable[int | None]) -> str:
+    """The colour of the first of these nodes, which are of the graph that ran or of its source."""
+    node = _node(profile, next(iter(nodes), None))
+    return family_of(main_op(node)) if node and not isinstance(node.op, Terminal) else NO_FAMILY
+
+
+def place_of(profile: Profile, counter: Counter) -> str:
+    """Where in the model a counter's work is. A generated name says less than a scope."""
+    node = _node(profile, counter.node)
+    name = counter.origins[0] if counter.origins else ""
+    return f"{node.scope}/{name}" if node and node.scope and "/" not in name else name
+
+
+def describe(counter: Counter) -> str:
+    """A few lines on one counter."""
+    title = counter.name + f" ({op_of(counter)})" * (op_of(counter) not in counter.name)
+    calls = f" in {counter.calls:,} calls" * (counter.calls > 1)
+    sources = f"from {listed(counter.origins)}" if counter.origins else ""
+    return "\n".join(
+        [title, timing_text(counter.time) + calls, rates(counter), counter.shapes, sources]
+    )
+
+
+def describe_row(row: Row) -> str:
+    calls = f" in {plural(row.calls, 'call')}" if row.calls else ""
+    return "\n".join([row.label, timing_text(row.time) + calls, rates(row)])
+
+
+def timing_text(time: Timing) -> str:
+    return duration(time.median) + f", spread {duration(time.spread)}" * (len(time.samples) > 1)
+
+
+def rates(work: Counter | Row) -> str:
+    counts = {"FLOP/s": work.flops, "B/s": work.bytes} if work.time.median else {}
+    known = [amount(count / work.time.median, unit) for unit, count in counts.items() if count]
+    return f"{', '.join(known)} (modelled work)" if known else ""
+
+
+def listed(names: Sequence[str]) -> str:
+    rest = len(names) - _MOST_SOURCES
+    return ", ".join(names[:_MOST_SOURCES]) + f" and {rest:,} more" * (rest > 0)
+
+
+def _node(profile: Profile, id: int | None) -> Node | None:
+    trace = profile.executable.trace
+    return None if id is None else trace.graph.nodes.get(id) or trace.source.nodes.get(id)

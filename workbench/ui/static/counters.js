@@ -1,0 +1,101 @@
+// The counters (see counters.py).
+
+import { Chart } from "./chart.js";
+import { button, choice, fill, h } from "./dom.js";
+import { send, update, view } from "./view.js";
+
+const CHARTS = {
+  summary: "Summary",
+  kernels: "Kernels",
+  ops: "Ops",
+  scopes: "Scopes",
+  timeline: "Timeline",
+  roofline: "Roofline",
+  memory: "Memory",
+};
+const EXPORTS = { ".csv": "CSV", ".json": "JSON", ".trace.json": "Perfetto trace", ".svg": "This chart as SVG" };
+const NARROWEST = 420;
+const RESIZE_DELAY = 120;
+
+export default view("wb-counters", ({ model, root, watch }) => {
+  const charts = choice("Chart", CHARTS, (chart) => update(model, { chart }));
+  const exports = exportMenu(model);
+  const chart = new Chart({
+    onPick: (node) => send(model, "pick", { node }),
+    onWindow: (window) => update(model, { window }),
+  });
+  const more = button("More rows", "Show twice as many", () => send(model, "more_rows"));
+  const whole = button("Whole run", "Zoom out (Escape)", () => update(model, { window: null }));
+  const headline = h("div.wb-headline");
+  const page = h("div.wb-scroll", chart.element);
+  const details = h("div.wb-details.wb-grow", { role: "status" });
+  root.append(
+    h("div.wb-bar", charts.element, h("span.wb-grow"), exports.element),
+    headline,
+    page,
+    h("div.wb-foot", details, more, whole),
+  );
+
+  // A new picture and its highlight come in one message, in either order.
+  const refresh = () => {
+    const [picture, { spots, lines }] = [model.get("picture"), model.get("highlight")];
+    if (picture !== chart.picture) chart.show(picture);
+    chart.highlight(spots);
+    more.hidden = !picture.more_rows;
+    whole.hidden = !picture.time_axis || !model.get("window");
+    const hint = `Pick a mark to select its node.${picture.time_axis ? " Drag across to zoom." : ""}`;
+    fill(details, lines.length ? describe(lines) : h("span.wb-muted", hint));
+  };
+  watch("picture", refresh);
+  watch("highlight", refresh);
+  watch("chart", charts.set);
+  watch("headline", (figures) => fill(headline, figures.map(figure)));
+
+  let timer;
+  const resizes = new ResizeObserver(() => {
+    const width = Math.max(page.clientWidth, NARROWEST);
+    clearTimeout(timer);
+    if (!page.clientWidth || width === model.get("width")) return;
+    timer = setTimeout(() => update(model, { width }), RESIZE_DELAY);
+  });
+  resizes.observe(page);
+  return () => {
+    resizes.disconnect();
+    clearTimeout(timer);
+    exports.dispose();
+  };
+});
+
+function figure({ label, value, aside }) {
+  return h("div", h("span.wb-muted", label), h("b", value), h("span.wb-muted", aside));
+}
+
+function describe([title, time, ...rest]) {
+  const line = (...parts) => h("div.wb-clip", { title: [title, time, ...rest].join("\n") }, parts);
+  const last = rest.at(-1) ?? "";
+  return [line(h("b", title), " ", [time, ...rest.slice(0, -1)].join(" · ")), line(h("span.wb-muted", last))];
+}
+
+/** The file is made in Python and saved by the browser, which may be on another machine. */
+function exportMenu(model) {
+  let isWaiting = false; // other views of this widget hear the answer too
+  const options = Object.entries(EXPORTS).map(([value, text]) => h("option", { value }, text));
+  const onchange = () => {
+    isWaiting = true;
+    send(model, "export", { ending: element.value });
+    element.value = "";
+  };
+  const element = h("select.wb-input", { "aria-label": "Export", onchange }, [
+    h("option", { value: "", hidden: true }, "Export"),
+    options,
+  ]);
+  const receive = (message, buffers) => {
+    if (!isWaiting || !message.file) return;
+    isWaiting = false;
+    const href = URL.createObjectURL(new Blob(buffers));
+    h("a", { href, download: message.file }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60e3);
+  };
+  model.on("msg:custom", receive);
+  return { element, dispose: () => model.off("msg:custom", receive) };
+}
