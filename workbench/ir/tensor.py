@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import mmap
 import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,6 +35,16 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return math.prod(self.type.static_shape) * self.type.dtype.itemsize
+
+    def release(self) -> None:
+        """Give back whatever memory can be read or computed again. The tensor stays usable."""
+        owner: Any = self._array
+        while isinstance(owner, np.ndarray) and owner.base is not None:
+            owner = owner.base
+        mapped = getattr(owner, "obj", owner)
+        is_file = isinstance(mapped, mmap.mmap) and memoryview(mapped).readonly
+        if is_file and hasattr(mmap, "MADV_DONTNEED"):
+            mapped.madvise(mmap.MADV_DONTNEED)
 
     @cached_property
     def _fingerprint(self) -> int:
@@ -77,6 +89,10 @@ class LazyTensor(Tensor):
                 if held > RECIPE_CACHE_BYTES or oldest() is None:
                     held -= _cache.pop(oldest).nbytes
         return array
+
+    def release(self) -> None:
+        with _cache_lock:
+            _cache.pop(weakref.ref(self), None)
 
     __hash__ = object.__hash__
 
