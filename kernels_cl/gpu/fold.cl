@@ -12,5 +12,6 @@ INLINE float identity_of(const int how) {
 INLINE float fold(const int how, const float left, const float right) {
     if (how == SUM) return left + right;
     if (how == PRODUCT) return left * right;
-    return isnan(left) || (how == MAXIMUM ? left > right : left < right) ? left : right;
+    const float either = (how == MAXIMUM ? left > right : left < right) ? left : right;
+    return isnan(left) ? left : either;
 }

@@ -6,6 +6,11 @@
 #define PADDING identity_of(HOW)
 #define FIRST_CHANNEL(feature) ((feature) / GROUP_FEATURES * GROUP_CHANNELS)
 
+// Pooling has no weights. The sum is one expression, so that it becomes one multiply-add.
+INLINE float with_tap(const float folded, const float element, const float weight) {
+    return HOW == SUM ? folded + element * weight : fold(HOW, folded, element);
+}
+
 // How many taps of a window that starts at `first` lie in [low, high).
 INLINE int taps_within(const INDEX first, const int taps, const int step, const INDEX low,
                        const INDEX high) {

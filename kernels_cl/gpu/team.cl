@@ -6,7 +6,7 @@
 #if SUB_GROUPS
 #include "intel_gpu/sub_group.cl"
 #define TEAM_KERNEL SUB_GROUP_KERNEL
-#define ITEM (SUB_GROUP_ID * LANES + LANE)
+#define ITEM ((int)get_sub_group_id() * LANES + LANE)
 #else
 #define TEAM_KERNEL __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel
 #define ITEM ((int)get_local_id(0))

@@ -41,7 +41,7 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void window_tiled(PARA
 #endif
                 UNROLLED for (int row = 0; row < ITEM_Y; row++) {
                     const int y = row * STRIDE_Y + tap_y * DILATION_Y, x = tap_x * DILATION_X;
-                    folded[row] = fold(HOW, folded[row], corner[y * PATCH_X + x] * weight);
+                    folded[row] = with_tap(folded[row], corner[y * PATCH_X + x], weight);
                 }
             }
     }

@@ -37,8 +37,20 @@ INLINE void multiply_key(PARAMETERS, float scores[TILE_QUERIES], const INDEX bat
     }
 }
 
+// Adds the values of the keys in four lanes. Past the end the last key repeats, with no weight.
+INLINE void add_values(PARAMETERS, float sums[TILE_QUERIES][BLOCKS], const float *weights,
+                       const INDEX batch, const INDEX key, const int first_lane) {
+    UNROLLED for (int lane = first_lane; lane < first_lane + 4; lane++) {
+        const INDEX row = FROM_LANE(key, lane);
+        UNROLLED for (int block = 0; block < BLOCKS; block++) {
+            const float right = READ_ROW(v, V_AT, LOAD_V, row, block * LANES, COLUMNS);
+            FOR_QUERIES(query) sums[query][block] += FROM_LANE(weights[query], lane) * right;
+        }
+    }
+}
+
 SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
-    const INDEX id = (INDEX)get_group_id(0) * (GROUP / LANES) + SUB_GROUP_ID;
+    const uint id = THREAD_ID;
     const INDEX tiles = CEIL_DIV(QUERIES, TILE_QUERIES);
     const INDEX batch = id / tiles, first_query = id % tiles * TILE_QUERIES;
     if (batch >= BATCHES) return;
@@ -49,7 +61,8 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
 
     ROLLED for (INDEX first_key = 0; first_key < KEYS; first_key += LANES) {
         float weights[TILE_QUERIES] = {0.0f};
-        multiply_key(ARGUMENTS, weights, batch, first_query, min(first_key + LANE, KEYS - 1));
+        const INDEX key = min(first_key + LANE, KEYS - 1);
+        multiply_key(ARGUMENTS, weights, batch, first_query, key);
         FOR_QUERIES(query) {
             const float score =
                 score_of(ARGUMENTS, weights[query], batch, first_query + query, first_key + LANE);
@@ -60,16 +73,11 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
             totals[query] = totals[query] * fading + weights[query];
             UNROLLED for (int block = 0; block < BLOCKS; block++) sums[query][block] *= fading;
         }
-        // Keys go four at a time: enough reads in flight, and few enough to fit in registers.
-        UNROLLED for (int key = 0; key < LANES; key++) {
-            if (key % 4 == 0 && first_key + key >= KEYS) break;
-            const INDEX row = min(first_key + key, KEYS - 1);
-            UNROLLED for (int block = 0; block < BLOCKS; block++) {
-                const float read = READ_ROW(v, V_AT, LOAD_V, row, block * LANES, COLUMNS);
-                const float right = first_key + key < KEYS ? read : 0.0f;
-                FOR_QUERIES(query) sums[query][block] += FROM_LANE(weights[query], key) * right;
-            }
-        }
+        // Written out, as Intel's compiler does not unroll so long a loop.
+        add_values(ARGUMENTS, sums, weights, batch, key, 0);
+        if (first_key + 4 < KEYS) add_values(ARGUMENTS, sums, weights, batch, key, 4);
+        if (first_key + 8 < KEYS) add_values(ARGUMENTS, sums, weights, batch, key, 8);
+        if (first_key + 12 < KEYS) add_values(ARGUMENTS, sums, weights, batch, key, 12);
     }
 
     FOR_QUERIES(query) {

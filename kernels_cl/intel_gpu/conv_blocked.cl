@@ -10,12 +10,12 @@
 SUB_GROUP_KERNEL void conv_blocked(PARAMETERS) {
     local float shared[SHARED_FLOATS];
     const Tile tile = this_tile(ARGUMENTS);
-    const INDEX steps = tile.image < IMAGES ? STEPS : 0;
+    const uint steps = tile.image < IMAGES ? STEPS : 0;
 
     float sums[TILE_ROWS][BLOCKS] = {{0.0f}};
-    ROLLED for (INDEX step = SLICE; step < steps; step += SLICES) {
-        const INDEX z = INPUT_Z(tile.z, step / KERNEL_Y % KERNEL_Z);
-        const INDEX y = INPUT_Y(tile.y, step % KERNEL_Y);
+    ROLLED for (uint step = SLICE; step < steps; step += SLICES) {
+        const INDEX z = INPUT_Z(tile.z, (INDEX)(step / KERNEL_Y % KERNEL_Z));
+        const INDEX y = INPUT_Y(tile.y, (INDEX)(step % KERNEL_Y));
         if (!INSIDE_Z(z) || !INSIDE_Y(y)) continue;
         const INDEX first = step / (KERNEL_Z * KERNEL_Y) * LANES;
         const int channels = LANES_BEFORE(GROUP_CHANNELS, first);
@@ -29,9 +29,12 @@ SUB_GROUP_KERNEL void conv_blocked(PARAMETERS) {
             // The padding of the last block may hold NaN, which a weight of zero would not hide.
             if (channels < LANES)
                 UNROLLED for (int at = 0; at < LINE; at++) line[at] = LANE < channels ? line[at] : 0.0f;
-            UNROLLED for (int tap = 0; tap < LINE_TAPS; tap++)
-                multiply_blocks(sums, line + LINE_AT(0, tap), LINE_AT(1, 0),
-                                weights + (taps + first_tap + tap) * TAP_WEIGHTS, channels);
+            ROLLED for (int tap = first_tap; tap < first_tap + LINE_TAPS; tap++) {
+                multiply_blocks(sums, line, LINE_AT(1, 0), weights + (taps + tap) * TAP_WEIGHTS,
+                                channels);
+                // Moving the line keeps every register's number fixed without unrolling the taps.
+                UNROLLED for (int at = DILATION_X; at < LINE; at++) line[at - DILATION_X] = line[at];
+            }
         }
     }
     store_tile(ARGUMENTS, tile, sums, shared);

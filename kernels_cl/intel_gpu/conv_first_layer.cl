@@ -10,12 +10,12 @@
 SUB_GROUP_KERNEL void conv_first_layer(PARAMETERS) {
     local float shared[SHARED_FLOATS];
     const Tile tile = this_tile(ARGUMENTS);
-    const INDEX steps = tile.image < IMAGES ? STEPS : 0;
+    const uint steps = tile.image < IMAGES ? STEPS : 0;
 
     float sums[TILE_ROWS][BLOCKS] = {{0.0f}};
-    ROLLED for (INDEX step = SLICE; step < steps; step += SLICES) {
-        const INDEX z = INPUT_Z(tile.z, step / KERNEL_Y % KERNEL_Z);
-        const INDEX y = INPUT_Y(tile.y, step % KERNEL_Y);
+    ROLLED for (uint step = SLICE; step < steps; step += SLICES) {
+        const INDEX z = INPUT_Z(tile.z, (INDEX)(step / KERNEL_Y % KERNEL_Z));
+        const INDEX y = INPUT_Y(tile.y, (INDEX)(step % KERNEL_Y));
         if (!INSIDE_Z(z) || !INSIDE_Y(y)) continue;
         const INDEX channel = tile.group * GROUP_CHANNELS + step / (KERNEL_Z * KERNEL_Y);
         const INDEX taps = ((tile.group * PANELS + tile.panel) * STEPS + step) * KERNEL_X;

@@ -12,9 +12,9 @@ typedef struct {
 
 INLINE Tile this_tile(PARAMETERS) {
     const INDEX across = CEIL_DIV(OUT_X, TILE_ROWS);
-    const INDEX line = TILE_ID / across, panel = line / OUT_Y / OUT_Z;
+    const uint id = TILE_ID, line = id / across, panel = line / OUT_Y / OUT_Z;
     Tile tile;
-    tile.x = TILE_ID % across * TILE_ROWS;
+    tile.x = id % across * TILE_ROWS;
     tile.y = line % OUT_Y;
     tile.z = line / OUT_Y % OUT_Z;
     tile.panel = panel % PANELS;
@@ -27,13 +27,14 @@ INLINE void store_tile(PARAMETERS, const Tile tile, float sums[TILE_ROWS][BLOCKS
                        local float *shared) {
     add_slices(ARGUMENTS, sums, shared);
     if (SLICE != 0 || tile.image >= IMAGES) return;
-    UNROLLED for (int block = 0; block < BLOCKS; block++) {
-        const INDEX member = tile.panel * TILE_COLUMNS + block * LANES + LANE;
-        const INDEX feature = tile.group * GROUP_FEATURES + member;
-        if (member >= GROUP_FEATURES) continue;
-        UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++)
-            if (OUT_X % TILE_ROWS == 0 || tile.x + pixel < OUT_X)
-                STORE_RESULT(WITH_BIAS(sums[pixel][block], feature), tile.image, feature, tile.z,
-                             tile.y, tile.x + pixel);
+    ROLLED for (INDEX x = tile.x; x < min(tile.x + TILE_ROWS, OUT_X); x++) {
+        UNROLLED for (int block = 0; block < BLOCKS; block++) {
+            const INDEX member = tile.panel * TILE_COLUMNS + block * LANES + LANE;
+            const INDEX feature = tile.group * GROUP_FEATURES + member;
+            if (GROUP_FEATURES % TILE_COLUMNS == 0 || member < GROUP_FEATURES)
+                STORE_RESULT(WITH_BIAS(sums[0][block], feature), tile.image, feature, tile.z,
+                             tile.y, x);
+        }
+        move_rows_up(sums);
     }
 }

@@ -10,23 +10,26 @@
 // With BLOCK_READS, `channel` is the first of a block. Otherwise each lane gives its own.
 INLINE void read_line(PARAMETERS, float line[LINE], const INDEX image, const INDEX channel,
                       const INDEX z, const INDEX y, const INDEX first_x, const float padding) {
-#if BLOCK_READS && ADJACENT_PIXELS && LINE_STEP == 1 && LINE >= 8
+#if BLOCK_READS && ADJACENT_PIXELS && LINE_STEP == 1 && LINE == 8
     if (first_x >= 0 && first_x + LINE <= IN_X) {
-        global const DATA_STORED *from = data + DATA_AT(image, channel, z, y, first_x);
-        UNROLLED for (int at = 0; at + 8 <= LINE; at += 8) read_8_blocks(from + at * LANES, line + at);
-        UNROLLED for (int at = LINE / 8 * 8; at < LINE; at++) line[at] = read_block(from + at * LANES);
+        read_8_blocks(data + DATA_AT(image, channel, z, y, first_x), line);
         return;
     }
 #endif
-    // Reading a clamped pixel and dropping it needs no branch, so all reads are in flight at once.
-    UNROLLED for (int at = 0; at < LINE; at++) {
-        const INDEX x = first_x + at * LINE_STEP;
-        const INDEX offset = DATA_AT(image, channel, z, y, clamp(x, (INDEX)0, IN_X - 1));
+    // Lane n works out where pixel n is, for all lanes. A pixel in the padding is read from the
+    // edge and masked out. That needs no branch and no flag, so all reads are in flight at once.
+    const INDEX lane_x = first_x + LANE * LINE_STEP, x = clamp(lane_x, (INDEX)0, IN_X - 1);
+    const int masks = INSIDE_X(lane_x) ? -1 : 0;
 #if BLOCK_READS
-        const float pixel = read_block(data + offset);
-#else
-        const float pixel = LOAD_DATA(offset);
+    const INDEX offsets = DATA_AT(image, channel, z, y, x);
 #endif
-        line[at] = INSIDE_X(x) ? pixel : padding;
+    UNROLLED for (int at = 0; at < LINE; at++) {
+#if BLOCK_READS
+        const float pixel = read_block(data + FROM_LANE(offsets, at));
+#else
+        const INDEX its_x = FROM_LANE(x, at);
+        const float pixel = LOAD_DATA(DATA_AT(image, channel, z, y, its_x));
+#endif
+        line[at] = bitselect(padding, pixel, as_float(FROM_LANE(masks, at)));
     }
 }

@@ -4,7 +4,11 @@
 
 #define LANES 16
 #define LANE ((int)get_sub_group_local_id())
-#define SUB_GROUP_ID ((int)get_sub_group_id())
+// The broadcast tells the compiler that all lanes have the same number. Without it, each address
+// derived from the number takes two whole registers, and each test of it a divergent branch.
+#define SUB_GROUP_ID ((int)sub_group_broadcast(get_sub_group_id(), 0u))
+// Unsigned, which makes the divisions that take it apart cheaper.
+#define THREAD_ID ((uint)get_group_id(0) * (GROUP / LANES) + SUB_GROUP_ID)
 #define SUB_GROUP_KERNEL                              \
     __attribute__((intel_reqd_sub_group_size(LANES))) \
     __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel

@@ -5,24 +5,35 @@
 
 #define TILE_COLUMNS (BLOCKS * LANES)
 #define TILE_SIZE (TILE_ROWS * TILE_COLUMNS)
-#define TILE_ID (((INDEX)get_group_id(0) * (GROUP / LANES) + SUB_GROUP_ID) / SLICES)
-#define SLICE (SUB_GROUP_ID % SLICES)
+#define TILE_ID (THREAD_ID / SLICES)
+#define SLICE ((int)(THREAD_ID % SLICES))
 #define FOR_TILE(row, block)                          \
     UNROLLED for (int row = 0; row < TILE_ROWS; row++) \
         UNROLLED for (int block = 0; block < BLOCKS; block++)
 
+#define READ_DEPTH (8 / BLOCKS)
+
+// Adds the READ_DEPTH steps from `first` on, whose weights one block read brings.
+INLINE void multiply_read(float sums[TILE_ROWS][BLOCKS], const float *left, const int row_step,
+                          global const WEIGHTS_STORED *weights, const int first) {
+    float right[8];
+    read_8_blocks(weights + first * TILE_COLUMNS, right);
+    UNROLLED for (int k = 0; k < READ_DEPTH; k++)
+        FOR_TILE(row, block)
+            sums[row][block] += FROM_LANE(left[row * row_step], first + k) * right[k * BLOCKS + block];
+}
+
 // Adds `depth` steps, at most 16, of a product. Lane k of left[row * row_step] is that row's
-// element k, and `weights` has TILE_COLUMNS elements for each k.
+// element k, and `weights` has TILE_COLUMNS elements for each k. Intel's compiler would not
+// unroll this if it were a loop, and would then look the lanes up at run time.
 INLINE void multiply_blocks(float sums[TILE_ROWS][BLOCKS], const float *left, const int row_step,
                             global const WEIGHTS_STORED *weights, const int depth) {
-    UNROLLED for (int first = 0; first < LANES; first += 8 / BLOCKS) {
-        if (first >= depth) continue;
-        float right[8];
-        read_8_blocks(weights + first * TILE_COLUMNS, right);
-        UNROLLED for (int k = 0; k < 8 / BLOCKS; k++)
-            FOR_TILE(row, block)
-                sums[row][block] += FROM_LANE(left[row * row_step], first + k) * right[k * BLOCKS + block];
-    }
+    multiply_read(sums, left, row_step, weights, 0);
+    if (depth > READ_DEPTH) multiply_read(sums, left, row_step, weights, READ_DEPTH);
+#if BLOCKS == 2
+    if (depth > 2 * READ_DEPTH) multiply_read(sums, left, row_step, weights, 2 * READ_DEPTH);
+    if (depth > 3 * READ_DEPTH) multiply_read(sums, left, row_step, weights, 3 * READ_DEPTH);
+#endif
 }
 
 // Leaves the whole sums with slice 0. The whole work-group must call it.
@@ -37,6 +48,11 @@ INLINE void add_slices(PARAMETERS, float sums[TILE_ROWS][BLOCKS], local float *s
         FOR_TILE(row, block)
             sums[row][block] += mine[other * TILE_SIZE + row * TILE_COLUMNS + block * LANES];
 #endif
+}
+
+// Storing row 0 and moving the others up puts the epilogue's code there once, not once a row.
+INLINE void move_rows_up(float sums[TILE_ROWS][BLOCKS]) {
+    FOR_TILE(row, block) if (row > 0) sums[row - 1][block] = sums[row][block];
 }
 
 #define SHARED_FLOATS (MAY_SLICE ? GROUP / LANES * TILE_SIZE : 1)

@@ -5,7 +5,7 @@
 #include "gpu/taps.cl"
 
 SUB_GROUP_KERNEL void window_blocked(PARAMETERS) {
-    const INDEX id = (INDEX)get_group_id(0) * (GROUP / LANES) + SUB_GROUP_ID;
+    const uint id = THREAD_ID;
     const INDEX across = CEIL_DIV(OUT_X, TILE_ROWS), blocks = CEIL_DIV(FEATURES, LANES);
     const INDEX first_x = id % across * TILE_ROWS, out_y = id / across % OUT_Y;
     const INDEX block = id / across / OUT_Y % blocks, image = id / across / OUT_Y / blocks;
@@ -31,7 +31,7 @@ SUB_GROUP_KERNEL void window_blocked(PARAMETERS) {
                 const float weight = 1.0f;
 #endif
                 UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++)
-                    folded[pixel] = fold(HOW, folded[pixel], line[LINE_AT(pixel, tap)] * weight);
+                    folded[pixel] = with_tap(folded[pixel], line[LINE_AT(pixel, tap)], weight);
             }
         }
     }

@@ -23,7 +23,6 @@ from workbench.ir import DType, Layout, Op, TensorType, Types
 
 _MOST_FIRST_LAYER_CHANNELS = 4
 # What the registers hold beside a tile of sums: blocks of 16 floats of input, and unrolled taps.
-_LONGEST_LINE = 17
 _LONGEST_PLANAR_LINE = 8
 _MOST_LINE_TAPS = 7
 _MOST_PLANAR_TAPS = 16
@@ -152,7 +151,7 @@ def _slide(window: Window, site: Site, weights: dict[str, TensorView]) -> Launch
 def _line_defines(window: Window, pixels: int, starts_on_blocks: bool) -> dict[str, int]:
     """The defines that `intel_gpu/line.cl` reads."""
     x, runs = window.x, window.data.runs(window.x.spans)
-    is_kept = x.reach(pixels) <= min(_LONGEST_LINE, pixels * x.taps) and x.taps <= _MOST_LINE_TAPS
+    is_kept = x.reach(pixels) <= min(LANES, pixels * x.taps) and x.taps <= _MOST_LINE_TAPS
     return {
         "LINE_TAPS": x.taps if is_kept else 1,
         "BLOCK_READS": starts_on_blocks and window.data.block == (1, LANES),
