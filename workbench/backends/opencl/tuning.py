@@ -63,9 +63,10 @@ def tune_kernels(
     problems: dict[str, dict[int, Kernel]] = {}
     for kernel in kernels:
         selection = kernel.selection
-        if selection and selection.choice and selection.chosen_by != "user":
-            if selection.space or len(selector.candidates(selection.site.op)) > 1:
-                problems.setdefault(problem_of(selection.site), {})[kernel.node.id] = kernel
+        if not (selection and selection.choice) or selection.chosen_by == "user":
+            continue
+        if selection.space or len(selector.candidates(selection.site.op)) > 1:
+            problems.setdefault(problem_of(selection.site), {})[kernel.node.id] = kernel
     searches = tqdm(problems.items(), "Tuning", unit="problem", disable=not progress)
     return [_Search(list(same.values()), selector).run(problem) for problem, same in searches]
 

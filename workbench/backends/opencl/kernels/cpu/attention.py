@@ -57,7 +57,7 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
             "VALUE_DEPTH": value_depth,
             "SCALE": float(op.scale),
             "MASKED": bool(masks),
-            "ZERO_NAN_WEIGHTS": getattr(op, "zero_nan_weights", False),
+            "ZERO_NAN_WEIGHTS": op.zero_nan_weights,
         },
         reads=reads,
         sizes=sizes,

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Site
 from workbench.backends.opencl.kernels.cpu.tasks import even_shares, task_launch, vector_width
@@ -33,7 +31,8 @@ def stage(
 ) -> tuple[Launch, TensorView]:
     """A channels-last copy of `images`, `pads` into images of zeros with these `extents`.
 
-    The copy is [image, space..., channel], of f32 or i16. `zero_point` has one value an image.
+    The copy is [image, space..., channel], of f32 or i16. `zero_point` has one value an image,
+    in any shape.
     """
     count, channels = images.shape[0], images.shape[1] // groups
     is_float = images.dtype.is_float
@@ -42,7 +41,9 @@ def stage(
     reads, code = {"input": images}, [offset_macro("IMAGE_OFFSET", images, {"image": (0,)})]
     if zero_point is not None:
         reads["zero_point"] = zero_point
-        code.append(offset_macro("ZERO_POINT_OFFSET", zero_point, {"image": (0,)}))
+        code.append(
+            offset_macro("ZERO_POINT_OFFSET", zero_point, {"image": range(zero_point.rank)})
+        )
     launch = task_launch(
         "stage",
         site.device,
@@ -65,12 +66,3 @@ def stage(
         code=code,
     )
     return launch, staged
-
-
-def paired_words(weights: np.ndarray) -> np.ndarray:
-    """Centred integers [..., depth, columns] as i32 words, each of two steps of the depth."""
-    *batch, depth, columns = weights.shape
-    pairs = np.zeros((*batch, (depth + 1) // 2, columns, 2), np.int16)
-    pairs[..., 0] = weights[..., 0::2, :]
-    pairs[..., : depth // 2, :, 1] = weights[..., 1::2, :]
-    return pairs.view(np.int32)[..., 0]

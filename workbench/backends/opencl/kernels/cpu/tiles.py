@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +18,7 @@ WORD_BYTES = 4
 MOST_TILES = 48  # in one task
 CACHED_BYTES = 512 << 10  # what stays in a core's second-level cache while other data streams by
 
+_ALIGNMENT = 128  # bytes
 _MOST_ROWS = 8  # each row takes a general register for its address
 _MOST_VECTORS = 5
 _COST_OF_A_LOAD = 0.25  # in multiply-adds
@@ -79,11 +82,19 @@ def packed_panels(matrices: np.ndarray, panel_width: int, depth_axes: int = 1) -
     split = matrices.ndim - depth_axes - 1
     batch, depth, columns = matrices.shape[:split], matrices.shape[split:-1], matrices.shape[-1]
     dtype = np.int32 if matrices.dtype == np.int32 else np.float32
-    packed = np.zeros((*batch, ceil_div(columns, panel_width), *depth, panel_width), dtype)
+    packed = aligned_zeros((*batch, ceil_div(columns, panel_width), *depth, panel_width), dtype)
     for index, panel in enumerate(np.moveaxis(packed, split, 0)):
         part = matrices[..., index * panel_width : (index + 1) * panel_width]
         panel[..., : part.shape[-1]] = part
+    packed.flags.writeable = False
     return packed
+
+
+def aligned_zeros(shape: Sequence[int], dtype: type[np.generic]) -> np.ndarray:
+    """An array of words that a CPU runtime can use where it lies, once it is read-only."""
+    nbytes = math.prod(shape) * WORD_BYTES
+    memory = np.zeros(nbytes + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:nbytes].view(dtype).reshape(shape)
 
 
 def _vector_registers(device: Device) -> int:

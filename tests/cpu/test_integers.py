@@ -1,0 +1,36 @@
+import numpy as np
+
+from workbench import ops
+from workbench.ops.quantization import dynamic_quantize, integer_convolution, integer_matmul
+
+
+def test_products_are_exact_for_any_signs_and_zero_points(cases):
+    x, w = cases.input, cases.weights
+    extreme = cases.given(np.full((3, 1100), 255, np.uint8))
+    outputs = [
+        integer_matmul(
+            x(2, 7, 33, dtype="u1"), w(33, 70, dtype="i1"), x(7, dtype="u1"), w(70, dtype="i1")
+        ),
+        ops.convert(integer_matmul(x(5, 8, dtype="i1"), w(8, 3, dtype="u1")), "f32") * 0.5,
+        integer_matmul(extreme, np.full((1100, 16), -128, np.int8), np.uint8(0), np.int8(127)),
+    ]
+    cases.check(outputs, "matmul_integers", tolerance=0)
+
+
+def test_convolutions_pad_with_the_zero_point(cases):
+    x, w = cases.input, cases.weights
+    outputs = [
+        integer_convolution(
+            x(2, 3, 9, 8, dtype="u1"), w(20, 3, 3, 3, dtype="i1"), 101, w(20, dtype="i1"), 2, 1
+        ),
+        integer_convolution(x(1, 10, 11, dtype="i1"), w(6, 5, 2, dtype="u1"), -5, 130, groups=2),
+    ]
+    cases.check(outputs, "conv_integers")
+
+
+def test_dynamic_quantization(cases):
+    for_ties = cases.given(np.arange(-255, 256, dtype=np.float32) / 2)
+    inputs = [cases.input(3, 10007), for_ties, cases.given(np.zeros(5, np.float32))]
+    executable = cases.compile([y for x in inputs for y in dynamic_quantize(x)])
+    cases.compare(executable, cases.arrays, tolerance=0)
+    assert {kernel.candidate for kernel in executable.kernels} == {"dynamic_quantize_vectors"}
