@@ -28,7 +28,7 @@ def setting(request):
 
 def test_every_core_op_has_a_portable_kernel_or_a_stated_reason():
     load_family(PORTABLE)
-    on_the_host = {"ShapeOf", "Dims", "Transfer", "Opaque", "Passthrough"}
+    on_the_host = {"ShapeOf", "Dims", "Transfer", "Opaque", "Passthrough", "Undefined"}
     missing = {
         name
         for name, op in Op.registry.items()
@@ -149,9 +149,64 @@ def test_movement(setting):
     inputs.check(outputs, kind)
 
 
-@pytest.mark.parametrize("index", [5, -6, 2**40])
-def test_an_index_out_of_range_raises(index):
-    x, indices = wb.parameter("x", "f32", (5, 4)), wb.parameter("i", "i64", (2,))
-    executable = wb.compile(wb.Graph([x, indices], [ops.Gather(0)(x, indices, name="lookup")]))
-    with pytest.raises(RunError, match=r"'lookup'.*out of range"):
-        executable(np.zeros((5, 4), np.float32), np.array([0, index]))
+def test_gathers_and_scatters(setting):
+    inputs, kind = setting
+    x = inputs.random("f32", 4, 5, 16)
+    elements = inputs.random("i64", 3, 7, 9, low=-5, high=4)
+    pairs = ops.constant(np.array([[3, -1], [0, 0], [3, 4], [-4, 0]]))
+    outputs = [
+        ops.gather_elements(x, elements, 1),
+        ops.gather_nd(x, pairs),
+        ops.gather_nd(x, pairs[:, None], batch_axes=1),
+        *(
+            ops.scatter_elements(x, elements, elements.astype("f32") * x[0, 0, 0], 1, r)
+            for r in ("add", "max")
+        ),
+        *(ops.scatter_nd(x, pairs, x[:, 1], reduction) for reduction in ("none", "mul", "min")),
+        ops.scatter_nd(inputs.random("bool", 4, 5), pairs, inputs.random("bool", 4)),
+    ]
+    inputs.check(outputs, kind)
+
+
+def test_scans_top_k_and_determinants(setting):
+    inputs, kind = setting
+    x, ties = inputs.random("f32", 3, 50, 4), inputs.random("i8", 2, 200)
+    special = inputs.given(np.float32([1, np.nan, -np.inf, np.nan, 7]))
+    outputs = [
+        ops.cumsum(x, 1, exclusive=True, reverse=True),
+        ops.cumprod(ties[:, :5]),
+        *ops.top_k(x, 7, axis=1),
+        *ops.top_k(ties, 200, largest=False),
+        *ops.top_k(special, 3),
+        *ops.top_k(special, 4, largest=False),
+        ops.Determinant()(inputs.random("f32", 3, 4, 4)),
+        ops.Determinant()(inputs.given(np.float16([[0, 2, 1], [0, 4, 2], [0, 1, 1]]))),
+    ]
+    inputs.check(outputs, kind, tolerance=1e-4)
+
+
+def test_random_numbers_are_new_each_call_unless_seeded():
+    draws = [ops.random_uniform([50000], "f16"), *(ops.random_normal([50000]) for _ in range(2))]
+    graph = wb.Graph([], [*draws, ops.random_normal([9], seed=3)])
+    executable = wb.compile(graph)
+    (uniform, normal, twin, seeded), again = executable(), executable()
+    assert 0 <= uniform.min() < 0.01 and 0.99 < uniform.max() < 1
+    assert abs(uniform.mean(dtype="f8") - 0.5) < 0.01
+    assert abs(normal.mean()) < 0.03 and abs(normal.std() - 1) < 0.03
+    assert np.abs(np.corrcoef([normal, twin, again[1], np.roll(normal, 1)])[0, 1:]).max() < 0.03
+    np.testing.assert_array_equal(again[3], seeded)
+    np.testing.assert_allclose(seeded, np.random.RandomState(3).standard_normal(9), rtol=1e-6)
+    assert executable.host_nodes == []
+
+
+@pytest.mark.parametrize(
+    "op",
+    [ops.Gather(), ops.GatherElements(), ops.GatherND(), ops.ScatterElements(), ops.ScatterND()],
+)
+def test_an_index_out_of_range_raises(op):
+    x, indices = wb.parameter("x", "f32", (5, 1)), wb.parameter("i", "i64", (2, 1))
+    updates = [x[:2]] if op.label.startswith("Scatter") else []
+    executable = wb.compile(wb.Graph([x, indices], [op(x, indices, *updates, name="lookup")]))
+    for index in (5, -6, 2**40):
+        with pytest.raises(RunError, match=r"'lookup'.*out of range"):
+            executable(np.zeros((5, 1), np.float32), np.array([[0], [index]]))

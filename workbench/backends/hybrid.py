@@ -114,7 +114,7 @@ class BackendPlace(Place):
     def declines(self, call: StoredCall) -> str | None:
         return self.backend.declines(call)
 
-    def prepare(self, stage: Graph) -> BackendRunner:
+    def prepare(self, stage: Graph, whole: Graph) -> BackendRunner:
         return BackendRunner(stage, self.backend.compile(stage))
 
 

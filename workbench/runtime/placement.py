@@ -48,8 +48,8 @@ class Place(ABC):
         """Why a node cannot run here; None if it can."""
 
     @abstractmethod
-    def prepare(self, stage: Graph) -> Runner:
-        """Make ready to run a graph, none of whose nodes this place declines."""
+    def prepare(self, stage: Graph, whole: Graph) -> Runner:
+        """Make ready to run a part of `whole`, none of whose nodes this place declines."""
 
     def receive(self, datum: Datum) -> Datum:
         """`datum` in the form that runners here take."""

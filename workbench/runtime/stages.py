@@ -105,7 +105,7 @@ class Host(Place):
     def declines(self, call: StoredCall) -> str | None:
         return Interpreter().declines(call)
 
-    def prepare(self, stage: Graph) -> Runner:
+    def prepare(self, stage: Graph, whole: Graph) -> Runner:
         return _HostRunner(stage)
 
 
@@ -193,7 +193,7 @@ class PlacedGraph:
         self.assignments = assigner(self.graph) if assigner else assign(self.graph, venue.places)
         self.stages = cut_into_stages(self.graph, self.assignments)
         self._runners = [
-            stage.place.prepare(stage.closed(self.graph))
+            stage.place.prepare(stage.closed(self.graph), graph)
             if stage.place
             else _ControlRunner(stage.nodes[0], venue)
             for stage in self.stages

@@ -104,8 +104,6 @@ class BoundPlan:
         rest: list[np.integer | cl.Buffer] = [*assembly.sizes.values()]
         if assembly.fault and self._fault:
             rest += [self._fault.buffer, np.int32(position)]
-        if handle.num_args != len(storages) + len(rest):
-            raise DeviceError(f"{self.kernels[position]} must take PARAMETERS, and nothing else.")
         for index, storage in enumerate(storages):
             if storage in self._filled:
                 handle.set_arg(index, self._filled[storage].buffer)

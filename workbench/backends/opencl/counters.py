@@ -65,7 +65,7 @@ def _main_kernels(kernels: Sequence[Kernel], durations: Sequence[float]) -> set[
 
 def _modelled_work(kernel: Kernel, plan: Plan, is_main: bool) -> tuple[int, int, str]:
     """FLOPs, bytes, and the operands' types as text."""
-    node = kernel.node
+    node = plan.graph.nodes[kernel.node.id]
     inputs, outputs = ([plan.types[ref] for ref in refs] for refs in (node.inputs, node.outputs))
     shapes = ", ".join(repr(type.plain()) for type in inputs)
     if is_main and kernel.selection:

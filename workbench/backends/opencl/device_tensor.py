@@ -53,7 +53,9 @@ class OpenCLTensor(DeviceTensor):
     def __init__(self, declared: TensorType, device: Device) -> None:
         super().__init__(declared)
         self.device = device
-        self.data = DeviceArray.empty(device, self.dtype, self.shape or (0,))
+        self.data = DeviceArray.empty(
+            device, self.dtype, (0,) if self.shape is None else self.shape
+        )
         self._spare: DeviceArray | None = None
         self._write(np.broadcast_to(np.zeros((), self.dtype.numpy), self.data.shape))
 

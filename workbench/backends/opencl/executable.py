@@ -63,6 +63,11 @@ class OpenCLExecutable(PlacedExecutable):
         """How many plans are cached, over all stages."""
         return sum(runner.plan_count for runner in self._runners)
 
+    @property
+    def constant_bytes(self) -> int:
+        """The device memory that weights take, packed as their kernels want them."""
+        return next((runner.pool.constant_bytes for runner in self._runners), 0)
+
     def choose_kernel(self, node: Node | int | str, name: str | None, **options: Any) -> None:
         """Run a node with the candidate `name` from now on; None goes back to the default."""
         with self._lock:
@@ -114,7 +119,9 @@ class OpenCLExecutable(PlacedExecutable):
             raise InputError(f"The group {sizes} does not go with the work {items}.")
         items = tuple(map(round_up, items, sizes)) if sizes else items
         version = Version(kernel.source if source is None else source, items, sizes)
-        self.device.session.programs.kernels([Source(version.source, kernel.name)])
+        [built] = self.device.session.programs.kernels([Source(version.source, kernel.name)])
+        if built.num_args != kernel.assembly.parameter_count:
+            raise InputError(f"The kernel {kernel.name} must take PARAMETERS, and nothing else.")
         return self._set_version(kernel, version)
 
     def revert_kernel(self, kernel: Kernel) -> Kernel:
@@ -205,7 +212,8 @@ class OpenCLExecutable(PlacedExecutable):
             found = [(runner, node) for runner, node in nodes if key in (node.id, node.name)]
             found = found or [(runner, node) for runner, node in nodes if key in node.origins]
         if not found:
-            hint = suggest(key, {node.name for _, node in nodes}) if isinstance(key, str) else ""
+            names = {name for _, node in nodes for name in (node.name, *node.origins)}
+            hint = suggest(key, names) if isinstance(key, str) else ""
             raise InputError(f"No node {key!r} runs on the device. {hint}")
         runner, node = found[0]
         return runner, node.id

@@ -20,7 +20,8 @@ class FusedKernel(FusedOp):
 
     @property
     def label(self) -> str:
-        labels = [node.op.label for node in self._work]
+        anchor_first = sorted(self._work, key=lambda node: node is not self.anchor)
+        labels = [node.op.label for node in anchor_first]
         return "+".join(labels if len(labels) <= 4 else [*labels[:3], f"{len(labels) - 3} more"])
 
     @property

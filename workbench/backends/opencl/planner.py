@@ -42,6 +42,7 @@ from workbench.ir import (
 class Plan:
     """How one graph runs on inputs of one set of shapes."""
 
+    graph: Graph
     inputs: list[TensorView] = field(default_factory=list)
     outputs: list[TensorView] = field(default_factory=list)
     """Each is known already, or is dense and alone in its storage."""
@@ -77,7 +78,7 @@ class Planner:
 
     def plan(self, shapes: Sequence[tuple[int, ...]], contents: Mapping[int, np.ndarray]) -> Plan:
         """`contents` has the array of each of `host_inputs`."""
-        plan, inputs = Plan(), []
+        plan, inputs = Plan(self.graph), []
         for position, (node, shape) in enumerate(zip(self.graph.parameters, shapes, strict=True)):
             if position in contents:
                 inputs.append(_known(np.array(contents[position]), node.type))

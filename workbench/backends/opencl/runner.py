@@ -38,14 +38,15 @@ class _Entry:
 
 
 class DeviceRunner(Runner):
-    def __init__(self, graph: Graph, selector: Selector, pool: Memory) -> None:
+    def __init__(self, graph: Graph, whole: Graph, selector: Selector, pool: Memory) -> None:
         self.graph, self.selector = graph, selector
         self.planning_seconds = 0.0
         self.replacements: dict[tuple[int, int], tuple[Version, Version]] = {}
         """By node id and ordinal: what a kernel was, and what the user has put in its place."""
         self.spy: Callable[[Plan, BoundPlan, Externals], None] | None = None
         """If set, it runs the plan."""
-        self._pool, self._device = pool, pool.device
+        self.pool, self._device = pool, pool.device
+        self._whole = whole
         self._planner = Planner(graph, selector)
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
 
@@ -136,7 +137,9 @@ class DeviceRunner(Runner):
             for n, data in zip(self._planner.host_inputs, contents, strict=True)
         }
         plan = self._planner.plan(shapes, arrays)
-        for kernel in plan.kernels if self.replacements else ():
+        for kernel in plan.kernels:
+            # In a stage, a node reads the stage's own parameters, which users never see.
+            kernel.node = self._whole.nodes[kernel.node.id]
             was, now = self.replacements.get((kernel.node.id, kernel.ordinal), (None, None))
             if was and now and was.source == kernel.original.source:
                 # Launch sizes that were chosen for other shapes would not cover these.
@@ -149,7 +152,7 @@ class DeviceRunner(Runner):
         if entry.bound is None or entry.bound.kernels is not plan.kernels:
             began = time.perf_counter()
             external = [view.storage for view in (*plan.inputs, *plan.outputs)]
-            entry.bound = BoundPlan(plan.kernels, external, self._pool)
+            entry.bound = BoundPlan(plan.kernels, external, self.pool)
             self.planning_seconds += time.perf_counter() - began
         return entry.bound
 

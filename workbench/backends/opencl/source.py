@@ -41,6 +41,10 @@ class Assembly:
     def tensors(self) -> tuple[TensorView, ...]:
         return (*self.reads.values(), *self.writes.values())
 
+    @property
+    def parameter_count(self) -> int:
+        return len(self.tensors) + len(self.sizes) + len(_FAULT_PARAMETERS) * bool(self.fault)
+
 
 def assemble(launch: Launch, name: str | None = None) -> Assembly:
     """Put a launch's defines, generated code and file together. `name` renames its kernel."""

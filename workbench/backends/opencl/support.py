@@ -75,9 +75,9 @@ class DevicePlace(Place):
     def declines(self, call: StoredCall) -> str | None:
         return declines(self.selector, call)
 
-    def prepare(self, stage: Graph) -> DeviceRunner:
+    def prepare(self, stage: Graph, whole: Graph) -> DeviceRunner:
         # Each runner has its own choices, as ids in a body may repeat those outside it.
-        return DeviceRunner(stage, replace(self.selector, overrides={}), self.memory)
+        return DeviceRunner(stage, whole, replace(self.selector, overrides={}), self.memory)
 
     def receive(self, datum: Datum) -> DeviceArray:
         device = self.selector.device

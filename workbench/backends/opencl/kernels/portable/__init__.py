@@ -10,7 +10,9 @@ from workbench.backends.opencl.kernels.portable import (  # noqa: F401 (they reg
     movement,
     normalization,
     pooling,
+    random,
     reduction,
+    sequences,
 )
 
 FAMILY = Family(PORTABLE)

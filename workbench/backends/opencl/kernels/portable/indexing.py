@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 from workbench import ops
+from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Site, kernel
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.kernels.portable import grid
-from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
+from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import DType
 
 BAD_INDEX = "an index is out of range"
+_COMBINED = {
+    "none": "update",
+    "add": "old + update",
+    "mul": "old * update",
+    "max": "old > update || old != old ? old : update",
+    "min": "old < update || old != old ? old : update",
+}
 
 
 @kernel(ops.Gather)
@@ -36,3 +48,107 @@ def gather_launch(
         fault=BAD_INDEX,
         **grid.items(y.size // width, device),
     )
+
+
+@kernel(ops.GatherElements)
+def gather_elements(op: ops.GatherElements, site: Site) -> Launch:
+    """One work-item an element."""
+    (x, indices), y = site.inputs, site.output
+    sizes, addressing = _lines("X_AT", x, indices, op.axis % x.rank)
+    return Launch(
+        "portable/gather_elements.cl",
+        reads={"x": x.as_bits(), "indices": indices},
+        writes={"y": y.as_bits()},
+        sizes={**sizes, "COUNT": y.size},
+        code=[addressing],
+        fault=BAD_INDEX,
+        **grid.items(y.size, site.device),
+    )
+
+
+@kernel(ops.ScatterElements)
+def scatter_elements(op: ops.ScatterElements, site: Site) -> list[Launch]:
+    """Copies the data; then one work-item applies each line's updates in order."""
+    (x, indices, updates), y = site.inputs, site.output
+    axis = op.axis % x.rank
+    sizes, addressing = _lines("Y_AT", y, indices, axis)
+    lines = math.prod((*indices.shape[:axis], *indices.shape[axis + 1 :]))
+    scatter = Launch(
+        "portable/scatter_elements.cl",
+        reads={"indices": indices, "updates": updates},
+        writes={"y": y},
+        sizes={**sizes, "LINES": lines},
+        defines={"COMBINED": _combined(op.reduction, y.dtype)},
+        code=[addressing],
+        fault=BAD_INDEX,
+        **grid.items(lines, site.device),
+    )
+    return [copy_launch(x, y, site.device), scatter]
+
+
+def _lines(
+    macro: str, data: TensorView, indices: TensorView, axis: int
+) -> tuple[dict[str, int], Code]:
+    """The indices as (outer, PICKS, INNER), and a macro for the same places in the data."""
+    reached = replace(
+        data, shape=(*indices.shape[:axis], data.shape[axis], *indices.shape[axis + 1 :])
+    )
+    coordinates = {"outer": range(axis), "index": [axis], "inner": range(axis + 1, data.rank)}
+    inner = math.prod(indices.shape[axis + 1 :])
+    sizes = {"EXTENT": data.shape[axis], "PICKS": indices.shape[axis], "INNER": inner}
+    return sizes, offset_macro(macro, reached, coordinates)
+
+
+@kernel(ops.GatherND)
+def gather_slices(op: ops.GatherND, site: Site) -> Launch:
+    """Each work-item copies one vector of one slice."""
+    (x, indices), y = site.inputs, site.output
+    end = op.batch_axes + indices.shape[-1]
+    inner = math.prod(x.shape[end:])
+    width = grid.dividing_width(inner, site.device, x.dtype)
+    return Launch(
+        "portable/gather_slices.cl",
+        reads={"x": x.as_bits(), "indices": indices},
+        writes={"y": y.as_bits()},
+        sizes={
+            "SLICES": math.prod(x.shape[op.batch_axes : end]),
+            "TUPLES": math.prod(indices.shape[op.batch_axes : -1]),
+            "INNER": inner,
+            "COUNT": y.size,
+        },
+        code=[_tuples(x.shape[op.batch_axes : end])],
+        width=width,
+        fault=BAD_INDEX,
+        **grid.items(y.size // width, site.device),
+    )
+
+
+@kernel(ops.ScatterND)
+def scatter_slices(op: ops.ScatterND, site: Site) -> list[Launch]:
+    """Copies the data; then each work-item applies all updates, in order, to its own columns."""
+    (x, indices, updates), y = site.inputs, site.output
+    depth = indices.shape[-1]
+    inner = math.prod(x.shape[depth:])
+    width = grid.dividing_width(inner, site.device, x.dtype)
+    scatter = Launch(
+        "portable/scatter_slices.cl",
+        reads={"indices": indices, "updates": updates},
+        writes={"y": y},
+        sizes={"TUPLES": math.prod(indices.shape[:-1]), "INNER": inner},
+        defines={"COMBINED": _combined(op.reduction, y.dtype)},
+        code=[_tuples(x.shape[:depth])],
+        width=width,
+        fault=BAD_INDEX,
+        **grid.items(inner // width, site.device, heavy=True),
+    )
+    return [copy_launch(x, y, site.device), scatter]
+
+
+def _tuples(extents: Sequence[int]) -> Code:
+    sizes = {f"EXTENT{axis}": extent for axis, extent in enumerate(extents)}
+    each = " ".join(f"DO({name})" for name in sizes)
+    return Code(f"#define DEPTH {len(extents)}\n#define FOR_EXTENTS(DO) {each}\n", sizes=sizes)
+
+
+def _combined(reduction: str, dtype: DType) -> str:
+    return "old | update" if (reduction, dtype) == ("add", DType.bool) else _COMBINED[reduction]

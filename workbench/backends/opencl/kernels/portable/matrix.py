@@ -1,4 +1,4 @@
-"""Matrix products of any element type."""
+"""Matrix products of any element type, and determinants."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from workbench.backends.opencl import element_types
 from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Site, kernel
 from workbench.backends.opencl.kernels.portable import grid
+from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import always_equal, ceil_div
 from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import Layout
 
 _TILE_ROWS = 8
 
@@ -29,7 +31,10 @@ def matmul(op: ops.MatMul, site: Site) -> Launch:
     b = as_matrices(b, op.transpose_b, is_row=False)
     (rows, depth), columns = a.shape[-2:], b.shape[-1]
     width = grid.vector_width(columns, site.device, b.dtype)
-    if width > 1 and (b.block or not always_equal(b.strides[-1], 1)):
+    if width > 1 and b.is_constant:
+        *outer, inner, last = range(b.rank)
+        b = site.arranged(b, Layout("column panels", (*outer, last, inner), ((last, width),)))
+    elif width > 1 and (b.block or not always_equal(b.strides[-1], 1)):
         b = site.dense(b)
     a, b = a.broadcast_to((*batch, rows, depth)), b.broadcast_to((*batch, depth, columns))
     tile_rows = 1 if always_equal(rows, 1) else _TILE_ROWS
@@ -58,3 +63,17 @@ def as_matrices(operand: TensorView, is_transposed: bool, is_row: bool) -> Tenso
         operand, is_transposed = operand.broadcast_to((1, *operand.shape)), not is_row
     *batch, rows, columns = range(operand.rank)
     return operand.transposed((*batch, columns, rows)) if is_transposed else operand
+
+
+@kernel(ops.Determinant)
+def determinant(op: ops.Determinant, site: Site) -> list[Launch]:
+    """One work-item eliminates each matrix."""
+    [x], y = site.inputs, site.output
+    work = site.scratch(x.dtype.widened, x.shape)
+    eliminate = Launch(
+        "portable/determinant.cl",
+        writes={"work": work, "y": y},
+        sizes={"COUNT": y.size, "SIDE": x.shape[-1]},
+        **grid.items(y.size, site.device, heavy=True),
+    )
+    return [*([copy_launch(x, work, site.device)] if x.size else []), eliminate]

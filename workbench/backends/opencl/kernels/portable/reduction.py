@@ -42,9 +42,10 @@ def _parts(results: int, count: int, site: Site) -> int:
     """Into how many parts to cut each reduction so that the whole device has work."""
     kind = "cpu" if site.device.kind == "cpu" else "gpu"
     wanted = site.device.compute_units * _ITEMS_FOR_A_COMPUTE_UNIT[kind]
-    if varies(results, count):
+    if varies(results):
         return 1
-    return max(min(wanted // results, count // _LEAST_ELEMENTS_IN_A_PART[kind]), 1)
+    most = wanted if varies(count) else count // _LEAST_ELEMENTS_IN_A_PART[kind]
+    return max(min(wanted // results, most), 1)
 
 
 def _total_type(op: ops.Reduction, dtype: DType) -> DType:
