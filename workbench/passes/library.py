@@ -71,7 +71,7 @@ _RULES = {
 
 
 def select_passes(passes: Any = None, skip: str | Iterable[str] = ()) -> list[Pass]:
-    """The passes that `optimize` is asked for. `skip` names passes, or single rules, to leave out."""
+    """The passes asked for. `skip` names passes, or single rules, to leave out."""
     known = {**_RULES, **LIBRARY, **USER_DEFINITIONS}
     chosen: list[Pass] = []
     for item in _listed("default" if passes is None else passes):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from workbench.analysis import check_trace
 from workbench.ir import Graph
 from workbench.passes.library import select_passes
 from workbench.rewrite import Trace, run_passes
@@ -20,4 +21,6 @@ def optimize(
     progress: Progress | None = None,
 ) -> Trace:
     """See `workbench.optimize`."""
-    return run_passes(graph, select_passes(passes, skip), progress, enter_bodies=True)
+    chosen = select_passes(passes, skip)
+    trace = run_passes(graph, chosen, progress, enter_bodies=True)
+    return check_trace(trace, inputs, progress) if check else trace

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from workbench.ir import Node, NodeTable, Result, UnknownRank, Value
+from workbench.ir import Node, NodeTable, Op, Result, UnknownRank, Value
 from workbench.rewrite.matching import Matcher
+from workbench.rewrite.patterns import root_ops
 from workbench.rewrite.rules import Declined, Rule
 
 # How near a rule came. A match that broke off counts the ops that it had by then.
@@ -67,7 +68,9 @@ class _Attempt(Matcher):
             self._note(root, "the rank of a tensor is unknown", MATCHED)
 
     def missed(self, value: Value, reason: Callable[[], str]) -> None:
-        self._note(value, reason(), self._ops_matched())
+        # To a rule that starts at any op, one op is no sign of anything.
+        if self._ops_matched() > (Op in root_ops(self.rule.pattern)):
+            self._note(value, reason(), self._ops_matched())
 
     def shared(self, value: Value) -> Iterator[None]:
         self._shared.append(value)

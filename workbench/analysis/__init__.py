@@ -1,0 +1,9 @@
+"""Questions about graphs, traces and executables: is it right, what changed, and why not."""
+
+from workbench.analysis.checking import check_trace
+from workbench.analysis.comparing import Comparison, compare
+from workbench.analysis.differences import Diff, diff
+from workbench.analysis.inputs import valid_inputs
+from workbench.analysis.reasons import why_not
+
+__all__ = ["Comparison", "Diff", "check_trace", "compare", "diff", "valid_inputs", "why_not"]

@@ -1,0 +1,63 @@
+"""Running a graph in f64, to tell what is rounding from what is not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.ir import (
+    DType,
+    FusedOp,
+    Graph,
+    Node,
+    WorkbenchError,
+    evaluate_graph,
+    evaluate_node,
+    evaluate_op,
+)
+from workbench.ir.evaluation import Arrays
+from workbench.ops import ControlFlow
+
+
+def run_precisely(graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int = 0) -> Arrays:
+    """The outputs with all arithmetic in f64, rounded at the end to the graph's own types.
+
+    Explicit conversions still round. With `jitter`, every float that a node gives is moved at
+    random by up to that much of itself, which shows how far rounding alone could take a result.
+    """
+    generator = np.random.default_rng(seed)
+
+    def run(graph: Graph, inputs: Sequence[np.ndarray]) -> Arrays:
+        def run_node(node: Node, operands: Arrays) -> Arrays:
+            types = graph.input_types(node)
+            if isinstance(node.op, ControlFlow) and node.op.bodies:
+                return node.op.execute(run, *operands)
+            if isinstance(node.op, FusedOp) and node.op.bodies:
+                return run(node.op.expansion(types), operands)
+            try:
+                outputs = evaluate_op(node.op, operands, [_wide(t.dtype) for t in node.types])
+            except (WorkbenchError, TypeError):  # an op that is bound to its element type
+                narrow = [_rounded(x, t.dtype) for x, t in zip(operands, types, strict=True)]
+                outputs = evaluate_node(node, narrow)
+            return [shaken(y) for y in outputs]
+
+        return evaluate_graph(graph, list(map(shaken, inputs)), run_node)
+
+    def shaken(x: np.ndarray) -> np.ndarray:
+        x = _rounded(x, _wide(DType.of(x.dtype)))
+        if jitter and x.dtype == np.float64:
+            return np.asarray(x * generator.uniform(1 - jitter, 1 + jitter, x.shape))
+        return x
+
+    with np.errstate(all="ignore"):
+        outputs = run(graph, inputs)
+        return [_rounded(y, t.dtype) for y, t in zip(outputs, graph.output_types, strict=True)]
+
+
+def _wide(dtype: DType) -> DType:
+    return DType.f64 if dtype.is_float and dtype.bits >= 16 else dtype
+
+
+def _rounded(x: np.ndarray, dtype: DType) -> np.ndarray:
+    return np.asarray(x) if dtype is DType.unknown else np.asarray(x, dtype.numpy)

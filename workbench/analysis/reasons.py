@@ -1,0 +1,76 @@
+"""Why a node was not fused or simplified."""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary
+
+from workbench.ir import Graph, InputError, Node, Result, Step, Value
+from workbench.rewrite import NearMiss, Pass, Trace
+from workbench.runtime import Executable
+
+_MOST_FAINT = 3  # rules that matched the node itself and nothing beside it
+_optimized: WeakKeyDictionary[Graph, tuple[Graph, tuple[Step, ...]]] = WeakKeyDictionary()
+
+
+class NearMisses(list[NearMiss]):
+    """The nearest first. `node` is what the node in question had become by the end."""
+
+    node: Node | None = None
+
+    def __repr__(self) -> str:
+        if self.node is None:
+            return "The passes removed this node."
+        if not self:
+            return f"No rule came near to applying at {self.node}."
+        return "\n".join([f"At {self.node}:", *(f"  {miss}" for miss in self)])
+
+
+def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) -> NearMisses:
+    """The rules that nearly applied at a node, given by name or id, and what stopped each.
+
+    A graph is asked about the default passes. A trace or an executable is asked about its own,
+    the backend's fusions included; the node may then be of any of its stages.
+    """
+    from workbench.passes import DEFAULT_PIPELINE, LIBRARY, optimize  # they import this package
+
+    subject = item.trace if isinstance(item, Executable) else item
+    passes: list[Pass | None] = list(DEFAULT_PIPELINE)
+    if isinstance(subject, Graph):
+        if subject not in _optimized:
+            trace = optimize(subject)
+            _optimized[subject] = trace.graph, trace.steps
+        subject = Trace(subject, *_optimized[subject])
+    elif isinstance(subject, Trace):
+        passes = [record.definition or LIBRARY.get(record.name) for record in subject.passes]
+    else:
+        raise InputError(f"Expected a graph, a trace or an executable; got {type(item).__name__}.")
+    found = NearMisses()
+    found.node = _descendant(subject, _find(subject, node))
+    if found.node is not None:
+        asked = filter(None, dict.fromkeys(passes))
+        misses = {
+            (m.rule, m.reason): m for each in asked for m in each.explain(subject.graph, found.node)
+        }
+        ranked = sorted(misses.values(), key=lambda miss: -miss.closeness)
+        found += [miss for miss in ranked if miss.closeness > 1] or ranked[:_MOST_FAINT]
+    return found
+
+
+def _find(trace: Trace, key: int | str | Node | Value) -> int:
+    """The id of a node of any stage. An output's name stands for the node that gives it."""
+    key = key.node if isinstance(key, Value) else key
+    key = key.id if isinstance(key, Node) else key
+    between = (node for step in trace.steps for node in step.added)
+    for node in (*trace.source.order, *trace.graph.order, *between):
+        if key in (node.id, node.name):
+            return node.inputs[0].node if isinstance(node.op, Result) else node.id
+    return trace.source.node(key).id  # which raises, with the nearest name
+
+
+def _descendant(trace: Trace, id: int) -> Node | None:
+    """The node of the final graph that took over the work of node `id`."""
+    for step in trace.steps:
+        if any(node.id == id for node in step.removed):
+            moved = {old.node: new.node for old, new in step.replaced}
+            id = moved.get(id, next(iter(moved.values()), id))
+    return trace.graph.nodes.get(id)
