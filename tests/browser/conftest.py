@@ -7,7 +7,7 @@ from tests.support import require
 
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
-    """One JupyterLab, page and kernel for the whole run: starting them takes longer than the tests."""
+    """One JupyterLab, page and kernel for the whole run: they are slow to start."""
     require(importlib.util.find_spec("playwright"), "playwright")
     from tests.browser.lab import open_lab
     from tests.browser.server import find_browser

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from tests.browser.server import HOST, PATIENCE, jupyter_lab, offline_page
 
 PANEL = "window.jupyterapp.shell.currentWidget"
+DRAWN = ".wb-canvas[data-boxes]:visible"
 KERNEL_IS_READY = """(name) => {
   const panel = window.jupyterapp?.shell.currentWidget;
   const kernel = panel?.sessionContext?.session?.kernel;
@@ -78,14 +79,13 @@ class Notebook:
     def run(self, code):
         """Run `code` in a new last cell."""
         cell = {"cell_type": "code", "source": code, "metadata": {"trusted": True}}
-        add = f"(cell) => {{ const m = {PANEL}.model; m.sharedModel.addCell(cell); return m.cells.length; }}"
-        return self.run_cell(self.page.evaluate(add, cell) - 1)
+        self.page.evaluate(f"(cell) => {{ {PANEL}.model.sharedModel.addCell(cell); }}", cell)
+        return self.run_cell(self.page.evaluate(f"{PANEL}.model.cells.length") - 1)
 
     def clear(self):
         """Delete the cells that `run` added. The kernel keeps its variables."""
-        self.page.evaluate(
-            f"() => {{ const m = {PANEL}.model; m.sharedModel.deleteCellRange(1, m.cells.length); }}"
-        )
+        model = f"{PANEL}.model"
+        self.page.evaluate(f"{model}.sharedModel.deleteCellRange(1, {model}.cells.length)")
 
     def value(self, expression):
         """Evaluate a Python expression in the kernel. Its value comes back through JSON."""
@@ -106,7 +106,7 @@ class Notebook:
 
     def canvas(self, scope):
         """The first graph picture in `scope`, once it is drawn."""
-        canvas = scope.locator(".wb-canvas[data-boxes]:visible").first
+        canvas = scope.locator(DRAWN).first
         canvas.scroll_into_view_if_needed()
         return canvas
 
@@ -115,8 +115,15 @@ class Notebook:
 
     def box_point(self, scope, title, nth=0):
         """Bring the box with this title or key into view, and return where it is on the page."""
-        canvas = self.canvas(scope)
-        point = self._poll(lambda: canvas.evaluate(LOCATE_BOX, [title, nth]), f"the box {title!r}")
+        self.canvas(scope)
+
+        def locate():
+            points = (
+                each.evaluate(LOCATE_BOX, [title, nth]) for each in scope.locator(DRAWN).all()
+            )
+            return next(filter(None, points), None)
+
+        point = self._poll(locate, f"the box {title!r}")
         return point["x"], point["y"]
 
     def click_box(self, scope, title, nth=0, clicks=1):

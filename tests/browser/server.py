@@ -14,6 +14,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
+ROOT = Path(__file__).parents[2]  # so that a cell can import the tests' models
 HOST = "127.0.0.1"
 PATIENCE = 120_000  # milliseconds; only a failing test waits this long
 SETTINGS = {
@@ -55,6 +56,7 @@ def jupyter_lab(folder):
             file.write_text(json.dumps(values))
         environment = os.environ | {
             "JUPYTER_TOKEN": token,
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
             "IPYTHONDIR": str(home / "ipython"),
             "JUPYTER_CONFIG_DIR": str(home / "config"),
             "JUPYTER_DATA_DIR": str(home / "data"),

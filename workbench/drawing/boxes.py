@@ -117,6 +117,7 @@ class BoxMaker:
         box = Box(group.key, "group", group.label, width, 48, colour, "\n".join(tip), opens=True)
         if group.kind == "run":
             box.rects += [Rect(d, d, width, 48, 6, fill, stroke) for d in (6.0, 3.0)]
+            box.width, box.height = width + 6, box.height + 6
         box.rects.append(Rect(0, 0, width, 48, 6, fill, stroke))
         box.texts = [title, summary]
         x = width - PADDING - aside_width + 6
@@ -249,6 +250,6 @@ def stub_box(key: str, label: str, tip: str, jumps: list[str]) -> Box:
 def hang_label(box: Box, label: str) -> float:
     """Write a shape beside the edge that leaves `box`. Returns its reach from the centre."""
     x = box.width / 2 + LABEL_INSET
-    y = max(rect.y + rect.height for rect in box.rects) + 13
+    y = box.height + 13
     box.texts.append(_text(x, y, shorten(label, 190, LABEL_SIZE), LABEL_SIZE, "muted"))
     return LABEL_INSET + box.texts[-1].width

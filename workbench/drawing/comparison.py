@@ -39,6 +39,7 @@ class Side:
         """Only these nodes, and the constants that they read."""
         nodes = self.graph.nodes
         shown = {id for id in ids if id in nodes}
+        shown -= {id for id in shown - set(self.marks) if isinstance(nodes[id].op, Constant)}
         sources = {ref.node for id in shown for ref in nodes[id].inputs}
         shown |= {id for id in sources if isinstance(nodes[id].op, Constant)}
         order = postorder(sorted(shown), lambda id: _among(nodes[id], shown))

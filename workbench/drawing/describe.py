@@ -34,7 +34,7 @@ def outline_of_nodes(nodes: Iterable[Node]) -> Outline:
 def _item(node: Node) -> Item:
     op = node.op
     item = Item(node.id, op.label, node.name, _KINDS.get(op.family, "op"), family_of(op))
-    item.inputs, item.after, item.operands = node.inputs, node.after, operand_names(type(op))
+    item.inputs, item.after, item.operands = node.inputs, node.after, operand_names(op)
     item.shapes = tuple(map(shape_text, node.types))
     if item.kind == "op" and node.types and all(map(_is_computed_shape, node.types)):
         item.family = "shape"  # so that the path of the data stands out
@@ -58,8 +58,21 @@ def _scope(path: str) -> tuple[str, ...]:
     return tuple(filter(None, path.split("/")))
 
 
+def operand_names(op: Op) -> tuple[str, ...]:
+    """What an op calls its operands. A fused kernel's are named by the ops that read them."""
+    if op.family != "fused":
+        return _parameter_names(type(op))
+    (body,) = op.bodies.values()
+    names = {
+        ref.node: name
+        for node in reversed(body.order)
+        for ref, name in zip(node.inputs, operand_names(node.op), strict=False)
+    }
+    return tuple(names.get(node.id, f"#{i}") for i, node in enumerate(body.parameters))
+
+
 @cache
-def operand_names(op: type[Op]) -> tuple[str, ...]:
+def _parameter_names(op: type[Op]) -> tuple[str, ...]:
     """The parameter names of the method that defines the op."""
     method = op.decompose if issubclass(op, FusedOp) else op.evaluate
     parameters = list(inspect.signature(method).parameters.values())[1:]
@@ -68,8 +81,10 @@ def operand_names(op: type[Op]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def shape_text(type: TensorType) -> str:
-    """As "1×3×224×224", naming any element type but f32. A computed shape shows its content."""
-    extents = "any shape" if type.dims is None else "×".join(map(_extent, type.dims))
+    """The extents, and any element type but f32. A computed shape shows its content instead."""
+    if type.dims is None:
+        return ""
+    extents = "×".join(map(_extent, type.dims))
     if _is_computed_shape(type) and type.rank < 2 and len(type.entries) <= LONGEST_LITERAL:
         entries = ", ".join("?" if x is None else _formula(x) for x in type.entries)
         return f"= [{entries}]" if type.rank else f"= {entries}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 from workbench.drawing.layout.model import Point
@@ -78,7 +79,7 @@ class Edge:
             points[-1] = (points[-1][0], points[-1][1] - ARROW_LENGTH)
         return [
             ((x0, y0), (x0, (y0 + y1) / 2), (x1, (y0 + y1) / 2), (x1, y1))
-            for (x0, y0), (x1, y1) in zip(points, points[1:], strict=False)
+            for (x0, y0), (x1, y1) in pairwise(points)
         ]
 
     def arrowhead(self) -> list[Point]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Hashable
 from itertools import accumulate, groupby
 
@@ -14,7 +15,8 @@ from workbench.drawing.scopes import SMALLEST_GROUP, Child, Group, group_by_scop
 PLAIN_ENOUGH = 48  # boxes that read well without further grouping
 MOST_CHILDREN = 250
 PART_SIZE = 100
-MOST_TERMINALS = 16  # more inputs than this are weights, and are drawn as such
+MOST_UNBUNDLED = 6  # outputs, or unused inputs
+MOST_INPUTS = 16  # more inputs than this are weights, and are drawn as such
 FIRST_SIGHT = 20  # boxes in the opening view of a large graph
 
 
@@ -28,7 +30,7 @@ class Hierarchy:
         order = reading_order(outline)
         self.folded = _foldable(outline, order) if fold else set()
         self.order = [id for id in order if id not in self.folded]
-        self.root = Group("", children=list(self.order)) if flat else self._nest()
+        self.root = _flat(outline, self.order) if flat else self._nest()
         self.root.key = prefix
         self.groups: dict[str, Group] = {}
         self.home: dict[int, Group] = {}
@@ -155,12 +157,18 @@ class Hierarchy:
                 self.home[child] = group
 
 
+def _flat(outline: Outline, order: list[int]) -> Group:
+    """With no frames to name scopes, the commonest one goes without saying."""
+    scopes = Counter(outline.items[id].scope or () for id in order)
+    return Group("", "scope", list(order), max(scopes, key=scopes.__getitem__, default=()))
+
+
 def _foldable(outline: Outline, order: list[int]) -> set[int]:
     """Constants, and where inputs are many, all but the one at the head of the longest path."""
     used = [outline.items[id] for id in order if outline.users[id]]
     inputs = [item.id for item in used if item.kind == "input"]
     constants = {item.id for item in used if item.kind == "constant" and not item.sources}
-    return constants.union(inputs[1:] if len(inputs) > MOST_TERMINALS else ())
+    return constants.union(inputs[1:] if len(inputs) > MOST_INPUTS else ())
 
 
 def _run_group(children: list[Child], run: Run, around: Group) -> Group:
@@ -178,7 +186,7 @@ def _run_group(children: list[Child], run: Run, around: Group) -> Group:
 
 
 def _bundled(ids: list[int], label: str) -> list[Child]:
-    if len(ids) <= MOST_TERMINALS:
+    if len(ids) <= MOST_UNBUNDLED:
         return list(ids)
     return [_split_by_size(Group(label, "part", list(ids)))]
 

@@ -22,9 +22,9 @@ def heat(profile: Profile, graph: Graph) -> dict[int, Accent]:
         by_origin[node.origin].append(node)
     seconds: dict[int, float] = defaultdict(float)
     for counter in profile.counters:
-        if counter.node is None or counter.node not in ran.nodes:
+        node = None if counter.node is None else ran.nodes.get(counter.node)
+        if node is None or isinstance(node.op, Terminal):  # copying inputs in is no node's work
             continue
-        node = ran.nodes[counter.node]
         parts = [node] if graph is ran else _parts(node, graph, by_origin)
         weights = [_weight(graph, part) for part in parts]
         for part, weight in zip(parts, weights, strict=True):

@@ -21,7 +21,7 @@ class Item:
     inputs: tuple[tuple[int, int], ...] = ()
     operands: tuple[str, ...] = ()  # what the op calls its inputs
     after: tuple[int, ...] = ()
-    shapes: tuple[str, ...] = ()  # one for each output, as "1×3×224×224"
+    shapes: tuple[str, ...] = ()  # a label for each output
     detail: str = ""  # the attributes worth a line in the box, or a small constant's value
     scope: tuple[str, ...] | None = None  # None when the model does not say
     weights: int = 0  # elements of a constant or an input

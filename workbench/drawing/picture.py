@@ -55,7 +55,7 @@ class Picture:
         """The boxes that show these nodes: their own, or the closed groups that hide them."""
         hierarchy = self.hierarchy
         keys = []
-        for id in (host for id in ids for host in hierarchy.hosts(id)):
-            closed = [key for key in hierarchy.keys_around(id) if key not in self.opened]
-            keys.append(closed[-1] if closed else hierarchy.key(id))
+        for host in (host for id in ids for host in hierarchy.hosts(id)):
+            closed = [key for key in hierarchy.keys_around(host) if key not in self.opened]
+            keys.append(closed[-1] if closed else hierarchy.key(host))
         return list(dict.fromkeys(keys))

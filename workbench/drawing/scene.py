@@ -86,8 +86,9 @@ class _Composer:
             values = {(child, 0): None}
         shapes = list(dict.fromkeys(self.items[id].shape(index) for id, index in values))
         label = ", ".join(shapes)
-        if len(values) > 1 and (len(shapes) == 1 or len(label) > 30):
-            label = plural(len(values), "value") + f" of {label}" * (len(shapes) == 1)
+        if len(values) > 1 and (len(shapes) != 2 or not all(shapes) or len(label) > 30):
+            label = plural(len(values), "value")
+            label += f" of {shapes[0]}" if len(shapes) == 1 and shapes[0] else ""
         if label:
             piece.label_width = hang_label(piece.scene.boxes[0], label)
         return piece

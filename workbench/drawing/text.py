@@ -51,13 +51,11 @@ def shorten(text: str, width: float, size: float, bold: bool = False) -> str:
 
 def amount(number: float, unit: str = "") -> str:
     """A count to three figures: 23.5 M, or with a unit 94.1 MB."""
-    for prefix in ("", "k", "M", "G", "T"):
-        if abs(number) < 999.5:
-            break
+    prefixes = ["", *"kMGTP"]
+    while abs(number) >= 999.5 and len(prefixes) > 1:
         number /= 1000
-    else:
-        prefix = "P"
-    return f"{number:.3g} {prefix}{unit}".strip()
+        prefixes.pop(0)
+    return f"{number:.3g} {prefixes[0]}{unit}".strip()
 
 
 def duration(seconds: float) -> str:

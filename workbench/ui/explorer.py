@@ -180,7 +180,7 @@ class Explorer(ipywidgets.VBox):
         return cast(SomeView, self._views[name][0])
 
     def _choose(self, name: str, value: Any) -> None:
-        """A choice on the toolbar. A tab that needs passes or a compiler opens in the background."""
+        """A choice on the toolbar. Tabs that must run passes first open in the background."""
         if name == "tab" and value in ("passes", "kernels"):
             self.toolbar.start("Preparing", partial(setattr, self, name, value))
         else:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from workbench import analysis
 from workbench.drawing.accents import Accents, seconds_of
 from workbench.drawing.describe import attribute_text, operand_names
 from workbench.drawing.heat import modelled_cost
@@ -22,9 +23,11 @@ from workbench.ui.lineage import counterparts, rewrites_of
 from workbench.ui.node_view import Subject
 from workbench.ui.values import Summary, summarise
 
-MOST_ROWS = 40
+MOST_ROWS = 60
+MOST_TERMINALS = 5
 LONGEST_VALUE = 1000
 SLOWEST_SHOWN = 6
+MOST_NEAR_MISSES = 5
 
 Row = dict[str, Any]  # label, value and note; `node` or `step` makes it a link
 Section = dict[str, Any]  # title and rows; perhaps a histogram, code or a button
@@ -36,10 +39,10 @@ def row(label: str, value: object = "", note: str = "", **links: Any) -> Row:
     return {key: text[:LONGEST_VALUE] for key, text in shown.items()} | links
 
 
-def section(title: str, rows: Iterable[Row] = (), **extras: Any) -> Section:
+def section(title: str, rows: Iterable[Row] = (), most: int = MOST_ROWS, **extras: Any) -> Section:
     listed = list(rows)
-    if len(listed) > MOST_ROWS:
-        listed[MOST_ROWS:] = [row(f"and {len(listed) - MOST_ROWS:,} more")]
+    if len(listed) > most + 1:
+        listed[most:] = [row(f"and {len(listed) - most:,} more")]
     return {"title": title, "rows": listed} | extras
 
 
@@ -70,11 +73,12 @@ class Inspection:
         graph = self.graph
         terminals = (("Inputs", graph.parameters), ("Outputs", graph.results))
         listed = [
-            section(title, (row(node.name, node.type, node=node.id) for node in nodes))
+            section(title, (row(n.name, n.type, node=n.id) for n in nodes), MOST_TERMINALS)
             for title, nodes in terminals
         ]
         totals, *rest = self._of_many(graph.order)
-        about = "Select a node to inspect it."
+        made = "" if graph is self.subject.source else "The graph after passes. "
+        about = made + "Select a node to inspect it."
         return _report(graph.name, "", [totals, *rest[:-1], *listed, rest[-1]], about=about)
 
     def of_group(self, group: Group) -> Report:
@@ -83,14 +87,10 @@ class Inspection:
         return _report(group.label, "/".join(group.scope), sections)
 
     def of_node(self, node: Node) -> Report:
-        sections = [
-            self._cost(node),
-            *self._kernels(node),
-            *self._operands(node),
-            *self._history(node),
-            *self._values(node),
-            self._near_misses(node),
-        ]
+        itself, history = [*self._operands(node), *self._values(node)], list(self._history(node))
+        # Of a node that passes made, the first question is where it came from.
+        middle = itself + history if self.graph is self.subject.source else history + itself
+        sections = [self._cost(node), *self._kernels(node), *middle, self._near_misses(node)]
         return self._titled(node, sections)
 
     def of_inner_node(self, node: Node, owner: Node) -> Report:
@@ -144,7 +144,7 @@ class Inspection:
         return section("Cost", rows)
 
     def _operands(self, node: Node) -> Iterator[Section]:
-        graph, names = self.graph, dict(enumerate(operand_names(type(node.op))))
+        graph, names = self.graph, dict(enumerate(operand_names(node.op)))
         attributes = {} if isinstance(node.op, Terminal) else node.op.attributes
         yield section(
             "Attributes",
@@ -209,10 +209,11 @@ class Inspection:
         executable = self.subject.executable
         if executable is None or isinstance(node.op, Terminal):
             return
-        ids = counterparts(executable.trace.graph, executable.trace, node.id)
+        ids = set(counterparts(executable.trace.graph, executable.trace, node.id))
         declined = [each for each in executable.host_nodes if each.node.id in ids]
         yield section("Runs on the host", (row(e.node.op.label, "", e.reason) for e in declined))
-        kernels = [kernel for kernel in executable.kernels if kernel.node.id in ids]
+        kernels = [k for k in executable.kernels if k.node.id in ids]
+        kernels = kernels or [k for k in executable.kernels if ids & _folded_into(k)]
         if kernels:
             rows = (
                 row(k.name, "", plural(len(k.origins), "source node"), node=k.node.id)
@@ -225,7 +226,18 @@ class Inspection:
             )
 
     def _near_misses(self, node: Node) -> Section:
-        return section("Why not fused?")
+        if isinstance(node.op, Terminal):
+            return section("Why not fused?")
+        misses = analysis.why_not(
+            self.subject.executable or self.subject.trace or self.graph, node.id
+        )
+        rows = [row(miss.rule, "", miss.reason) for miss in misses[:MOST_NEAR_MISSES]]
+        return section("Why not fused?", rows or [row("", "", "No rule comes near to applying.")])
+
+
+def _folded_into(kernel: Any) -> set[int]:
+    """Nodes such as transposes, which a kernel does by the way it reads its operands."""
+    return {node.id for node in getattr(kernel, "folded", ())}
 
 
 def _origin(graph: Graph, ref: Ref) -> str:

@@ -35,7 +35,7 @@ class Inspector(NodeView):
         super().__init__(item, graph, **traits)
 
     def inspect(self, pick: Pick) -> None:
-        """Show what another view's box stands for: a node of its graph, a group, or a body's node."""
+        """Show what another view's box stands for: a node, a group, or a node in a body."""
         if inner := re.fullmatch(r"n(\d+)((?::\d+:n\d+)+)", pick.key):
             graph, owner = pick.graph, pick.graph.nodes[int(inner[1])]
             node = owner

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from functools import lru_cache
 from itertools import compress
 from pathlib import PurePath
@@ -183,23 +184,26 @@ class Stepper(SideBySide):
             "text": str(step.check),
             "skipped": bool(step.check.skipped),
         }
+        scopes = Counter(node.scope for node in (*step.removed, *step.added) if node.scope)
+        where = [scope[-200:] for scope, _ in scopes.most_common(1)]
         return {
             "context": step.pass_name,
             "title": step.rule,
             "sentence": step.description,
             "check": check,
-            "aside": PurePath(step.location).name,
+            "aside": " · ".join(filter(None, [*where, PurePath(step.location).name])),
         }
 
     def _pass_caption(self, record: PassRecord) -> dict[str, Any]:
         checks = [step.check for step in self.trace.steps[record.start : record.stop] if step.check]
         wrong = sum(not check.ok for check in checks)
         text = f"{wrong} wrong" if wrong else f"{plural(len(checks), 'rewrite')} checked"
+        rewrites = plural(record.stop - record.start, "rewrite")
         return {
             "title": record.name,
             "sentence": record.description,
             "check": {"ok": not wrong, "text": text} if checks else None,
-            "aside": f"{plural(record.stop - record.start, 'rewrite')} in {duration(record.seconds)}",
+            "aside": f"{rewrites} in {duration(record.seconds)}",
         }
 
     def _selected_nodes(self, side: int) -> tuple[list[int], list[int]]:

@@ -181,7 +181,7 @@ class TreeView(NodeView):
                     "cells": [[shape_text(node.types[ref.output]) if node.types else "", 0]],
                 }
             )
-            names = dict(enumerate(operand_names(type(node.op))))
+            names = dict(enumerate(operand_names(node.op)))
             operands = list(enumerate(node.inputs[:EXPRESSION_OPERANDS])) if is_open else []
             pending += [
                 (f"{key}.{i}", depth + 1, names.get(i, ""), r) for i, r in reversed(operands)

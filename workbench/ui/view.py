@@ -1,4 +1,4 @@
-"""The base of every widget: one selection, a theme, errors in place, and work that can be stopped."""
+"""The base of every widget: one selection, a theme, errors in place, and stoppable work."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Places ranked vertices and routes their links. Links bend only between rows, so they miss boxes."""
+"""Places ranked vertices and routes links, which bend only between rows and so miss boxes."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
+from itertools import pairwise
 
 from workbench.drawing.layout.model import Hop, Vertex
 
@@ -27,7 +28,7 @@ def place_columns(rows: list[list[Vertex]]) -> None:
     """Set `x` of every vertex so that none overlap and the main path is straight."""
     column, offset = _string_columns(rows)
     for row in rows:
-        for first, second in zip(row, row[1:], strict=False):
+        for first, second in pairwise(row):
             gap = BOX_GAP if first.width and second.width else LINE_GAP
             distance = offset[first] + first.right + gap + second.left - offset[second]
             left, right = column[first], column[second]

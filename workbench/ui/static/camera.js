@@ -1,6 +1,5 @@
 // Which part of the scene is on screen. `x` and `y` are the scene point at the top left corner.
 
-const SMALLEST_READABLE = 0.7;
 const LARGEST_ZOOM = 3;
 
 export function boundsOf(boxes) {
@@ -8,7 +7,7 @@ export function boundsOf(boxes) {
   for (const box of boxes) {
     x = Math.min(x, box.x);
     y = Math.min(y, box.y);
-    right = Math.max(right, box.x + box.width);
+    right = Math.max(right, box.x + box.width, ...box.texts.map(([x, , width]) => box.x + x + width));
     bottom = Math.max(bottom, box.y + box.height);
   }
   return { x, y, width: right - x, height: bottom - y };
@@ -18,6 +17,7 @@ export class Camera {
   x = 0;
   y = 0;
   zoom = 1;
+  smallestReadable = 0.72;
   screen = { width: 0, height: 0 };
   scene = { width: 0, height: 0 };
 
@@ -71,10 +71,10 @@ export class Camera {
   /** As much as can be read at once, beginning with `area` or, if that is too large, its `first` box. */
   frame(area, first) {
     const whole = this.#zoomFor(this.scene);
-    if (whole >= SMALLEST_READABLE) return this.fit();
-    const padded = { width: area.width + 60, height: area.height + 60 };
+    if (whole >= this.smallestReadable) return this.fit();
+    const padded = { width: area.width + 30, height: area.height + 60 };
     const across = this.screen.width / padded.width;
-    const wish = [this.#zoomFor(padded), across].find((zoom) => zoom >= SMALLEST_READABLE);
+    const wish = [this.#zoomFor(padded), across].find((zoom) => zoom >= this.smallestReadable);
     this.zoom = Math.min(1, wish ?? 0.85);
     const { width, height } = this.window;
     const column = padded.width <= width + 1 ? area : first;

@@ -95,7 +95,7 @@ export class GraphCanvas {
   /** Goes to the inputs, at a readable size. */
   start() {
     const first = topmost(this.scene.boxes.filter((box) => box.kind !== "frame"));
-    const whole = { x: 30, y: 0, width: this.scene.width - 60, height: this.scene.height };
+    const whole = { x: 15, y: 0, width: this.scene.width - 30, height: this.scene.height };
     if (first) this.move((camera) => camera.frame(whole, first));
     else this.#repaint();
   }
@@ -208,6 +208,7 @@ export class GraphCanvas {
     const { camera } = this;
     camera.x -= (width - camera.screen.width) / 2 / camera.zoom;
     camera.screen = { width, height };
+    this.#minimapIsStale = true;
     this.#waiting.splice(0).forEach((change) => change(camera));
     this.#paint();
   }
@@ -233,7 +234,9 @@ export class GraphCanvas {
     const scale = camera.zoom * ratio;
     context.setTransform(scale, 0, 0, scale, -Math.round(camera.x * scale), -Math.round(camera.y * scale));
     paint(context, scene, camera, this.#colour, this.#state);
-    if (this.#minimapIsStale && scene.width) this.#minimap.draw(scene, this.#colour, this.#state.selection);
+    if (this.#minimapIsStale && scene.width) {
+      this.#minimap.draw(scene, camera.screen, this.#colour, this.#state.selection);
+    }
     this.#minimapIsStale = false;
     this.#minimap.track(camera);
     this.#showTrail();
@@ -243,7 +246,7 @@ export class GraphCanvas {
   /** Names the frames whose headings have scrolled out of sight. */
   #showTrail() {
     const { x, y, width, height } = this.camera.window;
-    const frames = framesAt(this.scene, x + width / 2, y + height / 4).filter((box) => box.y < y);
+    const frames = framesAt(this.scene, x + width / 2, y + height / 4).filter((box) => box.y + 20 < y);
     const path = frames.map((frame) => frame.key).join("\n");
     if (path === this.#trail.dataset.path) return;
     this.#trail.dataset.path = path;

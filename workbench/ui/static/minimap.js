@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 
-const [WIDEST, TALLEST, NARROWEST] = [130, 170, 44];
+const [WIDEST, TALLEST, NARROWEST] = [130, 170, 36];
 
 export class Minimap {
   #picture = h("canvas");
@@ -24,8 +24,9 @@ export class Minimap {
   }
 
   /** A long, thin scene is stretched across, or it would be a line. */
-  draw(scene, colour, selection) {
-    const fit = Math.min(WIDEST / scene.width, TALLEST / scene.height);
+  draw(scene, screen, colour, selection) {
+    const [widest, tallest] = [Math.min(WIDEST, screen.width / 6), Math.min(TALLEST, screen.height / 4)];
+    const fit = Math.min(widest / scene.width, tallest / scene.height);
     const width = Math.round(Math.max(NARROWEST, scene.width * fit));
     const height = Math.round(Math.max(NARROWEST, scene.height * fit));
     const { x, y } = (this.#scale = { x: width / scene.width, y: height / scene.height });

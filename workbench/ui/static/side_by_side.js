@@ -29,6 +29,7 @@ export function sideBySide({ model, root, watch }, keys) {
         send(model, "toggle", { key: box.key });
       },
     });
+    canvas.camera.smallestReadable = 0.62; // seeing all of a change matters more
     return { heading, canvas };
   });
   panels.forEach(({ canvas }, side) => (canvas.twin = panels[1 - side].canvas));

@@ -49,7 +49,7 @@ export default view("wb-stepper", (context) => {
     const current = passes.findIndex(([, start, stop]) => start <= step && step < stop);
     const share = (count) => `${(100 * count) / steps}%`;
     const segment = ([name, start, stop], index) =>
-      h(`span${index === current ? ".wb-current" : ""}`, { style: `width: ${share(stop - start)}` }, name);
+      h(`span${index === current ? ".wb-current" : ""}`, { style: `width: ${share(stop - start)}` }, stop - start > steps / 20 && name);
     fill(segments, passes.map(segment), bad.map((index) => h("i", { style: `left: ${share(index + 0.5)}` })));
     Object.assign(slider, { max: Math.max(0, steps - 1), disabled: !steps });
     slider.value = step;

@@ -1,0 +1,29 @@
+import workbench as wb
+from workbench.ui import DiffView
+
+BEFORE = "x: f32[2, 2]\na = Relu(x)\nb = Softmax(a, axis=0)\nc = Sqrt(b)"
+AFTER = "x: f32[2, 2]\np = Relu(x)\nq = Softmax(p, axis=1)\nr = Sqrt(q)\ns = Exp(r)"
+
+
+def test_differences_are_marked_and_walked_in_order():
+    view = DiffView(wb.parse(BEFORE), wb.parse(AFTER))
+    titles = [box["title"] for box in view.panels[1]["scene"]["boxes"]]
+    assert {"Relu", "~ Softmax", "Sqrt", "+ Exp"} <= set(titles)
+    view.on_move(1)
+    assert view.caption["title"] == "Softmax" and "axis" in view.caption["sentence"]
+    view.on_move(1)
+    assert (view.caption["title"], view.caption["sentence"]) == ("Exp", "Added.")
+    assert all(panel["scene"]["focus"] for panel in view.panels)
+
+
+def test_a_click_lights_the_partner_on_the_other_side():
+    view = DiffView(wb.parse("y: f32[1]\n" + BEFORE), wb.parse(AFTER))
+    old, new = view.before.graph.node("c").id, view.after.graph.node("r").id
+    view.on_pick(0, f"n{old}", old)
+    assert old != new and view.highlights == [[f"n{old}"], [f"n{new}"]]
+
+
+def test_equal_graphs():
+    view = wb.explore(wb.diff(wb.parse(BEFORE), wb.parse(BEFORE)))
+    view.on_move(1)
+    assert view.caption["title"] == "No differences"

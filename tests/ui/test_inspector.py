@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.ui.models import branching, stacked
+from workbench import ops
+from workbench.ui import Inspector
+from workbench.ui.node_view import Pick
+
+
+def rows(inspector, title):
+    (found,) = (each for each in inspector.details["sections"] if each["title"] == title)
+    return found["rows"]
+
+
+def facts(inspector, title):
+    return {row["label"]: row["value"] for row in rows(inspector, title)}
+
+
+@pytest.fixture(scope="module")
+def graph():
+    x = wb.parameter("x", "f32", (1, 4, 8, 8))
+    filters, ones = np.arange(144, dtype="f4").reshape(4, 4, 3, 3), np.ones(4, "f4")
+    y = ops.Convolution(strides=(2, 2))(x, filters, name="conv")
+    y = ops.BatchNorm()(y, ones * 2, ones, ones, ones, name="norm")
+    return wb.Graph([x], [ops.Relu()(y, name="relu")])
+
+
+def test_attributes_types_cost_and_weights(graph):
+    inspector = Inspector(graph)
+    inspector.select("conv")
+    assert facts(inspector, "Attributes")["strides"] == "[2, 2]"
+    assert facts(inspector, "Inputs") == {"x": "f32[1, 4, 8, 8]", "filters": "f32[4, 4, 3, 3]"}
+    assert facts(inspector, "Cost")["modelled"].startswith("2.59 kFLOP")  # 2 * 36 outputs * 36 taps
+    assert facts(inspector, "Weights")["mean"].startswith("71.5")
+
+
+def test_values_come_from_the_users_inputs():
+    graph = wb.parse("x: f32[4]\ny = Log(x)")
+    inspector = Inspector(graph, inputs=[np.array([-1, 0, 1, 1], "f4")], selected=1)
+    inspector.compute_values()
+    found = facts(inspector, "Values")
+    assert (found["NaN"], found["infinite"], found["zeros"]) == ("1 of 4", "1 of 4", "2 of 4")
+
+
+def test_a_kernel_leads_back_to_its_source_nodes_and_rewrites(graph):
+    executable = wb.compile(graph, target="portable")
+    inspector = Inspector(executable, selected=executable.kernels[-1].node.id)
+    assert {"conv", "norm", "relu"} <= {row["note"] for row in rows(inspector, "Source nodes")}
+    steps = [executable.trace.steps[row["step"]] for row in rows(inspector, "Rewrites")]
+    assert any(graph.node("norm").id in [node.id for node in step.removed] for step in steps)
+    inspector.selected = graph.node("norm").id
+    assert inspector.details["name"] == "norm"
+    assert executable.kernels[-1].name in facts(inspector, "Kernel")
+
+
+def test_why_not_fused():
+    x, ones = wb.parameter("x", "f32", (1, 2, 4, 4)), np.ones(2, "f4")
+    y = ops.convolution(x, np.ones((2, 2, 1, 1), "f4"))
+    graph = wb.Graph([x], [ops.BatchNorm()(y, ones * 2, ones, ones, ones, name="norm"), y])
+    inspector = Inspector(wb.optimize(graph), selected=graph.node("norm").id)
+    assert any("second consumer" in row["note"] for row in rows(inspector, "Why not fused?"))
+
+
+def test_a_group_and_a_node_in_a_body():
+    inspector = Inspector(stacked(6))
+    inspector.inspect(Pick(inspector.graph, "/layer.2"))
+    assert facts(inspector, "Totals") == {"nodes": "10", "weights": "64, 256 B"}
+    inspector = Inspector(branching())
+    inspector.inspect(Pick(inspector.graph, f"n{inspector.graph.node('choose').id}:1:n1"))
+    assert (inspector.details["title"], rows(inspector, "Inside")[0]["note"]) == ("Exp", "choose")

@@ -1,0 +1,62 @@
+import re
+import threading
+import time
+from importlib import resources
+
+import pytest
+
+import workbench as wb
+from workbench.ui.assets import linked_script
+from workbench.ui.view import View
+
+
+class Probe(View):
+    script = "toolbar.js"
+
+    def on_fail(self, message):
+        raise wb.WorkbenchError(message)
+
+
+def wait_until_idle(view):
+    deadline = time.monotonic() + 60
+    while view.busy and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not view.busy
+
+
+def test_an_actions_error_shows_in_the_widget():
+    view = Probe()
+    view._handle_custom_msg({"action": "fail", "arguments": {"message": "no such node"}}, [])
+    assert view.error == "no such node"
+
+
+def test_long_work_reports_progress_and_can_be_stopped_and_started_again():
+    view, reported = Probe(), threading.Event()
+
+    def forever():
+        view.report("Still going")
+        reported.set()
+        while True:
+            time.sleep(0.01)
+
+    view.start("Starting", forever)
+    reported.wait()
+    assert view.busy == "Still going"
+    view.on_stop()
+    wait_until_idle(view)
+    assert view.error == "Stopped."
+    view.start("Dividing", lambda: 1 / 0)
+    wait_until_idle(view)
+    assert view.error == "ZeroDivisionError: division by zero"
+
+
+@pytest.mark.parametrize(
+    "file",
+    sorted(resources.files("workbench.ui").joinpath("static").iterdir()),
+    ids=lambda file: file.name,
+)
+def test_static_files_fetch_nothing_and_link(file):
+    text = file.read_text(encoding="utf-8").replace("http://www.w3.org/2000/svg", "")
+    assert not re.search(r"https?://|@import|\bfetch\(", text)
+    if "export default view" in text:
+        assert "export function view" in linked_script(file.name)
