@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from dataclasses import dataclass, field
 
 import pyopencl as cl
+from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from workbench.backends.opencl.programs import ProgramCache
+from workbench.backends.opencl.workers import pinning_new_workers
 from workbench.ir import DeviceError
 
 _INTEL_VENDOR_ID = 0x8086
@@ -99,12 +102,16 @@ class Session:
     """The state that all executables on one device share."""
 
     def __init__(self, device: Device) -> None:
-        self.context = cl.Context([device.handle])
+        is_intel_cpu = device.kind == "cpu" and "Intel" in device.platform
+        with pinning_new_workers() if is_intel_cpu else contextlib.nullcontext():
+            self.context = cl.Context([device.handle])
         self.queue = cl.CommandQueue(self.context)
         self.profiling_queue = cl.CommandQueue(
             self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
         )
         self.programs = ProgramCache(self.context)
+        self.recycler = MemoryPool(ImmediateAllocator(self.queue))
+        """Allocating on a GPU is slow, so the buffers of inputs and outputs are used again."""
 
 
 _sessions: dict[cl.Device, Session] = {}
