@@ -124,5 +124,6 @@ def test_a_captured_launch_is_plain_data():
     executable = compiled("n")
     captured = pickle.loads(pickle.dumps(executable.capture(executable.kernels[0], A)))
     np.testing.assert_array_equal(captured.arguments[0].view(np.float32), A.ravel())
+    np.testing.assert_array_equal(captured.node_inputs[0], A)
     [result] = captured.results.values()
     np.testing.assert_array_equal(result, A @ B + 1)

@@ -89,7 +89,7 @@ class Runner(ABC):
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]
     ) -> Sequence[Datum]:
-        """The outputs. `targets` has caller-owned tensors that some may be written straight into."""
+        """The outputs. `targets` offers the caller's memory for some, by position."""
 
     @property
     def runners(self) -> Iterator[Runner]:

@@ -26,7 +26,7 @@ def offset_macro(name: str, tensor: TensorView, coordinates: Coordinates) -> Cod
 
 
 def offset_expression(code: Code, prefix: str, tensor: TensorView, coordinates: Coordinates) -> str:
-    """The offset as C. Sizes that vary are added to `code`, under names that start with `prefix`."""
+    """The offset as C. Sizes that vary are added to `code`, named after `prefix`."""
     terms = [] if always_equal(tensor.offset, 0) else [code.size(f"{prefix}_start", tensor.offset)]
     for number, (coordinate, axes) in enumerate(coordinates.items()):
         runs = tensor.runs(axes)

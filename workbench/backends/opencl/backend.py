@@ -18,6 +18,7 @@ from workbench.backends.opencl.fusion import Fusion
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tuning_cache import TuningCache
 from workbench.ir import Graph, InputError, Module, StoredCall, TensorType
+from workbench.passes import LIBRARY
 from workbench.rewrite import Pass, Trace, legalize, run_passes
 from workbench.runtime import Backend, DeviceTensor, Executable, HostTensor
 from workbench.runtime.interpreter import require_runnable
@@ -72,6 +73,7 @@ class OpenCLBackend(Backend):
         places = [support.DevicePlace(self.selector), Host()]
         return [
             legalize(self._keeps),
+            _Tidying(),
             *self.family.before_fusion(self.device),
             Fusion(self.selector),
             *self.family.after_fusion(self.device),
@@ -98,6 +100,21 @@ class OpenCLBackend(Backend):
         return (
             OpenCLTensor(declared, self.device) if memory is None else HostTensor(declared, memory)
         )
+
+
+class _Tidying(Pass):
+    name = "tidy"
+    description = "Folds the constants and the shape arithmetic that legalizing brought out."
+
+    def skip_reason(self, module: Module) -> str | None:
+        is_needed = module.steps and module.steps[-1].pass_name == "legalize"
+        return None if is_needed else "nothing was legalized"
+
+    def run(self, module: Module) -> None:
+        for name in ("fold_shapes", "fold_constants", "remove_no_ops", "merge_duplicates"):
+            LIBRARY[name].run(module)
+            if module.has_stale_types:
+                module.refine_types()
 
 
 class _BodyCompilation(Pass):

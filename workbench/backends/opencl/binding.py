@@ -47,7 +47,7 @@ class BoundPlan:
         self._slot_arguments: list[tuple[cl.Kernel, int, int]] = []
         for position, handle in enumerate(built):
             self._set_arguments(position, handle, uses[position])
-        self._launches = [(h, k.work, k.group) for h, k in zip(built, kernels, strict=True)]
+        self._launches = [(k, h, k.work, k.group) for h, k in zip(built, kernels, strict=True)]
 
     def run(self, externals: Externals, timed: bool = False) -> list[cl.Event]:
         """Launch every kernel and wait. The events carry times if `timed`."""
@@ -59,10 +59,12 @@ class BoundPlan:
         self._point_at(externals)
         events: list[cl.Event] = []
         try:
-            for handle, work, group in self._launches:
-                events.append(enqueue(queue, handle, work, group))
+            for kernel, handle, work, group in self._launches:  # noqa: B007 (the error names it)
+                event = enqueue(queue, handle, work, group)
+                if timed:
+                    events.append(event)
         except cl.Error as error:
-            raise _launch_error(self.kernels[len(events)], error) from None
+            raise _launch_error(kernel, error) from None
         finally:
             queue.finish()  # also after an interrupt: the caller's arrays may be about to go
             fault = self._take_fault()
@@ -74,12 +76,12 @@ class BoundPlan:
         """Launch one kernel at a time, so that its buffers can be looked at."""
         queue = self._device.session.queue
         self._point_at(externals)
-        for position, launch in enumerate(self._launches):
+        for position, (kernel, handle, work, group) in enumerate(self._launches):
             before(position)
             try:
-                cl.enqueue_nd_range_kernel(queue, *launch)
+                cl.enqueue_nd_range_kernel(queue, handle, work, group)
             except cl.Error as error:
-                raise _launch_error(self.kernels[position], error) from None
+                raise _launch_error(kernel, error) from None
             finally:
                 queue.finish()
                 fault = self._take_fault()

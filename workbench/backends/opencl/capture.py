@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,8 @@ class CapturedLaunch:
     """By argument position. `view.read_from(bytes)` gives what the kernel wrote."""
     results: dict[int, np.ndarray]
     """By argument position: what the kernel wrote in the run."""
+    node_inputs: list[np.ndarray | None]
+    """The operands of the kernel's node, in their logical shapes; None for one that is not read."""
 
 
 def capturing(
@@ -36,11 +39,19 @@ def capturing(
 
     def run(plan: Plan, bound: BoundPlan, externals: Externals) -> None:
         started: dict[int, CapturedLaunch] = {}
+        node_inputs: list[np.ndarray | None] = []
+
+        def content(view: TensorView) -> np.ndarray | None:
+            is_on_device = view.storage in bound.used and view.storage.load is None
+            return bound.read(view, externals) if is_on_device else view.value
 
         def before(position: int) -> None:
             kernel = plan.kernels[position]
-            if (kernel.node.id, kernel.ordinal) == (wanted.node.id, wanted.ordinal):
-                started[position] = _captured(kernel, bound, externals)
+            if kernel.node is wanted.node and kernel.ordinal == 0:
+                refs = plan.graph.nodes[kernel.node.id].inputs
+                node_inputs[:] = (content(plan.values[ref]) for ref in refs)
+            if kernel.node is wanted.node and kernel.ordinal == wanted.ordinal:
+                started[position] = _captured(kernel, bound, externals, node_inputs)
 
         def after(position: int) -> None:
             if launch := started.get(position):
@@ -53,7 +64,9 @@ def capturing(
     return run
 
 
-def _captured(kernel: Kernel, bound: BoundPlan, externals: Externals) -> CapturedLaunch:
+def _captured(
+    kernel: Kernel, bound: BoundPlan, externals: Externals, node_inputs: list[np.ndarray | None]
+) -> CapturedLaunch:
     assembly = kernel.assembly
     buffers = [bound.content(tensor.storage, externals) for tensor in assembly.tensors]
     fault = [np.array([NO_FAULT], np.int32), np.int32(0)] if assembly.fault else []
@@ -61,7 +74,7 @@ def _captured(kernel: Kernel, bound: BoundPlan, externals: Externals) -> Capture
         position: replace(tensor, storage=Storage(tensor.storage.nbytes))
         for position, tensor in enumerate(assembly.writes.values(), len(assembly.reads))
     }
-    arguments = [*buffers, *assembly.sizes.values(), *fault]
+    arguments: list[Any] = [*buffers, *assembly.sizes.values(), *fault]
     return CapturedLaunch(
-        kernel.source, kernel.name, kernel.work, kernel.group, arguments, outputs, {}
+        kernel.source, kernel.name, kernel.work, kernel.group, arguments, outputs, {}, node_inputs
     )

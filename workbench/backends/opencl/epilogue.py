@@ -109,7 +109,8 @@ class _Writer:
         opening: Sequence[str] = (),
     ) -> None:
         """Append a function that computes and stores `width` elements."""
-        lines, terms = list(opening), []
+        lines = list(opening)
+        terms: list[Term] = []
 
         def define(dtype: DType, meaning: str, constant: np.ndarray | None = None) -> None:
             terms.append(Term(f"term{len(terms)}", dtype, constant))

@@ -34,14 +34,24 @@ class OpenCLExecutable(PlacedExecutable):
     backend: OpenCLBackend
 
     def __init__(self, backend: OpenCLBackend, trace: Trace) -> None:
-        venue = Venue([DevicePlace(backend.selector), Host()], backend.lowered)
-        super().__init__(backend, trace, venue)
+        place = DevicePlace(backend.selector)
+        self._stopwatch = place.stopwatch
+        super().__init__(backend, trace, Venue([place, Host()], backend.lowered))
         self.device, self.target = backend.device, backend.target
         for node, choice in backend.kernel_choices.items():
             name, options = (choice, {}) if isinstance(choice, str) else choice
             self._override(node, Choice(name, options))
         for runner in self._runners:
             runner.warm_up()
+
+    @property
+    def compile_seconds(self) -> float:
+        """With the planning and building that calls have needed since."""
+        return self._stopwatch.seconds
+
+    @compile_seconds.setter
+    def compile_seconds(self, seconds: float) -> None:
+        self._stopwatch.seconds = seconds
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -130,7 +140,8 @@ class OpenCLExecutable(PlacedExecutable):
 
     def capture(self, kernel: Kernel, *inputs: Any) -> CapturedLaunch:
         """Run on `inputs`, and copy what the first launch of `kernel` is given."""
-        arrays, captured = self._checked(inputs), []
+        arrays = self._checked(inputs)
+        captured: list[CapturedLaunch] = []
         with self._lock:
             runner, _ = self._locate(kernel.node)
             runner.spy = capturing(kernel, captured.append)
@@ -142,13 +153,9 @@ class OpenCLExecutable(PlacedExecutable):
             raise InputError(f"{kernel} does not run on these inputs.")
         return captured[0]
 
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        with self._lock:
-            before = sum(runner.planning_seconds for runner in self._runners)
-            outputs = super().run(inputs)
-            after = sum(runner.planning_seconds for runner in self._runners)
-            self.compile_seconds += after - before
-            return outputs
+    def release(self) -> None:
+        super().release()
+        self.device.session.recycler.free_held()
 
     def run_on_tensors(
         self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]
@@ -191,8 +198,8 @@ class OpenCLExecutable(PlacedExecutable):
         if any(np.may_share_memory(tensor.array, array) for array in read):
             return None
         tensor.resize(shape)
-        allocation = memory.borrow(self.device, tensor.array, writable=True)
-        return allocation and DeviceArray(self.device, tensor.dtype, shape, allocation)
+        allocation = memory.borrow(self.device, tensor.array)
+        return DeviceArray(self.device, tensor.dtype, shape, allocation) if allocation else None
 
     @property
     def _runners(self) -> Iterator[DeviceRunner]:

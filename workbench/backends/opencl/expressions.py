@@ -107,6 +107,7 @@ def _when_float(for_floats: str, otherwise: str) -> Callable[..., str]:
     return lambda op, x: for_floats if x.dtype.is_float else otherwise
 
 
+_SHIFTS_ALL_OUT = "({1} < {zero} || {1} >= {bits})"  # C would wrap the count instead
 _BUILT_IN = (
     *(ops.Sqrt, ops.Exp, ops.Log, ops.Erf, ops.Sin, ops.Cos, ops.Tan, ops.Sinh, ops.Cosh, ops.Tanh),
     *(ops.Expm1, ops.Log1p, ops.Asin, ops.Acos, ops.Atan, ops.Asinh, ops.Acosh, ops.Atanh),
@@ -136,8 +137,8 @@ EXPRESSIONS: dict[type[Op], str | ByLane | Callable[..., str | ByLane]] = {
     ops.Greater: "{0} > {1}",
     ops.GreaterEqual: "{0} >= {1}",
     ops.IsNaN: "{0} != {0}",
-    ops.ShiftLeft: "({1} < {zero} || {1} >= {bits}) ? {zero} : {0} << {1}",
-    ops.ShiftRight: "({1} < {zero} || {1} >= {bits}) ? ({0} < {zero} ? -{one} : {zero}) : {0} >> {1}",
+    ops.ShiftLeft: _SHIFTS_ALL_OUT + " ? {zero} : {0} << {1}",
+    ops.ShiftRight: _SHIFTS_ALL_OUT + " ? ({0} < {zero} ? -{one} : {zero}) : {0} >> {1}",
     ops.And: "{0} & {1}",
     ops.Or: "{0} | {1}",
     ops.Xor: "{0} ^ {1}",

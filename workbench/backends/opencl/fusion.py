@@ -136,7 +136,7 @@ class _Grouper:
 def _fuse(module: Module, group: Sequence[int]) -> None:
     nodes = [module.nodes[id] for id in group]
     operands = list(dict.fromkeys(r for node in nodes for r in node.inputs if r.node not in group))
-    values: dict[Ref, Terminal, Value] = {
+    values: dict[Ref, Value] = {
         ref: Parameter(module.type_of(ref).with_layout(None))(name=f"input_{position}")
         for position, ref in enumerate(operands)
     }

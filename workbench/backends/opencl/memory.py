@@ -7,6 +7,7 @@ import mmap
 import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -14,6 +15,7 @@ import pyopencl as cl
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.sizes import round_up
 from workbench.backends.opencl.tensors import Storage
+from workbench.ir import Tensor
 
 _ALIGNMENT = 128
 _LEAST_BORROWED_ALIGNMENT = 16
@@ -34,11 +36,12 @@ class Allocation:
 
 
 def allocate(device: Device, nbytes: int, arena: Arena | None = None) -> Allocation:
-    """New memory of undefined content."""
+    """New memory of undefined content. What is in no `arena` is taken to be short-lived."""
     context, flags = device.session.context, cl.mem_flags.READ_WRITE
     size = max(nbytes, 1)  # OpenCL has no empty buffers
     if not device.shares_host_memory:
-        return Allocation(cl.Buffer(context, flags, size), nbytes)
+        buffer: Any = cl.Buffer(context, flags, size) if arena else device.session.recycler(size)
+        return Allocation(buffer, nbytes)
     alignment = _ALIGNMENT if device.kind == "cpu" else _PAGE
     size = size if device.kind == "cpu" else round_up(size, _ALIGNMENT)
     if arena and size >= _LEAST_ARENA_BYTES:
@@ -49,13 +52,15 @@ def allocate(device: Device, nbytes: int, arena: Arena | None = None) -> Allocat
     return Allocation(buffer, nbytes, host)
 
 
-def borrow(device: Device, array: np.ndarray, writable: bool = False) -> Allocation | None:
+def borrow(device: Device, array: np.ndarray) -> Allocation | None:
     """A buffer that is the array's own memory, if the device and the array allow that."""
     if not (device.shares_host_memory and array.size and array.flags.c_contiguous):
         return None
-    if array.ctypes.data % _LEAST_BORROWED_ALIGNMENT:
+    # Intel's CPU runtime quietly copies a read-only buffer that is not fully aligned.
+    is_writeable = array.flags.writeable
+    if array.ctypes.data % _LEAST_BORROWED_ALIGNMENT or not (is_writeable or _is_aligned(array)):
         return None
-    access = cl.mem_flags.READ_WRITE if writable else cl.mem_flags.READ_ONLY
+    access = cl.mem_flags.READ_WRITE if is_writeable else cl.mem_flags.READ_ONLY
     host = _bytes_of(array)
     buffer = cl.Buffer(device.session.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
     return Allocation(buffer, array.nbytes, host)
@@ -78,11 +83,8 @@ def write(device: Device, allocation: Allocation, array: np.ndarray) -> None:
 
 def read(device: Device, allocation: Allocation, nbytes: int) -> np.ndarray:
     """The first `nbytes` on the host. Where the device shares them, this is not a copy."""
-    if allocation.host is None:
-        host = np.empty(nbytes, np.uint8)
-    else:
-        host = allocation.host[:nbytes]
-    # A driver that kept a copy of shared memory brings it up to date; one that did not does nothing.
+    host = np.empty(nbytes, np.uint8) if allocation.host is None else allocation.host[:nbytes]
+    # A GPU's driver may keep a copy of shared memory. If it does not, this copies nothing.
     if nbytes and (allocation.host is None or device.kind != "cpu"):
         cl.enqueue_copy(device.session.queue, host, allocation.buffer)
     return host
@@ -126,10 +128,10 @@ class Memory:
         allocation = self._constants.get(storage.constant_key)
         if allocation is None:
             array = storage.load()
-            # A large table that the graph holds anyway is not worth a second copy.
-            if not array.flags.writeable and array.nbytes >= _LEAST_BORROWED_CONSTANT_BYTES:
-                allocation = borrow(self.device, array)
+            is_large = array.nbytes >= _LEAST_BORROWED_CONSTANT_BYTES
+            allocation = borrow(self.device, array) if is_large and _is_aligned(array) else None
             allocation = allocation or upload(self.device, array, self._arena)
+            _release(storage.constant_key)
             self._constants[storage.constant_key] = allocation
         return allocation
 
@@ -179,6 +181,18 @@ def _take_slot(free: list[int], sizes: list[int], nbytes: int) -> int:
     slot = min(fitting, key=sizes.__getitem__) if fitting else max(free, key=sizes.__getitem__)
     free.remove(slot)
     return slot
+
+
+def _release(key: Hashable) -> None:
+    """Let the graph's weights go from memory, now that the device has what was made of them."""
+    if isinstance(key, Tensor):
+        key.release()
+    for part in key if isinstance(key, tuple) else ():
+        _release(part)
+
+
+def _is_aligned(array: np.ndarray) -> bool:
+    return array.ctypes.data % _ALIGNMENT == 0
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:

@@ -172,7 +172,8 @@ class Planner:
             copies = [copied(*pair, site.device) for pair in site.copies]
             kernels += as_kernels(copies, owner, folded)
             folded = ()
-        return [_Value(view, t, (*folded, owner)) for view, t in zip(views, types, strict=True)]
+        pairs = zip(filter(None, views), types, strict=True)
+        return [_Value(view, type, (*folded, owner)) for view, type in pairs]
 
     def _select(
         self, node: Node, inputs: list[TensorView], outputs: list[TensorView], owner: Node
@@ -182,7 +183,8 @@ class Planner:
         if isinstance(op, FusedKernel) and op.anchor:
             epilogue = op.epilogue(inputs)
             inputs = [inputs[position] for position in op.anchor_operands]
-            op, types = op.anchor.op, [types[position] for position in op.anchor_operands]
+            types = [types[position] for position in op.anchor_operands]
+            op = op.anchor.op
         site = Site(op, tuple(inputs), tuple(outputs), epilogue, self.selector.device)
         override = self.selector.overrides.get(node.id) if node is owner else None
         return self.selector.select(site, types, override)

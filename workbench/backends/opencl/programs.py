@@ -115,9 +115,10 @@ class ProgramCache:
             program._build(self._options, [self._device])
         except cl.Error as error:
             log = program.get_build_info(self._device, cl.program_build_info.LOG)
-            raise BuildError(source, log or str(error)) from None
+            raise BuildError(source, str(log or error)) from None
         if path:
-            _write_binary(path, program.get_info(cl.program_info.BINARIES)[0])
+            binaries: Any = program.get_info(cl.program_info.BINARIES)
+            _write_binary(path, binaries[0])
         return program
 
     def _path_of(self, source: Source) -> Path:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,19 @@ _Key = tuple[tuple[tuple[int, ...], ...], tuple[bytes, ...]]
 
 
 @dataclass
+class Stopwatch:
+    """Adds up the time that the stages of one executable spend on planning and building."""
+
+    seconds: float = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - began
+
+
+@dataclass
 class _Entry:
     plan: Plan
     bound: BoundPlan | None = None
@@ -38,15 +52,16 @@ class _Entry:
 
 
 class DeviceRunner(Runner):
-    def __init__(self, graph: Graph, whole: Graph, selector: Selector, pool: Memory) -> None:
+    def __init__(
+        self, graph: Graph, whole: Graph, selector: Selector, pool: Memory, stopwatch: Stopwatch
+    ) -> None:
         self.graph, self.selector = graph, selector
-        self.planning_seconds = 0.0
         self.replacements: dict[tuple[int, int], tuple[Version, Version]] = {}
         """By node id and ordinal: what a kernel was, and what the user has put in its place."""
         self.spy: Callable[[Plan, BoundPlan, Externals], None] | None = None
         """If set, it runs the plan."""
         self.pool, self._device = pool, pool.device
-        self._whole = whole
+        self._whole, self._stopwatch = whole, stopwatch
         self._planner = Planner(graph, selector)
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
 
@@ -58,8 +73,7 @@ class DeviceRunner(Runner):
     def kernels(self) -> Sequence[Kernel]:
         """Those of the latest plan. Before the first call, symbolic extents get made-up values."""
         if self._entries:
-            key = next(reversed(self._entries))
-            return self._entry(key).plan.kernels
+            return self._entry(next(reversed(self._entries))).plan.kernels
         for extent in _SAMPLE_EXTENTS:
             try:
                 key = self._sample_key(extent)
@@ -122,12 +136,11 @@ class DeviceRunner(Runner):
     def _entry(self, key: _Key) -> _Entry:
         entry = self._entries.get(key)
         if entry is None or entry.is_stale:
-            began = time.perf_counter()
-            entry = _Entry(self._plan(*key), entry and entry.bound)
+            with self._stopwatch.running():
+                entry = _Entry(self._plan(*key), entry.bound if entry else None)
             self._entries[key] = entry
             if len(self._entries) > MOST_PLANS:
                 self._entries.popitem(last=False)
-            self.planning_seconds += time.perf_counter() - began
         self._entries.move_to_end(key)
         return entry
 
@@ -150,10 +163,9 @@ class DeviceRunner(Runner):
     def _bound(self, entry: _Entry) -> BoundPlan:
         plan = entry.plan
         if entry.bound is None or entry.bound.kernels is not plan.kernels:
-            began = time.perf_counter()
             external = [view.storage for view in (*plan.inputs, *plan.outputs)]
-            entry.bound = BoundPlan(plan.kernels, external, self.pool)
-            self.planning_seconds += time.perf_counter() - began
+            with self._stopwatch.running():
+                entry.bound = BoundPlan(plan.kernels, external, self.pool)
         return entry.bound
 
     def _sample_key(self, extent: int) -> _Key | None:

@@ -29,7 +29,7 @@ _FAULT_PARAMETERS = {"fault_flag": "global int *", "fault_code": "const int "}
 
 @dataclass(frozen=True)
 class Assembly:
-    """A kernel's parameters are `reads`, `writes` and `sizes`, then two more if it has a `fault`."""
+    """A kernel's parameters are `reads`, `writes` and `sizes`, and two more for a `fault`."""
 
     source: Source
     reads: Mapping[str, TensorView]

@@ -12,7 +12,7 @@ from workbench.backends.opencl.device_tensor import DeviceArray
 from workbench.backends.opencl.fused_kernel import FusedKernel
 from workbench.backends.opencl.kernels.portable.views import VIEWS
 from workbench.backends.opencl.memory import Memory
-from workbench.backends.opencl.runner import DeviceRunner
+from workbench.backends.opencl.runner import DeviceRunner, Stopwatch
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic, reads_only_extents
 from workbench.ir import DType, FusedOp, Graph, Op, Ref, StoredCall, Terminal, Types, UnknownRank
@@ -71,13 +71,16 @@ class DevicePlace(Place):
     def __init__(self, selector: Selector) -> None:
         self.selector = selector
         self.memory = Memory(selector.device)
+        self.stopwatch = Stopwatch()
 
     def declines(self, call: StoredCall) -> str | None:
         return declines(self.selector, call)
 
     def prepare(self, stage: Graph, whole: Graph) -> DeviceRunner:
         # Each runner has its own choices, as ids in a body may repeat those outside it.
-        return DeviceRunner(stage, whole, replace(self.selector, overrides={}), self.memory)
+        return DeviceRunner(
+            stage, whole, replace(self.selector, overrides={}), self.memory, self.stopwatch
+        )
 
     def receive(self, datum: Datum) -> DeviceArray:
         device = self.selector.device

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +71,7 @@ def elementwise_launch(
     is_aligned = blocked is not None or always_divides(width, columns)
     has_singles = varies(columns) or (is_aligned and not always_divides(width, columns))
     coordinates = {"row": row_axes, "column": column_axes}
-    options = {"aligned": is_aligned, "expressions": expressions if width > 1 else None}
+    options: dict[str, Any] = {"aligned": is_aligned, "expressions": width > 1 and expressions}
     stores = [epilogue.store("COMPUTE", output, coordinates, "column", width, **options)]
     if has_singles and width > 1:
         stores.append(epilogue.store("COMPUTE_ONE", output, coordinates))

@@ -21,7 +21,7 @@ def window_code(
     x: TensorView, window: Sequence[Any], data_dilations: Sequence[int] = ()
 ) -> list[Code]:
     """`window` holds the op's WindowAxis records, and `x` has been through `windowed`."""
-    sizes = {}
+    sizes: dict[str, int] = {}
     for number, axis in enumerate(window):
         extent = x.shape[2 + number]
         by_name = {
