@@ -5,5 +5,15 @@ from workbench.analysis.comparing import Comparison, compare
 from workbench.analysis.differences import Diff, diff
 from workbench.analysis.inputs import valid_inputs
 from workbench.analysis.reasons import why_not
+from workbench.analysis.summaries import node_errors
 
-__all__ = ["Comparison", "Diff", "check_trace", "compare", "diff", "valid_inputs", "why_not"]
+__all__ = [
+    "Comparison",
+    "Diff",
+    "check_trace",
+    "compare",
+    "diff",
+    "node_errors",
+    "valid_inputs",
+    "why_not",
+]

@@ -17,6 +17,7 @@ from workbench.analysis.distance import (
     distance,
     errors,
     is_requantized,
+    loss,
     rounding_step,
     worst_element,
 )
@@ -115,12 +116,23 @@ def _verdict(rewrite: Rewrite, recording: Recording, expected: Arrays, is_lossy:
     error = max(gaps, default=0.0)
     if error == 0:
         return Check(True, 0.0, "the values are identical")
-    if is_lossy and error < math.inf:
-        return Check(True, error, f"error {error:.2g}, from a pass that is meant to change values")
+    if is_lossy:
+        return _measure_loss(rewrite, recording)
     units = (rounding_step([rewrite.before[old.node]]) for old, _ in rewrite.pairs)
     if all(gap <= _PLAINLY_ROUNDING * unit for gap, unit in zip(gaps, units, strict=True)):
         return Check(True, error, f"error {error:.2g}, which is rounding")
     return _second_opinion(rewrite, recording)
+
+
+def _measure_loss(rewrite: Rewrite, recording: Recording) -> Check:
+    before, after, edge = rewrite.graphs()
+    inputs = recording.read(rewrite.before, edge)
+    error = 0.0
+    for old, new in zip(evaluate_graph(before, inputs), evaluate_graph(after, inputs), strict=True):
+        error = max(error, loss(new, old))
+        if error == math.inf:
+            return _failure(rewrite, recording, error, f"it overflows: {worst_element(new, old)}")
+    return Check(True, error, f"root-mean-square error {error:.2g}, which this pass may bring")
 
 
 def _second_opinion(rewrite: Rewrite, recording: Recording) -> Check:

@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.ir import DType, Graph, Node
 
+_MASK = 1e30  # numbers this large are an attention mask, and say nothing about the rest
 _MOST_FLIPPED = 0.02  # of a quantized tensor's elements, which rounding may move by one
 
 
@@ -31,8 +32,7 @@ def errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
     a, b = (np.atleast_1d(x).astype(wide, copy=False) for x in (actual, expected))
     with np.errstate(all="ignore"):
         sizes = np.abs(b)
-        # The huge numbers of an attention mask say nothing about the rest.
-        ordinary = sizes < (dtype.limits[1] / 2 if dtype is DType.f16 else 1e30)
+        ordinary = sizes < (dtype.limits[1] / 2 if dtype is DType.f16 else _MASK)
         typical = sizes.sum(where=ordinary, dtype=np.float64) / max(np.count_nonzero(ordinary), 1)
         floor = float(ml_dtypes.finfo(dtype.numpy).smallest_normal) if dtype.is_float else 1
         found = np.abs(a - b) / (sizes + (max(typical, floor) if typical else 1.0))
@@ -41,6 +41,16 @@ def errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
     if (undefined := np.isnan(found)).any():
         found[undefined] = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.inf)[undefined]
     return found
+
+
+def loss(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The root mean square of the difference, over that of the ordinary expected elements."""
+    if actual.shape != expected.shape:
+        return math.inf
+    ordinary = np.abs(expected.astype(np.float64)) < _MASK
+    a, b = (x[ordinary].astype(np.float64) for x in (actual, expected))
+    error = float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1.0))
+    return error if math.isfinite(error) else math.inf
 
 
 def worst_element(actual: np.ndarray, expected: np.ndarray) -> str:

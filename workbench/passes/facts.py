@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 
 from workbench import ops
-from workbench.ir import Constant, LazyTensor, Op, Value
+from workbench.ir import Constant, Op, Value
 
 
 def is_pure(op: Op) -> bool:
@@ -22,7 +22,7 @@ def is_pure(op: Op) -> bool:
 
 def uniform(x: Value | None) -> Any:
     """The number that fills a constant, if one does."""
-    if x is None or not isinstance(x.op, Constant) or isinstance(x.op.tensor, LazyTensor):
+    if x is None or not isinstance(x.op, Constant):
         return None
     data = x.array
     if data.size == 0 or (data.size > 1 and data.flat[0] != data.flat[-1]):

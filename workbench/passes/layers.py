@@ -31,7 +31,7 @@ class Layer:
 def layer_pattern(name: str) -> Label:
     """Matches what `as_layer` may take, if nothing else reads it."""
     product = ops.MatMul.of("x", fixed("weights"), single_use=True)
-    kinds = (ops.Convolution, ops.Gemm, ops.BatchNorm)
+    kinds = (ops.Convolution, ops.ConvolutionTranspose, ops.Gemm, ops.BatchNorm)
     return Label(
         name,
         AnyOf(
@@ -72,6 +72,8 @@ def as_layer(y: Value) -> Layer | None:
 
     if isinstance(op, ops.Convolution):
         return Layer(x, weights, bias, 1, _along(0), build)
+    if isinstance(op, ops.ConvolutionTranspose):
+        return Layer(x, weights, bias, 1, _by_group(op.groups), build)
     if isinstance(op, ops.BatchNorm):
         return Layer(x, weights, bias, 1, _along(0), lambda w, b: op(x, w, b, *rest[1:]))
     if isinstance(op, ops.MatMul) and weights.rank == 2:
@@ -99,6 +101,18 @@ def _product_with_bias(y: Value) -> Layer | None:
     layer = as_layer(product)
     bias = None if layer is None else per_channel(term, y, -1)
     return None if layer is None or bias is None else dataclasses.replace(layer, bias=bias)
+
+
+def _by_group(groups: int) -> Callable[[Value, Value], Value]:
+    """For filters of (input channels, output channels of one group, kernel...)."""
+
+    def scaled(weights: Value, factors: Value) -> Value:
+        channels, features, *kernel = weights.shape
+        grouped = ops.reshape(weights, groups, channels // groups, features, *kernel)
+        spread = ops.reshape(factors, groups, 1, features, *[1] * len(kernel))
+        return ops.reshape(grouped * spread, weights.shape)
+
+    return scaled
 
 
 def _along(axis: int) -> Callable[[Value, Value], Value]:

@@ -10,13 +10,18 @@ from workbench.ir import InputError, suggest
 from workbench.passes.activations import recognize_activations
 from workbench.passes.algebra import simplify_algebra
 from workbench.passes.attention import fuse_attention
+from workbench.passes.batches import fuse_batches
 from workbench.passes.broadcasts import constants_to_broadcasts, simplify_broadcasts
 from workbench.passes.concats import simplify_concats
 from workbench.passes.control_flow import simplify_control_flow
 from workbench.passes.folding import fold_constants
+from workbench.passes.half import ConvertToF16
+from workbench.passes.int8 import QuantizeInt8
 from workbench.passes.no_ops import remove_no_ops
 from workbench.passes.normalizations import recognize_normalizations
 from workbench.passes.products import fuse_gemm, merge_products, unflatten_products
+from workbench.passes.quantized import fuse_quantized
+from workbench.passes.recurrent import fuse_lstm_cells, fuse_lstm_layers
 from workbench.passes.reshapes import simplify_reshapes
 from workbench.passes.shapes import fold_shapes
 from workbench.passes.sharing import merge_duplicates, remove_dead_code
@@ -41,9 +46,12 @@ DEFAULT_PIPELINE: tuple[Pass, ...] = (
     # Fuse.
     recognize_activations,
     recognize_normalizations,
-    unflatten_products,
+    fuse_quantized,
     fuse_attention,
     sink_transposes,
+    fuse_batches,
+    fuse_lstm_cells,
+    unflatten_products,
     fold_into_weights,
     merge_products,
     simplify_concats,
@@ -59,7 +67,13 @@ DEFAULT_PIPELINE: tuple[Pass, ...] = (
 decompose = legalize(lambda call: False)
 decompose.name, decompose.description = "decompose", "Replaces every fused op by its parts."
 
-OPT_IN: tuple[Pass, ...] = (constants_to_broadcasts, decompose)
+OPT_IN: tuple[Pass, ...] = (
+    fuse_lstm_layers,
+    constants_to_broadcasts,
+    decompose,
+    QuantizeInt8(),
+    ConvertToF16(),
+)
 
 LIBRARY = MappingProxyType({each.name: each for each in (*DEFAULT_PIPELINE, *OPT_IN)})
 _RULES = {

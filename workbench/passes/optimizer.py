@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.analysis import check_trace
 from workbench.ir import Graph
+from workbench.passes.int8 import QuantizeInt8
 from workbench.passes.library import select_passes
 from workbench.rewrite import Trace, run_passes
 from workbench.rewrite.manager import Progress
@@ -21,6 +22,9 @@ def optimize(
     progress: Progress | None = None,
 ) -> Trace:
     """See `workbench.optimize`."""
-    chosen = select_passes(passes, skip)
+    chosen = [each.with_inputs(inputs) for each in select_passes(passes, skip)]
     trace = run_passes(graph, chosen, progress, enter_bodies=True)
-    return check_trace(trace, inputs, progress) if check else trace
+    if check or any(each.changes_values for each in chosen):  # their errors are always measured
+        samples = (each.calibration[0] for each in chosen if isinstance(each, QuantizeInt8))
+        check_trace(trace, next(samples, None) if inputs is None else inputs, progress)
+    return trace

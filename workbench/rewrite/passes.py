@@ -31,6 +31,10 @@ class Pass:
                     return f"it needs static shapes, but {node} gives {type}"
         return None
 
+    def with_inputs(self, inputs: Any) -> Pass:
+        """The pass to run when `optimize` is given these `inputs`, which may be None."""
+        return self
+
     def run(self, module: Module) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define `run`")
 

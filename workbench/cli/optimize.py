@@ -1,0 +1,119 @@
+"""`workbench optimize`: run passes on a model and save the result."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from workbench import analysis, api
+from workbench.analysis.inputs import given_or_valid_inputs
+from workbench.analysis.summaries import sizes
+from workbench.bench.tables import table
+from workbench.cli.options import add_shape_option, read_inputs
+from workbench.drawing.text import amount, printable
+from workbench.ir import InputError
+from workbench.passes import DEFAULT_PIPELINE, LIBRARY
+from workbench.passes.library import select_passes
+from workbench.rewrite import Trace
+
+_ERRORS_SHOWN = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    names: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "NAME"}
+    parser.add_argument("model", nargs="?", help="an ONNX, nGraph JSON or .wbg file")
+    parser.add_argument("-o", "--output", help="save to this .onnx, .json or .wbg file")
+    parser.add_argument(
+        "--passes", **names, help='the passes in order; "default" is the usual ones'
+    )
+    parser.add_argument("--skip", **names, help="passes or single rules to leave out")
+    parser.add_argument("--list", action="store_true", help="list the passes and stop")
+    parser.add_argument("--check", action="store_true", help="check every rewrite numerically")
+    parser.add_argument("--inputs", metavar="NPZ", help="inputs to check and calibrate on")
+    parser.add_argument("--reproducer", metavar="FILE", help="save a wrong rewrite's nodes here")
+    parser.add_argument(
+        "--latency",
+        nargs="?",
+        const="opencl",
+        metavar="BACKEND",
+        help="time the model after each pass",
+    )
+    parser.add_argument("--opset", type=int, help="the opset of a saved ONNX file")
+    add_shape_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    if arguments.list:
+        for name, each in LIBRARY.items():
+            print(f"{name:26}{'' if each in DEFAULT_PIPELINE else '(opt-in) '}{each.description}")
+        return 0
+    if arguments.model is None:
+        raise InputError("Name a model to optimize, or give --list.")
+    passes = select_passes(_names(arguments.passes) or None, _names(arguments.skip))
+    inputs = read_inputs(arguments.inputs) if arguments.inputs else None
+    graph = api.load(arguments.model, dict(arguments.shape))
+    trace = api.optimize(
+        graph, passes, arguments.check or bool(arguments.reproducer), inputs=inputs
+    )
+    _show([*_pass_table(trace, arguments.latency, inputs), *_findings(trace)])
+    if bad := trace.first_bad:
+        if arguments.reproducer:
+            api.save(bad.check.reproducer, arguments.reproducer)
+        _show(
+            ["A rewrite is wrong, so the model is not saved.", *repr(bad).split("\n")], sys.stderr
+        )
+        return 1
+    if arguments.output:
+        api.save(trace, arguments.output, opset=arguments.opset)
+    return 0
+
+
+def _names(words: Sequence[str] | None) -> list[str]:
+    return [name for word in words or () for name in word.split(",") if name]
+
+
+def _show(lines: Sequence[str], file: Any = None) -> None:
+    print("\n".join(map(printable, lines)), file=file)
+
+
+def _pass_table(trace: Trace, backend: str | None, inputs: Any) -> list[str]:
+    is_checked = any(record.drift is not None for record in trace.passes)
+    arrays = given_or_valid_inputs(trace.source, inputs) if backend else []
+    header = ["pass", "rewrites", "nodes", "constants", "time"]
+    header += ["drift"] * is_checked + ["latency"] * bool(backend)
+    rows = []
+    for record, size in sizes(trace):
+        name, rewrites, seconds, drift = "(loaded)", "", "", ""
+        if record:
+            name, rewrites = record.name, f"{record.stop - record.start:,}"
+            seconds = f"{record.seconds * 1000:,.1f} ms"
+            drift = "" if record.drift is None else f"{record.drift:.1e}"
+        row = [name, rewrites, f"{size.nodes:,}", amount(size.constant_bytes, "B"), seconds]
+        row += [drift] * is_checked
+        if backend:
+            is_new = record is None or record.stop > record.start
+            row.append(
+                _latency(trace, record.stop if record else 0, backend, arrays) if is_new else ""
+            )
+        rows.append(row)
+    return table(header, rows)
+
+
+def _latency(trace: Trace, position: int, backend: str, inputs: Sequence[Any]) -> str:
+    with api.compile(trace.graph_at(position), backend, optimize=False) as executable:
+        return f"{executable.profile(*inputs, iterations=5).latency.median * 1000:,.2f} ms"
+
+
+def _findings(trace: Trace) -> list[str]:
+    lines = [f"{each.name} was skipped: {each.skipped}." for each in trace.passes if each.skipped]
+    if errors := analysis.node_errors(trace):
+        lines += ["The nodes with the largest errors:", *(f"  {e}" for e in errors[:_ERRORS_SHOWN])]
+    checks = [step.check for step in trace.steps if step.check]
+    if checks and not trace.first_bad:
+        unchecked = [check.skipped for check in checks if check.skipped]
+        lines.append(f"{len(checks) - len(unchecked):,} rewrites were checked, and none is wrong.")
+        if unchecked:
+            lines.append(f"{len(unchecked):,} could not be checked, as {unchecked[0]}.")
+    return lines
