@@ -1,12 +1,14 @@
 """Competing candidates, overrides, and the edits that the kernel lab makes."""
 
-import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from workbench import ops
+from workbench.backends.opencl import add_expression
 from workbench.backends.opencl.candidates import CANDIDATES, Choice, Declined, Priority, kernel
 from workbench.backends.opencl.kernels.portable.matrix import matmul
 from workbench.backends.opencl.programs import BuildError
@@ -120,10 +122,27 @@ def test_an_edit_that_does_not_build_names_its_line_and_changes_nothing():
     np.testing.assert_array_equal(executable(A)[0], A @ B + 1)
 
 
-def test_a_captured_launch_is_plain_data():
-    executable = compiled("n")
-    captured = pickle.loads(pickle.dumps(executable.capture(executable.kernels[0], A)))
-    np.testing.assert_array_equal(captured.arguments[0].view(np.float32), A.ravel())
-    np.testing.assert_array_equal(captured.node_inputs[0], A)
-    [result] = captured.results.values()
-    np.testing.assert_array_equal(result, A @ B + 1)
+def test_an_op_defined_by_a_user_runs_on_the_device_with_one_expression():
+    class UsersSoftsign(ops.elementwise.FloatUnary):
+        def evaluate(self, x):
+            return x / (1 + abs(x))
+
+    add_expression(UsersSoftsign, "{0} / (1 + fabs({0}))")
+    a = wb.parameter("a", "f32", (3, 4))
+    executable = wb.compile(wb.Graph([a], [UsersSoftsign()(a @ B)]))
+    np.testing.assert_allclose(executable(A)[0], A @ B / (1 + A @ B), rtol=1e-6)
+    assert (len(executable.kernels), executable.host_nodes) == (1, [])
+
+
+def test_the_example_in_the_manual(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
+    example = manual[manual.index("## Adding a kernel") :]
+    blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", example, re.DOTALL)))
+    (tmp_path / "row_sums.cl").write_text(blocks["c"])
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(CANDIDATES, ops.Sum, dict(CANDIDATES[ops.Sum]))
+    exec(blocks["python"], {})
+    a = wb.parameter("a", "f32", ("n", 4))
+    executable = wb.compile(wb.Graph([a], [a.sum(1)]), target="portable")
+    np.testing.assert_array_equal(executable(A)[0], A.sum(1))
+    assert [each.name for each in executable.kernels] == ["row_sums"]

@@ -9,8 +9,8 @@ import pyopencl as cl
 
 from workbench.backends.opencl import memory
 from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.kernel import Kernel
 from workbench.backends.opencl.memory import Allocation, Memory
+from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.backends.opencl.tensors import Storage, TensorView
 from workbench.ir import DeviceError, RunError
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from workbench.backends.opencl.binding import BoundPlan, Externals
-from workbench.backends.opencl.kernel import Kernel
+from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.backends.opencl.planner import Plan
 from workbench.backends.opencl.tensors import Storage
 from workbench.ir import Terminal

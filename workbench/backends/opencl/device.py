@@ -15,7 +15,6 @@ from workbench.backends.opencl.workers import pinning_new_workers
 from workbench.ir import DeviceError
 
 _INTEL_VENDOR_ID = 0x8086
-_SUB_GROUP_SIZES_INTEL = 0x4108
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,7 @@ class Device:
     """The number of floats in a native vector."""
     max_group_size: int
     sub_group_sizes: tuple[int, ...]
+    """Those that a kernel may require. pyopencl cannot ask, but all of Intel's devices have 16."""
     local_memory_bytes: int
     cache_bytes: int
     memory_bytes: int
@@ -63,7 +63,7 @@ class Device:
             compute_units=handle.max_compute_units,
             vector_width=handle.native_vector_width_float,
             max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
-            sub_group_sizes=_sub_group_sizes(handle, extensions),
+            sub_group_sizes=(16,) if "cl_intel_required_subgroup_size" in extensions else (),
             local_memory_bytes=handle.local_mem_size,
             cache_bytes=handle.global_mem_cache_size,
             memory_bytes=handle.global_mem_size,
@@ -129,16 +129,6 @@ def check_not_forked() -> None:
             "OpenCL cannot be used in a process that was forked after its parent began to use it. "
             'Start workers with multiprocessing.get_context("spawn").'
         )
-
-
-def _sub_group_sizes(handle: cl.Device, extensions: frozenset[str]) -> tuple[int, ...]:
-    if "cl_intel_required_subgroup_size" not in extensions:
-        return ()
-    try:
-        return tuple(handle.get_info(_SUB_GROUP_SIZES_INTEL))
-    except cl.Error:
-        # pyopencl may be built without this query; every device with the extension has these.
-        return (16,) if handle.type & cl.device_type.GPU else (4, 8, 16)
 
 
 def _has_unified_memory(handle: cl.Device) -> bool:

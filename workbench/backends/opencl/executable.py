@@ -10,9 +10,9 @@ import numpy as np
 
 from workbench.backends.opencl import memory
 from workbench.backends.opencl.candidates import Choice
-from workbench.backends.opencl.capture import CapturedLaunch, capturing
+from workbench.backends.opencl.capture import CapturedNode, capturing
 from workbench.backends.opencl.device_tensor import DeviceArray, OpenCLTensor
-from workbench.backends.opencl.kernel import Kernel, Version
+from workbench.backends.opencl.planned_kernel import Kernel, Version
 from workbench.backends.opencl.programs import Source
 from workbench.backends.opencl.runner import DeviceRunner, Target
 from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic
@@ -138,10 +138,10 @@ class OpenCLExecutable(PlacedExecutable):
         """Undo `replace_kernel`."""
         return self._set_version(kernel, None)
 
-    def capture(self, kernel: Kernel, *inputs: Any) -> CapturedLaunch:
-        """Run on `inputs`, and copy what the first launch of `kernel` is given."""
+    def capture(self, kernel: Kernel, *inputs: Any) -> CapturedNode:
+        """Run on `inputs`, and copy what the node of `kernel` is given, and its launches."""
         arrays = self._checked(inputs)
-        captured: list[CapturedLaunch] = []
+        captured: list[CapturedNode] = []
         with self._lock:
             runner, _ = self._locate(kernel.node)
             runner.spy = capturing(kernel, captured.append)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from pathlib import PurePosixPath
+from pathlib import Path
 
 from workbench.backends.opencl.sizes import varies
 from workbench.backends.opencl.tensors import TensorView
@@ -37,8 +37,8 @@ class Code:
 class Launch:
     """One run of one kernel. docs/kernels.md lists the macros that its file may use."""
 
-    file: str
-    """The path inside `kernels_cl`."""
+    file: str | Path
+    """A name inside `kernels_cl`, or the `Path` of a user's own file."""
     _: KW_ONLY
     work: tuple[int, ...]
     """The number of work-items in each dimension. It is rounded up to whole groups."""
@@ -60,4 +60,4 @@ class Launch:
 
     @property
     def entry_name(self) -> str:
-        return self.entry or PurePosixPath(self.file).stem
+        return self.entry or Path(self.file).stem

@@ -12,8 +12,8 @@ import numpy as np
 from workbench.backends.opencl.candidates import Site
 from workbench.backends.opencl.epilogue import Epilogue
 from workbench.backends.opencl.fused_kernel import FusedKernel
-from workbench.backends.opencl.kernel import Kernel, Version
 from workbench.backends.opencl.kernels.portable.views import VIEWS
+from workbench.backends.opencl.planned_kernel import Kernel, Version
 from workbench.backends.opencl.selection import Lowered, Selection, Selector, copied
 from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.sizes import Varying, round_up

@@ -14,8 +14,8 @@ import pyopencl as cl
 from workbench.backends.opencl.binding import BoundPlan, Externals
 from workbench.backends.opencl.counters import observe_values, record_counters
 from workbench.backends.opencl.device_tensor import DeviceArray
-from workbench.backends.opencl.kernel import Kernel, Version
 from workbench.backends.opencl.memory import Memory
+from workbench.backends.opencl.planned_kernel import Kernel, Version
 from workbench.backends.opencl.planner import Plan, Planner
 from workbench.backends.opencl.selection import Selector
 from workbench.ir import DeviceError, Graph, RunError, TensorType

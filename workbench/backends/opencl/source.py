@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.programs import Source
 from workbench.backends.opencl.sizes import varies
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import DType
+from workbench.ir import DType, InputError
 
 _INCLUDE = re.compile(r'^#include "([^"]+)".*\n', re.MULTILINE)
 _LARGEST_SMALL_INDEX = 2**31 - 2**20  # leaves room for rounding up to whole groups
@@ -68,7 +69,8 @@ def assemble(launch: Launch, name: str | None = None) -> Assembly:
     if any(element_types.is_narrow_float(t.dtype) and t.dtype is not DType.f16 for t in tensors):
         whole.include("common/narrow_floats.cl")
     generated = "\n".join([_PRELUDE, *header, "", whole.text])
-    source = _with_file(generated, launch.file, launch.entry_name, name or launch.entry_name)
+    text = f"{generated}\n{_text_of(launch.file)}"
+    source = _completed(text, launch.entry_name, name or launch.entry_name)
     return Assembly(source, whole.reads, whole.writes, arguments, whole.fault)
 
 
@@ -84,6 +86,15 @@ def needs_long_index(*tensors: TensorView) -> bool:
 def read_kernel_file(path: str) -> str:
     """The text of a file in `kernels_cl`."""
     return resources.files("kernels_cl").joinpath(path).read_text(encoding="utf-8")
+
+
+def _text_of(file: str | Path) -> str:
+    if isinstance(file, str):
+        return read_kernel_file(file)
+    try:
+        return file.read_text(encoding="utf-8")
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read the kernel file {file}: {error}") from None
 
 
 def _has_long(sizes: Mapping[str, int]) -> bool:
@@ -136,8 +147,8 @@ def _parameter_macros(whole: Code, sizes: list[str]) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=512)
-def _with_file(generated: str, path: str, entry: str, name: str) -> Source:
-    """Append the file, and put each included one in place of its first `#include`."""
+def _completed(text: str, entry: str, name: str) -> Source:
+    """Put each included file in place of its first `#include`, and give the kernel its name."""
     included = set()
 
     def expanded(text: str) -> str:
@@ -149,6 +160,6 @@ def _with_file(generated: str, path: str, entry: str, name: str) -> Source:
         included.add(file)
         return expanded(read_kernel_file(file))
 
-    text = expanded(f"{generated}\n{read_kernel_file(path)}")
+    text = expanded(text)
     text, renamed = re.subn(rf"\bvoid(\s+){entry}\(", rf"void\g<1>{name}(", text)
     return Source(text, name if renamed else entry)

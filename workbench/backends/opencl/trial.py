@@ -9,7 +9,7 @@ import numpy as np
 from workbench.backends.opencl import memory
 from workbench.backends.opencl.binding import BoundPlan
 from workbench.backends.opencl.candidates import Choice
-from workbench.backends.opencl.kernel import Kernel
+from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.backends.opencl.planner import as_kernels
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tensors import TensorView

@@ -31,6 +31,12 @@ def elementwise(op: Op, site: Site) -> Launch:
     return elementwise_launch(epilogue_of(op, site), site.output, site.device)
 
 
+def add_expression(op: type[Op], template: str) -> None:
+    """Let a user's elementwise op run, and fuse, on the device. See `expressions`."""
+    EXPRESSIONS[op] = template
+    kernel(op, any_layout=True)(elementwise)
+
+
 def epilogue_of(op: Op, site: Site) -> Epilogue:
     """All that an elementwise node computes, whether it is one op or many."""
     if isinstance(op, FusedKernel):
