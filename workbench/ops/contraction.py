@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from workbench.ir import Value, dims, require
@@ -17,16 +18,21 @@ def dot(a: Any, b: Any, axes: int | None = None) -> Value:
     """
     a, b = as_value(a, b), as_value(b, a)
     count = min(a.rank, b.rank, 1) if axes is None else axes
+    if count == 0:
+        return (reshaped(a, (*a.shape, *[1] * b.rank)) if a.rank else a) * b
+    return contract(matmul, a, b, count)
+
+
+def contract(multiply: Callable[[Value, Value], Value], a: Value, b: Value, count: int) -> Value:
+    """`dot` over `count` axes, by any product of matrices."""
     require(0 <= count <= min(a.rank, b.rank), f"dot cannot contract {count} axes of {a} and {b}")
     if count == 1 and b.rank <= 2:
-        return matmul(a, b)
+        return multiply(a, b)
     rows, columns = a.shape[: a.rank - count], b.shape[count:]
-    if count == 0:
-        return (reshaped(a, (*rows, *[1] * b.rank)) if a.rank else a) * b
-    pairs = zip(a.shape[-count:], b.shape[:count], strict=True)
+    pairs = zip(a.shape[a.rank - count :], b.shape[:count], strict=True)
     depth = dims.product(same_dim(m, n, f"the contracted extents of {a} and {b}") for m, n in pairs)
-    product = reshaped(a, (*rows, depth), b) @ reshaped(b, (depth, dims.product(columns)), a)
-    return reshaped(product, (*rows, *columns), b)
+    matrices = reshaped(a, (*rows, depth), b), reshaped(b, (depth, dims.product(columns)), a)
+    return reshaped(multiply(*matrices), (*rows, *columns), b)
 
 
 def batch_matmul(a: Any, b: Any) -> Value:

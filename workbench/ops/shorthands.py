@@ -8,9 +8,11 @@ from typing import Any
 from workbench.ir import DType, Value, require
 from workbench.ops import reduction
 from workbench.ops.arithmetic import multiply, subtract
-from workbench.ops.indexing import gather
-from workbench.ops.logic import convert
+from workbench.ops.indexing import gather, scatter_nd
+from workbench.ops.logic import convert, equal
 from workbench.ops.operands import as_value
+from workbench.ops.random import random_uniform
+from workbench.ops.shapes import unsqueeze
 
 
 def scale_shift(x: Value, scale: Any, shift: Any) -> Value:
@@ -39,3 +41,22 @@ def embedding_lookup(indices: Value, weights: Any) -> Value:
     weights = as_value(weights)
     require(weights.rank == 2, f"embedding_lookup needs a matrix of weights; got {weights}")
     return gather(weights, convert(indices, "i64") if indices.dtype.is_float else indices)
+
+
+def scatter_add(x: Value, indices: Any, updates: Any) -> Value:
+    """x with the updates added at indices into its first axis. Repeats accumulate."""
+    return scatter_nd_add(x, unsqueeze(as_value(indices), -1), updates)
+
+
+def scatter_nd_add(x: Value, indices: Any, updates: Any) -> Value:
+    """x with the updates added where `gather_nd` would read. Repeats accumulate."""
+    return scatter_nd(x, indices, as_value(updates, x), "add")
+
+
+def generate_mask(
+    training: Any, shape: Any, probability: float, dtype: Any = "f32", seed: int | None = None
+) -> Value:
+    """Dropout's mask: ones with `probability`, else zeros; all ones if `training` is zero."""
+    require(0 <= probability <= 1, f"{probability} is not a probability")
+    kept = random_uniform(shape, seed=seed) < probability
+    return convert(kept | equal(convert(as_value(training), "f32"), 0), dtype)

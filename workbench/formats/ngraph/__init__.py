@@ -2,7 +2,9 @@
 
 from workbench.formats.ngraph import (  # noqa: F401  (importing them fills the tables)
     elementwise,
+    indexing,
     movement,
+    quantization,
     reductions,
     structure,
     windows,

@@ -13,6 +13,7 @@ from workbench import ops
 from workbench.formats.ngraph.mapping import (
     READERS,
     WRITERS,
+    fixed,
     known_array,
     native,
     reads,
@@ -22,7 +23,7 @@ from workbench.formats.ngraph.mapping import (
 )
 from workbench.formats.ngraph.movement import stretched
 from workbench.formats.ngraph.records import Record
-from workbench.ir import DType, Op, Value, constant, require
+from workbench.ir import DType, Op, StoredCall, Value, constant, require
 from workbench.ops.elementwise import FLOATS
 from workbench.ops.operands import reshaped
 
@@ -138,6 +139,26 @@ def _is_never_nan(x: Value) -> bool:
     return not x.dtype.is_float or (x.is_constant and not np.isnan(x.array).any())
 
 
+@writes(ops.Less)
+def _write_less(op: ops.Less, a: Value, b: Value) -> Value:
+    """nGraph's only random op is a mask, which is what comparing uniform numbers makes."""
+    random, probability = a.op, _scalar_of(b)
+    is_shared = isinstance(a.call, StoredCall) and a.user_count > 1
+    if not isinstance(random, ops.RandomUniform) or is_shared or probability is None:
+        return _write_binary("Less", op, a, b)
+    keys = {"seed": (random.seed or 0) % 2**32, "use_seed": random.seed is not None}
+    mask = native(
+        "GenerateMask",
+        [constant(1, a.dtype)],
+        a.type,
+        output_shape=fixed(a.shape),
+        type=a.dtype,
+        probability=min(max(probability, 0), 1),
+        **keys,
+    )
+    return mask > 0
+
+
 @reads("Select")
 def _read_select(node: Record, condition: Value, a: Value, b: Value) -> Value:
     _require_same_shape(condition, a, b)
@@ -157,8 +178,6 @@ def _read_convert(node: Record, x: Value) -> Value:
 
 @writes(ops.Convert)
 def _write_convert(op: ops.Convert, x: Value) -> Value:
-    if op.dtype is DType.bool and x.dtype is not DType.bool:
-        return ops.not_equal(x, 0)  # version 0.22 casts to a char, which makes 0.5 and 256 false
     return native("Convert", [x], result_type(op, x), target_type=op.dtype)
 
 
@@ -252,15 +271,24 @@ _FORMULAS: dict[type[Op], Callable[..., Value]] = {
     ops.Acosh: lambda op, x: ops.log(x + ops.sqrt(x - 1) * ops.sqrt(x + 1)),
     ops.Asinh: lambda op, x: ops.sign(x) * ops.log(abs(x) + ops.sqrt(x * x + 1)),
     ops.Atanh: lambda op, x: 0.5 * ops.log((1 + x) / (1 - x)),
+    ops.Expm1: lambda op, x: ops.exp(x) - 1,
     ops.Gelu: _gelu,
     ops.HardSigmoid: lambda op, x: ops.clamp(op.alpha * x + op.beta, 0, 1),
     ops.HardSwish: lambda op, x: x * ops.hard_sigmoid(x, 1 / 6),
+    ops.IsNaN: lambda op, x: ops.not_equal(x, x),
+    ops.Log1p: lambda op, x: ops.log(x + 1),
     ops.LeakyRelu: lambda op, x: ops.prelu(x, op.alpha),
     ops.PRelu: lambda op, x, slope: ops.select(x < 0, x * slope, x),
     ops.Reciprocal: lambda op, x: 1 / x,
     ops.Round: _round,
     ops.Silu: lambda op, x: x * ops.sigmoid(x),
-    ops.Softplus: lambda op, x: ops.relu(x) + ops.log(1 + ops.exp(-abs(x))),
+    ops.Softplus: lambda op, x: ops.relu(x) + ops.log1p(ops.exp(-abs(x))),
     ops.Xor: _xor,
 }
-WRITERS.update(_FORMULAS)
+
+
+@writes(*_FORMULAS)
+def _write_formula(op: Op, *operands: Value) -> Value:
+    """Narrow floats are computed wide and rounded once, as the op itself does."""
+    wide = _FORMULAS[type(op)](op, *map(ops.widened, operands))
+    return ops.convert(wide, result_type(op, *operands).dtype)

@@ -246,6 +246,7 @@ def _write_pad(op: ops.Pad, x: Value, pads: Value, fill: Value | None = None) ->
 
 READERS.update(
     BroadcastLike=lambda node, x, like: ops.broadcast_like(x, like, node.integers("initial_axes")),
+    DepthToSpace=lambda node, x: ops.depth_to_space(x, node.integer("block_size")),
     DynBroadcast=lambda node, x, shape, axes: ops.broadcast(x, shape, axes),
     DynPad=lambda node, x, before, after, fill: ops.dyn_pad(x, before, after, fill),
     DynReshape=lambda node, x, shape: ops.Reshape(node.flag("zero_flag", False))(x, shape),
@@ -254,6 +255,7 @@ READERS.update(
     ShuffleChannels=lambda node, x: ops.shuffle_channels(
         x, node.integer("groups"), node.integer("axis", least=-x.rank)
     ),
+    SpaceToDepth=lambda node, x: ops.space_to_depth(x, node.integer("block_size")),
     Squeeze=lambda node, x, axes: ops.squeeze(x, listed_axes(axes) or None),
     Tile=lambda node, x, repeats: ops.tile(x, repeats),
     Transpose=lambda node, x, order: ops.numpy_transpose(x, order),

@@ -18,9 +18,11 @@ from workbench.formats.ngraph.mapping import (
 )
 from workbench.formats.ngraph.movement import listed_axes, stretched
 from workbench.formats.ngraph.records import Record
-from workbench.ir import DType, Value, dims, require
+from workbench.ir import DType, Value, constant, dims, require
 from workbench.ir.types import normalize_axes, normalize_axis
-from workbench.ops.operands import permuted, reshaped
+from workbench.ops.operands import padded_axes, permuted, reshaped
+
+_LONGEST_LRN = 4096
 
 
 def _stated_axes(node: Record, key: str, operand: Value | None) -> tuple[int, ...]:
@@ -50,6 +52,21 @@ def _write_mean(op: ops.Mean, x: Value) -> Value:
     count = dims.product(fixed(x.shape[axis] for axis in op.axes))
     wide = ops.convert(x, x.dtype.widened if x.dtype.is_float else "f64")
     return ops.convert(ops.Sum(op.axes, op.keep_dims)(wide) / count, x.dtype)
+
+
+@writes(ops.CumSum, ops.CumProduct)
+def _write_cumulative(op: Any, x: Value) -> Value:
+    """Each round combines every element with one twice as far back."""
+    axis, is_sum = normalize_axis(op.axis, x.rank), isinstance(op, ops.CumSum)
+    (extent,) = fixed([x.shape[axis]])
+
+    def shifted(y: Value, distance: int) -> Value:
+        sides = (-distance, distance) if op.reverse else (distance, -distance)
+        return padded_axes(y, {axis: sides}, fill=0 if is_sum else 1)
+
+    for power in range((extent - 1).bit_length()):
+        x = x + shifted(x, 2**power) if is_sum else x * shifted(x, 2**power)
+    return shifted(x, 1) if op.exclusive else x
 
 
 def index_dtype(node: Record) -> DType:
@@ -145,6 +162,22 @@ def _read_normalize_l2(node: Record, x: Value, axes: Value) -> Value:
     squares = ops.sum(x * x, listed_axes(axes), keepdims=True)
     guard = node.choice("eps_mode", (ops.add, ops.maximum))
     return x / ops.sqrt(guard(squares, node.number("eps")))
+
+
+@reads("LRN")
+def _read_lrn(node: Record, x: Value, axes: Value | None = None) -> Value:
+    require(axes is None or listed_axes(axes) == (1,), "it can only sum across channels")
+    size = node.integer("nsize")
+    require(size <= _LONGEST_LRN, f"its window is over the limit of {_LONGEST_LRN} channels")
+    return ops.lrn(x, size, node.number("alpha"), node.number("beta"), node.number("bias"))
+
+
+@writes(ops.LRN)
+def _write_lrn(op: ops.LRN, x: Value) -> Value | None:
+    keys = {"nsize": op.size, "alpha": op.alpha, "beta": op.beta, "bias": op.bias}
+    if x.rank < 3 or op.size % 2 == 0:  # the two versions place an even window differently
+        return None
+    return native("LRN", [x, constant([1], "i64")], x.type, **keys)
 
 
 # Files list a batch normalisation's scale and bias before its data.

@@ -1,4 +1,4 @@
-"""Inputs, constants, collectives, and the ops of early versions that call other functions."""
+"""Inputs, constants, collectives, loops, and early versions' ops that call other functions."""
 
 from __future__ import annotations
 
@@ -7,11 +7,20 @@ from typing import Any
 
 from workbench import ops
 from workbench.formats.ngraph.elements import dtype_name, read_values
-from workbench.formats.ngraph.mapping import READERS, fixed, native, native_call, reads, writes
+from workbench.formats.ngraph.mapping import (
+    READERS,
+    fixed,
+    native,
+    native_call,
+    reads,
+    refuse_unless,
+    writes,
+)
 from workbench.formats.ngraph.records import Record
-from workbench.ir import Graph, Op, Tensor, Value, inline, require
+from workbench.ir import Graph, Op, Tensor, Value, constant, inline, require
 from workbench.ops.operands import reshaped
 
+_MOST_UNROLLED = 2000
 _FOLDS: dict[type[Op], Any] = {
     ops.Add: ops.sum,
     ops.Multiply: ops.product,
@@ -40,6 +49,31 @@ def _read_scalar_like(node: Record, like: Value) -> Value:
     low, high = like.dtype.limits
     require(like.dtype.is_float or low <= value <= high, f"{value} does not fit in {like.dtype}")
     return ops.scalar_like(like, value)
+
+
+@reads("GenerateMask")
+def _read_generate_mask(node: Record, training: Value, *repeated_keys: Value) -> Value:
+    seed = node.integer("seed") if node.flag("use_seed", False) else None
+    shape, probability = node.integers("output_shape"), node.number("probability")
+    return ops.generate_mask(training, shape, probability, node.dtype("type"), seed)
+
+
+@writes(ops.Loop)
+def _write_loop(op: ops.Loop, limit: Value, going: Value, *operands: Value) -> list[Value]:
+    """nGraph has no control flow, so a loop of known length is unrolled."""
+    reason = "nGraph has no loops, and only running tells how often this one repeats"
+    refuse_unless(limit.type.integers is not None, reason)
+    (count,) = limit.type.integers or ()
+    state, others = list(operands[: op.carried]), operands[op.carried :]
+    rows: list[list[Value]] = []
+    while len(rows) < count and going.type.integers != (0,):
+        refuse_unless(going.type.integers is not None, reason)
+        refuse_unless(len(rows) < _MOST_UNROLLED, f"it repeats over {_MOST_UNROLLED} times")
+        going, *outputs = inline(op.body, [constant(len(rows)), constant(True), *state, *others])
+        state = outputs[: op.carried]
+        rows.append([ops.unsqueeze(y, 0) for y in outputs[op.carried :]])
+    refuse_unless(rows or len(op.body.results) == op.carried + 1, "it stacks no rows")
+    return [*state, *map(ops.concat, zip(*rows, strict=True))]
 
 
 @writes(ops.AllReduce, ops.StopGradient)

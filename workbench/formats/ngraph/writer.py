@@ -35,7 +35,7 @@ from workbench.ir.files import PathLike, atomic_write
 def write_ngraph(graph: Graph, path: PathLike) -> None:
     """Ops that nGraph lacks are written as their parts, or refused by name before any writing."""
     try:
-        records, signature = _Translation().function(graph)
+        records, signature = _translated(graph)
     except WorkbenchError as error:
         raise UnsupportedError(f"Cannot save {path} as nGraph JSON. {error}") from None
     with atomic_write(path) as file:
@@ -44,6 +44,17 @@ def write_ngraph(graph: Graph, path: PathLike) -> None:
             file.write(b",\n" if index else b"\n")
             file.writelines(piece.encode() for piece in _pieces(record))
         file.write(b"\n]}]\n")
+
+
+def _translated(graph: Graph) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    try:
+        return _Translation().function(graph)
+    except UnsupportedError:
+        from workbench.passes import optimize
+
+        # Shapes, axes and branches that only folding tells are common in exported models.
+        folding = ["fold_shapes", "fold_constants", "simplify_control_flow"]
+        return _Translation().function(optimize(graph, folding * 2).graph)
 
 
 def _pieces(record: dict[str, Any]) -> Iterator[str]:
