@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.ir import Dim, TensorType, Types, Value, dims, require
 from workbench.ir.types import same_dim, same_dtype
+from workbench.ops.linear import matrix_product
 from workbench.ops.window import (
     WindowAxis,
     WindowOp,
@@ -65,8 +66,8 @@ class Convolution(WindowOp):
         depth = math.prod(filters.shape[1:])
         columns = np.stack(list(taps(x, window, 0)), axis=2)
         columns = columns.reshape(len(x), self.groups, depth, math.prod(positions))
-        result = filters.reshape(self.groups, len(filters) // self.groups, depth) @ columns
-        result = result.reshape(len(x), len(filters), *positions)
+        grouped = filters.reshape(self.groups, len(filters) // self.groups, depth)
+        result = matrix_product(grouped, columns).reshape(len(x), len(filters), *positions)
         return result if bias is None else result + bias.reshape(-1, *[1] * len(positions))
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:

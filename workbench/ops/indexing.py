@@ -6,8 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Cost, RunError, TensorType, Types, Value
-from workbench.ir.types import normalize_axis
+from workbench.ir import (
+    Cost,
+    Dim,
+    Op,
+    RunError,
+    Shape,
+    TensorType,
+    Types,
+    UnknownRank,
+    Value,
+    dims,
+    require,
+)
+from workbench.ir.types import normalize_axis, same_dim, same_dtype
 from workbench.ops.elementwise import INTEGERS, require_kind
 from workbench.ops.shapes import Movement
 
@@ -30,6 +42,145 @@ class Gather(Movement):
         return Cost(0, inputs[1].nbytes + 2 * outputs[0].nbytes)  # the rest of x is not read
 
 
+class GatherElements(Movement):
+    """For each index, the element of x at its own position, but at that index along `axis`."""
+
+    family = "indexing"
+    axis: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        if x.dims is not None:
+            _check_elements(x, indices, self.axis)
+        return x.with_shape(indices.shape)
+
+    def evaluate(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return x[_element_places(x, indices, self.axis)]
+
+    cost = Gather.cost
+
+
+class GatherND(Movement):
+    """The slices of x that the tuples along the indices' last axis name.
+
+    x and the indices have their first `batch_axes` axes in common.
+    """
+
+    family = "indexing"
+    batch_axes: int = 0
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        return x.with_shape(_slices_shape(x, indices, self.batch_axes))
+
+    def evaluate(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        return x[None][_slice_places(x, indices, self.batch_axes)]
+
+    cost = Gather.cost
+
+
+_COMBINERS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+
+
+class Scatter(Op, abstract=True):
+    """A copy of x with updates at the indices. Of several for one place, the last stays.
+
+    A `reduction`, "add", "mul", "max" or "min", combines them all with the old element instead.
+    """
+
+    family = "indexing"
+
+    def _scattered(
+        self, x: np.ndarray, places: tuple[np.ndarray, ...], updates: np.ndarray, reduction: str
+    ) -> np.ndarray:
+        result = x.copy()
+        if reduction == "none":
+            result[places] = updates
+        else:
+            _COMBINERS[reduction].at(result, places, updates)
+        return result
+
+    def _typed(
+        self, x: TensorType, updates: TensorType, shape: Shape, reduction: str
+    ) -> TensorType:
+        require(reduction == "none" or reduction in _COMBINERS, f"no reduction is {reduction!r}")
+        require(updates.rank == len(shape), f"the updates need the shape {list(shape)}")
+        for given, needed in zip(updates.shape, shape, strict=True):
+            same_dim(given, needed, "the extents of the updates and of their places")
+        return TensorType(same_dtype(x, updates), x.shape)
+
+    def flops(self, inputs: Types, outputs: Types) -> Dim:
+        return inputs[2].size
+
+
+class ScatterElements(Scatter):
+    """Writes each update where GatherElements would read."""
+
+    axis: int = 0
+    reduction: str = "none"
+
+    def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        if indices.dims is None or updates.dims is None:
+            return x.plain()
+        _check_elements(x, indices, self.axis)
+        return self._typed(x, updates, indices.shape, self.reduction)
+
+    def evaluate(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+        return self._scattered(x, _element_places(x, indices, self.axis), updates, self.reduction)
+
+
+class ScatterND(Scatter):
+    """Writes each slice of the updates where GatherND would read."""
+
+    reduction: str = "none"
+
+    def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        try:
+            return self._typed(x, updates, _slices_shape(x, indices, 0), self.reduction)
+        except UnknownRank:
+            return x.plain()
+
+    def evaluate(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
+        return self._scattered(x[None], _slice_places(x, indices, 0), updates, self.reduction)[0]
+
+
+def _check_elements(x: TensorType, indices: TensorType, axis: int) -> None:
+    require_kind(indices.dtype, INTEGERS)
+    require(x.rank == indices.rank, "the data and the indices differ in rank")
+    for other in set(range(x.rank)) - {normalize_axis(axis, x.rank)}:
+        fits = dims.is_at_most(indices.shape[other], x.shape[other]) is not False
+        require(fits, f"the indices reach past the data on axis {other}")
+
+
+def _element_places(x: np.ndarray, indices: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
+    places = list(np.indices(indices.shape, sparse=True))
+    places[axis] = checked_indices(indices, x.shape[axis])
+    return tuple(places)
+
+
+def _slices_shape(x: TensorType, indices: TensorType, batch_axes: int) -> Shape:
+    require_kind(indices.dtype, INTEGERS)
+    require(0 <= batch_axes < indices.rank, "the indices have too few axes")
+    depth = indices.shape[-1]
+    if not isinstance(depth, int):
+        raise UnknownRank("the length of an index tuple is unknown")
+    require(batch_axes + depth <= x.rank, f"an index tuple of {depth} is too long")
+    for ours, theirs in zip(x.shape[:batch_axes], indices.shape, strict=False):
+        same_dim(ours, theirs, "the batch extents")
+    return (*indices.shape[:-1], *x.shape[batch_axes + depth :])
+
+
+def _slice_places(x: np.ndarray, indices: np.ndarray, batch_axes: int) -> tuple[np.ndarray, ...]:
+    """An index into `x[None]`: the added axis gives tuples of no length their shape."""
+    batch = np.indices(indices.shape[:-1], sparse=True)[:batch_axes]
+    columns = enumerate(np.moveaxis(indices, -1, 0), start=batch_axes)
+    named = (checked_indices(np.asarray(column), x.shape[axis]) for axis, column in columns)
+    return (np.zeros(indices.shape[:-1], np.int64), *batch, *named)
+
+
 def checked_indices(indices: np.ndarray, extent: int) -> np.ndarray:
     outside = (indices < -extent) | (indices >= extent)
     if outside.any():
@@ -39,3 +190,21 @@ def checked_indices(indices: np.ndarray, extent: int) -> np.ndarray:
 
 def gather(x: Any, indices: Any, axis: int = 0) -> Value:
     return Gather(axis)(x, indices)
+
+
+def gather_elements(x: Any, indices: Any, axis: int = 0) -> Value:
+    return GatherElements(axis)(x, indices)
+
+
+def gather_nd(x: Any, indices: Any, batch_axes: int = 0) -> Value:
+    return GatherND(batch_axes)(x, indices)
+
+
+def scatter_elements(
+    x: Any, indices: Any, updates: Any, axis: int = 0, reduction: str = "none"
+) -> Value:
+    return ScatterElements(axis, reduction)(x, indices, updates)
+
+
+def scatter_nd(x: Any, indices: Any, updates: Any, reduction: str = "none") -> Value:
+    return ScatterND(reduction)(x, indices, updates)

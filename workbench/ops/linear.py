@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.ir import Dim, FusedOp, Op, Shape, TensorType, Types, Value, require
 from workbench.ir.types import broadcast_shapes, same_dim, same_dtype
-from workbench.ops.elementwise import NUMBERS, require_kind
+from workbench.ops.elementwise import FLOATS, NUMBERS, require_kind
 from workbench.ops.logic import convert, widened
 
 
@@ -38,10 +38,36 @@ class MatMul(Op):
         return TensorType(dtype, (*batch, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1)))
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.matmul(a.mT if self.transpose_a else a, b.mT if self.transpose_b else b)
+        return matrix_product(a.mT if self.transpose_a else a, b.mT if self.transpose_b else b)
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:
         return 2 * outputs[0].size * self.problem(inputs[0], inputs[1])[2]
+
+
+def matrix_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`a @ b`. NumPy is slow on integers, so those that f64 holds exactly go through it."""
+    if a.dtype.kind in "iu" and a.size and b.size:
+        wide_a, wide_b = a.astype(np.float64), b.astype(np.float64)
+        if np.abs(wide_a).max() * np.abs(wide_b).max() * a.shape[-1] < 2**53:
+            return (wide_a @ wide_b).astype(np.int64).astype(a.dtype)
+    return a @ b
+
+
+class Determinant(Op):
+    """The determinant of each square matrix."""
+
+    family = "matrix"
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.rank >= 2, "it needs two axes or more")
+        same_dim(x.shape[-2], x.shape[-1], "the sides of the matrix")
+        return TensorType(require_kind(x.dtype, FLOATS), x.shape[:-2])
+
+    def evaluate(self, x: np.ndarray) -> np.ndarray:
+        return np.linalg.det(x)
+
+    def flops(self, inputs: Types, outputs: Types) -> Dim:
+        return 2 * inputs[0].size * inputs[0].shape[-1] // 3
 
 
 class Gemm(FusedOp):
@@ -71,6 +97,7 @@ def _scaled(x: Value, factor: float) -> Value:
 
 
 matmul = MatMul()
+determinant = Determinant()
 
 
 def gemm(

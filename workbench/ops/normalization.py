@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.ir import FusedOp, Value, require
+from workbench.ir import FusedOp, Value, dims, require
 from workbench.ir.types import normalize_axis, same_dtype
 from workbench.ops.elementwise import FLOATS, require_kind
 from workbench.ops.linear import MatMul
 from workbench.ops.logic import convert, is_nan, select, widened
+from workbench.ops.movement import pad
 from workbench.ops.reduction import Max, Mean, Sum
-from workbench.ops.shapes import as_axes, unsqueeze
+from workbench.ops.shapes import Reshape, as_axes, reshape, shape_tensor, unsqueeze
 from workbench.ops.unary import exp, log, sqrt
 
 
@@ -53,6 +56,11 @@ def _trailing_mean(x: Value, first_axis: int) -> Value:
     return Mean(tuple(range(normalize_axis(first_axis, x.rank), x.rank)), keep_dims=True)(x)
 
 
+def _standardized(x: Value, first_axis: int, epsilon: float) -> Value:
+    centred = x - _trailing_mean(x, first_axis)
+    return centred / sqrt(_trailing_mean(centred * centred, first_axis) + epsilon)
+
+
 class LayerNorm(Normalization):
     """Zero mean and unit variance over the axes from `axis` on, times scale, plus any bias."""
 
@@ -61,8 +69,7 @@ class LayerNorm(Normalization):
 
     def decompose(self, x: Value, scale: Value, bias: Value | None = None) -> Value:
         wide, scale = _wide_floats(x, scale)
-        centred = wide - _trailing_mean(wide, self.axis)
-        result = centred / sqrt(_trailing_mean(centred * centred, self.axis) + self.epsilon) * scale
+        result = _standardized(wide, self.axis, self.epsilon) * scale
         return convert(result if bias is None else result + convert(bias, wide.dtype), x.dtype)
 
 
@@ -90,6 +97,51 @@ class BatchNorm(Normalization):
         factor = scale / sqrt(variance + self.epsilon)
         result = (wide - along_channels(mean, x.rank)) * along_channels(factor, x.rank)
         return convert(result + along_channels(bias, x.rank), x.dtype)
+
+
+class GroupNorm(Normalization):
+    """Zero mean and unit variance over each group of channels; a scale and a bias a channel."""
+
+    groups: int
+    epsilon: float = 1e-5
+
+    def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
+        require(x.rank >= 2 and self.groups > 0, "it needs a batch, a channel axis and a group")
+        wide, scale, bias = _wide_floats(x, scale, bias)
+        width = x.shape[1] // self.groups * dims.product(x.shape[2:])
+        grouped = _standardized(reshape(wide, x.shape[0], self.groups, width), 2, self.epsilon)
+        result = Reshape()(grouped, shape_tensor(x.shape, x)) * along_channels(scale, x.rank)
+        return convert(result + along_channels(bias, x.rank), x.dtype)
+
+
+class InstanceNorm(Normalization):
+    """Zero mean and unit variance over the space of each channel, which has a scale and a bias."""
+
+    epsilon: float = 1e-5
+
+    def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
+        wide, scale, bias = _wide_floats(x, scale, bias)
+        result = _standardized(wide, 2, self.epsilon) * along_channels(scale, x.rank)
+        return convert(result + along_channels(bias, x.rank), x.dtype)
+
+
+class LRN(Normalization):
+    """x / (bias + alpha * the mean square over `size` neighbouring channels) ** beta."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    bias: float = 1.0
+
+    def decompose(self, x: Value) -> Value:
+        require(x.rank >= 2 and self.size > 0, "it needs a channel axis and a positive size")
+        (wide,) = _wide_floats(x)
+        space = [0] * (x.rank - 2)
+        squares = pad(wide * wide, [0, (self.size - 1) // 2, *space], [0, self.size // 2, *space])
+        shifted = (squares[:, n : n + 1 - self.size or None] for n in range(self.size))
+        total = functools.reduce(operator.add, shifted)
+        result = wide / (total * (self.alpha / self.size) + self.bias) ** self.beta
+        return convert(result, x.dtype)
 
 
 def along_channels(vector: Value, rank: int) -> Value:
@@ -146,6 +198,18 @@ def batch_norm(
     x: Value, scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float = 1e-5
 ) -> Value:
     return BatchNorm(epsilon)(x, scale, bias, mean, variance)
+
+
+def group_norm(x: Value, scale: Any, bias: Any, groups: int, epsilon: float = 1e-5) -> Value:
+    return GroupNorm(groups, epsilon)(x, scale, bias)
+
+
+def instance_norm(x: Value, scale: Any, bias: Any, epsilon: float = 1e-5) -> Value:
+    return InstanceNorm(epsilon)(x, scale, bias)
+
+
+def lrn(x: Value, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Value:
+    return LRN(size, alpha, beta, bias)(x)
 
 
 def attention(q: Value, k: Value, v: Value, mask: Any = None, scale: float | None = None) -> Value:

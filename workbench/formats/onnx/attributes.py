@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
-from workbench.formats.onnx.registry import find_schema
+from workbench.formats.onnx.registry import NEWEST_OPSET, find_schema
 from workbench.formats.onnx.types import CODES
 from workbench.formats.onnx.weights import Weights
 from workbench.ir import DType, Tensor
@@ -58,6 +58,7 @@ def write_attribute(name: str, value: Any) -> AttributeProto:
 
 @cache
 def default_attributes(domain: str, op_type: str, opset: int) -> dict[str, Any]:
-    schema = find_schema(domain, op_type, opset)
+    # Runtimes took some ops, such as LayerNormalization, before any opset had them.
+    schema = find_schema(domain, op_type, opset) or find_schema(domain, op_type, NEWEST_OPSET)
     defaults = {name: a.default_value for name, a in schema.attributes.items()} if schema else {}
     return {name: read_attribute(d, Weights()) for name, d in defaults.items() if d.type}

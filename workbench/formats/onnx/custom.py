@@ -9,11 +9,13 @@ from onnx import FunctionProto
 
 from workbench.formats.onnx.types import dtype_of
 from workbench.ir import DType, GraphError, Op, Tensor
+from workbench.ops.foreign import Foreign
 
 if TYPE_CHECKING:
     from workbench.formats.onnx.nodes import Source
 
 OUR_DOMAIN = "workbench"
+USERS_DOMAIN = "workbench.custom"
 
 
 def is_users(kind: type[Op]) -> bool:
@@ -47,6 +49,8 @@ def _typed(value: Any, annotation: str) -> Any:
 
 def plain_attributes(op: Op) -> dict[str, Any] | None:
     """The attributes of `op`, if a node can hold them so that `user_op` gets the same op back."""
+    if isinstance(op, Foreign):
+        return None
     stated = op.stated_attributes
 
     def is_plain(value: Any) -> bool:

@@ -1,17 +1,16 @@
-"""Elementwise ops: arithmetic, logic, activations and casts."""
+"""Elementwise arithmetic, comparisons and logic."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from workbench import ops
-from workbench.formats.onnx.registry import Site, Unreadable, number, operand, reads
-from workbench.formats.onnx.types import dtype_of
-from workbench.ir import DType, Op, Value, constant, require
+from workbench.formats.onnx.lowering import Lowering, Written
+from workbench.formats.onnx.registry import reads, writes
+from workbench.ir import DType, Op, Value, constant
 
 _SAME_NAME = "Abs Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Floor HardSwish IsNaN Log"
 _SAME_NAME += " Log1p Not Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Sqrt Tan Tanh"
@@ -47,13 +46,13 @@ def _unary_reader(op: Op) -> Callable[..., Value]:
 def _binary_reader(op: Callable[..., Value]) -> Callable[..., Value]:
     def read(a: Value, b: Value, *, broadcast: int = 0, axis: int | None = None) -> Value:
         if broadcast and axis is not None:  # before opset 7, b could line up with any axis of a
-            b = _aligned(b, a.rank - axis % a.rank)
+            b = aligned(b, a.rank - axis % a.rank)
         return op(a, b)
 
     return read
 
 
-def _aligned(x: Value, rank: int) -> Value:
+def aligned(x: Value, rank: int) -> Value:
     return ops.unsqueeze(x, range(x.rank, rank)) if 0 < x.rank < rank else x
 
 
@@ -114,108 +113,89 @@ def read_where(condition: Value, a: Value, b: Value) -> Value:
     return ops.select(condition, a, b)
 
 
-@reads("Clip")
-def read_clip(x: Value, min: Any = None, max: Any = None) -> Value:
-    if min is None and max is None:
-        return ops.identity(x)
-    lowest, highest = (-np.inf, np.inf) if x.dtype.is_float else x.dtype.limits
-    with np.errstate(over="ignore"):
-        low = operand(lowest if min is None else min, x.dtype)
-        high = operand(highest if max is None else max, x.dtype)
-    return ops.Clamp()(x, low, high)
+_NAMES = {type(op): name for name, op in (UNARY | BINARY).items() if "Bitwise" not in name}
+_NAMES |= {ops.Erf: "Erf", ops.Power: "Pow", ops.Select: "Where"}
 
 
-@reads("LeakyRelu")
-def read_leaky_relu(x: Value, *, alpha: float) -> Value:
-    return ops.leaky_relu(x, alpha)
+def write_plain(out: Lowering, op: Op, *inputs: Value) -> Written:
+    return out.node(_NAMES[type(op)], *inputs)
 
 
-@reads("Elu")
-def read_elu(x: Value, *, alpha: float) -> Value:
-    return ops.elu(x, alpha)
+# Those that need more care are registered again, below and with the activations.
+writes(*_NAMES)(write_plain)
 
 
-@reads("HardSigmoid")
-def read_hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
-    return ops.hard_sigmoid(x, alpha, beta)
+@writes(ops.And, ops.Or, ops.Xor, ops.Not)
+def write_bitwise(out: Lowering, op: Op, *inputs: Value) -> Written:
+    if not inputs[0].dtype.is_integer:
+        return write_plain(out, op, *inputs)
+    out.require_opset(18)
+    return out.node("Bitwise" + op.label, *inputs)
 
 
-@reads("Gelu")
-def read_gelu(x: Value, *, approximate: str) -> Value:
-    return ops.gelu(x, {"none": False, "tanh": True}[approximate])
+@writes(ops.ShiftLeft, ops.ShiftRight)
+def write_shift(out: Lowering, op: Op, a: Value, b: Value) -> Written:
+    out.require_opset(28 if a.dtype.kind == "signed" else 11)
+    return out.node("BitShift", a, b, direction="LEFT" if op == ops.shift_left else "RIGHT")
 
 
-@reads("Swish", whole=lambda attributes: attributes.get("alpha", 1) != 1)
-def read_swish(x: Value, *, alpha: float) -> Value:
-    return ops.silu(x) if alpha == 1 else x * ops.sigmoid(x * alpha)
+@writes(ops.Floor, ops.Ceiling)
+def write_rounding(out: Lowering, op: Op, x: Value) -> Written:
+    return ops.identity(x) if x.dtype.is_integer else write_plain(out, op, x)
 
 
-@reads("PRelu")
-def read_prelu(x: Value, slope: Value, *, node: Site) -> Value:
-    return ops.prelu(x, _aligned(slope, x.rank - 1) if node.opset < 7 else slope)
+@writes(ops.NotEqual)
+def write_not_equal(out: Lowering, op: Op, a: Value, b: Value) -> Written:
+    return ~ops.equal(a, b)
 
 
-@reads("Dropout")
-def read_dropout(
-    x: Value,
-    ratio: Any = None,
-    training_mode: Value | None = None,
-    *,
-    seed: int | None = None,
-    is_test: int = 1,
-    node: Site,
-) -> list[Value]:
-    is_training = training_mode is not None and number(training_mode)
-    rate = (0.5 if ratio is None else number(ratio)) if is_training else 0
-    if rate:
-        keep = ops.random_uniform(ops.shape_of(x), seed=seed) >= rate
-        return [ops.select(keep, x * (1 / (1 - rate)), 0), keep]
-    if node.outputs == 1:
-        return [ops.identity(x)]
-    mask = constant(1, DType.bool if node.opset >= 10 else x.dtype)
-    return [ops.identity(x), ops.broadcast_to(mask, ops.shape_of(x))]
+@writes(ops.Maximum, ops.Minimum)
+def write_extreme(out: Lowering, op: ops.Maximum | ops.Minimum, a: Value, b: Value) -> Written:
+    is_maximum = isinstance(op, ops.Maximum)
+    if op.propagate_nan or not a.dtype.is_float:
+        return out.node("Max" if is_maximum else "Min", a, b)
+    return ops.select(a > b if is_maximum else a < b, a, b)
 
 
-def _is_special_float(dtype: DType) -> bool:
-    """Whether casting to it needs more than rounding."""
-    return dtype.is_float and dtype.bits == 8
+def _rounded_up(remainder: Value, divisor: Value) -> Value:
+    """Where division toward zero, which left this remainder, went above the true quotient."""
+    return ((remainder < 0) & (divisor > 0)) | ((remainder > 0) & (divisor < 0))
 
 
-def saturated(x: Value, dtype: DType) -> Value:
-    """`x` as a narrow float, whose largest finite values stand for all beyond them."""
-    wide = ops.convert(x, DType.f64 if x.dtype is DType.f64 else DType.f32)
-    return ops.Convert(dtype)(ops.clamp(wide, *dtype.limits))
+@writes(ops.Divide)
+def write_divide(out: Lowering, op: ops.Divide, a: Value, b: Value) -> Written:
+    if not op.floor or a.dtype.kind != "signed":
+        return out.node("Div", a, b)
+    quotient = a / b
+    return quotient - ops.convert(_rounded_up(a - quotient * b, b), a.dtype)
 
 
-def _as_power_of_two(x: Value, saturate: int, round_mode: str) -> Value:
-    """f8e8m0 is the exponent field of an f32."""
-    bits = ops.bit_cast(abs(ops.convert(x, "f32")), "i32")
-    carry = {"up": 2**23 - 1, "down": 0, "nearest": 2**22}[round_mode]
-    exponent = ops.shift_right(ops.minimum(bits, 255 << 23) + carry, 23)
-    if saturate:
-        exponent = ops.select(bits > 255 << 23, 255, ops.minimum(exponent, 254))
-    return ops.bit_cast(ops.convert(exponent, "u8"), DType.f8e8m0)
+@writes(ops.Remainder)
+def write_remainder(out: Lowering, op: ops.Remainder, a: Value, b: Value) -> Written:
+    if op.floor and a.dtype.is_float and out.opset < 28:
+        rest = ops.Remainder(floor=False)(a, b)
+        return ops.select(_rounded_up(rest, b), rest + b, rest)
+    return out.node("Mod", a, b, fmod=int(not op.floor))
 
 
-def _cast(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
-    if dtype is DType.unknown:
-        raise Unreadable
-    if dtype is DType.f8e8m0 and x.dtype is not dtype:
-        return _as_power_of_two(x, saturate, round_mode)
-    return saturated(x, dtype) if saturate and _is_special_float(dtype) else ops.Convert(dtype)(x)
+# Kahan's forms of these two cancel the rounding of 1 + x and of exp(x).
 
 
-@reads("Cast", whole=lambda attributes: _is_special_float(dtype_of(attributes.get("to", 0))))
-def read_cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    return _cast(x, dtype_of(to), saturate, round_mode)
+@writes(ops.Log1p)
+def write_log1p(out: Lowering, op: Op, x: Value) -> Written:
+    def formula(x: Value) -> Value:
+        near = x + 1
+        is_itself = ops.equal(near, 1) | ops.equal(x, np.inf)
+        return ops.select(is_itself, x, ops.log(near) * (x / (near - 1)))
+
+    return write_plain(out, op, x) if out.opset >= 29 else out.function(formula)
 
 
-@reads("CastLike")
-def read_cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    return _cast(x, like.dtype, saturate, round_mode)
+@writes(ops.Expm1)
+def write_expm1(out: Lowering, op: Op, x: Value) -> Written:
+    def formula(x: Value) -> Value:
+        near = ops.exp(x)
+        small = ops.select(ops.equal(near, 1), x, (near - 1) * (x / ops.log(near)))
+        return ops.select(abs(x) < 1, small, near - 1)
 
-
-@reads("BitCast")
-def read_bit_cast(x: Value, *, to: int) -> Value:
-    require(dtype_of(to) is not DType.unknown, f"type {to} is not of numbers")
-    return ops.bit_cast(x, dtype_of(to))
+    return write_plain(out, op, x) if out.opset >= 29 else out.function(formula)

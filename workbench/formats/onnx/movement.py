@@ -1,4 +1,4 @@
-"""Constants, shapes, and the ops that move elements by a fixed rule."""
+"""Ops that move elements by a fixed rule."""
 
 from __future__ import annotations
 
@@ -7,98 +7,24 @@ from typing import Any
 import numpy as np
 
 from workbench import ops
+from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.registry import (
     Ints,
     Site,
-    Unreadable,
-    fixed_shape,
     integers,
+    is_given,
     operand,
     present,
     reads,
+    writes,
 )
-from workbench.ir import Constant, Tensor, Value, constant, dims, require
+from workbench.formats.onnx.shapes import as_vector
+from workbench.formats.onnx.types import dtype_of
+from workbench.ir import Value, constant, dims
 from workbench.ir.types import normalize_axes, normalize_axis
-from workbench.ops.movement import END
+from workbench.ops.arrangement import as_scalar, positions
 
-
-@reads("Constant")
-def read_constant(
-    *,
-    value: Any = None,
-    sparse_value: Tensor | None = None,
-    value_int: int | None = None,
-    value_ints: Any = None,
-    value_float: float | None = None,
-    value_floats: Any = None,
-) -> Value:
-    if isinstance(value, bytes):
-        raise Unreadable
-    if tensors := present(value, sparse_value):
-        return Constant(*tensors)()
-    if whole_numbers := present(value_int, value_ints):
-        return constant(whole_numbers[0], "i64")
-    (numbers,) = present(value_float, value_floats)
-    return constant(() if isinstance(numbers, bytes) else numbers, "f32")
-
-
-@reads("ConstantOfShape")
-def read_constant_of_shape(shape: Value, *, value: Tensor | None = None) -> Value:
-    fill = np.float32(0) if value is None else value.array.reshape(())
-    return ops.Broadcast()(constant(fill), shape)
-
-
-@reads("Shape")
-def read_shape(x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    if start == 0 and end is None:
-        return ops.shape_of(x)
-    if x.type.dims is None:
-        return ops.Slice((0,))(ops.shape_of(x), [start], [END if end is None else end])
-    axes = range(x.rank)[start:end]
-    values = tuple(dims.symbol(f"d{n}") for n in range(len(axes)))
-    return ops.Dims(values, tuple((0, axis) for axis in axes))(x)
-
-
-@reads("Size")
-def read_size(x: Value) -> Value:
-    return ops.Product((0,))(ops.shape_of(x))
-
-
-@reads("Identity")
-def read_identity(x: Any) -> Any:
-    return ops.identity(x) if isinstance(x, Value) else [x]
-
-
-@reads("Reshape")
-def read_reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
-    entries = shape.type.content
-    has_no_zero = entries is not None and all(isinstance(n, int) and n != 0 for n in entries)
-    return ops.Reshape(copy_zeros=not allowzero and not has_no_zero)(x, shape)
-
-
-@reads("Flatten")
-def read_flatten(x: Value, *, axis: int) -> Value:
-    require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
-    rows, columns = dims.product(x.shape[:axis]), dims.product(x.shape[axis:])
-    if isinstance(columns, int) and columns > 0:
-        return ops.reshape(x, -1, columns)
-    return ops.reshape(x, rows, columns)
-
-
-@reads("Squeeze")
-def read_squeeze(x: Value, axes: Ints | None = None) -> Value:
-    listed = () if axes is None else integers(axes)
-    return ops.squeeze(x, listed or [axis for axis, n in enumerate(fixed_shape(x)) if n == 1])
-
-
-@reads("Unsqueeze")
-def read_unsqueeze(x: Value, axes: Ints) -> Value:
-    return ops.Unsqueeze(integers(axes))(x)
-
-
-@reads("Expand")
-def read_expand(x: Value, shape: Value) -> Value:
-    return ops.Broadcast()(x, shape)
+_CHANNELS_FIRST = {"DCR": False, "CRD": True}
 
 
 @reads("Transpose")
@@ -120,6 +46,13 @@ def read_slice(
     starts, ends = operand(starts), operand(ends)
     listed = tuple(range(len(starts.type.entries))) if axes is None else integers(axes)
     strides = () if steps is None else integers(steps)
+    if any(step < 0 for step in strides) and starts.type.integers and x.type.dims is not None:
+        # Going backwards from before the first element, ONNX starts at it; Python takes nothing.
+        bounds = zip(starts.type.integers, normalize_axes(listed, x.rank), strict=True)
+        moved = [
+            0 if dims.is_at_most(1, -start - x.shape[axis]) else start for start, axis in bounds
+        ]
+        starts = starts if tuple(moved) == starts.type.integers else operand(moved)
     return ops.Slice(listed, () if set(strides) == {1} else strides)(x, starts, ends)
 
 
@@ -147,9 +80,7 @@ def read_pad(
         amounts = ops.gather(ops.concat([amounts, [0]]), places.ravel())
         if amounts.type.integers is not None:
             amounts = constant(amounts.type.integers, "i64")
-    has_fill = mode == "constant" and value is not None and value != 0
-    if isinstance(value, Value) and value.type.dims == (0,):
-        has_fill = False
+    has_fill = mode == "constant" and is_given(value) and value != 0
     return ops.Pad(mode)(x, amounts, *([operand(value, x.dtype)] if has_fill else []))
 
 
@@ -158,6 +89,96 @@ def read_tile(x: Value, repeats: Value) -> Value:
     return ops.Tile()(x, repeats)
 
 
-@reads("Gather")
-def read_gather(x: Value, indices: Value, *, axis: int) -> Value:
-    return ops.Gather(axis)(x, indices)
+@reads("DepthToSpace")
+def read_depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    return ops.depth_to_space(x, blocksize, _CHANNELS_FIRST[mode])
+
+
+@reads("SpaceToDepth")
+def read_space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    return ops.space_to_depth(x, blocksize, _CHANNELS_FIRST[mode])
+
+
+@reads("ReverseSequence")
+def read_reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Value:
+    return ops.reverse_sequence(x, lengths, batch_axis, time_axis)
+
+
+@reads("Trilu")
+def read_trilu(x: Value, k: Value | None = None, *, upper: int) -> Value:
+    return ops.Triangle(bool(upper))(x, *present(k))
+
+
+@reads("EyeLike", whole=True)
+def read_eye_like(x: Value, *, k: int, dtype: int = 0) -> Value:
+    diagonal = ops.equal(positions(x, 0) + k, positions(x, 1))
+    return ops.convert(diagonal, dtype_of(dtype) if dtype else x.dtype)
+
+
+@writes(ops.Transpose)
+def write_transpose(out: Lowering, op: ops.Transpose, x: Value) -> Written:
+    return out.node("Transpose", x, perm=op.perm or None)
+
+
+@writes(ops.Concat)
+def write_concat(out: Lowering, op: ops.Concat, *parts: Value) -> Written:
+    return out.node("Concat", *parts, axis=op.axis)
+
+
+@writes(ops.Slice)
+def write_slice(out: Lowering, op: ops.Slice, x: Value, starts: Value, stops: Value) -> Written:
+    if not op.axes:
+        return ops.identity(x)
+    bounds: list[Any] = [as_vector(starts), as_vector(stops)]
+    if min(op.all_steps) < 0 and starts.type.integers and stops.type.integers and x.type.dims:
+        # Runtimes differ from Python, and from each other, on backward slices that are empty.
+        spans = op.spans(x.type, starts.type, stops.type).values()
+        bounds = [
+            [0 if extent == 0 else end for end, (_, extent, _) in zip(ends, spans, strict=True)]
+            for ends in (starts.type.integers, stops.type.integers)
+        ]
+    return out.node("Slice", x, *bounds, op.axes, op.steps or None)
+
+
+@writes(ops.Split)
+def write_split(out: Lowering, op: ops.Split, x: Value, sizes: Value) -> Written:
+    return out.nodes(op.count, "Split", x, as_vector(sizes), axis=op.axis)
+
+
+@writes(ops.Pad)
+def write_pad(
+    out: Lowering, op: ops.Pad, x: Value, pads: Value, fill: Value | None = None
+) -> Written:
+    if x.type.dims == ():
+        return ops.identity(x)
+    out.require_opset(19 if op.mode == "wrap" else 11)
+    return out.node(
+        "Pad", x, as_vector(pads), None if fill is None else as_scalar(fill), mode=op.mode
+    )
+
+
+@writes(ops.Tile)
+def write_tile(out: Lowering, op: ops.Tile, x: Value, repeats: Value) -> Written:
+    return ops.identity(x) if x.type.dims == () else out.node("Tile", x, as_vector(repeats))
+
+
+@writes(ops.DepthToSpace, ops.SpaceToDepth)
+def write_blocks(out: Lowering, op: ops.DepthToSpace | ops.SpaceToDepth, x: Value) -> Written:
+    has_mode = isinstance(op, ops.DepthToSpace) or out.opset >= 28
+    if (x.type.dims is not None and x.rank != 4) or (op.channels_first and not has_mode):
+        return None
+    return out.node(op.label, x, blocksize=op.block, mode="CRD" if op.channels_first else None)
+
+
+@writes(ops.ReverseSequence)
+def write_reverse_sequence(
+    out: Lowering, op: ops.ReverseSequence, x: Value, lengths: Value
+) -> Written:
+    if {op.batch_axis, op.time_axis} != {0, 1}:
+        return None
+    return out.node("ReverseSequence", x, ops.convert(lengths, "i64"), **op.attributes)
+
+
+@writes(ops.Triangle)
+def write_triangle(out: Lowering, op: ops.Triangle, *inputs: Value) -> Written:
+    return out.node("Trilu", *inputs, upper=int(op.upper)) if out.opset >= 14 else None

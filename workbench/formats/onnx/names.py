@@ -1,8 +1,9 @@
-"""The name scope of a node, which pictures group by."""
+"""Names: the scope of a node, which pictures group by, and unique names for saving."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from onnx import NodeProto
 
@@ -28,3 +29,18 @@ def _torch_scope(listing: str) -> str:
     paths = [path for path in re.findall(r"'([^']*)'", listing)[:-1] if path]
     pairs = zip(paths, ["", *paths], strict=False)
     return "/".join(path.removeprefix(outer + ".") for path, outer in pairs)
+
+
+class Names:
+    """Hands out names that differ from all that it has seen."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._next = dict.fromkeys(taken, 1)
+
+    def fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._next:
+            name = f"{wish}_{self._next[wish]}"
+            self._next[wish] += 1
+        self._next[name] = 1
+        return name

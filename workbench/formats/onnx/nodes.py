@@ -13,9 +13,9 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 from workbench.formats.onnx.attributes import default_attributes, read_attribute, write_attribute
 from workbench.formats.onnx.custom import user_op
 from workbench.formats.onnx.names import read_scope
-from workbench.formats.onnx.ordering import free_names, in_order
+from workbench.formats.onnx.ordering import FunctionKey, free_names, in_order
 from workbench.formats.onnx.registry import Site, Unreadable, find_reader, find_schema, present
-from workbench.formats.onnx.sequences import as_operand
+from workbench.formats.onnx.sequences import as_operand, tensors_in
 from workbench.formats.onnx.types import declared_shape, dtype_of, type_proto
 from workbench.formats.onnx.weights import Weights
 from workbench.ir import (
@@ -26,6 +26,7 @@ from workbench.ir import (
     GraphError,
     Origin,
     Tensor,
+    TensorType,
     UnknownRank,
     Value,
     postorder,
@@ -33,7 +34,6 @@ from workbench.ir import (
 from workbench.ops.foreign import Composite, Deferred, Foreign, NotKnownYet, Opaque
 
 MAX_NESTING = 32  # of subgraphs and function calls
-MAX_NODES = 2_000_000  # after local functions are inlined
 
 # What a name stands for: a Value, a sequence, or None for an optional that is empty.
 Item = Any
@@ -44,10 +44,9 @@ class Model:
     """What all the graphs and functions of one model share."""
 
     weights: Weights = field(default_factory=Weights)
-    functions: Mapping[tuple[str, str, str], FunctionProto] = field(default_factory=dict)
+    functions: Mapping[FunctionKey, FunctionProto] = field(default_factory=dict)
     custom_domains: dict[str, str] = field(default_factory=dict)  # of the user's own ops
     named: set[Call] = field(default_factory=set)
-    node_count: int = 0
 
 
 @dataclass
@@ -60,6 +59,12 @@ class Source:
     attributes: dict[str, Any]
     inputs: list[Item]
     wanted: tuple[bool, ...]
+
+    @staticmethod
+    def of(op: Foreign, inputs: Sequence[Value]) -> Source:
+        operands = iter(inputs)
+        slots = [next(operands) if is_given else None for is_given in op.given]
+        return Source(op.op_type, op.domain, op.opset, dict(op.settings), slots, op.wanted)
 
     def as_op(self, kind: type[Foreign], **more: Any) -> Foreign:
         settings = tuple(
@@ -75,6 +80,10 @@ class Source:
         node = NodeProto(op_type=self.op_type, domain=self.domain, input=inputs, output=outputs)
         node.attribute.extend(write_attribute(*item) for item in self.as_op(Opaque).settings)
         return node
+
+    @property
+    def site(self) -> Site:
+        return Site(self.opset, len(self.wanted), self.attributes)
 
     @property
     def input_types(self) -> list[TypeProto]:
@@ -107,6 +116,7 @@ class Subgraph:
         if len(inputs) != len(arguments):
             raise GraphError(f"its body takes {len(inputs)} inputs, not {len(arguments)}")
         values = {**captures, **{x.name: y for x, y in zip(inputs, arguments, strict=True)}}
+        self.outer.model.named.update(x.call for x in arguments if isinstance(x, Value))
         inner = self.outer.nested(values, guarded=self.outer.guarded or not certain)
         return inner.read_graph(self.proto)
 
@@ -130,10 +140,7 @@ class Namespace:
 
     def nested(self, values: dict[str, Item], **changes: Any) -> Namespace:
         if self.depth >= MAX_NESTING:
-            raise FormatError(
-                f"Subgraphs and function calls nest deeper than the limit of {MAX_NESTING}. "
-                "Does a function call itself?"
-            )
+            raise FormatError(f"Subgraphs and calls nest deeper than the limit of {MAX_NESTING}.")
         return replace(self, values=values, depth=self.depth + 1, unused=[], **changes)
 
     def lookup(self, name: str, reader: str) -> Item:
@@ -152,9 +159,6 @@ class Namespace:
         return self.read_nodes(graph.node, [output.name for output in graph.output])
 
     def read_nodes(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[Item]:
-        self.model.node_count += len(nodes)
-        if self.model.node_count > MAX_NODES:
-            raise FormatError(f"The model has more than the limit of {MAX_NODES:,} nodes.")
         ordered, used = in_order(nodes, self.values)
         used.update(outputs)
         for node in ordered:
@@ -221,7 +225,7 @@ class Namespace:
             return self._call(function, source, name + "/")
         is_plain = not source.subgraphs and all(isinstance(x, Value | None) for x in source.inputs)
         try:
-            if is_plain and (reader is None or reader.whole(source.attributes)):
+            if is_plain and (reader is None or reader.whole(source.site)):
                 return list(source.as_op(Composite).apply(*present(*source.inputs)).outputs)
             return self.expand(source, may_defer=is_plain, prefix=name + "/")
         except (Unreadable, NotKnownYet):
@@ -230,29 +234,15 @@ class Namespace:
     def expand(self, source: Source, may_defer: bool, prefix: str = "") -> list[Item]:
         """Apply the op's reader, or else the function body that ONNX gives it."""
         defaults = default_attributes(source.domain, source.op_type, source.opset)
-        options = defaults | source.attributes
-        reader = find_reader(source.domain, source.op_type, source.opset)
-        if reader is None:
-            return self._call(_function_body(source), replace(source, attributes=options), prefix)
-        if "node" in reader.signature.parameters:
-            options["node"] = Site(source.opset, len(source.wanted))
+        source = replace(source, attributes=defaults | source.attributes)
         try:
-            return _wanted(reader.function(*source.inputs, **options), source)
+            return _wanted(_apply_reader(source), source)
+        except Unreadable:
+            return self._call(_function_body(source), source, prefix)
         except (NotKnownYet, UnknownRank) as error:
             if may_defer:
                 return self._deferred(source)
             raise (NotKnownYet() if isinstance(error, UnknownRank) else error) from None
-        except (
-            TypeError,
-            ValueError,
-            AttributeError,
-            IndexError,
-            KeyError,
-            ArithmeticError,
-        ) as error:
-            if not options.keys() <= reader.signature.parameters.keys():
-                raise Unreadable from None
-            raise GraphError(f"its inputs or attributes are malformed ({error})") from error
 
     def _call(self, function: FunctionProto, source: Source, prefix: str) -> list[Item]:
         defaults = {a.name: read_attribute(a, self.model.weights) for a in function.attribute_proto}
@@ -270,7 +260,7 @@ class Namespace:
         types = _output_types(source, [None] * len(source.wanted))
         op = source.as_op(Deferred, types=types)
         inputs = tuple(map(as_operand, present(*source.inputs)))
-        return list(Call(op, inputs, tuple(Opaque.infer(op))).outputs)  # type: ignore[arg-type]
+        return list(Call(op, inputs, tuple(TensorType.of(*t) for t in types)).outputs)
 
     def _opaque(self, source: Source, outputs: Sequence[str]) -> list[Value]:
         captures = {name: x for body in source.subgraphs for name, x in body.captures.items()}
@@ -281,7 +271,7 @@ class Namespace:
     def _name(self, results: Sequence[Item], name: str, scope: str) -> None:
         """The call behind the first output takes the node's name; its helpers derive theirs."""
         named = self.model.named
-        roots = [y.call for y in results if isinstance(y, Value) and y.call not in named]
+        roots = [y.call for y in tensors_in(results) if y.call not in named]
         counts: Counter[str] = Counter()
         for call in postorder(roots, lambda c: [x.call for x in c.inputs if x.call not in named]):
             named.add(call)
@@ -294,15 +284,26 @@ class Namespace:
 
 def expand(op: Foreign, inputs: Sequence[Value], may_defer: bool) -> list[Value]:
     """The decomposition of a composite or deferred node."""
-    operands = iter(inputs)
-    slots = [next(operands) if is_given else None for is_given in op.given]
-    source = Source(op.op_type, op.domain, op.opset, dict(op.settings), slots, op.wanted)
     model = Model(named={x.call for x in inputs})
-    return Namespace(model, {op.domain: op.opset}).expand(source, may_defer)
+    return Namespace(model, {op.domain: op.opset}).expand(Source.of(op, inputs), may_defer)
 
 
 def read_opsets(proto: Any) -> dict[str, int]:
     return {"" if e.domain == "ai.onnx" else e.domain: e.version for e in proto.opset_import}
+
+
+def _apply_reader(source: Source) -> Any:
+    reader = find_reader(source.domain, source.op_type, source.opset)
+    if reader is None:
+        raise Unreadable
+    parameters = reader.signature.parameters
+    options = source.attributes | ({"node": source.site} if "node" in parameters else {})
+    try:
+        return reader.function(*source.inputs, **options)
+    except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
+        if isinstance(error, TypeError) and "unexpected keyword" in str(error):
+            raise Unreadable from None
+        raise GraphError(f"its inputs or attributes are malformed ({error!r})") from error
 
 
 def _wanted(results: Any, source: Source) -> list[Item]:

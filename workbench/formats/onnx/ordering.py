@@ -1,12 +1,14 @@
-"""Putting a file's nodes in an order that can run. Not every exporter sorts them."""
+"""What the names in a file imply: an order that can run, captured values, and the true size."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 
-from onnx import AttributeProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from workbench.ir import GraphError, postorder
+
+FunctionKey = tuple[str, str, str]  # domain, name, overload
 
 
 def free_names(graph: GraphProto) -> list[str]:
@@ -53,3 +55,23 @@ def in_order(
             f"The graph has a cycle through the {node.op_type} node {node.name or node.output[0]!r}."
         ) from None
     return [nodes[index] for index in order], {name for names in needs for name in names}
+
+
+def inlined_size(nodes: Sequence[NodeProto], functions: Mapping[FunctionKey, FunctionProto]) -> int:
+    """How many nodes there are once calls are inlined, found without inlining them."""
+    if not functions:
+        return len(nodes)
+
+    def keys(inner: Sequence[NodeProto]) -> list[FunctionKey]:
+        nested = (keys(a.g.node) for node in inner for a in node.attribute if a.g.node)
+        own = [(node.domain, node.op_type, node.overload) for node in inner]
+        return own + [key for found in nested for key in found]
+
+    sizes: dict[FunctionKey, int] = {}
+    calls = {key: keys(function.node) for key, function in functions.items()}
+    try:
+        for key in postorder(calls, lambda key: calls.get(key, ())):
+            sizes[key] = sum(sizes[inner] for inner in calls.get(key, ())) or 1
+    except GraphError:
+        raise GraphError("A local function calls itself.") from None
+    return sum(sizes.get(key, 1) for key in keys(nodes))

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from workbench.formats.onnx.nodes import Model, Namespace, read_opsets
+from workbench.formats.onnx.ordering import inlined_size
 from workbench.formats.onnx.sequences import as_operand
 from workbench.formats.onnx.types import declared_shape, dtype_of, read_type
 from workbench.formats.onnx.weights import Weights
@@ -29,6 +30,7 @@ from workbench.ir import (
 from workbench.ir.files import as_path
 
 OLDEST_OPSET = 6
+MAX_NODES = 2_000_000  # with local functions inlined
 MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
 
@@ -71,6 +73,8 @@ def _read_model(proto: ModelProto, path: Path | None) -> Graph:
             "Upgrade it with `onnx.version_converter`."
         )
     functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
+    if inlined_size(proto.graph.node, functions) > MAX_NODES:
+        raise FormatError(f"It has more than the limit of {MAX_NODES:,} nodes.")
     model, source = Model(Weights(path), functions), proto.graph
     weights = {
         t.name for t in (*source.initializer, *(s.values for s in source.sparse_initializer))

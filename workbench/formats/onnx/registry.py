@@ -16,8 +16,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import defs
 
-from workbench.ir import Call, Constant, Op, Parameter, Value, constant, evaluate_op, postorder
+from workbench.ir import Call, Dim, Op, Parameter, Value, constant, evaluate_op, postorder
 from workbench.ops.foreign import NotKnownYet
+
+NEWEST_OPSET = defs.onnx_opset_version()
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Ints = Value | Sequence[int]  # an input in some opsets, an attribute in others
@@ -28,17 +30,18 @@ class Site(NamedTuple):
 
     opset: int
     outputs: int
+    attributes: Mapping[str, Any]
 
 
 class Reader(NamedTuple):
     function: Callable[..., Any]
     since: int
-    whole: Callable[[Mapping[str, Any]], object]
+    whole: Callable[[Site], object]
     signature: inspect.Signature
 
 
 class Unreadable(Exception):
-    """A reader has no way to express this form of its op, so the node stays opaque."""
+    """A reader cannot express this form of its op. Its function body may; else it is opaque."""
 
 
 READERS: dict[tuple[str, str], list[Reader]] = {}
@@ -49,11 +52,11 @@ def reads(
     *op_types: str,
     since: int = 1,
     domain: str = "",
-    whole: bool | Callable[[Mapping[str, Any]], object] = False,
+    whole: bool | Callable[[Site], object] = False,
 ) -> Callable[[Function], Function]:
     """Register a reader. With `whole`, the node stays one `Composite`, which the reader expands.
 
-    `whole` can also be a test on the node's attributes.
+    `whole` can also be a test on the node.
     """
 
     def register(function: Function) -> Function:
@@ -128,11 +131,12 @@ def number(item: Any) -> Any:
     return known(item).item()
 
 
-def fixed_shape(x: Value) -> tuple[int, ...]:
+def fixed(extents: Sequence[Dim]) -> tuple[int, ...]:
     """Like `known`, for a reader that cannot work with symbolic extents."""
-    if not x.type.is_static:
+    numbers = tuple(extent for extent in extents if isinstance(extent, int))
+    if len(numbers) < len(extents):
         raise NotKnownYet
-    return x.type.static_shape
+    return numbers
 
 
 def operand(item: Any, dtype: Any = "i64") -> Value:
@@ -140,8 +144,9 @@ def operand(item: Any, dtype: Any = "i64") -> Value:
     return item if isinstance(item, Value) else constant(item, dtype)
 
 
-def is_filled_with(x: Value, value: float) -> bool:
-    return isinstance(x.op, Constant) and bool((x.array == value).all())
+def is_given(x: Any) -> bool:
+    """Exporters leave an optional input out by giving a tensor of no elements, too."""
+    return x is not None and not (isinstance(x, Value) and x.type.dims == (0,))
 
 
 def present(*items: Any) -> list[Any]:

@@ -106,3 +106,9 @@ def type_proto(dtype: DType, shape: Sequence[Any] | None) -> TypeProto:
         extents = shape and [n if isinstance(n, int | str) else None for n in shape]
         proto = onnx.helper.make_tensor_type_proto(CODES[dtype], extents)
     return proto
+
+
+def first_opset_with(dtype: DType) -> int:
+    if dtype is DType.f8e8m0:
+        return 24
+    return ({8: 19, 6: 28, 4: 23} if dtype.is_float else {4: 21, 2: 25}).get(dtype.bits, 1)

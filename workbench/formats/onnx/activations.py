@@ -1,0 +1,128 @@
+"""Activation functions that have attributes or more than one input."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench import ops
+from workbench.formats.onnx.elementwise import aligned
+from workbench.formats.onnx.lowering import Lowering, Written
+from workbench.formats.onnx.registry import Site, number, operand, reads, writes
+from workbench.ir import DType, Op, Value, constant
+
+
+@reads("Clip")
+def read_clip(x: Value, min: Any = None, max: Any = None) -> Value:
+    if min is None and max is None:
+        return ops.identity(x)
+    lowest, highest = (-np.inf, np.inf) if x.dtype.is_float else x.dtype.limits
+    with np.errstate(over="ignore"):
+        low = operand(lowest if min is None else min, x.dtype)
+        high = operand(highest if max is None else max, x.dtype)
+    return ops.Clamp()(x, low, high)
+
+
+@reads("LeakyRelu")
+def read_leaky_relu(x: Value, *, alpha: float) -> Value:
+    return ops.leaky_relu(x, alpha)
+
+
+@reads("Elu")
+def read_elu(x: Value, *, alpha: float) -> Value:
+    return ops.elu(x, alpha)
+
+
+@reads("HardSigmoid")
+def read_hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
+    return ops.hard_sigmoid(x, alpha, beta)
+
+
+@reads("Gelu")
+def read_gelu(x: Value, *, approximate: str) -> Value:
+    return ops.gelu(x, {"none": False, "tanh": True}[approximate])
+
+
+@reads("Swish", whole=lambda node: node.attributes.get("alpha", 1) != 1)
+def read_swish(x: Value, *, alpha: float) -> Value:
+    return ops.silu(x) if alpha == 1 else x * ops.sigmoid(x * alpha)
+
+
+@reads("PRelu")
+def read_prelu(x: Value, slope: Value, *, node: Site) -> Value:
+    return ops.prelu(x, aligned(slope, x.rank - 1) if node.opset < 7 else slope)
+
+
+@reads("Dropout")
+def read_dropout(
+    x: Value,
+    ratio: Any = None,
+    training_mode: Value | None = None,
+    *,
+    seed: int | None = None,
+    is_test: int = 1,
+    node: Site,
+) -> list[Value]:
+    is_training = training_mode is not None and number(training_mode)
+    rate = (0.5 if ratio is None else number(ratio)) if is_training else 0
+    if rate:
+        keep = ops.random_uniform(ops.shape_of(x), seed=seed) >= rate
+        return [ops.select(keep, x * (1 / (1 - rate)), 0), keep]
+    if node.outputs == 1:
+        return [ops.identity(x)]
+    mask = constant(1, DType.bool if node.opset >= 10 else x.dtype)
+    return [ops.identity(x), ops.broadcast_to(mask, ops.shape_of(x))]
+
+
+@writes(ops.Clamp)
+def write_clamp(out: Lowering, op: ops.Clamp, x: Value, low: Value, high: Value) -> Written:
+    if low.type.dims == high.type.dims == ():
+        return out.node("Clip", x, low, high)
+    return ops.minimum(ops.maximum(x, low), high)
+
+
+@writes(ops.Relu)
+def write_relu(out: Lowering, op: ops.Relu, x: Value) -> Written:
+    if x.dtype.kind == "unsigned":
+        return ops.identity(x)
+    if op.propagate_nan and x.dtype.is_float:
+        return out.node("Relu", x)
+    return ops.select(x > 0, x, 0) if x.dtype.is_float else ops.maximum(x, 0)
+
+
+@writes(ops.LeakyRelu, ops.Elu, ops.HardSigmoid)
+def write_with_coefficients(out: Lowering, op: Op, x: Value) -> Written:
+    return out.node(op.label, x, **{name: float(value) for name, value in op.attributes.items()})
+
+
+@writes(ops.PRelu)
+def write_prelu(out: Lowering, op: ops.PRelu, x: Value, slope: Value) -> Written:
+    if out.result.dims == x.type.dims:
+        return out.node("PRelu", x, slope)
+    return ops.select(x < 0, x * slope, x)
+
+
+@writes(ops.Gelu)
+def write_gelu(out: Lowering, op: ops.Gelu, x: Value) -> Written:
+    def formula(x: Value) -> Value:
+        if op.approximate:
+            return x * 0.5 * (ops.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+        return x * (ops.erf(x / math.sqrt(2)) + 1) * 0.5
+
+    if out.opset < 20:
+        return out.function(formula)
+    return out.node("Gelu", x, approximate="tanh" if op.approximate else "none")
+
+
+@writes(ops.Silu)
+def write_silu(out: Lowering, op: ops.Silu, x: Value) -> Written:
+    return out.node("Swish", x) if out.opset >= 24 else out.function(lambda x: x * ops.sigmoid(x))
+
+
+@writes(ops.HardSwish)
+def write_hard_swish(out: Lowering, op: ops.HardSwish, x: Value) -> Written:
+    if out.opset >= 14:
+        return out.node("HardSwish", x)
+    return out.function(lambda x: x * ops.hard_sigmoid(x, 1 / 6, 0.5))

@@ -1,0 +1,174 @@
+"""If, Loop and Scan. What an ONNX subgraph captures by name, our bodies take as operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from workbench import ops
+from workbench.formats.onnx.lowering import Lowering, Written
+from workbench.formats.onnx.nodes import Item, Subgraph
+from workbench.formats.onnx.registry import Unreadable, known, reads, writes
+from workbench.formats.onnx.sequences import Listed, Slices, tensors_in, with_tensors
+from workbench.ir import DType, Value, constant
+from workbench.ir.types import normalize_axis
+from workbench.ops.arrangement import as_scalar
+from workbench.ops.control import UNLIMITED
+from workbench.ops.operands import permuted
+
+
+class _Closure:
+    """The captures of some subgraphs. Constants go into the bodies, and the rest are `operands`."""
+
+    def __init__(self, *subgraphs: Subgraph) -> None:
+        self._captures = {name: x for body in subgraphs for name, x in body.captures.items()}
+        tensors = dict.fromkeys(tensors_in(self._captures.values()))
+        self.operands = [x for x in tensors if not x.is_constant and x.type.integers is None]
+
+    def read(
+        self, body: Subgraph, arguments: Sequence[Item], captured: Sequence[Value]
+    ) -> list[Item]:
+        """The body's outputs, with `captured` standing for the operands."""
+        inside = dict(zip(self.operands, captured, strict=True))
+
+        def swap(x: Value) -> Value:
+            return inside[x] if x in inside else x if x.is_constant else constant(known(x))
+
+        captures = {name: with_tensors(item, swap) for name, item in self._captures.items()}
+        return body.apply(arguments, captures)
+
+
+def _tensors(items: Sequence[Item]) -> list[Value]:
+    if not all(isinstance(item, Value) for item in items):
+        raise Unreadable
+    return list(items)
+
+
+@reads("If")
+def read_if(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Item]:
+    if condition.type.integers is not None:
+        taken = then_branch if condition.type.integers[0] else else_branch
+        return taken.apply([], taken.captures, certain=True)
+    closure = _Closure(then_branch, else_branch)
+    return ops.if_else(
+        condition,
+        lambda *captured: _tensors(closure.read(then_branch, [], captured)),
+        lambda *captured: _tensors(closure.read(else_branch, [], captured)),
+        *closure.operands,
+    )
+
+
+@reads("Loop")
+def read_loop(
+    trip_count: Value | None = None, condition: Value | None = None, *initial: Item, body: Subgraph
+) -> list[Item]:
+    """A sequence that starts empty and gains one item an iteration is a stacked output."""
+    closure = _Closure(body)
+    lists = [place for place, x in enumerate(initial) if isinstance(x, Listed) and not x.items]
+    carried = _tensors([x for place, x in enumerate(initial) if place not in lists])
+
+    def step(index: Value, going: Value, *operands: Value) -> list[Value]:
+        state: list[Item] = list(operands[: len(carried)])
+        for place in lists:
+            state.insert(place, Listed(is_tail=True))
+        going, *outputs = closure.read(body, [index, going, *state], operands[len(carried) :])
+        grown = [outputs.pop(place) for place in reversed(lists)]
+        if not all(isinstance(x, Listed) and x.is_tail and len(x.items) == 1 for x in grown):
+            raise Unreadable
+        return _tensors([going, *outputs, *(x.items[0] for x in grown)])
+
+    start = True if condition is None else condition
+    results: list[Item] = list(ops.loop(step, trip_count, carried, closure.operands, start))
+    for place in lists:
+        results.insert(place, Slices(results.pop(), 0))
+    return results
+
+
+def _scan(
+    body: Subgraph,
+    closure: _Closure,
+    inputs: Sequence[Value],
+    scanned: int,
+    captured: Sequence[Value],
+) -> tuple[Value, ...]:
+    def step(*operands: Value) -> list[Value]:
+        return _tensors(closure.read(body, operands[: len(inputs)], operands[len(inputs) :]))
+
+    return ops.scan(step, inputs[:-scanned], inputs[-scanned:], captured)
+
+
+@reads("Scan")
+def read_batched_scan(
+    lengths: Value | None,
+    *inputs: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    directions: tuple[int, ...] = (),
+) -> tuple[Value, ...]:
+    """In opset 8, every input has a batch axis first."""
+    if lengths is not None or any(directions):
+        raise Unreadable
+    closure, count = _Closure(body), len(inputs)
+    return ops.scan(
+        lambda *rows: _scan(body, closure, rows[:count], num_scan_inputs, rows[count:]),
+        [],
+        inputs,
+        closure.operands,
+    )
+
+
+@reads("Scan", since=9)
+def read_scan(
+    *inputs: Value,
+    body: Subgraph,
+    num_scan_inputs: int,
+    scan_input_axes: tuple[int, ...] = (),
+    scan_input_directions: tuple[int, ...] = (),
+    scan_output_axes: tuple[int, ...] = (),
+    scan_output_directions: tuple[int, ...] = (),
+) -> list[Value]:
+    closure, carried, operands = _Closure(body), len(inputs) - num_scan_inputs, list(inputs)
+    for place, axis in enumerate(scan_input_axes, start=carried):
+        order = list(range(inputs[place].rank))
+        operands[place] = permuted(inputs[place], [order.pop(axis), *order])
+    _reverse_some(operands, scan_input_directions, carried)
+    outputs = list(_scan(body, closure, operands, num_scan_inputs, closure.operands))
+    _reverse_some(outputs, scan_output_directions, carried)
+    for place, axis in enumerate(scan_output_axes, start=carried):
+        order = list(range(1, outputs[place].rank))
+        order.insert(normalize_axis(axis, outputs[place].rank), 0)
+        outputs[place] = permuted(outputs[place], order)
+    return outputs
+
+
+def _reverse_some(values: list[Value], directions: Sequence[int], first: int) -> None:
+    for place, is_backward in enumerate(directions, start=first):
+        if is_backward:
+            values[place] = ops.reverse(values[place], 0)
+
+
+@writes(ops.If)
+def write_if(out: Lowering, op: ops.If, condition: Value, *operands: Value) -> Written:
+    then, otherwise = (out.subgraph(body, operands) for body in op.bodies.values())
+    return out.nodes(len(then.outputs), "If", condition, then_branch=then, else_branch=otherwise)
+
+
+@writes(ops.Loop)
+def write_loop(
+    out: Lowering, op: ops.Loop, trip_count: Value, condition: Value, *operands: Value
+) -> Written:
+    body = out.subgraph(op.body, [None] * (2 + op.carried) + list(operands[op.carried :]))
+    limit: Any = ops.convert(as_scalar(trip_count), DType.i64)
+    if trip_count.type.integers == (UNLIMITED,):
+        limit = None
+    initial = operands[: op.carried]
+    return out.nodes(len(body.outputs) - 1, "Loop", limit, condition, *initial, body=body)
+
+
+@writes(ops.Scan)
+def write_scan(out: Lowering, op: ops.Scan, *operands: Value) -> Written:
+    own = op.carried + op.scanned
+    body = out.subgraph(op.body, [None] * own + list(operands[own:]))
+    return out.nodes(
+        len(body.outputs), "Scan", *operands[:own], body=body, num_scan_inputs=op.scanned
+    )

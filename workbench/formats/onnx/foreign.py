@@ -1,0 +1,106 @@
+"""Writing the nodes that were kept as they came: composite, deferred and opaque ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from onnx import TypeProto, helper, version_converter
+
+from workbench import ops
+from workbench.formats.onnx.attributes import default_attributes, read_attribute
+from workbench.formats.onnx.lowering import Lowering, Planned, Wire, Written
+from workbench.formats.onnx.nodes import Source
+from workbench.formats.onnx.registry import find_schema, writes
+from workbench.formats.onnx.types import schema_name
+from workbench.formats.onnx.weights import Weights
+from workbench.ir import Constant, UnsupportedError, Value
+from workbench.ops.foreign import Foreign
+
+
+@writes(ops.Composite)
+def write_composite(out: Lowering, op: ops.Composite, *inputs: Value) -> Written:
+    if _means_the_same(op, out.opset, inputs):
+        return _unchanged(out, op, inputs).wires
+    return op.decompose(*inputs)
+
+
+@writes(ops.Deferred)
+def write_deferred(out: Lowering, op: ops.Deferred, *inputs: Value) -> Written:
+    if _means_the_same(op, out.opset, inputs):
+        return _unchanged(out, op, inputs).wires
+    return op.resolved(inputs) or _converted(out, op, inputs)
+
+
+@writes(ops.Opaque)
+def write_opaque(out: Lowering, op: ops.Opaque, *inputs: Value) -> Written:
+    count = sum(op.given)
+    if not _means_the_same(op, out.opset, inputs[:count]):
+        return _converted(out, op, inputs)
+    node = _unchanged(out, op, inputs[:count])
+    node.captures = dict(zip(op.captures, map(out.wire, inputs[count:]), strict=False))
+    node.types = op.infer()
+    return node.wires
+
+
+def _unchanged(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> Planned:
+    if op.domain:
+        out.target.opsets[op.domain] = op.opset
+    wires = out.wires(Source.of(op, inputs).inputs)
+    node = Planned(op.op_type, wires, dict(op.settings), op.wanted, op.domain)
+    out.plan(node)
+    return node
+
+
+def _means_the_same(op: Foreign, opset: int, inputs: Sequence[Value]) -> bool:
+    """Most new versions of an op only add types, or attributes that default to the old meaning."""
+    old, new = (find_schema(op.domain, op.op_type, version) for version in (op.opset, opset))
+    if op.domain or old is None or op.opset == opset:
+        return True
+    if new is None or new.deprecated or len(op.given) > new.max_input:
+        return False
+    if op.op_type == "RoiAlign" and min(op.opset, opset) < 16 <= max(op.opset, opset):
+        return False  # the one op whose added attribute defaults to a new meaning
+    before, after = (default_attributes("", op.op_type, version) for version in (op.opset, opset))
+    slots = zip(Source.of(op, inputs).inputs, new.inputs, strict=False)
+    return (
+        all(after.get(name, before[name]) == before[name] for name in before)
+        and all(name in new.attributes for name, _ in op.settings)
+        and [x.name for x in old.inputs][: len(op.given)]
+        == [x.name for x in new.inputs][: len(op.given)]
+        and len(op.given) >= new.min_input
+        and all(
+            x is None or not x.dtype.bits or schema_name(x.dtype) in formal.types
+            for x, formal in slots
+        )
+    )
+
+
+def _converted(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> list[Wire]:
+    """Through ONNX's version converter, as a model of one node."""
+    source = Source.of(op, inputs)
+    node = source.as_proto()
+    given = {name: x for name, x in zip(node.input, source.inputs, strict=True) if name}
+    types = dict(zip(node.input, source.input_types, strict=True))
+    graph = helper.make_graph(
+        [node],
+        "node",
+        [helper.make_value_info(name, types[name]) for name in given],
+        [helper.make_value_info(name, TypeProto()) for name in node.output if name],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", op.opset)])
+    try:
+        graph = version_converter.convert_version(model, out.opset).graph
+    except (RuntimeError, version_converter.ConvertError):
+        raise UnsupportedError(
+            f"A {op.label} node of opset {op.opset} cannot be converted to opset {out.opset}."
+        ) from None
+    weights = Weights()
+    values: dict[str, Any] = {"": None, **given}
+    values |= {t.name: Constant(data)() for t in graph.initializer if (data := weights.read(t))}
+    for node in graph.node:
+        attributes = {a.name: read_attribute(a, weights) for a in node.attribute}
+        wires = out.wires([values[name] for name in node.input])
+        planned = Planned(node.op_type, wires, attributes, list(map(bool, node.output)))
+        values.update(zip(filter(None, node.output), out.plan(planned), strict=True))
+    return [values[output.name] for output in graph.output]
