@@ -63,9 +63,13 @@ class Notebook:
         self.command("docmanager:open", path=name)
         self.page.wait_for_function(KERNEL_IS_READY, arg=name)
 
+    @property
+    def cells(self):
+        panel = self.page.evaluate(f"{PANEL}.id")
+        return self.page.locator(f'[id="{panel}"] .jp-Cell')
+
     def output(self, index):
-        cells = self.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell")
-        return cells.nth(index).locator(".jp-OutputArea").first
+        return self.cells.nth(index).locator(".jp-OutputArea").first
 
     def run_cell(self, index):
         """Run an existing cell, wait for it to end, and return its output."""

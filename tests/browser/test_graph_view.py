@@ -8,9 +8,9 @@ def camera(canvas):
 
 
 def test_mouse(notebook):
-    output = notebook.run(SETUP + "view = ui.GraphView(stacked(40)); view")
+    output = notebook.run(SETUP + "view = ui.GraphView(stacked(50)); view")
     canvas, mouse = notebook.canvas(output), notebook.page.mouse
-    notebook.click_box(output, "40 × layer", clicks=2)
+    notebook.click_box(output, "50 × layer", clicks=2)
     notebook.click_box(output, "layer.30", clicks=2)
     notebook.click_box(output, "MatMul")
     notebook.wait_until("[node.name for node in view.nodes] == ['project_30']")
@@ -51,7 +51,7 @@ def test_keyboard_and_search(notebook):
     notebook.wait_until("view.opened == {'/layer.5'}")
     expect(output.locator(".wb-search-count")).to_have_text("6 of 6")
     # JupyterLab took none of those keys as a command.
-    expect(notebook.page.locator(".jp-NotebookPanel:not(.lm-mod-hidden) .jp-Cell")).to_have_count(2)
+    expect(notebook.cells).to_have_count(2)
 
 
 def test_the_picture_follows_the_theme(notebook):

@@ -23,6 +23,10 @@ def test_a_large_model_opens_on_its_layers():
     assert titles(stacked(6)) == ["x", "mask", *(f"layer.{i}" for i in range(6)), "y"]
 
 
+def test_many_layers_are_one_stack():
+    assert titles(stacked(51)) == ["x", "mask", "51 × layer", "y"]
+
+
 def test_a_small_model_opens_in_full():
     assert titles(stacked(2)).count("MatMul") == 2
 

@@ -69,10 +69,19 @@ def test_open_layers_do_not_drift_sideways():
     assert width(9) == pytest.approx(width(3), abs=20)
 
 
+def test_layers_with_equal_branches_do_not_drift_sideways():
+    def width(layers):
+        x = y = wb.parameter("x", "f32", (2, 2))
+        for _ in range(layers):
+            y = y + ops.exp(y) @ ops.exp(y) @ ops.exp(y)
+        return flat_scene(hierarchy_of(wb.Graph([x], [y])).outline).width
+
+    assert width(12) == pytest.approx(width(2), abs=20)
+
+
 def test_long_edges_become_stubs_that_name_their_far_ends():
     graph = stacked(40)
     picture = Picture(hierarchy_of(graph))
-    picture.opened.add("/40 × layer")
     stubs = [box for box in picture.scene().boxes if box.kind == "stub"]
     receiving = [stub for stub in stubs if stub.title == "from mask"]
     (sending,) = (stub for stub in stubs if stub.title.startswith("to "))

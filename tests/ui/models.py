@@ -37,7 +37,7 @@ def marked_up():
     """Markup in every kind of name."""
     x = wb.parameter(MARKUP, "f32", ("<b>n</b>", 3))
     with wb.scope("<i>scope"):
-        y = ops.Tanh()(-(-x) * wb.constant([1.0, 2.0, 3.0], "f32", "<u>w"), name=MARKUP + "\x00")
+        y = ops.Tanh()(x * 1 * wb.constant([1.0, 2.0, 3.0], "f32", "<u>w"), name=MARKUP + "\x00")
     return wb.Graph([x], {"</svg>": ops.relu(y)}, "<script>")
 
 

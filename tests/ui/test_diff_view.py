@@ -1,8 +1,8 @@
 import workbench as wb
 from workbench.ui import DiffView
 
-BEFORE = "x: f32[2, 2]\na = Relu(x)\nb = Softmax(a, axis=0)\nc = Sqrt(b)"
-AFTER = "x: f32[2, 2]\np = Relu(x)\nq = Softmax(p, axis=1)\nr = Sqrt(q)\ns = Exp(r)"
+BEFORE = "x: f32[2, 2]\na = Relu(x)\nb = Softmax(a, axes=[0])\nc = Sqrt(b)"
+AFTER = "x: f32[2, 2]\np = Relu(x)\nq = Softmax(p, axes=[1])\nr = Sqrt(q)\ns = Exp(r)"
 
 
 def test_differences_are_marked_and_walked_in_order():
@@ -10,7 +10,7 @@ def test_differences_are_marked_and_walked_in_order():
     titles = [box["title"] for box in view.panels[1]["scene"]["boxes"]]
     assert {"Relu", "~ Softmax", "Sqrt", "+ Exp"} <= set(titles)
     view.on_move(1)
-    assert view.caption["title"] == "Softmax" and "axis" in view.caption["sentence"]
+    assert view.caption["title"] == "Softmax" and "axes" in view.caption["sentence"]
     view.on_move(1)
     assert (view.caption["title"], view.caption["sentence"]) == ("Exp", "Added.")
     assert all(panel["scene"]["focus"] for panel in view.panels)

@@ -66,7 +66,8 @@ def test_wrong_inputs_are_refused_at_once():
 def test_every_node_and_step_of_every_case_can_be_shown(path):
     explorer = wb.explore(wb.load(path), tab="tree")
     stepper = explorer.stepper
-    for stepper.step in range(len(stepper.trace.steps)):
+    for index in range(len(stepper.trace.steps)):
+        stepper.step = index
         assert stepper.caption["title"] == stepper.current.rule
     for stage, graph in (("source", explorer.trace.source), ("optimized", explorer.trace.graph)):
         explorer.stage = stage

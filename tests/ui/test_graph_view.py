@@ -52,7 +52,7 @@ def test_neither_weights_nor_hidden_nodes_go_to_the_browser():
 
     x = wb.parameter("x", "f32", (1, 1000))
     assert state_size(wb.Graph([x], [x @ np.ones((1000, 1000), "f4")])) < 3000
-    assert state_size(stacked(500)) < 5000
+    assert state_size(stacked(500)) < 12_000
 
 
 def test_the_still_is_a_small_picture():

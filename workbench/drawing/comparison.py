@@ -11,7 +11,7 @@ from workbench.drawing.describe import outline_of_nodes
 from workbench.drawing.figures import Box, Scene, Text
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.picture import Picture, hierarchy_of
-from workbench.drawing.text import text_width
+from workbench.drawing.text import printable, text_width
 from workbench.ir import Constant, Graph, Node, postorder
 
 if TYPE_CHECKING:
@@ -108,6 +108,7 @@ def beside(panels: Mapping[str, Scene]) -> Scene:
     """Scenes in a row, each under its title."""
     row = Scene()
     for title, scene in panels.items():
+        title = printable(title)
         width = text_width(title, 13, True)
         heading = Box(title, "node", title, width, 20, "paper", x=row.width + 16, y=8)
         heading.texts.append(Text(0, 15, width, title, 13, True, "muted"))

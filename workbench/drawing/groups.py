@@ -9,7 +9,7 @@ from itertools import accumulate, groupby
 
 from workbench.drawing.outline import Outline
 from workbench.drawing.reading_order import reading_order
-from workbench.drawing.repeats import Run, find_runs
+from workbench.drawing.repeats import SHORTEST_RUN, find_runs
 from workbench.drawing.scopes import SMALLEST_GROUP, Child, Group, group_by_scope, members_of
 
 PLAIN_ENOUGH = 48  # boxes that read well without further grouping
@@ -101,6 +101,8 @@ class Hierarchy:
         for inner in group.subgroups:
             self._subdivide(inner)
         if len(group.children) > PLAIN_ENOUGH:
+            _gather_siblings(group)
+        if len(group.children) > PLAIN_ENOUGH:
             self._gather_repeats(group)
             self._gather_glue(group)
         _split_by_size(group)
@@ -109,9 +111,8 @@ class Hierarchy:
         children = group.children
         cuts = self._cuts(children)
         for run in reversed(find_runs(list(map(self._token, children)), cuts.__getitem__)):
-            children[run.start : run.stop] = [
-                _run_group(children[run.start : run.stop], run, group)
-            ]
+            blocks = _blocks(children[run.start : run.stop], run.period, group)
+            children[run.start : run.stop] = [_stack(blocks, "block", group)]
 
     def _gather_glue(self, group: Group) -> None:
         """Where groups are the structure, box the loose nodes between them too."""
@@ -171,18 +172,25 @@ def _foldable(outline: Outline, order: list[int]) -> set[int]:
     return constants.union(inputs[1:] if len(inputs) > MOST_INPUTS else ())
 
 
-def _run_group(children: list[Child], run: Run, around: Group) -> Group:
-    """Siblings such as layer.0 to layer.99 are blocks already; loose nodes are made into them."""
-    stems = {_stem(child.label) if isinstance(child, Group) else None for child in children}
-    if len(stems) > 1 or None in stems:
-        stems = {"block"}
-        children = [
-            _split_by_size(Group(f"block {n}", "block", children[i : i + run.period], around.scope))
-            for n, i in enumerate(range(0, len(children), run.period), 1)
-        ]
-    return _split_by_size(
-        Group(f"{len(children):,} × {stems.pop()}", "run", children, around.scope)
-    )
+def _gather_siblings(group: Group) -> None:
+    """Many scopes such as layer.0 to layer.99 make one stack."""
+    gathered: list[Child] = []
+    for stem, stretch in groupby(group.children, lambda c: isinstance(c, Group) and _stem(c.label)):
+        children = list(stretch)
+        is_many = stem and len(children) >= SHORTEST_RUN
+        gathered += [_stack(children, str(stem), group)] if is_many else children
+    group.children = gathered
+
+
+def _blocks(children: list[Child], period: int, around: Group) -> list[Child]:
+    return [
+        _split_by_size(Group(f"block {n}", "block", children[i : i + period], around.scope))
+        for n, i in enumerate(range(0, len(children), period), 1)
+    ]
+
+
+def _stack(blocks: list[Child], stem: str, around: Group) -> Group:
+    return _split_by_size(Group(f"{len(blocks):,} × {stem}", "run", blocks, around.scope))
 
 
 def _bundled(ids: list[int], label: str) -> list[Child]:

@@ -45,4 +45,5 @@ def _walk(outline: Outline, ends: list[int], depth: dict[int, int], visit: dict[
             continue
         entered.add(id)
         sources = [s for s in outline.producers[id] if s not in visit and s not in entered]
-        stack.extend(sorted(sources[::-1], key=depth.__getitem__))
+        sources.sort(key=lambda source: -depth[source])
+        stack.extend(reversed(sources))

@@ -19,6 +19,7 @@ _COLOURS = {
     "border": ("#a9b4c4", "#566173"),
     "edge": ("#758195", "#7d899b"),
     "accent": ("#1a6ef5", "#62a3ff"),
+    "hit": ("#ffdf6b", "#8f7514"),
     "white": ("#ffffff", "#ffffff"),
     "pale": ("#e6ecf5", "#e0e6ef"),
     "black": ("#1d2430", "#15181d"),

@@ -32,7 +32,7 @@ class DiffView(SideBySide):
         self.diff = first
         self.before, self.after = sides_of_diff(first)
         self.changes = self._in_reading_order()
-        super().__init__(("Before", "After"))
+        super().__init__()
         self.change_count = len(self.changes)
         self._refresh()
         configure(self, traits)
@@ -41,6 +41,12 @@ class DiffView(SideBySide):
         if self.changes:
             here = -max(count, 0) if self.change is None else self.change
             self.change = (here + count) % len(self.changes)
+
+    def on_pick(self, side: int, key: str, node: int | None) -> None:
+        super().on_pick(side, key, node)
+        for change in self.changes:
+            if (picked := change[side]) and picked.id == node:
+                self._explain(*change)
 
     def _in_reading_order(self) -> list[tuple[Node | None, Node | None]]:
         """Each difference as (old, new), either of which may be None."""
@@ -72,12 +78,14 @@ class DiffView(SideBySide):
             }
             self._show_whole(self._around(*self.changes[0]) if len(self.changes) == 1 else None)
             return
-        was, now = self.changes[self.change]
+        self._explain(*self.changes[self.change])
+        self._show_whole(self._around(*self.changes[self.change]))
+
+    def _explain(self, was: Node | None, now: Node | None) -> None:
         node = now or was
         assert node is not None
         what = self.diff.reason(was) if was and now else "Added." if now else "Removed."
         self.caption = {"title": node.op.label, "sentence": what, "aside": node.name[-200:]}
-        self._show_whole(self._around(was, now))
 
     def _around(self, was: Node | None, now: Node | None) -> tuple[list[int], list[int]]:
         """Where to look on each side. A node with no partner is found by a neighbour's."""

@@ -50,6 +50,7 @@ class Explorer(ipywidgets.VBox):
     backend = traitlets.Unicode("opencl", help="What `run` compiles for.")
     extents = traitlets.Dict(help="The sizes of symbolic dims in generated inputs.")
     theme = traitlets.Enum(("auto", "light", "dark"), "auto")
+    height = traitlets.Int(None, allow_none=True, min=100, help="Of the views, in pixels.")
     show_inspector = traitlets.Bool(True)
 
     def __init__(self, item: Any, inputs: Any = None, **traits: Any) -> None:
@@ -171,7 +172,7 @@ class Explorer(ipywidgets.VBox):
     def _view(self, name: str, make: Callable[[], SomeView]) -> SomeView:
         if name not in self._views:
             view = make()
-            shared = ("theme", "extents") if isinstance(view, NodeView) else ("theme",)
+            shared = ["theme", "height"] + ["extents"] * isinstance(view, NodeView)
             links: list[Any] = [traitlets.dlink((self, each), (view, each)) for each in shared]
             links.append(traitlets.link((self, "selected"), (view, "selected")))
             if isinstance(view, PickingView):

@@ -31,6 +31,7 @@ class GraphView(NodeView):
     scene = traitlets.Dict().tag(sync=True)
     highlight = traitlets.Dict().tag(sync=True)
     hit_list = traitlets.Dict().tag(sync=True)
+    hit_boxes = traitlets.List().tag(sync=True)
 
     _picture: Picture
     _picked_key = ""  # the user's own click, which needs no revealing
@@ -118,6 +119,10 @@ class GraphView(NodeView):
         with self.hold_sync():
             self.scene = self._picture.scene().to_json() | extras
             self.highlight = {**self.highlight, "keys": self._selected_boxes()}
+            self._mark_hits()
+
+    def _mark_hits(self) -> None:
+        self.hit_boxes = self._picture.boxes_of(node.id for node in self._hits)
 
     def _selected_boxes(self) -> list[str]:
         if self._picked_key and any(box["key"] == self._picked_key for box in self.scene["boxes"]):
@@ -143,6 +148,7 @@ class GraphView(NodeView):
         self._hits = self._index.find(self.query) if self.query.strip() else []
         self._current_hit = None
         self._list_hits()
+        self._mark_hits()
 
     def _list_hits(self) -> None:
         first = (self._current_hit or 0) // LISTED_HITS * LISTED_HITS

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from workbench import analysis
 from workbench.ir import Graph
 from workbench.runtime.inputs import (
     as_arguments,
     bind_dims,
     prepare_inputs,
-    random_inputs,
     usual_extents,
 )
 
@@ -28,7 +28,7 @@ def extents_text(extents: dict[str, int]) -> str:
 
 
 def inputs_for(graph: Graph, inputs: Any, extents: dict[str, int]) -> list[np.ndarray]:
-    """The user's inputs, checked, or else random ones."""
+    """The user's inputs, checked, or else generated ones."""
     if inputs is not None:
         return prepare_inputs(graph, as_arguments(inputs))
-    return random_inputs(graph, extents=extents_of(graph) | extents)
+    return analysis.valid_inputs(graph, extents=extents_of(graph) | extents)

@@ -20,7 +20,7 @@ from workbench.ui.values import Summary, summarise_run
 
 
 class Inspector(NodeView):
-    """`details` is what it shows. `inputs` are for computing values; they are random if None."""
+    """`details` is what it shows. `inputs` are for computing values; generated if None."""
 
     script = "inspector.js"
     styles = ("inspector.css",)

@@ -28,15 +28,15 @@ class SideBySide(PickingView):
     before: Side
     after: Side
 
-    def __init__(self, titles: tuple[str, str]) -> None:
-        self._titles = titles
+    def __init__(self) -> None:
         self._pictures: tuple[Picture, ...] = ()
         self._opened: set[str] | None = None  # by the user, on both sides and for every step
         super().__init__()
 
     def still(self) -> bytes:
         scenes = (picture.scene() for picture in self._pictures)
-        return still_of(beside(dict(zip(self._titles, scenes, strict=True))))
+        titles = (f"Before: {self.caption['title']}"[:60], "After")
+        return still_of(beside(dict(zip(titles, scenes, strict=True))))
 
     def on_pick(self, side: int, key: str, node: int | None) -> None:
         self._pick(Pick((self.before, self.after)[side].graph, key), node)
@@ -62,7 +62,7 @@ class SideBySide(PickingView):
         self._draw(focus)
 
     def _draw(self, focus: tuple[Iterable[int], Iterable[int]] | None = None) -> None:
-        sides = zip(self._titles, (self.before, self.after), self._pictures, strict=True)
+        sides = zip(("Before", "After"), (self.before, self.after), self._pictures, strict=True)
         panels = []
         for index, (title, side, picture) in enumerate(sides):
             scene = picture.scene().to_json() | {

@@ -40,7 +40,7 @@ class Stepper(SideBySide):
     track = traitlets.Dict().tag(sync=True)
 
     def __init__(self, item: Any, **traits: Any) -> None:
-        super().__init__(("Before", "After"))
+        super().__init__()
         self._loaded: Trace | None = None
         self.show(item)
         configure(self, traits)

@@ -35,6 +35,7 @@ class View(anywidget.AnyWidget):
 
     selected = traitlets.Int(None, allow_none=True, help="The selected node's id.").tag(sync=True)
     theme = traitlets.Enum(("auto", "light", "dark"), "auto").tag(sync=True)
+    height = traitlets.Int(None, allow_none=True, min=100, help="In pixels.").tag(sync=True)
     dark = traitlets.Bool(help="Whether the browser shows the dark theme.").tag(sync=True)
     error = traitlets.Unicode().tag(sync=True)
     busy = traitlets.Unicode(help="What the widget is working on, if anything.").tag(sync=True)

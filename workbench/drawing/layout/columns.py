@@ -49,14 +49,15 @@ def _string_columns(rows: list[list[Vertex]]) -> tuple[dict[Vertex, _Column], di
     """Join each vertex to at most one above it. Joins never cross, so columns have an order."""
     depth = _path_weights(rows, downward=True)
     height = _path_weights(rows, downward=False)
+    spine = _spine(depth)
 
-    def priority(hop: Hop) -> tuple[bool, float, float]:
+    def priority(hop: Hop) -> tuple[bool, bool, float, float]:
         siblings = [other.target.position for other in hop.source.below]
         partners = [other.source.position for other in hop.target.above]
         off_centre = abs(hop.target.position - sum(siblings) / len(siblings))
         off_centre += abs(hop.source.position - sum(partners) / len(partners))
         is_bend = hop.source.is_bend and hop.target.is_bend
-        return not is_bend, -(depth[hop.source] + height[hop.target]), off_centre
+        return hop not in spine, not is_bend, -(depth[hop.source] + height[hop.target]), off_centre
 
     column: dict[Vertex, _Column] = {}
     offset: dict[Vertex, float] = {}
@@ -81,6 +82,16 @@ def _string_columns(rows: list[list[Vertex]]) -> tuple[dict[Vertex, _Column], di
     return column, offset
 
 
+def _spine(depth: dict[Vertex, float]) -> set[Hop]:
+    """One heaviest path. Mixing several that weigh the same would shift each layer sideways."""
+    hops = set()
+    vertex = max(reversed(depth), key=depth.__getitem__)
+    while vertex.above:
+        hops.add(hop := max(vertex.above, key=lambda hop: depth[hop.source]))
+        vertex = hop.source
+    return hops
+
+
 def _path_weights(rows: list[list[Vertex]], downward: bool) -> dict[Vertex, float]:
     """The most box height on any path from the top (or bottom) through each vertex."""
     weights: dict[Vertex, float] = {}
@@ -93,9 +104,11 @@ def _path_weights(rows: list[list[Vertex]], downward: bool) -> dict[Vertex, floa
 
 
 def _slide(columns: list[_Column]) -> None:
-    """Pack to the left, then let each column move towards those it is linked to."""
+    """Pack tightly, then let each column move towards those it is linked to."""
     for column in columns:
         column.x = max((other.x + gap for other, gap in column.left.items()), default=0.0)
+    for column in reversed(columns):
+        column.x = min((other.x - gap for other, gap in column.right.items()), default=column.x)
     for sweep in range(SWEEPS):
         for column in reversed(columns) if sweep % 2 == 0 else columns:
             if column.pulls:

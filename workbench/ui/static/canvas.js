@@ -17,7 +17,7 @@ export class GraphCanvas {
   camera = new Camera();
   twin = null;
   #byKey = new Map();
-  #state = { selection: new Set(), hovered: undefined, wire: null };
+  #state = { selection: new Set(), hits: new Set(), hovered: undefined, wire: null };
   #colours = new Map();
   #surface = h("canvas.wb-surface");
   #trail = h("div.wb-trail");
@@ -112,6 +112,12 @@ export class GraphCanvas {
   setSelection(keys) {
     this.#state.selection = new Set(keys);
     this.#minimapIsStale = true;
+    this.#repaint();
+  }
+
+  /** Marks the boxes that match a search. */
+  setHits(keys) {
+    this.#state.hits = new Set(keys);
     this.#repaint();
   }
 

@@ -53,5 +53,6 @@ export default view("wb-graph", (context) => {
   };
   watch("scene", refresh);
   watch("highlight", refresh);
+  watch("hit_boxes", (keys) => canvas.setHits(keys));
   return () => canvas.dispose();
 });

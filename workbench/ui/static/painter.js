@@ -6,7 +6,7 @@ const ARROW_HALF_WIDTH = 3.2;
 const SMALLEST_TEXT_ZOOM = 0.38;
 const LABEL_REACH = 200; // a shape label may hang this far out of its box
 
-export function paint(context, scene, camera, colour, { selection, hovered, wire }) {
+export function paint(context, scene, camera, colour, { selection, hits, hovered, wire }) {
   const seen = camera.window;
   const inView = (box) =>
     box.y <= seen.y + seen.height &&
@@ -26,6 +26,7 @@ export function paint(context, scene, camera, colour, { selection, hovered, wire
   paintEdges(context, edges, colour("edge"), Math.max(1.2, hairline));
   paintEdges(context, lit, colour("accent"), Math.max(2, 2 * hairline));
   for (const box of boxes) {
+    if (hits.has(box.key)) paintRing(context, box, colour("hit"), 5, camera.zoom);
     if (box.kind !== "frame") paintBox(context, box, colour, detailed);
     if (isLit(box.key)) {
       paintRing(context, box, colour("accent"), selection.has(box.key) ? 2.5 : 1, camera.zoom);

@@ -21,6 +21,10 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
   const inspector = iconButton("panel", "Show or hide the inspector", () =>
     choose("show_inspector", !model.get("show_inspector")),
   );
+  const fullScreen = iconButton("screen", "Full screen", () =>
+    document.fullscreenElement ? document.exitFullscreen() : root.closest(".wb-explorer").requestFullscreen(),
+  );
+  fullScreen.hidden = !document.fullscreenEnabled;
   const extents = h("span.wb-extents");
   const outcome = h("span.wb-grow.wb-clip");
   const status = h("div.wb-status", outcome, extents);
@@ -30,7 +34,8 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
     refresh();
   });
   const tabList = h("div.wb-tabs", { role: "tablist" }, tabs);
-  root.append(h("div.wb-bar", tabList, stage.element, sizes, h("span.wb-joined", backend, run), inspector), status);
+  const controls = [stage.element, sizes, h("span.wb-joined", backend, run), inspector, fullScreen];
+  root.append(h("div.wb-bar", tabList, h("div.wb-controls", controls)), status);
 
   function extentField([name, value]) {
     const onchange = ({ target }) => {

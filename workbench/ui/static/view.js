@@ -28,6 +28,7 @@ export function view(className, build) {
       const root = h(`div.wb-view.${className}`, { "data-lm-suppress-shortcuts": "true" });
       el.classList.add("wb-host");
       el.append(root);
+      watch("height", (height) => root.style.setProperty("--wb-height", height ? `${height}px` : ""));
       cleanups.push(followTheme(model, root, watch));
       cleanups.push(build({ model, root, watch }));
       cleanups.push(addNotices(model, root, watch));
