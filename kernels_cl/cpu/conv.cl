@@ -34,7 +34,7 @@ INLINE void convolve_tile(PARAMETERS, int rows, int count, long row, Pixel phase
     const global word *left[ROWS];
     tile_clear(rows, VECTORS, sums);
 #if POINTWISE
-    EACH_ROW(r) left[r] = channels + (row + min(r, count - 1)) * CHANNELS;
+    EACH_ROW(r) left[r] = channels + INPUT_PIXEL(row + min(r, count - 1));
     tile_accumulate(rows, VECTORS, sums, left, 1, panel, RUN, ahead);
 #else
     Pixel pixels[ROWS];
@@ -48,7 +48,7 @@ INLINE void convolve_tile(PARAMETERS, int rows, int count, long row, Pixel phase
             long z = POSITION(pixels[r].z, tap_z, Z), y = POSITION(pixels[r].y, tap_y, Y);
             long x = POSITION(pixels[r].x, tap_x, X);
             bool inside = !PADDED || (INSIDE(z, IN_Z) & INSIDE(y, IN_Y) & INSIDE(x, IN_X));
-            left[r] = inside ? channels + PIXEL_INDEX(pixels[r].image, z, y, x, IN) * CHANNELS : (const global word *)zeros;
+            left[r] = inside ? channels + INPUT_PIXEL(PIXEL_INDEX(pixels[r].image, z, y, x, IN)) : (const global word *)zeros;
         }
         tile_accumulate(rows, VECTORS, sums, left, 1, panel, RUN, ahead);
     }
@@ -71,7 +71,7 @@ kernel TASK void conv(PARAMETERS) {
     long first_feature = panel_index % PANELS * PANEL_WIDTH;
     const global wordv *panel = (const global wordv *)weights + panel_index * TAPS * RUN * VECTORS;
     Lookahead ahead = look_ahead(panel + TAPS * RUN * VECTORS, CEIL_DIVIDE(end_row - first_row, ROWS));
-    const global word *channels = (const global word *)input + group * (CHANNELS / GROUPS);
+    const global word *channels = (const global word *)input + group * CHANNELS;
 
     ROLLED for (long row = first_row, count; row < end_row; row += count) {
         wordv kept[ROWS * VECTORS];

@@ -29,11 +29,11 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
     ROLLED for (int line = 0; line < TAPS_Z * TAPS_Y; line++) {
         long z = SOURCE(first.z, line / TAPS_Y, Z), y = SOURCE(first.y, line % TAPS_Y, Y);
         if (!INSIDE(z, IN_Z) || !INSIDE(y, IN_Y)) continue;
-        const global float *source = input + PIXEL_INDEX(first.image, z, y, 0, IN) * CHANNELS + channel;
+        const global float *source = input + INPUT_PIXEL(PIXEL_INDEX(first.image, z, y, 0, IN)) + channel;
         UNROLL_TAPS for (int tap = 0; tap < TAPS_X; tap++)
             UNROLL for (int p = 0; p < PIXELS; p++) {
                 long x = SOURCE(first.x, 0, X) + (p * STRIDE_X + tap * DILATION_X);
-                floatv element = VECTOR(vload)(0, INSIDE(x, IN_X) ? source + x * CHANNELS : outside);
+                floatv element = VECTOR(vload)(0, INSIDE(x, IN_X) ? source + x * PIXEL_PITCH : outside);
                 sums[p] = COMBINE(sums[p], element, line * TAPS_X + tap);
             }
     }

@@ -19,6 +19,9 @@ INLINE Pixel pixel_at(ulong index, ulong depth, ulong height, ulong width) {
 #define PIXEL_INDEX(image, z, y, x, SIDE) \
     ((((image) * SIDE##_Z + (z)) * SIDE##_Y + (y)) * SIDE##_X + (x))
 
+// Where the channels of the input pixel at `index` start.
+#define INPUT_PIXEL(index) (FIRST_PIXEL + (index) * PIXEL_PITCH)
+
 // The input position that tap `tap` of the window at output position `at` reads, along AXIS.
 #define SOURCE(at, tap, AXIS) ((at) * STRIDE_##AXIS - PAD_##AXIS + (tap) * DILATION_##AXIS)
 

@@ -68,7 +68,7 @@ INLINE void transform_patch(PARAMETERS, Pixel patch, global floatv *transformed)
         UNROLL for (int j = 0; j < SIDE; j++) {
             long y = patch.y * TILE - PAD_Y + i, x = patch.x * TILE - PAD_X + j;
             bool inside = INSIDE(y, IN_Y) & INSIDE(x, IN_X);
-            pixels[i * SIDE + j] = inside ? input + PIXEL_INDEX(patch.image, 0, y, x, IN) * CHANNELS : zeros;
+            pixels[i * SIDE + j] = inside ? input + INPUT_PIXEL(PIXEL_INDEX(patch.image, 0, y, x, IN)) : zeros;
         }
     ROLLED for (long c = 0; c < CHANNEL_VECTORS; c++) {
         floatv d[SIDE * SIDE];

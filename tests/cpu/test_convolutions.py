@@ -89,6 +89,24 @@ def test_one_layout_lasts_across_a_network(local_cases):
     assert "copy" not in [kernel.name for kernel in executable.kernels]
 
 
+def test_slices_and_concatenations_of_channels_launch_nothing(local_cases):
+    cases, w = local_cases, local_cases.weights
+    x = cases.given(w(2, 3, 9, 9), ("batch", 3, 9, 9))
+    first = convolution(x, w(72, 3, 1, 1))
+    low, high = ops.split(first, [32, 40], 1)
+    inner = ops.concat(
+        [convolution(high, w(40, 40, 3, 3), padding=1), ops.max_pool(low, 3, 1, 1)], 1
+    )
+    dense = convolution(inner, w(5, 72, 3, 3), padding=1)
+    whole = ops.concat([dense, inner, first], 1)
+    executable = cases.compile([whole, dense, ops.concat([dense, dense], 2)])
+    cases.compare(executable, cases.arrays)
+    cases.compare(executable, [w(1, 3, 9, 9)])
+    # `dense` is a part three times over, and can lie in only one of those places.
+    assert [kernel.candidate for kernel in executable.kernels].count("concat") == 2
+    assert "copy" not in [kernel.name for kernel in executable.kernels]
+
+
 def test_new_image_sizes_build_nothing(local_cases):
     cases, w = local_cases, local_cases.weights
     x = cases.given(w(1, 3, 20, 20), ("batch", 3, "height", "width"))

@@ -27,6 +27,8 @@ class Family:
     """What a device needs to run the family."""
     inherits: tuple[str, ...] = ()
     """Families whose candidates compete too. The portable one always does."""
+    joins_in_place: bool = False
+    """Whether its kernels may be asked to write into their part of a concatenation."""
     before_fusion: Callable[[Device], Sequence[Any]] = _no_passes
     after_fusion: Callable[[Device], Sequence[Any]] = _no_passes
 

@@ -12,6 +12,7 @@ import numpy as np
 from workbench.backends.opencl.candidates import Site
 from workbench.backends.opencl.epilogue import Epilogue
 from workbench.backends.opencl.fused_kernel import FusedKernel
+from workbench.backends.opencl.joining import Wholes, find_places
 from workbench.backends.opencl.kernels.portable.views import VIEWS
 from workbench.backends.opencl.planned_kernel import Kernel, Version
 from workbench.backends.opencl.selection import Lowered, Selection, Selector, copied
@@ -74,6 +75,7 @@ class Planner:
         ]
         """The inputs whose contents, and not only whose shapes, a plan depends on."""
         self._arithmetic = arithmetic.nodes
+        self._places = find_places(graph, selector)
         self._expansions: dict[int, Planner] = {}
 
     def plan(self, shapes: Sequence[tuple[int, ...]], contents: Mapping[int, np.ndarray]) -> Plan:
@@ -103,6 +105,7 @@ class Planner:
     ) -> dict[Ref, _Value]:
         """Plan every node. In a decomposition, the kernels are put down to its `owner`."""
         values = {Ref(node.id): x for node, x in zip(self.graph.parameters, inputs, strict=True)}
+        wholes = Wholes(self._places)
         for node in self.graph.order:
             operands = [values[ref] for ref in node.inputs]
             if isinstance(node.op, Parameter):
@@ -114,12 +117,12 @@ class Planner:
             elif node.id in self._arithmetic:
                 outputs = _evaluated(node, operands)
             else:
-                outputs = self._computed(node, operands, kernels, owner or node)
+                outputs = self._computed(node, operands, kernels, owner or node, wholes)
             values.update(zip(node.outputs, outputs, strict=True))
         return values
 
     def _computed(
-        self, node: Node, operands: list[_Value], kernels: list[Kernel], owner: Node
+        self, node: Node, operands: list[_Value], kernels: list[Kernel], owner: Node, wholes: Wholes
     ) -> list[_Value]:
         types = self._concrete_types(node, [x.type for x in operands])
         outputs = [
@@ -133,11 +136,13 @@ class Planner:
             return list(map(_Value, outputs, types))
         if type(node.op) in VIEWS:
             return self._viewed(node, operands, outputs, types, kernels, owner)
+        outputs[0] = wholes.output(node, outputs[0])
         selection = self._select(node, [x.view for x in operands], outputs, owner)
         if selection.launches is None:
             return self._expanded(node, operands, selection, kernels, owner)
         kernels += as_kernels(selection.launches, owner, folded, selection)
-        return list(map(_Value, outputs, types))
+        folded = () if selection.launches else (*folded, owner)
+        return [_Value(view, type, folded) for view, type in zip(outputs, types, strict=True)]
 
     def _concrete_types(self, node: Node, inputs: list[TensorType]) -> Sequence[TensorType]:
         declared = self.graph.input_types(node)

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from workbench.backends.opencl.binding import BoundPlan
 from workbench.backends.opencl.candidates import Choice
-from workbench.backends.opencl.kernel import Kernel
+from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.trial import Trial
 from workbench.backends.opencl.tuning_cache import problem_of

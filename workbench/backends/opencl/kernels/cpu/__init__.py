@@ -47,4 +47,8 @@ def _layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
     return Wish(None if isinstance(op, ConvolutionBackpropFilters) else layout, operands)
 
 
-FAMILY = Family(FAMILY_NAME, after_fusion=lambda _: [AssignLayouts(_layout_wish, [FAMILY_NAME])])
+FAMILY = Family(
+    FAMILY_NAME,
+    joins_in_place=True,
+    after_fusion=lambda _: [AssignLayouts(_layout_wish, [FAMILY_NAME])],
+)

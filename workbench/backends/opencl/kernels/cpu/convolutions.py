@@ -11,11 +11,12 @@ from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Lowering, Priority, Site, kernel
 from workbench.backends.opencl.kernels.cpu.operands import (
     FLOATS,
-    arranged_f32,
     as_f32,
     filled,
     finish_code,
     followed_by,
+    pixel_rows,
+    pixel_sizes,
 )
 from workbench.backends.opencl.kernels.cpu.staging import stage
 from workbench.backends.opencl.kernels.cpu.tasks import (
@@ -32,7 +33,6 @@ from workbench.backends.opencl.kernels.cpu.tiles import (
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.layouts import channels_last
 from workbench.backends.opencl.sizes import always_equal, ceil_div, varies
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Op
@@ -102,30 +102,30 @@ def convolve(site: Site, images: TensorView, grouped: TensorView, window: Window
         packing, weights = _packing_launch(site, grouped, tile)
         launches.append(packing)
     if groups == 1 and not varies(channels) and channels <= FEW_CHANNELS and not window.is_spaced:
-        staging, images = stage(site, images, window.reach, window.pads)
+        staging, pixels = stage(site, images, window.reach, window.pads)
         launches.append(staging)
         window = window.padded()
     else:
-        images = arranged_f32(site, images, channels_last(images.rank))
-    return [*launches, direct_launch(site, images, weights, groups, channels, window, tile)]
+        pixels = pixel_rows(site, images)
+    return [*launches, direct_launch(site, pixels, weights, groups, window, tile)]
 
 
 def direct_launch(
     site: Site,
-    images: TensorView,
+    pixels: TensorView,
     weights: TensorView,
     groups: int,
-    words: int,
     window: Window,
     tile: Tile,
 ) -> Launch:
-    """Convolve channels-last `images`, whose pixels have this many `words` in each group."""
+    """Convolve the matrix `pixels`, which has a row of words for each pixel."""
     count, features = site.output.shape[0], site.output.shape[1] // groups
+    words = pixels.shape[1] // groups
     is_padded = window.is_padded or window.is_spaced
     is_pointwise = not is_padded and all(always_equal(n, 1) for n in window.taps + window.strides)
     most_tiles = tiles_a_task(site, math.prod(window.taps) * groups * words * features)
     run = words
-    if groups == 1 and window.dilations[-1] == 1 and not is_padded:
+    if groups == 1 and pixels.is_contiguous and window.dilations[-1] == 1 and not is_padded:
         run, window = words * window.taps[-1], replace(window, taps=(*window.taps[:-1], 1))
     phases = math.prod(window.spacing)
     tiles = ceil_div(count * math.prod(window.outputs), phases * tile.rows)
@@ -138,16 +138,17 @@ def direct_launch(
         tile.width,
         {
             **tile.defines,
-            "INTEGERS": images.dtype.is_integer,
+            "INTEGERS": pixels.dtype.is_integer,
             "POINTWISE": is_pointwise,
             "PADDED": is_padded,
         },
-        reads={"input": images, "weights": weights, "zeros": filled(run if is_padded else 1)},
+        reads={"input": pixels, "weights": weights, "zeros": filled(run if is_padded else 1)},
         sizes={
             **window.sizes,
+            **pixel_sizes(pixels),
             "IMAGES": count,
             "GROUPS": groups,
-            "CHANNELS": groups * words,
+            "CHANNELS": words,
             "FEATURES": features,
             "RUN": run,
             "BLOCKS": blocks,

@@ -51,10 +51,7 @@ def matmul_integers(op: IntegerMatMul, site: Site) -> list[Launch] | Declined:
     rows, (depth, columns) = math.prod(a.shape[:-1]), b.shape
     matrix = a.reshaped((rows, depth)) or site.dense(a).reshaped((rows, depth))
     assert matrix
-    staging, staged = stage(site, matrix, zero_point=_data_zero(site, a.shape[:-1] or (1,)))
-    left = TensorView(
-        DType.i32, (rows, ceil_div(depth, 2)), (ceil_div(depth, 2), 1), staged.storage
-    )
+    staging, left = stage(site, matrix, zero_point=_data_zero(site, a.shape[:-1] or (1,)))
     tile = choose_tile(site, rows, columns)
 
     def pack(weights: np.ndarray, zero: np.ndarray | int = 0) -> np.ndarray:
@@ -94,8 +91,7 @@ def conv_integers(op: IntegerConvolution, site: Site) -> list[Launch] | Declined
         return packed_panels(_paired(taps_first), tile.panel_width, depth_axes=2)
 
     packed = site.pack(_weights(site), ("filter pairs", groups, tile.panel_width), pack, DType.i32)
-    words = ceil_div(channels, 2)
-    return [staging, direct_launch(site, staged, packed, groups, words, window.padded(), tile)]
+    return [staging, direct_launch(site, staged, packed, groups, window.padded(), tile)]
 
 
 @kernel(DynamicQuantize, family=FAMILY_NAME, priority=Priority.FAST, dtypes=[DType.f32])

@@ -13,6 +13,7 @@ from workbench.backends.opencl.candidates import Site
 from workbench.backends.opencl.epilogue import ElementwiseStep
 from workbench.backends.opencl.kernels.cpu.functions import FUNCTIONS, VECTOR_EXPRESSIONS
 from workbench.backends.opencl.launch import Code
+from workbench.backends.opencl.layouts import channels_last
 from workbench.backends.opencl.sizes import always_equal
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Layout, Op
@@ -32,6 +33,26 @@ def arranged_f32(site: Site, tensor: TensorView, layout: Layout | None) -> Tenso
     copy = site.scratch(DType.f32, tensor.shape, layout)
     site.copies.append((tensor, copy))
     return copy
+
+
+def pixel_rows(site: Site, images: TensorView) -> TensorView:
+    """`images` as a matrix of f32, with a pixel's channels side by side in each row.
+
+    A slice of the channels of a channels-last tensor is such a matrix as it lies.
+    """
+    pixels = images.runs((0, *range(2, images.rank)))
+    is_matrix = len(pixels) <= 1 and always_equal(images.strides[1], 1) and not images.block
+    if not is_matrix or images.dtype is not DType.f32:
+        images = arranged_f32(site, images, channels_last(images.rank))
+        pixels = []
+    channels = images.shape[1]
+    pitch = pixels[0].stride if pixels else channels
+    return replace(images, shape=(images.size // channels, channels), strides=(pitch, 1))
+
+
+def pixel_sizes(rows: TensorView) -> dict[str, int]:
+    """What INPUT_PIXEL in kernels_cl/cpu/window.cl needs to find one of `pixel_rows`."""
+    return {"FIRST_PIXEL": rows.offset, "PIXEL_PITCH": rows.strides[0]}
 
 
 def filled(count: int, value: float = 0) -> TensorView:

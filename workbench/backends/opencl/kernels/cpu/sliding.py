@@ -10,7 +10,13 @@ import numpy as np
 from workbench import ops
 from workbench.backends.opencl.candidates import Declined, Priority, Site
 from workbench.backends.opencl.kernels.cpu.convolutions import window_kernel, with_bias
-from workbench.backends.opencl.kernels.cpu.operands import arranged_f32, filled, finish_code
+from workbench.backends.opencl.kernels.cpu.operands import (
+    arranged_f32,
+    filled,
+    finish_code,
+    pixel_rows,
+    pixel_sizes,
+)
 from workbench.backends.opencl.kernels.cpu.staging import along_axes
 from workbench.backends.opencl.kernels.cpu.tasks import (
     even_shares,
@@ -19,7 +25,6 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window
 from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.layouts import channels_last
 from workbench.backends.opencl.sizes import ceil_div, varies
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Layout
@@ -78,6 +83,7 @@ def _sliding_launch(
     even = _MOST_PIXELS if varies(line) else ceil_div(line, ceil_div(line, _MOST_PIXELS))
     pixels = site.option("pixels", even, among=(2, 4, _MOST_PIXELS))
     tiles = count * math.prod(window.outputs[:-1]) * ceil_div(line, pixels)
+    rows = pixel_rows(site, images)
     return task_launch(
         "sliding",
         site.device,
@@ -85,10 +91,10 @@ def _sliding_launch(
         width,
         {kind: True, "PIXELS": pixels, "FEW_TAPS": window.taps[-1] <= 7},
         reads={
-            "input": arranged_f32(site, images, channels_last(images.rank)),
+            "input": rows,
             "outside": filled(width, -np.inf if kind == "MAXIMUM" else 0),
             **reads,
         },
-        sizes={**window.sizes, **sizes, "IMAGES": count, "CHANNELS": channels},
+        sizes={**window.sizes, **pixel_sizes(rows), **sizes, "IMAGES": count, "CHANNELS": channels},
         code=finish_code(site, [1], width),
     )

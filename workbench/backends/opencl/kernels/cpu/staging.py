@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from workbench.backends.opencl.addressing import offset_macro
@@ -31,8 +32,8 @@ def stage(
 ) -> tuple[Launch, TensorView]:
     """A channels-last copy of `images`, `pads` into images of zeros with these `extents`.
 
-    The copy is [image, space..., channel], of f32 or i16. `zero_point` has one value an image,
-    in any shape.
+    The copy is a matrix with a row for each pixel, of f32, or of i32 words that each hold two
+    centred channels. `zero_point` has one value an image, in any shape.
     """
     count, channels = images.shape[0], images.shape[1] // groups
     is_float = images.dtype.is_float
@@ -47,7 +48,7 @@ def stage(
     launch = task_launch(
         "stage",
         site.device,
-        even_shares(site.device, staged.size // staged.shape[-1], staged.size),
+        even_shares(site.device, count * math.prod(extents[:-1]), staged.size),
         vector_width(site.device),
         {"HAS_ZERO_POINT": zero_point is not None},
         reads=reads,
@@ -65,4 +66,8 @@ def stage(
         },
         code=code,
     )
-    return launch, staged
+    words = groups * (pitch if is_float else pitch // 2)
+    shape = (count * math.prod(extents), words)
+    return launch, TensorView(
+        DType.f32 if is_float else DType.i32, shape, (words, 1), staged.storage
+    )

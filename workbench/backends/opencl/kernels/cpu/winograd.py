@@ -9,12 +9,16 @@ import numpy as np
 from workbench import ops
 from workbench.backends.opencl.candidates import Declined, Priority, Site
 from workbench.backends.opencl.kernels.cpu.convolutions import window_kernel, with_bias
-from workbench.backends.opencl.kernels.cpu.operands import arranged_f32, filled, finish_code
+from workbench.backends.opencl.kernels.cpu.operands import (
+    filled,
+    finish_code,
+    pixel_rows,
+    pixel_sizes,
+)
 from workbench.backends.opencl.kernels.cpu.tasks import balanced_blocks, task_launch
 from workbench.backends.opencl.kernels.cpu.tiles import CACHED_BYTES, WORD_BYTES, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Window
 from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.layouts import channels_last
 from workbench.backends.opencl.sizes import ceil_div, round_up, varies
 from workbench.ir import DType
 
@@ -54,6 +58,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
         most_patches = 2 * ceil_div(ceil_div(patches, 2), blocks)
     workers = min(site.device.compute_units, blocks * panels)
     pitch = round_up(channels, tile.width)
+    pixels = pixel_rows(site, images)
     weights = site.pack(
         filters,
         ("winograd panels", size, tile.panel_width),
@@ -73,7 +78,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
             "MOST_PATCHES": most_patches,
         },
         reads={
-            "input": arranged_f32(site, images, channels_last(4)),
+            "input": pixels,
             "weights": weights,
             "zeros": filled(channels),
         },
@@ -84,6 +89,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
         },
         sizes={
             **window.sizes,
+            **pixel_sizes(pixels),
             "IMAGES": images.shape[0],
             "CHANNELS": channels,
             "FEATURES": features,

@@ -19,16 +19,16 @@ from workbench.ir import RunError
 
 @kernel(ops.Concat, any_layout=True)
 def concat(op: ops.Concat, site: Site) -> list[Launch]:
-    """Copies each part into its slice of the output."""
+    """Copies each part into its slice of the output, unless it was written there."""
     output, axis = site.output, op.axis % site.output.rank
     counts = [part.shape[axis] for part in site.inputs]
     starts = [sum(counts[:position]) for position in range(len(counts))]
     if any(output.sliced(axis, start, 1) is None for start in starts):
         output = site.scratch(output.dtype, output.shape)
     launches = [
-        copy_launch(part, _box(output, [axis], [start], part.shape), site.device)
+        copy_launch(part, place, site.device)
         for part, start in zip(site.inputs, starts, strict=True)
-        if part.size
+        if part.size and part != (place := _box(output, [axis], [start], part.shape))
     ]
     if output is not site.output:
         launches.append(copy_launch(output, site.output, site.device))
