@@ -1,21 +1,42 @@
-"""A debugger for deep-learning compilers that lives in a notebook."""
+"""A debugger for deep-learning compilers that lives in a notebook.
+
+`__all__` here and in `ops` and `ui`, and what docs/api.md lists, is public. The rest is not.
+"""
+
+import importlib
+from types import ModuleType
 
 from workbench import api, ops, zoo
-from workbench.api import compile, draw, explore, load, load_executable, load_trace, optimize, save
+from workbench.analysis import compare, diff, why_not
+from workbench.api import (
+    compile,
+    draw,
+    edit_kernel,
+    explore,
+    load,
+    load_executable,
+    load_trace,
+    optimize,
+    save,
+)
 from workbench.ir import Graph, WorkbenchError, constant, parameter, parse, scope, to_text
 from workbench.ir.display import Displayable
-from workbench.rewrite import graph_pass, rule
+from workbench.rewrite import Declined, graph_pass, rule
 from workbench.runtime import create_backend, random_inputs
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Declined",
     "Graph",
     "WorkbenchError",
+    "compare",
     "compile",
     "constant",
     "create_backend",
+    "diff",
     "draw",
+    "edit_kernel",
     "explore",
     "graph_pass",
     "load",
@@ -30,7 +51,15 @@ __all__ = [
     "save",
     "scope",
     "to_text",
+    "why_not",
     "zoo",
 ]
 
 Displayable.show = api.show
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`wb.ui` and `wb.onnx_backend` work with no import of their own; they are slow to load."""
+    if name in ("ui", "onnx_backend"):
+        return importlib.import_module(f"workbench.{name}")
+    raise AttributeError(f"module 'workbench' has no attribute {name!r}")

@@ -116,6 +116,13 @@ def explore(item: Any, inputs: Any = None, **options: Any) -> Any:
     return explore(item, inputs, **options)
 
 
+def edit_kernel(executable: Executable, kernel: Any, inputs: Any = None) -> Any:
+    """Edit one kernel of an executable: try it in another process, check, time and accept it."""
+    from workbench.kernel_lab import KernelEditor
+
+    return KernelEditor(executable, kernel, inputs)
+
+
 def draw(item: Any, path: PathLike, **options: Any) -> None:
     """Write a picture as .svg, .png or .dot, with no browser."""
     from workbench.drawing import draw
