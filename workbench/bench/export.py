@@ -109,8 +109,8 @@ def _trace_events(profile: Profile) -> Iterator[dict[str, Any]]:
         yield span("runs", f"run {index + 1}", began, length)
         for event in run:
             counter = counters[event.name, event.node]
-            details = {"op": counter.op, "origins": counter.origins, "shapes": event.shapes}
-            details |= {"flops": event.flops, "bytes": event.bytes}
+            work = {"shapes": event.shapes, "flops": event.flops, "bytes": event.bytes}
+            details = {"op": counter.op, "origins": counter.origins, **work}
             timing = span(
                 f"{event.kind} on {counter.device}", event.name, began + event.start, event.duration
             )

@@ -12,6 +12,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -22,6 +23,10 @@ _SECONDS_TO_EXIT = 5
 
 class WorkerFailure(WorkbenchError):
     """The object raised, or its process died."""
+
+
+class WorkerTimeout(WorkerFailure):
+    """The object did not answer in time, and its process was ended."""
 
 
 class Worker:
@@ -42,6 +47,25 @@ class Worker:
 
     def call(self, method: str, *arguments: Any) -> Any:
         return self._ask(method, arguments)
+
+    def call_within(self, seconds: float, method: str, *arguments: Any) -> Any:
+        """As `call`, but the process is ended if it has not answered in time."""
+        is_late = threading.Event()
+
+        def end() -> None:
+            is_late.set()
+            self._process.kill()
+
+        timer = threading.Timer(seconds, end)
+        timer.start()
+        try:
+            return self.call(method, *arguments)
+        except WorkerFailure:
+            if is_late.is_set():
+                raise WorkerTimeout(f"it was ended after {seconds:g} s") from None
+            raise
+        finally:
+            timer.cancel()
 
     def _ask(self, what: type | str, arguments: tuple[Any, ...]) -> Any:
         try:

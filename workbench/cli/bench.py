@@ -81,7 +81,8 @@ def _add_report_options(add: Callable[..., object]) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """The exit status is the number of models that failed."""
     options = {field.name: getattr(arguments, field.name) for field in dataclasses.fields(Settings)}
-    settings = Settings(**options | {"shapes": dict(arguments.shape)})
+    options["shapes"] = dict(arguments.shape)
+    settings = Settings(**options)
     backend_class(settings.backend.partition(":")[0])
     models = find_models(map(as_path, arguments.models))
     _check_json_target(arguments.json)

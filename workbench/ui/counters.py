@@ -16,7 +16,7 @@ from workbench.ir.files import PathLike, as_path
 from workbench.rewrite import Trace
 from workbench.runtime import Counter, Profile
 from workbench.ui.lineage import counterparts
-from workbench.ui.view import View
+from workbench.ui.view import View, configure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,13 +39,13 @@ class Counters(View):
     width = traitlets.Int(_STILL_WIDTH, min=420, help="Follows the room on the page.").tag(
         sync=True
     )
-    headline = traitlets.List().tag(sync=True)
+    headline = traitlets.List[dict[str, str]]().tag(sync=True)
     picture = traitlets.Dict().tag(sync=True)
     highlight = traitlets.Dict().tag(sync=True)
 
     def __init__(self, profile: Profile, baseline: Profile | None = None, **traits: Any) -> None:
         super().__init__()
-        self.configure(traits)
+        configure(self, traits)
         self.show(profile, baseline)
         self.observe(self._redraw, ["chart", "rows", "window", "width", "dark", "theme"])
         self.observe(self._follow_selection, "selected")

@@ -8,7 +8,7 @@ import json
 import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -107,10 +107,12 @@ def _launcher(
     [kernel] = device.session.programs.kernels([source])
     values, totals = (memory.allocate(device, 4 * width * count) for count in (vectors, items))
     queue = device.session.profiling_queue
-    cl.enqueue_fill_buffer(queue, values.buffer, np.float32(0.25), 0, values.nbytes)
+    cl.enqueue_fill_buffer(queue, values.buffer, np.array(0.25, np.float32), 0, values.nbytes)
+
+    buffers: list[Any] = [values.buffer, totals.buffer]
 
     def run(repeats: int) -> float:
-        kernel.set_args(values.buffer, totals.buffer, np.int32(repeats))
+        kernel.set_args(*buffers, np.int32(repeats))
         group = (1,) if device.kind == "cpu" else None
         event = cl.enqueue_nd_range_kernel(queue, kernel, (items,), group)
         event.wait()

@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -117,7 +117,7 @@ def _frame(axes: Axes, intensities: np.ndarray, speeds: np.ndarray, peaks: Peaks
 def _draw_roofs(sheet: Sheet, axes: Axes, peaks: Peaks) -> None:
     (left, right), floor = axes.get_xlim(), axes.get_ylim()[0]
     ink = sheet.colours["ink"]
-    label = {"textcoords": "offset points", "size": 10, "color": ink, "zorder": 4}
+    label: Any = {"textcoords": "offset points", "size": 10, "color": ink, "zorder": 4}
     axes.plot([peaks.flops / _fastest(peaks), right], [peaks.flops] * 2, color=ink, lw=1.3)
     peak = f"peak {amount(peaks.flops, 'FLOP/s')}"
     axes.annotate(peak, (peaks.flops / _fastest(peaks), peaks.flops), (2, 6), **label)
@@ -127,7 +127,10 @@ def _draw_roofs(sheet: Sheet, axes: Axes, peaks: Peaks) -> None:
         ends = np.array([max(left, floor / bandwidth), peaks.flops / bandwidth])
         axes.plot(ends, ends * bandwidth, style, color=ink, lw=1.3)
         (x0, y0), (x1, y1) = (sheet.pixel(axes, at, at * bandwidth) for at in ends)
-        along = {"rotation": math.degrees(math.atan2(y0 - y1, x1 - x0)), "rotation_mode": "anchor"}
+        along: Any = {
+            "rotation": math.degrees(math.atan2(y0 - y1, x1 - x0)),
+            "rotation_mode": "anchor",
+        }
         corner, text = (ends[1], peaks.flops), f"{name} {amount(bandwidth, 'B/s')}        "
         axes.annotate(text, corner, (-3, 4), ha="right", **along, **label)
 

@@ -1,0 +1,143 @@
+"""The benchmark's parts, in this process."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from workbench.bench import loops
+from workbench.bench.agreement import compare_outputs, relative_error
+from workbench.bench.inputs import choose_inputs
+from workbench.bench.results import Agreement, EngineResult, ModelResult, Report
+from workbench.bench.settings import Settings
+from workbench.bench.sizing import first_fit_plan, size_up
+from workbench.bench.worker import Worker, WorkerFailure
+from workbench.ir import RunError
+
+TOKENS = wb.parse(
+    """
+    ids: i64[batch, length]
+    mask: i64[batch, length]
+    scales: f32[3]
+    return Add(ids, mask), Relu(scales)
+    """
+)
+GIVEN = {"ids": np.array([[5, 6, 7]]), "mask": np.array([[1, 1, 0]]), "scales": np.ones(3, "f4")}
+
+
+def shapes_of(given, **options):
+    feed, _ = choose_inputs(TOKENS, given, Settings(**options))
+    return [array.shape for array in feed.values()]
+
+
+@pytest.mark.parametrize("given", [GIVEN, None])
+def test_a_shape_reaches_every_input_that_shares_its_symbols(given):
+    assert shapes_of(given, shapes={"ids": (2, 5)}) == [(2, 5), (2, 5), (3,)]
+    assert shapes_of(given, shapes={"ids": (2, 5)}, batch=8) == [(8, 5), (8, 5), (3,)]
+
+
+def test_given_inputs_are_repeated_so_that_they_stay_valid():
+    feed, notes = choose_inputs(TOKENS, GIVEN, Settings(shapes={"ids": (2, 4)}))
+    assert feed["ids"].tolist() == [[5, 6, 7, 5]] * 2
+    assert "repeated" in notes[0]
+
+
+def test_guessed_extents_are_named():
+    _, notes = choose_inputs(TOKENS, None, Settings(batch=4))
+    assert "batch = 4, length = 16" in notes[0]
+
+
+def test_iterations_are_shared_among_rounds():
+    assert Settings(iterations=7, rounds=3, peers=("openvino",)).round_sizes == [2, 2, 3]
+    assert Settings(iterations=2, rounds=5, peers=("openvino",)).round_sizes == [1, 1]
+    assert Settings(iterations=7).round_sizes == [7]
+
+
+def test_a_chain_needs_two_buffers_and_a_skip_a_third():
+    chain = wb.parse("x: f32[100]\ny = Exp(Sin(Cos(Abs(Relu(x)))))")
+    sizing = size_up(chain)
+    assert sizing.amounts["temporaries"] == (4, 1600, 0) and sizing.pool == 800
+    skip = wb.parse("x: f32[100]\na = Relu(x)\ny = Add(Sin(Cos(a)), a)")
+    assert sorted(use[1:] for use in first_fit_plan(skip)) == [
+        (0, 400, 0, 3),
+        (400, 400, 1, 2),
+        (800, 400, 2, 3),
+    ]
+
+
+def test_values_of_unknown_size_are_counted_apart():
+    assert size_up(TOKENS).amounts["inputs"] == (3, 12, 2)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "error"),
+    [
+        ([1.0, 10.0], [1.5, 10.0], 0.05),
+        ([math.nan, math.inf, 0.0], [math.nan, math.inf, 0.0], 0.0),
+        ([math.nan], [1.0], math.inf),
+        ([math.inf], [-math.inf], math.inf),
+        ([1.0], [[1.0]], math.inf),
+        ([], [], 0.0),
+    ],
+)
+def test_relative_error(ours, theirs, error):
+    assert relative_error(np.array(ours), np.array(theirs)) == error
+
+
+def test_a_difference_names_its_output_and_its_engines():
+    same, other = [np.ones(2), np.ones(2)], [np.ones(2), np.array([1.0, 2.0])]
+    found = compare_outputs({"a": same, "b": same, "c": other}, ["first", "second"], 1e-3)
+    assert [each.ok for each in found] == [True, False, False]
+    assert found[1] == (("a", "c"), 0.5, "second", False)
+
+
+def timed_model(ours, *peers, agrees=True):
+    engines = {f"peer {i}": EngineResult(samples=[peer]) for i, peer in enumerate(peers)}
+    model = ModelResult("", "", engines={"workbench": EngineResult(samples=[ours]), **engines})
+    model.agreements = [Agreement(("workbench", name), 0.0, "", agrees) for name in engines]
+    return model
+
+
+def test_the_mean_is_geometric_over_the_faster_peer_and_leaves_out_wrong_answers():
+    models = [timed_model(8, 4, 2), timed_model(1, 1, 3), timed_model(1, 100, agrees=False)]
+    report = Report(Settings(), models)
+    assert report.geometric_mean == pytest.approx(2.0)
+    assert report.failures == models[2:]
+
+
+def counted_calls(executable, monkeypatch):
+    calls, run = [], executable.run
+    monkeypatch.setattr(
+        executable, "run", lambda inputs: calls.append(inputs[0].copy()) or run(inputs)
+    )
+    return calls
+
+
+@pytest.mark.parametrize(
+    ("loop", "expected"),
+    [(loops.time_without_copies, 5 + 2), (loops.time_double_buffered, 5 + 2 * 2)],
+)
+def test_loops_make_every_call_on_the_inputs(loop, expected, monkeypatch):
+    executable = wb.compile(wb.parse("x: f32[n]\ny = Relu(x)"), "interpreter")
+    calls = counted_calls(executable, monkeypatch)
+    assert loop(executable, [np.array([1, -2], "f4")], iterations=5, warmup=2)
+    assert [call.tolist() for call in calls] == [[1, -2]] * expected
+
+
+def test_a_failure_in_one_thread_does_not_hang_the_other():
+    executable = wb.compile(wb.parse("x: i32[1]\ny = Divide(x, x)"), "interpreter", optimize=False)
+    with pytest.raises(RunError):
+        loops.time_double_buffered(executable, [np.zeros(1, "i4")], iterations=6, warmup=0)
+
+
+def test_a_worker_reports_errors_and_outlives_them_but_not_a_crash():
+    with Worker() as worker:
+        worker.create(Path, "no such file")
+        with pytest.raises(WorkerFailure, match="FileNotFoundError"):
+            worker.call("read_text")
+        assert worker.call("exists") is False
+        with pytest.raises(WorkerFailure, match="its process died: exit status 3"):
+            worker.create(os._exit, 3)
