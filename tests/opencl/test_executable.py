@@ -61,6 +61,21 @@ def test_new_sequence_lengths_build_no_kernels(target, rng):
     assert executable.host_nodes == []
 
 
+def test_a_growing_cache_of_keys_is_planned_again_only_where_it_reaches(rng):
+    x, past = wb.parameter("x", "f32", (1, 24)), wb.parameter("past", "f32", ("length", 24))
+    keys = ops.concat([past, x @ WEIGHTS[0]])
+    mixed = ops.softmax(x @ keys.T) @ keys
+    graph = wb.Graph([x, past], [ops.tanh(mixed @ WEIGHTS[1]) @ WEIGHTS[2], keys])
+    executable, cache, plans = wb.compile(graph), np.zeros((0, 24), np.float32), []
+    for step in range(20):
+        arrays = [rng.standard_normal((1, 24), np.float32), cache]
+        assert_agrees(executable, arrays, 1e-4)
+        cache = executable(*arrays)[1]
+        plans.append(executable.kernels)
+        assert_agrees(executable, [arrays[0], cache[: step // 2]], 1e-4)
+    assert sum(kernel in plans[-2] for kernel in plans[-1]) >= 2
+
+
 def test_the_cache_of_plans_is_bounded_and_weights_are_uploaded_once():
     executable = wb.compile(layers("n"), target="portable")
     for rows in [*range(runner.MOST_PLANS + 8), 3, 0]:

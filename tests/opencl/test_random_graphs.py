@@ -1,4 +1,4 @@
-"""Seeded chains of views, copies, elementwise ops and reductions, where strides are easily wrong."""
+"""Seeded chains of views, copies, elementwise ops and reductions: strides are easily wrong."""
 
 import numpy as np
 import pytest

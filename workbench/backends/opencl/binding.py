@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -11,21 +13,46 @@ from workbench.backends.opencl import memory
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.memory import Allocation, Memory
 from workbench.backends.opencl.planned_kernel import Kernel
+from workbench.backends.opencl.programs import ProgramCache, Source
 from workbench.backends.opencl.tensors import Storage, TensorView
 from workbench.ir import DeviceError, RunError
 
 NO_FAULT = np.iinfo(np.int32).max
+_MOST_VARIANTS = 4  # kernel objects kept for each launch of a plan
 
 Externals = Mapping[Storage, Allocation]
 # Called with a kernel's position, while the device is idle.
 Pause = Callable[[int], None]
 
 
+class KernelObjects:
+    """The driver's kernel objects, which are slow to make. The plans of one stage share them."""
+
+    def __init__(self) -> None:
+        self.arguments_are_for: object = None
+        self._objects: dict[tuple[Source, int], cl.Kernel] = {}
+
+    def for_plan(self, sources: Sequence[Source], programs: ProgramCache) -> list[cl.Kernel]:
+        """One for each launch, as each needs arguments of its own."""
+        uses: defaultdict[Source, Iterator[int]] = defaultdict(itertools.count)
+        keys = [(source, next(uses[source])) for source in sources]
+        if len(self._objects) > _MOST_VARIANTS * len(keys):
+            self._objects.clear()
+        missing = [key for key in keys if key not in self._objects]
+        made = programs.kernels([source for source, _ in missing])
+        self._objects.update(zip(missing, made, strict=True))
+        return [self._objects[key] for key in keys]
+
+
 class BoundPlan:
     """`external` storages belong to the caller, who gives their buffers with each run."""
 
     def __init__(
-        self, kernels: Sequence[Kernel], external: Sequence[Storage], pool: Memory
+        self,
+        kernels: Sequence[Kernel],
+        external: Sequence[Storage],
+        pool: Memory,
+        objects: KernelObjects | None = None,
     ) -> None:
         self.kernels, self._pool, self._device = kernels, pool, pool.device
         uses = [[tensor.storage for tensor in kernel.assembly.tensors] for kernel in kernels]
@@ -36,26 +63,27 @@ class BoundPlan:
         self.used = frozenset(storages)
         lasting = {s.constant_key or s: s.nbytes for s in storages if s not in self.slot_of}
         _check_limits(kernels, sum(self.slot_sizes) + sum(lasting.values()), self._device)
-        built = self._device.session.programs.kernels([kernel.program_source for kernel in kernels])
+        self._objects = objects or KernelObjects()
+        sources = [kernel.program_source for kernel in kernels]
+        built = self._objects.for_plan(sources, self._device.session.programs)
         self._filled = {storage: pool.filled(storage) for storage in storages if storage.load}
         can_fault = any(kernel.assembly.fault for kernel in kernels)
         self._fault = (
             memory.upload(self._device, np.array([NO_FAULT], np.int32)) if can_fault else None
         )
-        self._generation = -1
+        self._token = object()
+        self._fixed_arguments: list[tuple[cl.Kernel, int, np.integer | cl.Buffer]] = []
         self._external_arguments: list[tuple[cl.Kernel, int, Storage]] = []
         self._slot_arguments: list[tuple[cl.Kernel, int, int]] = []
         for position, handle in enumerate(built):
-            self._set_arguments(position, handle, uses[position])
+            self._list_arguments(position, handle, uses[position])
         self._launches = [(k, h, k.work, k.group) for h, k in zip(built, kernels, strict=True)]
 
     def run(self, externals: Externals, timed: bool = False) -> list[cl.Event]:
         """Launch every kernel and wait. The events carry times if `timed`."""
         session = self._device.session
-        queue, enqueue = (
-            session.profiling_queue if timed else session.queue,
-            cl.enqueue_nd_range_kernel,
-        )
+        queue = session.profiling_queue if timed else session.queue
+        enqueue = cl.enqueue_nd_range_kernel
         self._point_at(externals)
         events: list[cl.Event] = []
         try:
@@ -101,27 +129,32 @@ class BoundPlan:
     def read(self, tensor: TensorView, externals: Externals) -> np.ndarray:
         return tensor.read_from(self.content(tensor.storage, externals))
 
-    def _set_arguments(self, position: int, handle: cl.Kernel, storages: Sequence[Storage]) -> None:
+    def _list_arguments(
+        self, position: int, handle: cl.Kernel, storages: Sequence[Storage]
+    ) -> None:
         assembly = self.kernels[position].assembly
         rest: list[np.integer | cl.Buffer] = [*assembly.sizes.values()]
         if assembly.fault and self._fault:
             rest += [self._fault.buffer, np.int32(position)]
         for index, storage in enumerate(storages):
             if storage in self._filled:
-                handle.set_arg(index, self._filled[storage].buffer)
+                self._fixed_arguments.append((handle, index, self._filled[storage].buffer))
             elif storage in self.slot_of:
                 self._slot_arguments.append((handle, index, self.slot_of[storage]))
             else:
                 self._external_arguments.append((handle, index, storage))
         for index, argument in enumerate(rest, len(storages)):
-            handle.set_arg(index, argument)
+            self._fixed_arguments.append((handle, index, argument))
 
     def _point_at(self, externals: Externals) -> None:
-        if self._generation != self._pool.generation:
+        if self._objects.arguments_are_for != (self._token, self._pool.generation):
+            self._objects.arguments_are_for = None  # in case of an interrupt
             self._pool.reserve(self.slot_sizes)
+            for handle, index, argument in self._fixed_arguments:
+                handle.set_arg(index, argument)
             for handle, index, slot in self._slot_arguments:
                 handle.set_arg(index, self._pool.slots[slot].buffer)
-            self._generation = self._pool.generation
+            self._objects.arguments_are_for = self._token, self._pool.generation
         for handle, index, storage in self._external_arguments:
             handle.set_arg(index, externals[storage].buffer)
 

@@ -110,7 +110,8 @@ def _captured(
         results = [plan.values[ref] for ref in kernel.node.outputs]
         if all(result.storage in numbers for result in results):
             outputs = results
-            operands = [_read(plan.values[ref], bound, externals) for ref in kernel.node.inputs]
+            refs = plan.graph.nodes[kernel.node.id].inputs
+            operands = [_read(plan.values[ref], bound, externals) for ref in refs]
     placed = [(numbers[y.storage], replace(y, storage=Storage(y.storage.nbytes))) for y in outputs]
     return CapturedNode(kernel, position, launches, buffers, placed, operands)
 

@@ -62,8 +62,18 @@ class _Value(NamedTuple):
     """The nodes since the last kernel, which only changed the view."""
 
 
+class _Planned(NamedTuple):
+    operands: list[_Value]
+    outputs: list[_Value]
+    kernels: list[Kernel]
+
+
 class Planner:
-    """Makes the plans of one graph, all of whose nodes the device supports."""
+    """Makes the plans of one graph, all of whose nodes the device supports.
+
+    A node whose operands are as in the plan before is not planned again. When only a cache of
+    keys has grown, that is most of them.
+    """
 
     def __init__(self, graph: Graph, selector: Selector) -> None:
         self.graph, self.selector = graph, selector
@@ -76,7 +86,10 @@ class Planner:
         """The inputs whose contents, and not only whose shapes, a plan depends on."""
         self._arithmetic = arithmetic.nodes
         self._places = find_places(graph, selector)
+        self._joined = {*self._places, *(place.whole.id for place in self._places.values())}
         self._expansions: dict[int, Planner] = {}
+        self._latest: dict[int, _Planned] = {}
+        self._allocated: dict[Ref, TensorView] = {}
 
     def plan(self, shapes: Sequence[tuple[int, ...]], contents: Mapping[int, np.ndarray]) -> Plan:
         """`contents` has the array of each of `host_inputs`."""
@@ -85,7 +98,7 @@ class Planner:
             if position in contents:
                 inputs.append(_known(np.array(contents[position]), node.type))
             else:
-                view = TensorView.allocate(node.type.dtype, _marked(shape, node.type))
+                view = self._allocate(Ref(node.id), shape)
                 inputs.append(_Value(view, TensorType(node.type.dtype, tuple(shape))))
         values = self._walk(inputs, plan.kernels, owner=None)
         plan.inputs = [value.view for value in inputs]
@@ -107,30 +120,48 @@ class Planner:
         values = {Ref(node.id): x for node, x in zip(self.graph.parameters, inputs, strict=True)}
         wholes = Wholes(self._places)
         for node in self.graph.order:
-            operands = [values[ref] for ref in node.inputs]
             if isinstance(node.op, Parameter):
                 continue
-            if isinstance(node.op, Result):
-                outputs = operands
-            elif isinstance(node.op, Constant):
-                outputs = [_constant(node.op.tensor)]
-            elif node.id in self._arithmetic:
-                outputs = _evaluated(node, operands)
-            else:
-                outputs = self._computed(node, operands, kernels, owner or node, wholes)
-            values.update(zip(node.outputs, outputs, strict=True))
+            operands = [values[ref] for ref in node.inputs]
+            planned = self._latest.get(node.id)
+            has_state = node.id in self._joined or node.op.effectful
+            if planned is None or planned.operands != operands or has_state:
+                planned = self._latest[node.id] = self._planned(
+                    node, operands, owner or node, wholes
+                )
+            kernels += planned.kernels
+            values.update(zip(node.outputs, planned.outputs, strict=True))
         return values
+
+    def _planned(self, node: Node, operands: list[_Value], owner: Node, wholes: Wholes) -> _Planned:
+        kernels: list[Kernel] = []
+        if isinstance(node.op, Result):
+            outputs = operands
+        elif isinstance(node.op, Constant):
+            outputs = [_constant(node.op.tensor)]
+        elif node.id in self._arithmetic:
+            outputs = _evaluated(node, operands)
+            before = self._latest.get(node.id)
+            if before and all(x.type.integers is not None for x in outputs):
+                pairs = zip(before.outputs, outputs, strict=True)
+                outputs = [old if old.type == new.type else new for old, new in pairs]
+        else:
+            outputs = self._computed(node, operands, kernels, owner, wholes)
+        return _Planned(operands, outputs, kernels)
+
+    def _allocate(self, ref: Ref, shape: tuple[int, ...]) -> TensorView:
+        view, declared = self._allocated.get(ref), self.graph.type_of(ref)
+        if view is None or view.shape != shape:
+            view = TensorView.allocate(declared.dtype, _marked(shape, declared), declared.layout)
+            self._allocated[ref] = view
+        return view
 
     def _computed(
         self, node: Node, operands: list[_Value], kernels: list[Kernel], owner: Node, wholes: Wholes
     ) -> list[_Value]:
         types = self._concrete_types(node, [x.type for x in operands])
-        outputs = [
-            TensorView.allocate(
-                declared.dtype, _marked(type.static_shape, declared), declared.layout
-            )
-            for type, declared in zip(types, node.types, strict=True)
-        ]
+        pairs = zip(node.outputs, types, strict=True)
+        outputs = [self._allocate(ref, type.static_shape) for ref, type in pairs]
         folded = tuple(dict.fromkeys(each for x in operands for each in x.folded))
         if all(output.size == 0 for output in outputs):
             return list(map(_Value, outputs, types))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyopencl as cl
 
-from workbench.backends.opencl.binding import BoundPlan, Externals
+from workbench.backends.opencl.binding import BoundPlan, Externals, KernelObjects
 from workbench.backends.opencl.counters import observe_values, record_counters
 from workbench.backends.opencl.device_tensor import DeviceArray
 from workbench.backends.opencl.memory import Memory
@@ -63,6 +63,7 @@ class DeviceRunner(Runner):
         self.pool, self._device = pool, pool.device
         self._whole, self._stopwatch = whole, stopwatch
         self._planner = Planner(graph, selector)
+        self._objects = KernelObjects()
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
 
     @property
@@ -86,10 +87,12 @@ class DeviceRunner(Runner):
         """Plan and build now, if the shapes leave nothing open."""
         is_static = all(node.type.is_static for node in self.graph.parameters)
         if is_static and not self._planner.host_inputs and (key := self._sample_key(0)):
-            self._bound(self._entry(key))
+            with suppress(RunError):  # for a run to report: this may be a branch never taken
+                self._bound(self._entry(key))
 
     def invalidate(self) -> None:
         """Plan again from now on. The old plans stay until then, and with them the weights."""
+        self._planner = Planner(self.graph, self.selector)
         for entry in self._entries.values():
             entry.is_stale = True
 
@@ -165,7 +168,7 @@ class DeviceRunner(Runner):
         if entry.bound is None or entry.bound.kernels is not plan.kernels:
             external = [view.storage for view in (*plan.inputs, *plan.outputs)]
             with self._stopwatch.running():
-                entry.bound = BoundPlan(plan.kernels, external, self.pool)
+                entry.bound = BoundPlan(plan.kernels, external, self.pool, self._objects)
         return entry.bound
 
     def _sample_key(self, extent: int) -> _Key | None:

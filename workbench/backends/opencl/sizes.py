@@ -41,7 +41,7 @@ class Varying(int):
 
 def varies(*sizes: object) -> bool:
     """Whether any of `sizes` may differ in another call."""
-    return any(isinstance(size, Varying) for size in sizes)
+    return Varying in map(type, sizes)
 
 
 def derived(size: int, *sources: object) -> int:
@@ -51,7 +51,7 @@ def derived(size: int, *sources: object) -> int:
 
 def always_equal(size: int, value: int) -> bool:
     """Whether `size` is `value` in every call."""
-    return size == value and not varies(size, value)
+    return size == value and type(size) is not Varying and type(value) is not Varying
 
 
 def always_divides(divisor: int, size: int) -> bool:
