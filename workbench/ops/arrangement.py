@@ -14,10 +14,15 @@ from workbench.ops.shapes import Iota, broadcast_to, reshape, shape_tensor, unsq
 from workbench.ops.unary import ceiling
 
 
+def extent_of(x: Value, axis: int, dtype: DType = DType.i64) -> Value:
+    """The extent of one axis, as a scalar."""
+    return convert(shape_tensor([x.shape[axis]], x, shape=()), dtype)
+
+
 def positions(x: Value, axis: int, dtype: DType = DType.i64) -> Value:
     """0, 1, ... along one axis of x, shaped to broadcast against it."""
     axis = normalize_axis(axis, x.rank)
-    return along(Iota(dtype)(shape_tensor([x.shape[axis]], x, shape=())), axis, x.rank)
+    return along(Iota(dtype)(extent_of(x, axis)), axis, x.rank)
 
 
 def along(vector: Value, axis: int, rank: int) -> Value:

@@ -16,7 +16,7 @@ from workbench.ops.logic import convert, is_nan, select, widened
 from workbench.ops.movement import pad
 from workbench.ops.reduction import Max, Mean, Sum
 from workbench.ops.shapes import Reshape, as_axes, reshape, shape_tensor, unsqueeze
-from workbench.ops.unary import exp, log, sqrt
+from workbench.ops.unary import exp, log1p, sqrt
 
 
 class Normalization(FusedOp, abstract=True):
@@ -49,7 +49,10 @@ class LogSoftmax(Normalization):
     def decompose(self, x: Value) -> Value:
         (wide,) = _wide_floats(x)
         shifted = wide - Max(self.axes, keep_dims=True)(wide)
-        return convert(shifted - log(Sum(self.axes, keep_dims=True)(exp(shifted))), x.dtype)
+        # The greatest element adds 1 to the sum, which would round a small rest away.
+        total, greatest = Sum(self.axes, keep_dims=True), convert(shifted >= 0, wide.dtype)
+        rest = total(exp(shifted) - greatest) + (total(greatest) - 1)
+        return convert(shifted - log1p(rest), x.dtype)
 
 
 def _trailing_mean(x: Value, first_axis: int) -> Value:

@@ -14,6 +14,7 @@ from workbench.ir.types import normalize_axes
 from workbench.ops import unary
 from workbench.ops.activation import Clamp
 from workbench.ops.arithmetic import maximum, minimum
+from workbench.ops.arrangement import extent_of
 from workbench.ops.indexing import Gather
 from workbench.ops.logic import convert, select
 from workbench.ops.reduction import Sum
@@ -94,11 +95,11 @@ class Resize(FusedOp):
             return constant(known) if isinstance(known, int) else sizes[place]
         count = _scaled(x.shape[axis], self.scales[place])
         if count is None:
-            return convert(_extent(x, axis, DType.f32) * self.scales[place], DType.i64)
+            return convert(extent_of(x, axis, DType.f32) * self.scales[place], DType.i64)
         return shape_tensor([count], x, shape=())
 
     def _along(self, x: Value, place: int, axis: int, count: Value) -> Value:
-        before, after = _extent(x, axis, DType.f32), convert(count, DType.f32)
+        before, after = extent_of(x, axis, DType.f32), convert(count, DType.f32)
         scale = constant(self.scales[place]) if self.scales else after / before
         points = self._points(Iota(DType.f32)(count), before, after, scale, place)
         trailing = x.rank - axis - 1
@@ -141,7 +142,7 @@ class Resize(FusedOp):
         """Of the samples, from the element at or before a point."""
         reach = _REACH[self.mode]
         if self.antialias and not self.scales:
-            stretched = (_extent(x, axis, DType.i64) * reach + count - 1) // maximum(count, 1)
+            stretched = (extent_of(x, axis, DType.i64) * reach + count - 1) // maximum(count, 1)
             wide = maximum(stretched, reach)
             return Iota(DType.f32)(wide * 2) - convert(wide - 1, DType.f32)
         if self.antialias:
@@ -149,12 +150,19 @@ class Resize(FusedOp):
         return constant(np.arange(1 - reach, reach + 1), DType.f32)
 
     def _weights(self, distance: Value) -> Value:
-        if self.mode == "linear":
-            return maximum(1 - distance, 0)
-        a = self.cubic_coefficient
-        near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-        far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
-        return select(distance <= 1, near, select(distance < 2, far, 0))
+        is_linear = self.mode == "linear"
+        return (
+            maximum(1 - distance, 0)
+            if is_linear
+            else cubic_weights(distance, self.cubic_coefficient)
+        )
+
+
+def cubic_weights(distance: Value, a: float) -> Value:
+    """Keys' cubic convolution kernel, whose slope at a distance of one is `a`."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+    return select(distance <= 1, near, select(distance < 2, far, 0))
 
 
 def _scaled(extent: Dim, scale: float) -> Dim | None:
@@ -167,10 +175,6 @@ def _scaled(extent: Dim, scale: float) -> Dim | None:
         if ratio.denominator <= 256
         else None
     )
-
-
-def _extent(x: Value, axis: int, dtype: DType) -> Value:
-    return convert(shape_tensor([x.shape[axis]], x, shape=()), dtype)
 
 
 def _sampled(x: Value, axis: int, places: Value) -> Value:

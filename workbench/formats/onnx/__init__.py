@@ -2,6 +2,7 @@
 
 from workbench.formats.onnx import (  # noqa: F401  (importing them registers their ops)
     activations,
+    attention,
     casts,
     control,
     convolutions,
@@ -11,15 +12,19 @@ from workbench.formats.onnx import (  # noqa: F401  (importing them registers th
     indexing,
     linear,
     movement,
+    ngrams,
     normalization,
+    packed,
     pooling,
     quantization,
     random,
     recurrent,
     reductions,
     resampling,
+    sampling,
     sequences,
     shapes,
+    signals,
 )
 from workbench.formats.onnx.reader import read_onnx
 from workbench.formats.onnx.writer import to_model, write_onnx

@@ -6,14 +6,22 @@ from typing import Any
 
 from workbench import ops
 from workbench.formats.onnx.lowering import Lowering, Written
-from workbench.formats.onnx.registry import Unreadable, reads, writes
+from workbench.formats.onnx.registry import Site, Unreadable, reads, writes
 from workbench.formats.onnx.types import dtype_of
 from workbench.ir import DType, Value, require
 
 
-def _is_special_float(dtype: DType) -> bool:
-    """Whether casting to it needs more than rounding."""
+def _is_float8(dtype: DType) -> bool:
     return dtype.is_float and dtype.bits == 8
+
+
+def _is_packed_integer(dtype: DType) -> bool:
+    return dtype.is_integer and dtype.bits < 8
+
+
+def _is_more_than_a_c_cast(node: Site) -> bool:
+    dtype = dtype_of(node.attributes.get("to", 0))
+    return _is_float8(dtype) or _is_packed_integer(dtype)
 
 
 def _as_power_of_two(x: Value, saturate: int, round_mode: str) -> Value:
@@ -31,12 +39,16 @@ def _cast(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
         raise Unreadable
     if dtype is DType.f8e8m0 and x.dtype is not dtype:
         return _as_power_of_two(x, saturate, round_mode)
-    if saturate and _is_special_float(dtype):
+    if x.dtype.is_float and _is_packed_integer(dtype):
+        # ONNX leaves values out of range undefined, and its tests record zero for them.
+        low, high = dtype.limits
+        x = ops.select((x > low - 1) & (x < high + 1), x, 0)
+    if saturate and _is_float8(dtype):
         x = ops.clamp(ops.convert(x, x.dtype if x.dtype is DType.f64 else "f32"), *dtype.limits)
     return ops.Convert(dtype)(x)
 
 
-@reads("Cast", whole=lambda node: _is_special_float(dtype_of(node.attributes.get("to", 0))))
+@reads("Cast", whole=_is_more_than_a_c_cast)
 def read_cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     return _cast(x, dtype_of(to), saturate, round_mode)
 
@@ -54,9 +66,11 @@ def read_bit_cast(x: Value, *, to: int) -> Value:
 
 @writes(ops.Convert)
 def write_convert(out: Lowering, op: ops.Convert, x: Value) -> Written:
-    options: dict[str, Any] = {"saturate": 0} if _is_special_float(op.dtype) else {}
+    options: dict[str, Any] = {"saturate": 0} if _is_float8(op.dtype) else {}
     if op.dtype is DType.f8e8m0:
         options["round_mode"] = "nearest"
+    if x.dtype.is_float and _is_packed_integer(op.dtype):  # so that it truncates and wraps
+        x = ops.convert(x, DType.i32)
     return out.node("Cast", x, to=op.dtype, **options)
 
 

@@ -11,7 +11,7 @@ from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.registry import is_given, number, operand, reads, writes
 from workbench.formats.onnx.shapes import as_vector
 from workbench.ir import DType, Op, Value, constant
-from workbench.ops.arrangement import along, positions
+from workbench.ops.arrangement import along, extent_of, positions
 
 
 @reads("Gather")
@@ -64,7 +64,7 @@ def read_tensor_scatter(
     if starts is not None:
         places = places + along(starts, 0, update.rank)
     if mode == "circular":
-        places = places % ops.shape_tensor([cache.shape[axis]], cache, shape=())
+        places = places % extent_of(cache, axis)
     return ops.scatter_elements(cache, ops.broadcast_to(places, update.shape, update), update, axis)
 
 

@@ -51,8 +51,9 @@ def in_order(
     except GraphError:
         done = set(order)
         node = nodes[next(index for index in reversed(reached) if index not in done)]
+        name = node.name or node.output[0]
         raise GraphError(
-            f"The graph has a cycle through the {node.op_type} node {node.name or node.output[0]!r}."
+            f"The graph has a cycle through the {node.op_type} node {name!r}."
         ) from None
     return [nodes[index] for index in order], {name for names in needs for name in names}
 

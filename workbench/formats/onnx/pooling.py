@@ -14,7 +14,7 @@ from workbench.formats.onnx.convolutions import read_window, with_explicit_pads,
 from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.registry import Site, fixed, integers, reads, writes
 from workbench.ir import Value, constant, dims
-from workbench.ops.arrangement import positions
+from workbench.ops.arrangement import extent_of, positions
 from workbench.ops.operands import padded_axes
 from workbench.ops.window import WindowAxis, per_axis, taps
 
@@ -62,14 +62,20 @@ def read_max_pool(x: Value, *, storage_order: int = 0, node: Site, **options: An
     is_best = ops.equal(seen, ops.max(ops.select(places < 0, _lowest(x), seen), 2, keepdims=True))
     winners = ops.argmax(ops.convert(is_best & constant(places >= 0), "i32"), 2)
     found = ops.gather(named.ravel(), winners * named.shape[1] + positions(winners, 2))
-    channels = ops.shape_tensor([x.shape[1]], x, shape=())
-    planes = positions(found, 0) * channels + positions(found, 1)
-    return [pooled, ops.reshape(found + planes * volume, pooled.shape)]
+    planes = positions(found, 0) * extent_of(x, 1) + positions(found, 1)
+    return [
+        pooled,
+        ops.reshape(found + planes * ops.shape_tensor([volume], x, shape=()), pooled.shape),
+    ]
 
 
 @reads("AveragePool")
 def read_average_pool(x: Value, *, count_include_pad: int = 0, **options: Any) -> Value:
-    return ops.AvgPool(count_padding=bool(count_include_pad), **_pool_options(**options))(x)
+    op = ops.AvgPool(count_padding=bool(count_include_pad), **_pool_options(**options))
+    if op.dilations and op.ceil_mode and op.count_padding:
+        # By ONNX's own test of this form, the overhang of a dilated window counts as padding.
+        return _unpadded(op)(_filled(x, op.window(x.shape)))
+    return op(x)
 
 
 @reads("LpPool", whole=True)
@@ -158,7 +164,8 @@ def write_max_pool(out: Lowering, op: ops.MaxPool, x: Value) -> Written:
 @writes(ops.AvgPool)
 def write_avg_pool(out: Lowering, op: ops.AvgPool, x: Value) -> Written:
     out.require_opset(19 if max(op.dilations, default=1) > 1 else 11)
-    if not _needs_own_padding(op) and not _drops_a_window(op, x, out.opset):
+    is_ambiguous = max(op.dilations, default=1) > 1 and op.ceil_mode and op.count_padding
+    if not is_ambiguous and not _needs_own_padding(op) and not _drops_a_window(op, x, out.opset):
         return _write_pool(out, "AveragePool", op, x, count_include_pad=int(op.count_padding))
     window, wide = op.window(x.shape), ops.convert(x, x.dtype if x.dtype.is_float else "f64")
     ones = ops.broadcast_to(constant(1, wide.dtype), (1, 1, *x.shape[2:]), x)

@@ -29,7 +29,6 @@ from workbench.ir import (
 )
 from workbench.ir.files import as_path
 
-OLDEST_OPSET = 6
 MAX_NODES = 2_000_000  # with local functions inlined
 MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
@@ -67,11 +66,7 @@ def _read_model(proto: ModelProto, path: Path | None) -> Graph:
     if not proto.HasField("graph") or not opsets:
         missing = "opset" if proto.HasField("graph") else "graph"
         raise FormatError(f"It has no {missing}: it is truncated, or is not an ONNX model.")
-    if opsets.setdefault("", OLDEST_OPSET) < OLDEST_OPSET:
-        raise UnsupportedError(
-            f"It uses opset {opsets['']}, and the oldest that is supported is {OLDEST_OPSET}. "
-            "Upgrade it with `onnx.version_converter`."
-        )
+    opsets.setdefault("", 1)
     functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
     if inlined_size(proto.graph.node, functions) > MAX_NODES:
         raise FormatError(f"It has more than the limit of {MAX_NODES:,} nodes.")

@@ -72,7 +72,7 @@ def reads(
 def writes(*classes: type[Op]) -> Callable[[Function], Function]:
     """Register a writer: it takes the `Lowering`, the op, and one value for each operand.
 
-    It returns ONNX outputs, or values built from simpler ops, or None to have a fused op decomposed.
+    It returns ONNX outputs, values built from simpler ops, or None to have a fused op decomposed.
     """
 
     def register(function: Function) -> Function:

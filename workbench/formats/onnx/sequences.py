@@ -170,9 +170,9 @@ def read_erase(sequence: Any, position: Value | None = None) -> Listed:
 @reads("ConcatFromSequence")
 def read_concat(sequence: Any, *, axis: int, new_axis: int) -> Value:
     if not isinstance(sequence, Slices) or sequence.size is not None:
-        if isinstance(sequence, Slices) and not new_axis:
-            if normalize_axis(axis, sequence.whole.rank) == sequence.axis:
-                return ops.identity(sequence.whole)
+        is_cut = isinstance(sequence, Slices) and not new_axis
+        if is_cut and normalize_axis(axis, sequence.whole.rank) == sequence.axis:
+            return ops.identity(sequence.whole)
         return ops.concat(
             [ops.unsqueeze(x, axis) if new_axis else x for x in _items(sequence)], axis
         )

@@ -90,7 +90,7 @@ def _lowered(graph: Graph, opset: int | None, notes: Mapping[str, Any]) -> tuple
         except NeedsOpset as need:
             if opset is not None or need.version > NEWEST_OPSET:
                 raise UnsupportedError(
-                    f"{need.what} needs ONNX opset {need.version}, so it cannot be saved in {version}."
+                    f"{need.what} needs ONNX opset {need.version}, and this is {version}."
                 ) from None
             version = need.version
 

@@ -1,0 +1,76 @@
+"""The usual forms of Attention, as our fused op. ONNX's function body covers the others."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench import ops
+from workbench.formats.onnx.registry import Site, Unreadable, present, reads
+from workbench.ir import Value, constant
+from workbench.ops.arrangement import extent_of, positions
+from workbench.ops.operands import padded_axes
+
+_USUAL = {"softcap": 0, "left_window_size": -1, "right_window_size": -1}
+
+
+def _heads_apart(x: Value, heads: int) -> Value:
+    return ops.transpose(ops.reshape(x, *x.shape[:2], heads, x.shape[2] // heads), 0, 2, 1, 3)
+
+
+def _repeated(x: Value, heads: Any) -> Value:
+    """Each head of keys or values, once for each of the heads of queries that share it."""
+    batch, own, *rest = x.shape
+    if own in (1, heads):
+        return x
+    spread = ops.broadcast_to(x[:, :, None], (batch, own, heads // own, *rest))
+    return ops.reshape(spread, batch, heads, *rest)
+
+
+@reads("Attention", whole=True)
+def read_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_k: Value | None = None,
+    past_v: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    is_causal: int,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    qk_matmul_output_mode: int = 0,
+    node: Site,
+    **others: Any,
+) -> list[Value]:
+    is_flat = q.rank == 3
+    if lengths is not None or node.outputs > 3 or not others.items() <= _USUAL.items():
+        raise Unreadable
+    if is_flat:
+        q, (k, v) = _heads_apart(q, q_num_heads), (_heads_apart(x, kv_num_heads) for x in (k, v))
+    heads, depth = q.shape[1], q.shape[3]
+    if not isinstance(heads, int) or not isinstance(depth, int) or q.dtype is not v.dtype:
+        raise Unreadable
+    if past_k is not None and past_v is not None:
+        k, v = ops.concat([past_k, k], 2), ops.concat([past_v, v], 2)
+    bias, hidden = None, constant(-np.inf, q.dtype)
+    if mask is not None:
+        bias = ops.select(mask, 0.0, hidden) if mask.dtype.kind == "bool" else mask.astype(q.dtype)
+        if node.opset >= 24:  # a mask may stop short of the last keys
+            bias = padded_axes(
+                bias, {bias.rank - 1: (0, k.shape[2] - bias.shape[-1])}, k, fill=-np.inf
+            )
+    if is_causal:
+        last = positions(q, 2) if past_k is None else positions(q, 2) + extent_of(past_k, 2)
+        future = ops.select(positions(k, 2)[:, 0] > last, hidden, 0.0)
+        bias = future if bias is None else bias + future
+    op = ops.Attention(1 / math.sqrt(depth) if scale is None else scale, mask is not None)
+    result = op(q, _repeated(k, heads), _repeated(v, heads), *present(bias))
+    if is_flat:
+        moved = ops.transpose(result, 0, 2, 1, 3)
+        result = ops.reshape(moved, *moved.shape[:2], heads * v.shape[3])
+    return [result, k, v]
