@@ -96,11 +96,16 @@ class DType(enum.Enum):
             return lowest, lowest + 2**self.bits - 1
         if not self.is_float:
             return False, True
-        if self.numpy.type.__module__ == "numpy":
-            return float(np.finfo(self.numpy).min), float(np.finfo(self.numpy).max)
+        return float(self.finfo.min), float(self.finfo.max)
+
+    @property
+    def finfo(self) -> np.finfo[Any]:
+        """The precision and range of a float type."""
+        if hasattr(np, self.numpy_name):
+            return np.finfo(self.numpy)
         from ml_dtypes import finfo
 
-        return float(finfo(self.numpy).min), float(finfo(self.numpy).max)
+        return finfo(self.numpy)
 
     def __repr__(self) -> str:
         return self.name

@@ -2,7 +2,7 @@
 
 from workbench.ir.errors import GraphError
 from workbench.ir.inference import infer_types
-from workbench.ir.node import CONTROL, Node
+from workbench.ir.node import Node
 from workbench.ir.table import NodeTable
 from workbench.ir.terminals import Result
 
@@ -28,13 +28,13 @@ def verify_types(table: NodeTable, node: Node) -> None:
 
 
 def _verify_edges(table: NodeTable, node: Node) -> None:
-    for ref in node.edges:
+    for position, ref in enumerate(node.edges):
         producer = table.nodes.get(ref.node)
         if producer is None:
             raise GraphError(f"{node} reads node {ref.node}, which is not in the graph.")
         if isinstance(producer.op, Result):
             raise GraphError(f"{node} reads the graph's output {producer.name!r}.")
-        if not CONTROL <= ref.output < len(producer.types):
+        if position < len(node.inputs) and not 0 <= ref.output < len(producer.types):
             raise GraphError(
                 f"{node} reads output {ref.output} of {producer}, which has none such."
             )
