@@ -13,16 +13,24 @@ VECTORISED kernel void softmax(PARAMETERS) {
     UNROLLED for (int lane = 0; lane < WIDTH; lane++)
         peak = fmax(peak, lanes[lane]);
 
-    X_VECTOR sums = 0;
-    X_TYPE sum = 0;
-    FOR_VECTORS(column) sums += exp(LOADV_X(X_AT(row, column)) - peak);
-    FOR_REST(column) sum += exp(LOAD_X(X_AT(row, column)) - peak);
-    sum += sum_of_lanes(sums);
+    // Each element at the peak adds 1, which would round a small rest away. They are counted apart.
+    X_VECTOR rests = 0, counts = 0;
+    X_TYPE rest = 0, count = 0;
+#define ADD_UP(type, element, rest, count)                   \
+    {                                                        \
+        const type below = element - peak;                   \
+        const type at_peak = below >= 0 ? (type)1 : (type)0; \
+        rest += exp(below) - at_peak;                        \
+        count += at_peak;                                    \
+    }
+    FOR_VECTORS(column) ADD_UP(X_VECTOR, LOADV_X(X_AT(row, column)), rests, counts)
+    FOR_REST(column) ADD_UP(X_TYPE, LOAD_X(X_AT(row, column)), rest, count)
+    const X_TYPE over_one = rest + sum_of_lanes(rests) + (count + sum_of_lanes(counts) - 1);
 
 #if TAKES_LOG
-#define NORMALISED(element) (element - peak - log(sum))
+#define NORMALISED(element) (element - peak - log1p(over_one))
 #else
-#define NORMALISED(element) (exp(element - peak) / sum)
+#define NORMALISED(element) (exp(element - peak) / (1 + over_one))
 #endif
     FOR_VECTORS(column) STORE_VECTOR(NORMALISED(LOADV_X(X_AT(row, column))), row, column);
     FOR_REST(column) STORE_ONE(NORMALISED(LOAD_X(X_AT(row, column))), row, column);

@@ -210,3 +210,10 @@ def test_an_index_out_of_range_raises(op):
     for index in (5, -6, 2**40):
         with pytest.raises(RunError, match=r"'lookup'.*out of range"):
             executable(np.zeros((5, 1), np.float32), np.array([[0], [index]]))
+
+
+def test_a_log_probability_near_zero_keeps_its_digits():
+    x = wb.parameter("x", "f32", (20,))
+    logits = np.float32([20] + [0] * 19)
+    [result] = wb.compile(wb.Graph([x], [ops.log_softmax(x)]), target="portable")(logits)
+    np.testing.assert_allclose(result[0], -np.log1p(19 * np.exp(-20.0)), rtol=1e-5)

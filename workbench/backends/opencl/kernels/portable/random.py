@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from workbench import ops
@@ -24,7 +23,7 @@ def draw_random(op: ops.RandomUniform | ops.RandomNormal, site: Site) -> list[La
         return [copy_launch(TensorView.of_array(numbers, y.shape), y, site.device)]
     state = TensorView.of_array(np.random.SeedSequence().generate_state(1, np.uint64))
     is_normal = isinstance(op, ops.RandomNormal)
-    precision = ml_dtypes.finfo((y.dtype.widened if is_normal else y.dtype).numpy)
+    precision = (y.dtype.widened if is_normal else y.dtype).finfo
     draw = Launch(
         "portable/random.cl",
         entry="draw_random",
