@@ -71,7 +71,9 @@ def check_trace(
                 progress(f"Checking step {step.index + 1} of {len(trace.steps)}: {step.rule}")
             module.redo()
             step.check = _check_step(Rewrite(step, module), recording, is_lossy)
-        if record.stop > record.start:
+        checks = [step.check for step in trace.steps[record.start : record.stop]]
+        is_last = bool(checks) and record.stop == len(trace.steps)
+        if is_last or any(check.error or check.skipped for check in checks):
             drift = _drift(module.snapshot(), arrays, expected, recording)
         records.append(dataclasses.replace(record, drift=drift))
     trace.passes = tuple(records)

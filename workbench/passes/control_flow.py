@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from workbench import ops
-from workbench.ir import Graph, Parameter, Ref, Terminal, Value, inline
+from workbench.ir import Call, Graph, Parameter, Ref, StoredCall, Terminal, Value, inline, postorder
 from workbench.ops.foreign import Deferred
 from workbench.passes.folding import FREE_GROWTH
 from workbench.rewrite import AnyOf, Declined, RulePass, rule
@@ -30,7 +30,17 @@ def inline_taken_branch(
     if condition.type.integers is None:
         return Declined("only running tells the condition")
     body = op.then_body if condition.type.integers[0] else op.else_body
-    return None if _keeps_calls(body) else inline(body, root.inputs[1:])
+    if _keeps_calls(body):
+        return None
+    outputs = inline(body, root.inputs[1:])
+    # A body numbers its own nodes, so out here they derive from the If.
+    for call in postorder(_loose(outputs), lambda call: _loose(call.inputs)):
+        call.origin = None
+    return outputs
+
+
+def _loose(values: Sequence[Value]) -> list[Call]:
+    return [x.call for x in values if not isinstance(x.call, StoredCall)]
 
 
 @rule(AnyOf(*(op.of(..., bind="op") for op in (ops.If, ops.Loop, ops.Scan))))

@@ -1,0 +1,75 @@
+"""Tests of rewrites: text in, text out, and the interpreter as the oracle for values."""
+
+import numpy as np
+
+import workbench as wb
+from workbench.ir import Terminal, verify
+
+
+def weights(*shape, seed=0, low=-1.0):
+    return np.random.default_rng([seed, *shape]).uniform(low, 1, shape).astype(np.float32)
+
+
+def parse(text, **arrays):
+    """The text form, with `;` for a new line."""
+    return wb.parse(
+        "\n".join(line.strip() for line in text.replace(";", "\n").split("\n")), **arrays
+    )
+
+
+def run(graph, inputs):
+    return wb.compile(graph, "interpreter", optimize=False)(*inputs)
+
+
+def ops_of(item):
+    return dict(getattr(item, "graph", item).op_counts())
+
+
+def assert_same_values(before, after, inputs, tolerance=1e-4):
+    for old, new in zip(run(before, inputs), run(after, inputs), strict=True):
+        assert (new.shape, new.dtype) == (old.shape, old.dtype)
+        if old.dtype.kind != "f":
+            np.testing.assert_array_equal(new, old)
+            continue
+        size = np.abs(old[np.abs(old) < 1e30]).max(initial=0)
+        np.testing.assert_allclose(new, old, rtol=tolerance, atol=tolerance * max(size, 0.1))
+
+
+def with_special_values(inputs, seed=0):
+    generator = np.random.default_rng(seed)
+    spoilt = [x.copy() for x in inputs]
+    for x in spoilt:
+        for special in (np.nan, np.inf, -np.inf) if x.dtype.kind == "f" and x.size else ():
+            x.flat[generator.integers(x.size)] = special
+    return spoilt
+
+
+def optimized(graph, passes=None, special=True):
+    """Run passes, and assert all that must hold of any trace."""
+    inputs = wb.random_inputs(graph, extents=3)
+    trace = wb.optimize(graph, passes, check=True, inputs=inputs)
+    assert trace.first_bad is None
+    verify(trace.graph)
+    assert trace.graph.input_names == graph.input_names
+    assert trace.graph.output_names == graph.output_names
+    assert_same_values(graph, trace.graph, inputs)
+    if special:
+        assert_same_values(graph, trace.graph, with_special_values(inputs))
+    sources = {name for node in graph.order for name in node.origins}
+    for node in trace.graph.order:
+        assert isinstance(node.op, Terminal) or (node.origins and set(node.origins) <= sources)
+    assert trace.graph_at(len(trace.steps)).nodes == trace.graph.nodes
+    assert trace.graph_at(0).nodes == graph.nodes
+    return trace
+
+
+def check_rewrite(passes, inputs, before, after=None, **arrays):
+    """`after` is what the passes make of `before`; None if they must leave it alone."""
+    trace = optimized(parse(f"{inputs}; {before}", **arrays), passes)
+    if after is None:
+        assert not trace.steps
+        return
+    graphs = (trace.graph, parse(f"{inputs}; {after}", **arrays))
+    shared = (wb.optimize(graph, "merge_duplicates").graph for graph in graphs)
+    got, wanted = (wb.to_text(graph, names=False) for graph in shared)
+    assert got == wanted
