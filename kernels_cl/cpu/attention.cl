@@ -31,6 +31,12 @@ INLINE floatv mask_scores(PARAMETERS, floatv *scores, long head, long first_quer
     return largest;
 }
 
+// A head's rows are short and far apart, which the processor does not foresee.
+INLINE void prefetch_rows(const global float *first, int rows, long row_stride, int length, long stride) {
+    ROLLED for (int r = 0; r < rows && stride == 1; r++)
+        for (int d = 0; d < length; d += 16) PREFETCH(first + r * row_stride + d);
+}
+
 INLINE void attend(PARAMETERS, int vectors, long head, long first_query, floatv *sums, floatv *totals) {
     const global float *query = all_queries + QUERY_OFFSET(head), *key = all_keys + KEY_OFFSET(head);
     const global float *value = all_values + VALUE_OFFSET(head);
@@ -45,6 +51,8 @@ INLINE void attend(PARAMETERS, int vectors, long head, long first_query, floatv 
     }
     ROLLED for (long first_key = 0; first_key < KEYS; first_key += KEY_BLOCK) {
         int keys = LESSER(KEY_BLOCK, KEYS - first_key);
+        prefetch_rows(key + first_key * KEY_ROW_STRIDE, keys, KEY_ROW_STRIDE, DEPTH, KEY_DEPTH_STRIDE);
+        prefetch_rows(value + first_key * VALUE_ROW_STRIDE, keys, VALUE_ROW_STRIDE, VALUE_DEPTH, VALUE_DEPTH_STRIDE);
         ROLLED for (int k = 0; k < keys;)
             k += multiply_some_rows(vectors, keys - k, key + (first_key + k) * KEY_ROW_STRIDE, KEY_ROW_STRIDE,
                                     KEY_DEPTH_STRIDE, queries, DEPTH, 0, false, scores + k * VECTORS);

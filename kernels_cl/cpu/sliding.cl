@@ -52,8 +52,6 @@ kernel TASK void sliding(PARAMETERS) {
     EACH_OF_SHARE(tile, IMAGES * OUT_Z * OUT_Y * tiles_x) {
         Pixel first = pixel_at(tile, OUT_Z, OUT_Y, tiles_x);
         first.x *= PIXELS;
-        // The last vector steps back to end at the last channel, so that none is partial.
-        ROLLED for (long channel = 0; channel < CHANNELS; channel += WIDTH)
-            slide_tile(ARGUMENTS, first, LESSER(channel, CHANNELS - WIDTH));
+        EACH_WHOLE_VECTOR_OF(CHANNELS, slide_tile(ARGUMENTS, first, start));
     }
 }

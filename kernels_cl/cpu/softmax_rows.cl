@@ -4,26 +4,44 @@
 
 #define ELEMENTS keep_lanes(load_lanes(source + start, 1, lanes), lanes, -INFINITY)
 
+INLINE void softmax_row(const global float *source, global float *target, long length,
+                        floatv largest) {
+    floatv total = 0.0f;
+    EACH_VECTOR_OF(length, {
+        floatv power = exp_of_negative(ELEMENTS - largest);
+        total += power;
+        store_lanes(power, target + start, 1, lanes);
+    });
+    ACROSS_LANES(add, total);
+    float factor = 1.0f / total.s0;
+    EACH_VECTOR_OF(length, {
+        store_lanes(load_lanes(target + start, 1, lanes) * factor, target + start, 1, lanes);
+    });
+}
+
+// The largest elements give exactly 1 each. Counted apart, they cannot swallow a tiny rest.
+INLINE void log_softmax_row(const global float *source, global float *target, long length,
+                            floatv largest) {
+    floatv ones = 0.0f, rest = 0.0f;
+    EACH_VECTOR_OF(length, {
+        floatv below = ELEMENTS - largest;
+        ones += below == 0.0f ? (floatv)(1.0f) : (floatv)(0.0f);
+        rest += below == 0.0f ? (floatv)(0.0f) : exp_of_negative(below);
+    });
+    ACROSS_LANES(add, ones);
+    ACROSS_LANES(add, rest);
+    float log_total = log1p(rest.s0 + (ones.s0 - 1.0f));
+    EACH_VECTOR_OF(length, store_lanes(ELEMENTS - largest - log_total, target + start, 1, lanes));
+}
+
 kernel TASK void softmax_rows(PARAMETERS) {
     EACH_OF_SHARE(row, ROW_COUNT) {
         const global float *source = input + row * LENGTH;
-        global float *target = output + row * LENGTH;
-        floatv largest = -INFINITY, total = 0.0f;
         // A NaN is passed over here, and reaches every result through the total.
+        floatv largest = -INFINITY;
         EACH_VECTOR_OF(LENGTH, largest = ELEMENTS > largest ? ELEMENTS : largest);
         ACROSS_LANES(maximum, largest);
-        EACH_VECTOR_OF(LENGTH, {
-            floatv power = exp_of_negative(ELEMENTS - largest);
-            total += power;
-            if (!LOGARITHM) store_lanes(power, target + start, 1, lanes);
-        });
-        ACROSS_LANES(add, total);
-#if LOGARITHM
-        float log_total = log(total.s0);
-        EACH_VECTOR_OF(LENGTH, store_lanes(ELEMENTS - largest - log_total, target + start, 1, lanes));
-#else
-        float factor = 1.0f / total.s0;
-        EACH_VECTOR_OF(LENGTH, store_lanes(load_lanes(target + start, 1, lanes) * factor, target + start, 1, lanes));
-#endif
+        if (LOGARITHM) log_softmax_row(source, output + row * LENGTH, LENGTH, largest);
+        else softmax_row(source, output + row * LENGTH, LENGTH, largest);
     }
 }

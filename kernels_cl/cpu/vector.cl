@@ -53,6 +53,15 @@
         if (lanes) { statement; }                                     \
     } while (0)
 
+// The same, for a statement that may see an element twice. The last vector steps back to end at
+// the last element, so only a `total` under WIDTH leaves lanes unused.
+#define EACH_WHOLE_VECTOR_OF(total, statement)                     \
+    for (long next = 0; next < (total); next += WIDTH) {           \
+        const int lanes = LESSER(WIDTH, total);                    \
+        const long start = (total) % WIDTH ? LESSER(next, (total) - lanes) : next; \
+        statement;                                                 \
+    }
+
 // Compilers turn these guarded loops into one masked load or store where the device has them.
 #define EACH_LANE(lane, count)                                                  \
     _Pragma("clang loop unroll(disable)") for (int lane = 0; lane < WIDTH; lane++) if (lane < (count))

@@ -42,3 +42,9 @@ def test_exp_erf_and_tanh_are_accurate_everywhere(cases):
             wanted = exact(points.astype(np.float64))
         wanted[wanted > np.finfo(np.float32).max] = np.inf
         np.testing.assert_allclose(got, wanted, rtol=4e-7, atol=2e-45)
+
+
+def test_log_softmax_keeps_a_tiny_loss(local_cases):
+    scores = np.float32([[20, 0, 1], [3, 3, -50]])
+    (got,) = local_cases.compile([ops.log_softmax(local_cases.given(scores))])(scores)
+    np.testing.assert_allclose(got, scipy.special.log_softmax(np.float64(scores), 1), rtol=1e-6)

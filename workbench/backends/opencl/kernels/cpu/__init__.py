@@ -9,6 +9,7 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     backprop,
     convolutions,
     functions,
+    images,
     integers,
     products,
     rows,
@@ -21,19 +22,24 @@ from workbench.backends.opencl.kernels.cpu.windows import check_images
 from workbench.backends.opencl.layouts import AssignLayouts, Wish, channels_last
 from workbench.ir import Op, TensorType, Types
 from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
+from workbench.ops.normalization import GroupNorm, InstanceNorm
 from workbench.ops.quantization import IntegerConvolution
+from workbench.ops.resampling import Resize
 
 # Which operands of each op are images that its kernel reads in place.
 _IMAGE_OPERANDS: dict[type[Op], tuple[int, ...]] = {
     ops.Convolution: (0,),
     IntegerConvolution: (),
+    Resize: (0,),
+    GroupNorm: (0,),
+    InstanceNorm: (0,),
     ConvolutionBackpropData: (1,),
     ConvolutionBackpropFilters: (0, 1),
 }
 
 
 def _layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
-    """Convolutions read and write channels-last images. Few channels are read as they lie."""
+    """Images are read and written channels-last. Few channels are read as they lie."""
     if type(op) not in _IMAGE_OPERANDS or check_images(op, inputs):
         return None
     if inputs[0].dtype not in (*FLOATS, *integers.BYTES):

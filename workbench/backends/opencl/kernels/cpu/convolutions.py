@@ -11,6 +11,7 @@ from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Lowering, Priority, Site, kernel
 from workbench.backends.opencl.kernels.cpu.operands import (
     FLOATS,
+    along_channels,
     as_f32,
     filled,
     finish_code,
@@ -57,9 +58,7 @@ def with_bias(site: Site) -> Site:
     """`site` with the convolution's bias, if it has one, as the first step of the epilogue."""
     if len(site.inputs) < 3:
         return site
-    bias, space = site.inputs[2], site.output.rank - 2
-    shape, strides = (*bias.shape, *[1] * space), (*bias.strides, *[0] * space)
-    return followed_by(site, (ops.Add(), replace(bias, shape=shape, strides=strides)))
+    return followed_by(site, (ops.Add(), along_channels(site.inputs[2], site.output.rank)))
 
 
 @window_kernel(ops.Convolution, priority=Priority.GOOD)

@@ -55,6 +55,12 @@ def pixel_sizes(rows: TensorView) -> dict[str, int]:
     return {"FIRST_PIXEL": rows.offset, "PIXEL_PITCH": rows.strides[0]}
 
 
+def along_channels(vector: TensorView, rank: int) -> TensorView:
+    """A vector, shaped to broadcast along axis 1 of a tensor of this rank."""
+    shape, strides = (*vector.shape, *[1] * (rank - 2)), (*vector.strides, *[0] * (rank - 2))
+    return replace(vector, shape=shape, strides=strides)
+
+
 def filled(count: int, value: float = 0) -> TensorView:
     """A constant vector, which kernels read in place of padding."""
     return TensorView.of_array(np.full(count, value, np.float32))

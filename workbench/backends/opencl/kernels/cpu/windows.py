@@ -109,6 +109,6 @@ class Window:
 def check_images(op: Op, inputs: Types) -> str | None:
     """Why the kernels cannot slide a window over these operands, if there is a reason."""
     shape = inputs[0].dims
-    if shape is None or len(shape) - 2 > len(AXES):
-        return f"it takes at most {len(AXES)} spatial axes"
+    if shape is None or not 1 <= len(shape) - 2 <= len(AXES):
+        return f"it takes 1 to {len(AXES)} spatial axes"
     return None

@@ -1,0 +1,170 @@
+"""Other work on images that would else break the channels-last layout: resizing, group norms."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from workbench import ops
+from workbench.backends.opencl.candidates import Priority, Site, kernel
+from workbench.backends.opencl.kernels.cpu.operands import (
+    FLOATS,
+    along_channels,
+    finish_code,
+    followed_by,
+    pixel_rows,
+    pixel_sizes,
+)
+from workbench.backends.opencl.kernels.cpu.staging import AXES, along_axes
+from workbench.backends.opencl.kernels.cpu.tasks import (
+    FAMILY_NAME,
+    even_shares,
+    task_launch,
+    vector_width,
+)
+from workbench.backends.opencl.kernels.cpu.windows import check_images
+from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.sizes import ceil_div
+from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import DType, Op, Types, evaluate_op
+from workbench.ops.normalization import GroupNorm, InstanceNorm
+from workbench.ops.resampling import Resize
+
+_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}  # along one axis
+_MOST_CHANNELS = 16384  # a task keeps two numbers for each in private memory
+
+
+def _check_resize(op: Resize, inputs: Types) -> str | None:
+    if op.antialias or op.coordinates == "tf_crop_and_resize":
+        return "it does not antialias or crop"
+    if reason := check_images(op, inputs):
+        return reason
+    x, sizes = inputs[0], [t.entries for t in inputs[1:] if t.is_static]
+    for place, axis in enumerate(op.axes):
+        is_kept = sizes[0][place] == x.shape[axis] if sizes else op.scales[place:][:1] == (1,)
+        if axis % x.rank < 2 and not is_kept:
+            return "it resizes only the axes past the second"
+    return None
+
+
+@kernel(
+    Resize,
+    family=FAMILY_NAME,
+    priority=Priority.FAST,
+    dtypes=FLOATS,
+    check=_check_resize,
+    epilogue=True,
+    any_layout=True,
+)
+def resize_channels(op: Resize, site: Site) -> Launch:
+    """Interpolates along all axes at once, from tables of places and weights."""
+    images, output = site.inputs[0], site.output
+    axes = [axis % images.rank for axis in op.axes]
+    rows = pixel_rows(site, images)
+    reads, taps = {"input": rows}, []
+    for name, axis in zip(AXES.lower(), range(images.rank - len(AXES), images.rank), strict=True):
+        before, after = (int(x.shape[axis]) if axis >= 2 else 1 for x in (images, output))
+        if axis >= 2 and axis in axes:
+            scales = op.scales[axes.index(axis) :][:1]
+            places, weights = _samples(replace(op, axes=(1,), scales=scales), before, after)
+        else:
+            places, weights = np.arange(after, dtype=np.int32)[:, None], np.ones((after, 1), "f4")
+        reads[f"places_{name}"] = TensorView.of_array(places)
+        reads[f"weights_{name}"] = TensorView.of_array(weights)
+        taps.append(places.shape[1])
+    width = vector_width(site.device, images.shape[1])
+    return task_launch(
+        "resize",
+        site.device,
+        even_shares(site.device, output.size // images.shape[1], output.size),
+        width,
+        along_axes("TAPS", taps, 1),
+        reads=reads,
+        sizes={
+            **pixel_sizes(rows),
+            **along_axes("IN", images.shape[2:], 1),
+            **along_axes("OUT", output.shape[2:], 1),
+            "IMAGES": images.shape[0],
+            "CHANNELS": images.shape[1],
+        },
+        code=finish_code(site, [1], width),
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _samples(op: Resize, before: int, after: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each output position of a one-axis resize: the input positions and their weights.
+
+    The op itself is asked, so its many rules stay in one place. Its taps are neighbours, so a
+    comb with a tooth at every `taps`-th position meets one of them: resized, the comb gives that
+    tap's weight, and the comb times the positions gives the weight times the tap's position.
+    """
+    taps, positions = _TAPS[op.mode], np.arange(before)
+    combs = (positions % taps == np.arange(taps)[:, None]).astype(np.float64)
+    operands = [np.concatenate([combs, combs * positions]), np.array([after])]
+    (resized,) = evaluate_op(op, operands[: 1 if op.scales else 2], [DType.f64])
+    weights, moments = resized[:taps].T, resized[taps:].T
+    places = np.rint(moments / np.where(weights == 0, 1, weights))
+    # A tap of no weight reads where the strongest does, and so meets no NaN from elsewhere.
+    strongest = np.take_along_axis(places, weights.argmax(1, keepdims=True), 1)
+    places = np.where(weights == 0, strongest, places).clip(0, before - 1)
+    return np.ascontiguousarray(places, np.int32), np.ascontiguousarray(weights, np.float32)
+
+
+def _check_group_norm(op: Op, inputs: Types) -> str | None:
+    if reason := check_images(op, inputs):
+        return reason
+    if inputs[0].shape[1] not in range(_MOST_CHANNELS + 1):
+        return f"it needs a fixed number of channels, up to {_MOST_CHANNELS}"
+    return None
+
+
+@kernel(
+    (GroupNorm, InstanceNorm),
+    family=FAMILY_NAME,
+    priority=Priority.FAST,
+    dtypes=FLOATS,
+    check=_check_group_norm,
+    epilogue=True,
+    any_layout=True,
+)
+def normalize_groups(op: GroupNorm | InstanceNorm, site: Site) -> list[Launch]:
+    """Takes each channel's moments on vectors of channels, then combines them by group."""
+    images, *factors = site.inputs
+    count, channels = images.shape[:2]
+    rows, width = pixel_rows(site, images), vector_width(site.device, channels)
+    moments = {name: site.scratch(DType.f32, (count, channels)) for name in ("means", "variances")}
+    sizes = {
+        **pixel_sizes(rows),
+        "IMAGES": count,
+        "CHANNELS": channels,
+        "PIXELS": math.prod(images.shape[2:]),
+    }
+    scale, bias = (along_channels(vector, images.rank) for vector in factors)
+    scaled = followed_by(site, (ops.Multiply(), scale), (ops.Add(), bias))
+    group_size = channels // op.groups if isinstance(op, GroupNorm) else 1
+    return [
+        task_launch(
+            "channel_moments",
+            site.device,
+            even_shares(site.device, count * ceil_div(channels, width), images.size),
+            width,
+            {},
+            reads={"input": rows},
+            writes=moments,
+            sizes=sizes,
+        ),
+        task_launch(
+            "normalize_groups",
+            site.device,
+            even_shares(site.device, rows.shape[0], images.size),
+            width,
+            {"GROUP_SIZE": group_size, "EPSILON": float(op.epsilon)},
+            reads={"input": rows, **moments},
+            sizes=sizes,
+            code=finish_code(scaled, [1], width),
+        ),
+    ]
