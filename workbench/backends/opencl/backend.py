@@ -19,7 +19,8 @@ from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tuning_cache import TuningCache
 from workbench.ir import Graph, InputError, Module, StoredCall, TensorType
 from workbench.passes import LIBRARY
-from workbench.rewrite import Pass, Trace, legalize, run_passes
+from workbench.passes.control_flow import move_constants_into_bodies
+from workbench.rewrite import Pass, RulePass, Trace, legalize, run_passes
 from workbench.runtime import Backend, DeviceTensor, Executable, HostTensor
 from workbench.runtime.interpreter import require_runnable
 from workbench.runtime.placement import PlacementPass, assign, is_control_flow
@@ -111,8 +112,11 @@ class _Tidying(Pass):
         return None if is_needed else "nothing was legalized"
 
     def run(self, module: Module) -> None:
-        for name in ("fold_shapes", "fold_constants", "remove_no_ops", "merge_duplicates"):
-            LIBRARY[name].run(module)
+        names = ("fold_shapes", "fold_constants", "remove_no_ops", "merge_duplicates")
+        # Inside the loop of a recurrent layer, weights can be packed only if they are constants.
+        into_bodies = RulePass(self.name, [move_constants_into_bodies])
+        for each in (*map(LIBRARY.__getitem__, names), into_bodies):
+            each.run(module)
             if module.has_stale_types:
                 module.refine_types()
 
