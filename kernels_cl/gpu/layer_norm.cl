@@ -1,4 +1,4 @@
-// Layer normalisation, or RMS normalisation if not CENTRED, with one team a row.
+// Layer, instance and group normalisation, or RMS normalisation if not CENTRED. One team a row.
 #include "gpu/share.cl"
 
 INLINE void store_scaled(PARAMETERS, float normal, const INDEX row, const INDEX at) {
@@ -14,16 +14,14 @@ TEAM_KERNEL void layer_norm(PARAMETERS) {
     Share share;
     load_share(ARGUMENTS, &share);
 
-    float mean = 0.0f;
+    float mean = 0.0f, squares;
 #if CENTRED
-    FOR_SHARE(share, mean += element)
-    mean = team_fold(SUM, mean, shared) / LENGTH;
+    FOLD_ROW(share, mean, SUM, element);
+    mean /= LENGTH;
 #endif
-
     // A pass of its own: the mean of squares less the squared mean would cancel.
-    float squares = 0.0f;
-    FOR_SHARE(share, squares += (element - mean) * (element - mean))
-    const float factor = 1.0f / sqrt(team_fold(SUM, squares, shared) / LENGTH + EPSILON);
+    FOLD_ROW(share, squares, SUM, (element - mean) * (element - mean));
+    const float factor = 1.0f / sqrt(squares / LENGTH + EPSILON);
 
-    FOR_SHARE(share, store_scaled(ARGUMENTS, (element - mean) * factor, share.row, at))
+    FOR_READ(share, 0, store_scaled(ARGUMENTS, (element - mean) * factor, share.row, at))
 }

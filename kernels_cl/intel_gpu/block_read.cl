@@ -1,4 +1,4 @@
-// One message fetches 16 or 8 x 16 adjacent elements: lane l gets elements l, l + 16, and so on.
+// One message fetches 16 or 4 x 16 adjacent elements: lane l gets elements l, l + 16, and so on.
 // All lanes must take part and give the same address, which must be a multiple of 4 bytes.
 #include "intel_gpu/sub_group.cl"
 
@@ -8,17 +8,17 @@ INLINE float read_block(global const half *from) {
     return vload_half(0, (private const half *)&bits);
 }
 
-INLINE void read_8_blocks(global const half *from, float *blocks) {
-    const ushort8 bits = intel_sub_group_block_read_us8((global const ushort *)from);
-    vstore8(vload_half8(0, (private const half *)&bits), 0, blocks);
+INLINE void read_4_blocks(global const half *from, float *blocks) {
+    const ushort4 bits = intel_sub_group_block_read_us4((global const ushort *)from);
+    vstore4(vload_half4(0, (private const half *)&bits), 0, blocks);
 }
 #else
 INLINE float read_block(global const float *from) {
     return as_float(intel_sub_group_block_read((global const uint *)from));
 }
 
-INLINE void read_8_blocks(global const float *from, float *blocks) {
-    vstore8(as_float8(intel_sub_group_block_read8((global const uint *)from)), 0, blocks);
+INLINE void read_4_blocks(global const float *from, float *blocks) {
+    vstore4(as_float4(intel_sub_group_block_read4((global const uint *)from)), 0, blocks);
 }
 #endif
 

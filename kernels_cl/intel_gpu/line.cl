@@ -12,7 +12,9 @@ INLINE void read_line(PARAMETERS, float line[LINE], const INDEX image, const IND
                       const INDEX z, const INDEX y, const INDEX first_x, const float padding) {
 #if BLOCK_READS && ADJACENT_PIXELS && LINE_STEP == 1 && LINE == 8
     if (first_x >= 0 && first_x + LINE <= IN_X) {
-        read_8_blocks(data + DATA_AT(image, channel, z, y, first_x), line);
+        global const DATA_STORED *from = data + DATA_AT(image, channel, z, y, first_x);
+        read_4_blocks(from, line);
+        read_4_blocks(from + 4 * LANES, line + 4);
         return;
     }
 #endif

@@ -11,14 +11,13 @@
     UNROLLED for (int row = 0; row < TILE_ROWS; row++) \
         UNROLLED for (int block = 0; block < BLOCKS; block++)
 
-#define READ_DEPTH (8 / BLOCKS)
-
-// Adds the READ_DEPTH steps from `first` on, whose weights one block read brings.
-INLINE void multiply_read(float sums[TILE_ROWS][BLOCKS], const float *left, const int row_step,
+// Adds four steps from `first` on.
+INLINE void multiply_four(float sums[TILE_ROWS][BLOCKS], const float *left, const int row_step,
                           global const WEIGHTS_STORED *weights, const int first) {
-    float right[8];
-    read_8_blocks(weights + first * TILE_COLUMNS, right);
-    UNROLLED for (int k = 0; k < READ_DEPTH; k++)
+    float right[4 * BLOCKS];
+    UNROLLED for (int read = 0; read < BLOCKS; read++)
+        read_4_blocks(weights + first * TILE_COLUMNS + read * 4 * LANES, right + read * 4);
+    UNROLLED for (int k = 0; k < 4; k++)
         FOR_TILE(row, block)
             sums[row][block] += FROM_LANE(left[row * row_step], first + k) * right[k * BLOCKS + block];
 }
@@ -28,12 +27,10 @@ INLINE void multiply_read(float sums[TILE_ROWS][BLOCKS], const float *left, cons
 // unroll this if it were a loop, and would then look the lanes up at run time.
 INLINE void multiply_blocks(float sums[TILE_ROWS][BLOCKS], const float *left, const int row_step,
                             global const WEIGHTS_STORED *weights, const int depth) {
-    multiply_read(sums, left, row_step, weights, 0);
-    if (depth > READ_DEPTH) multiply_read(sums, left, row_step, weights, READ_DEPTH);
-#if BLOCKS == 2
-    if (depth > 2 * READ_DEPTH) multiply_read(sums, left, row_step, weights, 2 * READ_DEPTH);
-    if (depth > 3 * READ_DEPTH) multiply_read(sums, left, row_step, weights, 3 * READ_DEPTH);
-#endif
+    multiply_four(sums, left, row_step, weights, 0);
+    if (depth > 4) multiply_four(sums, left, row_step, weights, 4);
+    if (depth > 8) multiply_four(sums, left, row_step, weights, 8);
+    if (depth > 12) multiply_four(sums, left, row_step, weights, 12);
 }
 
 // Leaves the whole sums with slice 0. The whole work-group must call it.

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench import ops
+from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.bench.agreement import relative_error
-from workbench.ir import DType, Graph, Parameter, TensorType, Value, evaluate_graph
+from workbench.ir import DType, Graph, Parameter, TensorType, Value, evaluate_graph, scope
 
 TOLERANCES = {DType.f32: 1e-4, DType.f16: 5e-3}
 
@@ -154,6 +155,13 @@ def normalization(draw: Sampler) -> Value:
     return draw.pick(ops.layer_norm(x, scale, bias, axis), ops.rms_norm(x, scale, axis))
 
 
+def channel_normalization(draw: Sampler) -> Value:
+    groups, members = draw.pick(1, 2, 5), draw.extent(8)
+    x = draw.data(draw.free(2), groups * members, draw.free(12, least=2), 2 + draw.extent(12))
+    factors = draw.weights(groups * members), draw.weights(groups * members)
+    return draw.pick(ops.GroupNorm(groups), ops.InstanceNorm())(x, *factors)
+
+
 def reduction(draw: Sampler) -> Value:
     fold = draw.pick(ops.sum, ops.mean, ops.max, ops.min, ops.product)
     longest = 4 if fold is ops.product else draw.pick(30, 4000)
@@ -186,6 +194,7 @@ KINDS: tuple[Kind, ...] = (
     fully_connected,
     softmax,
     normalization,
+    channel_normalization,
     reduction,
     attention,
 )
@@ -200,8 +209,15 @@ class Cases(NamedTuple):
 
     @staticmethod
     def draw(kinds: Iterable[Kind], sampler: Sampler) -> Cases:
-        outputs = {f"{kind.__name__}_{n}": kind(sampler) for n, kind in enumerate(kinds)}
+        outputs = {}
+        for number, kind in enumerate(kinds):
+            with scope(name := f"{kind.__name__}_{number}"):
+                outputs[name] = kind(sampler)
         return Cases(Graph(sampler.parameters, outputs), sampler.arrays, TOLERANCES[sampler.dtype])
+
+    def kernels_of(self, case: str, kernels: Iterable[Kernel]) -> list[Kernel]:
+        """Those of an executable's kernels that work on this case."""
+        return [kernel for kernel in kernels if kernel.node.scope == case]
 
     def errors(self, outputs: Sequence[np.ndarray]) -> dict[str, float]:
         """How far each of `outputs` is from the interpreter's, by the name of its case."""

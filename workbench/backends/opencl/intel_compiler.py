@@ -58,7 +58,9 @@ def build_for(gpu: str, source: Source, count_registers: bool = True) -> IntelBu
 def _compile(gpu: str, source: Source, options: str) -> IntelBuild:
     command = find_ocloc()
     if command is None:
-        raise DeviceError("Intel's GPU compiler, ocloc, is not installed (Debian: intel-opencl-icd).")
+        raise DeviceError(
+            "Intel's GPU compiler, ocloc, is not installed (Debian: intel-opencl-icd)."
+        )
     with tempfile.TemporaryDirectory(prefix="workbench-ocloc-") as name:
         folder = Path(name)
         (folder / "kernel.cl").write_text(source.text, encoding="utf-8")

@@ -77,7 +77,7 @@ class Heads:
                 "DEPTH": self.depth,
                 "COLUMNS": self.columns,
                 "SCALE": float(self.op.scale),
-                "ZERO_NAN_WEIGHTS": getattr(self.op, "zero_nan_weights", False),
+                "ZERO_NAN_WEIGHTS": self.op.zero_nan_weights,
                 "TILE_QUERIES": tile_queries,
                 **defines,
             },

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import get_args
 
 from workbench import ops
 from workbench.backends.opencl.addressing import offset_macro
@@ -13,12 +14,13 @@ from workbench.backends.opencl.epilogue import Epilogue
 from workbench.backends.opencl.kernels.gpu import teams
 from workbench.backends.opencl.kernels.gpu.occupancy import gpu_kernel, items_to_fill, typical
 from workbench.backends.opencl.kernels.gpu.teams import LOCAL_MEMORY, Cooperation
-from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType
 
 SOFTMAXES = (ops.Softmax, ops.LogSoftmax)
-NORMS = (ops.LayerNorm, ops.RMSNorm)
+Norm = ops.LayerNorm | ops.RMSNorm | ops.InstanceNorm | ops.GroupNorm
+NORMS = get_args(Norm)
 FOLDS = {
     ops.Sum: "SUM",
     ops.Mean: "SUM",
@@ -38,7 +40,7 @@ def softmax_team(op: ops.Softmax | ops.LogSoftmax, site: Site) -> Launch:
 
 
 @gpu_kernel(NORMS, priority=Priority.GOOD)
-def layer_norm_team(op: ops.LayerNorm | ops.RMSNorm, site: Site) -> Launch | Declined:
+def norm_team(op: Norm, site: Site) -> Launch | Declined:
     """A team of work-items keeps a row in registers, and sums through local memory."""
     return norm_launch(op, site, LOCAL_MEMORY)
 
@@ -54,15 +56,47 @@ def softmax_launch(op: ops.Softmax | ops.LogSoftmax, site: Site, how: Cooperatio
     return _row_launch("gpu/softmax.cl", {"data": site.inputs[0]}, op.axes, defines, site, how)
 
 
-def norm_launch(op: ops.LayerNorm | ops.RMSNorm, site: Site, how: Cooperation) -> Launch | Declined:
-    shape = site.inputs[0].shape
-    if shape != site.output.shape:
+def norm_launch(op: Norm, site: Site, how: Cooperation) -> Launch | Declined:
+    data, *factors = site.inputs
+    if data.shape != site.output.shape:
         return Declined("the scale or the bias broadcasts the data")
-    named = zip(("data", "scale", "bias"), site.inputs, strict=False)
-    reads = {name: tensor.broadcast_to(shape) for name, tensor in named}
-    defines = {"CENTRED": isinstance(op, ops.LayerNorm), "EPSILON": float(op.epsilon)}
-    axes = range(op.axis % len(shape), len(shape))
-    return _row_launch("gpu/layer_norm.cl", reads, axes, defines, site, how)
+    if isinstance(op, ops.GroupNorm | ops.InstanceNorm):
+        factors = [_along_channels(vector, data.rank) for vector in factors]
+    named = zip(("data", "scale", "bias"), (data, *factors), strict=False)
+    reads = {name: tensor.broadcast_to(data.shape) for name, tensor in named}
+    defines = {"CENTRED": not isinstance(op, ops.RMSNorm), "EPSILON": float(op.epsilon)}
+    if isinstance(op, ops.GroupNorm):
+        return _group_norm_launch(op, reads, defines, site, how)
+    first_axis = 2 if isinstance(op, ops.InstanceNorm) else op.axis % data.rank
+    return _row_launch("gpu/layer_norm.cl", reads, range(first_axis, data.rank), defines, site, how)
+
+
+def _along_channels(vector: TensorView, rank: int) -> TensorView:
+    return vector.broadcast_to((*[1] * (rank - 2), *vector.shape)).transposed(
+        (rank - 2, *range(rank - 2))
+    )
+
+
+def _group_norm_launch(
+    op: ops.GroupNorm,
+    reads: dict[str, TensorView],
+    defines: Mapping[str, int | float],
+    site: Site,
+    how: Cooperation,
+) -> Launch:
+    images, channels, *space = site.output.shape
+    rows, length = images * op.groups, channels // op.groups * math.prod(space)
+    team = teams.plan(site, TensorView.allocate(DType.f32, (rows, length)), [1], how)
+    flat = {"index": range(site.output.rank)}
+    addresses = (offset_macro(f"{name.upper()}_FLAT", t, flat) for name, t in reads.items())
+    return team.launch(
+        "gpu/layer_norm.cl",
+        rows,
+        {**defines, "KEPT": team.kept},
+        reads=reads,
+        sizes={"ROWS": rows, "LENGTH": length},
+        code=[*addresses, site.store("STORE_FLAT", flat), Code('#include "gpu/flat_rows.cl"\n')],
+    )
 
 
 def reduce_launches(op: ops.Reduction, site: Site, how: Cooperation) -> list[Launch]:

@@ -19,6 +19,7 @@ from workbench.backends.opencl.sizes import ceil_div
 from workbench.backends.opencl.tensors import TensorView
 
 _TYPICAL_ROW = 512
+_SHARE = 8  # elements of a row that an item should take, and can keep in registers
 _NEIGHBOURING_ROWS = 16  # one cache line of floats
 
 
@@ -28,12 +29,10 @@ class Cooperation(NamedTuple):
     sub_groups: bool
     lanes: int
     """How many items run in step, and so should read side by side."""
-    share: int
-    """How many elements of a row an item should take, and can keep in registers."""
 
 
-LOCAL_MEMORY = Cooperation(sub_groups=False, lanes=32, share=8)
-SUB_GROUPS = Cooperation(sub_groups=True, lanes=16, share=16)
+LOCAL_MEMORY = Cooperation(sub_groups=False, lanes=32)
+SUB_GROUPS = Cooperation(sub_groups=True, lanes=16)
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def plan(site: Site, data: TensorView, axes: Sequence[int], cooperation: Coopera
     largest = min(largest_group(site.device), room)
     others = [axis for axis in range(data.rank) if axis not in axes]
     is_interleaved = not is_adjacent_along(data, axes) and bool(data.runs(others))
-    members = power_of_two_above(ceil_div(length, cooperation.share))
+    members = power_of_two_above(ceil_div(length, _SHARE))
     if is_interleaved:
         members = min(members, max(1, largest // _NEIGHBOURING_ROWS))
     else:
@@ -75,5 +74,5 @@ def plan(site: Site, data: TensorView, axes: Sequence[int], cooperation: Coopera
     # Small groups spread few rows over more of the device.
     least = _NEIGHBOURING_ROWS * members if is_interleaved else members
     group = min(max(least, 2 * cooperation.lanes), largest)
-    kept = min(ceil_div(length, members), cooperation.share)
+    kept = min(ceil_div(length, members), _SHARE)
     return Team(members, group, kept, is_interleaved, cooperation)

@@ -75,7 +75,7 @@ def conv_first_layer(op: ops.Convolution, site: Site) -> Launch | Declined:
 
 @intel_kernel(ops.Convolution, priority=Priority.BEST, check=check_volumes)
 def conv_1x1(op: ops.Convolution, site: Site) -> Launch | Declined:
-    """Takes all pixels of an image as one line, and fetches 8 of them with one block read."""
+    """Takes all pixels of an image as one line, and fetches 4 of them with each block read."""
     window = Window.of(op, site)
     if not window.is_pointwise:
         return Declined("the window is not one pixel, with no stride and no padding")

@@ -39,7 +39,8 @@ def _launch(matrices: Matrices, site: Site) -> Launch | Declined:
     if not is_packed and is_adjacent_along(weights, [weights.rank - 2]):
         return Declined("B is transposed and not constant, so its lanes would read far apart")
     batches, rows = typical(matrices.batch_shape, 1), typical(matrices.row_shape)
-    tile = Tile.choose(site, rows, columns, batches)
+    # Unpacked weights need an address in each lane, which leaves registers for one block only.
+    tile = Tile.choose(site, rows, columns, batches, may_pair=is_packed)
     if is_packed:
 
         def pack(b: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ def softmax_sub_group(op: ops.Softmax | ops.LogSoftmax, site: Site) -> Launch:
 
 
 @intel_kernel(rows.NORMS, priority=Priority.FAST)
-def layer_norm_sub_group(op: ops.LayerNorm | ops.RMSNorm, site: Site) -> Launch | Declined:
+def norm_sub_group(op: rows.Norm, site: Site) -> Launch | Declined:
     """Sub-groups keep a row in registers, and sum by shuffles."""
     return rows.norm_launch(op, site, SUB_GROUPS)
 

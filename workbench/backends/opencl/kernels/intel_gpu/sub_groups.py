@@ -97,7 +97,9 @@ class Tile:
     blocks: int
 
     @staticmethod
-    def choose(site: Site, rows: int, columns: int, typical_repeats: int) -> Tile:
+    def choose(
+        site: Site, rows: int, columns: int, typical_repeats: int, may_pair: bool = True
+    ) -> Tile:
         """The tile for `typical_repeats` products of so many rows and columns.
 
         Two blocks halve the shuffled reads for each sum, unless they pad or leave threads idle.
@@ -106,7 +108,7 @@ class Tile:
         blocks = ceil_div(typical([columns]), LANES)
         threads = typical_repeats * ceil_div(typical([rows]), height) * (blocks // 2)
         fills = threads * _SUB_GROUPS_A_GROUP * LANES >= items_to_fill(site.device)
-        is_paired = fills and (blocks % 2 == 0 or blocks > 8)
+        is_paired = may_pair and fills and (blocks % 2 == 0 or blocks > 8)
         return Tile(height, site.option("blocks", 2 if is_paired else 1, (1, 2)))
 
     @property

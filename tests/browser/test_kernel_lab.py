@@ -1,0 +1,51 @@
+"""The kernel lab in a real JupyterLab."""
+
+from playwright.sync_api import expect
+
+SETUP = """\
+import numpy as np, workbench as wb
+from workbench.ui import KernelLab
+x = wb.parameter("x", "f32", (6, 40))
+graph = wb.Graph([x], [wb.ops.softmax(x @ np.eye(40, dtype=np.float32)[::-1])])
+exe, precious = wb.compile(graph, target="gpu"), [1, 2, 3]
+lab = KernelLab(exe)
+lab"""
+FACTOR = "1.0f / total"
+
+
+def test_a_kernel_is_edited_to_be_wrong_to_crash_and_to_be_right(notebook):
+    lab = notebook.run(SETUP)
+    lab.locator(".wb-lab-row", has_text="softmax_team").click()
+    notebook.wait_until("lab.selected == exe.kernels[1].node.id")
+    expect(lab.locator(".wb-code-comment", has_text="Softmax")).to_be_attached()
+    source, verdict = lab.get_by_label("Kernel source"), lab.locator(".wb-lab-verdict")
+    original, accept = source.input_value(), lab.get_by_role("button", name="Accept")
+
+    def try_factor(factor, outcome):
+        source.fill(original.replace(FACTOR, factor))
+        expect(accept).to_be_disabled()
+        lab.get_by_role("button", name="Try", exact=True).click()
+        expect(verdict).to_have_attribute("data-verdict", outcome)
+
+    try_factor("1.0f / totl", "not built")
+    line = original[: original.index(FACTOR)].count("\n") + 1
+    expect(lab.locator(f".wb-code-mark[data-line='{line}']")).to_contain_text("totl")
+
+    try_factor("2.0f / total", "wrong")
+    expect(verdict).to_contain_text("where it should be")
+    expect(accept).to_be_disabled()
+
+    try_factor("(result[(long)(ITEM + 1) << 40] = 0.0f)", "crashed")
+    expect(accept).to_be_disabled()
+    assert notebook.value("precious") == [1, 2, 3]
+
+    try_factor("native_recip(total)", "right")
+    expect(verdict).to_contain_text("times the original's")
+    accept.click()
+    notebook.wait_until("'native_recip' in exe.kernels[1].source")
+    expect(lab.locator(".wb-lab-row", has_text="softmax_team")).to_contain_text("edited")
+    assert abs(notebook.value("float(exe(np.ones((6, 40), 'f4'))[0].sum())") - 6) < 0.01
+
+    lab.get_by_role("button", name="Revert").click()
+    expect(source).to_have_value(original)
+    assert notebook.value("exe.kernels[1].source") == original

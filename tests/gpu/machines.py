@@ -1,0 +1,45 @@
+"""The test device, dressed in the limits of real GPUs so that it is given their kernels."""
+
+from dataclasses import replace
+
+import workbench as wb
+from tests.support import require
+from workbench.backends.opencl import OpenCLBackend
+from workbench.backends.opencl.candidates import CANDIDATES
+from workbench.backends.opencl.discovery import list_devices
+from workbench.backends.opencl.families import load_family
+from workbench.backends.opencl.planner import Planner
+from workbench.rewrite import run_passes
+
+TARGETS = ("intel-gpu", "gpu")
+LIMITS = {
+    "intel-gpu": {"compute_units": 96, "is_intel": True, "local_memory_bytes": 65536},
+    "gpu": {"compute_units": 108, "is_intel": False, "local_memory_bytes": 32768},
+}
+
+
+def device_for(target, platform="", **limits):
+    devices = [device for device in list_devices() if platform in device.platform]
+    if target == "intel-gpu":
+        devices = [device for device in devices if "cl_intel_subgroups" in device.extensions]
+    device = require(devices, f"an OpenCL device for {target} {platform}")[0]
+    return replace(device, **{"max_group_size": 256, **LIMITS[target], **limits})
+
+
+def compiled(graph, target, **limits):
+    return wb.compile(graph, device=device_for(target, **limits), target=target, optimize=False)
+
+
+def planned(graph, target, shapes=None, **limits):
+    """The kernels that a compile would choose, with nothing built."""
+    backend = OpenCLBackend(device_for(target, **limits), target)
+    final = run_passes(graph, backend.passes()).graph
+    shapes = shapes or [node.type.static_shape for node in final.parameters]
+    return Planner(final, backend.selector).plan(shapes, {}).kernels
+
+
+def candidates_of(family):
+    load_family(family)
+    return {
+        c.name for by_name in CANDIDATES.values() for c in by_name.values() if c.family == family
+    }

@@ -1,0 +1,83 @@
+"""Run by test_oclgrind.py, inside Oclgrind. It prints the files of the kernels that ran and were right."""
+
+import json
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pyopencl as cl
+
+import workbench as wb
+from workbench import ops
+from workbench.backends.opencl.discovery import choose_device
+from workbench.backends.opencl.programs import Source
+from workbench.bench.kernel_cases import Cases, Sampler
+
+
+def tuned_layers(draw):
+    """Small, since Oclgrind interprets every instruction, but with a ragged edge on every tile."""
+    image, rows = draw.data(1, 5, 5, 7), draw.data(2, 5, 37)
+    heads = draw.data(1, 9, 5), draw.data(1, 70, 5), draw.data(1, 70, 18), draw.data(9, 70)
+    return [
+        ops.relu(ops.convolution(image, draw.weights(9, 5, 3, 3), draw.weights(9), 2, 1)),
+        ops.convolution(image, draw.weights(5, 1, 3, 3), padding=1, groups=5),
+        ops.convolution(draw.data(1, 4, 11, 3), draw.weights(2, 2, 2, 2), groups=2),
+        ops.avg_pool(image, 3, 2, 1, ceil_mode=True),
+        draw.data(5, 260) @ draw.weights(260, 17, depth=260),
+        rows @ rows.transpose(0, 2, 1),
+        draw.data(2, 70) @ draw.weights(70, 5),
+        ops.softmax(rows),
+        ops.log_softmax(rows, 1),
+        ops.layer_norm(draw.data(3, 2100), draw.weights(2100), draw.weights(2100)),
+        ops.mean(ops.abs(draw.data(17000)), None),
+        ops.max(rows, 1),
+        ops.attention(*heads),
+    ]
+
+
+def other_layers(draw):
+    x, indices = draw.data(3, 5, 6), np.array([[[4, -1], [0, 2]]])
+    pairs = np.array([[2, -1], [0, 3]])
+    return [
+        ops.argmax(x, 1),
+        ops.concat([x, ops.pad(x, (0, 0, 1), (0, 0, 2))], 2),
+        ops.cumsum(x, 1),
+        ops.Determinant()(x[:, :3, :3]),
+        ops.gather(x, pairs, 1),
+        ops.gather_elements(x, indices, 1),
+        ops.gather_nd(x, pairs),
+        ops.scatter_elements(x, indices, x[:1, :2, :2], 1, "add"),
+        ops.scatter_nd(x, pairs, x[:2, 1]),
+        ops.top_k(x, 3, axis=1)[0],
+        ops.random_uniform([9]) * 0,
+        ops.arange(0.0, 70.0),
+    ]
+
+
+def run_family(target, kind):
+    draw = Sampler(0)
+    outputs = tuned_layers(draw) + (other_layers(draw) if target == "portable" else [])
+    cases = Cases(wb.Graph(draw.parameters, outputs), draw.arrays, 1e-4)
+    limits = {"kind": kind, "compute_units": 8, "vector_width": 4, "shares_host_memory": False}
+    device = replace(choose_device("Oclgrind"), **limits)
+    executable = wb.compile(cases.graph, device=device, target=target, optimize=False)
+    errors = cases.errors(executable(*cases.inputs))
+    assert max(errors.values()) <= cases.tolerance, errors
+    selections = (kernel.selection for kernel in executable.kernels if kernel.selection)
+    return sorted({each.launch.file for chosen in selections for each in chosen.launches})
+
+
+def run_faulty_kernel():
+    text = """kernel void faulty(global int *x) {
+        local int shared[4];
+        shared[get_local_id(0)] = 1;
+        x[get_local_id(0) + 1] = shared[0];
+    }"""
+    session = choose_device("Oclgrind").session
+    [kernel] = session.programs.kernels([Source(text, "faulty")])
+    kernel(session.queue, (4,), (4,), cl.Buffer(session.context, cl.mem_flags.READ_WRITE, 16))
+    session.queue.finish()
+
+
+if __name__ == "__main__":
+    print(json.dumps(run_family(*sys.argv[1:]) if sys.argv[1:] else run_faulty_kernel()))
