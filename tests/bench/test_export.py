@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 
 import pytest
@@ -48,7 +49,7 @@ def test_the_trace_has_spans_in_microseconds_that_never_overlap(name, tmp_path):
         ("X", 5000, 1000),
     ]
     assert len(kernels) == 9 and kernels[1]["args"]["origins"] == ["positive"]
-    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in zip(kernels, kernels[1:], strict=False))
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(kernels))
     tracks = {e["tid"]: e["args"]["name"] for e in events if e["name"] == "thread_name"}
     assert tracks[kernels[0]["tid"]] == "kernel on NumPy on the host"
 

@@ -137,9 +137,16 @@ def test_fixing_a_symbol_fixes_it_in_every_input():
 
 @pytest.mark.parametrize(
     ("text", "shape"),
-    [("1x3x224x224", "1, 3, 224, 224"), ("[batch, 2*n + 1]", "batch, 2*n + 1"), ("max_len×8", "max_len, 8"),
-     ("2 x box", "2, box"), ("'a b', 3,", "'a b', 3"), ("", ""), ("...", "...")],
-)  # fmt: skip
+    [
+        ("1x3x224x224", "1, 3, 224, 224"),
+        ("[batch, 2*n + 1]", "batch, 2*n + 1"),
+        ("max_len×8", "max_len, 8"),
+        ("2 x box", "2, box"),
+        ("'a b', 3,", "'a b', 3"),
+        ("", ""),
+        ("...", "..."),
+    ],
+)
 def test_shapes_are_read_as_people_write_them(text, shape):
     assert shape_text(read_shape(text)) == shape
 

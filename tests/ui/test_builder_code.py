@@ -41,7 +41,8 @@ def test_the_code_reads_as_a_person_would_write_it():
         "from workbench import ops",
         "",
         'x = wb.parameter("x", "f32", ("batch", 4))',
-        'matmul_b = wb.constant(np.random.default_rng(1).normal(0, 0.5, (4, 8)), "f32", "MatMul_1.b")',
+        "matmul_b = wb.constant(np.random.default_rng(1).normal(0, 0.5, (4, 8)), "
+        '"f32", "MatMul_1.b")',
         "matmul = x @ matmul_b",
         "leaky_relu = ops.LeakyRelu(alpha=0.2)(matmul)",
         'graph = wb.Graph([x], {"y": leaky_relu})',

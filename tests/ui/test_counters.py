@@ -41,6 +41,11 @@ def test_it_saves_the_chart_or_the_counters(tmp_path):
     assert (tmp_path / "counters.csv").read_text().startswith("name,kind,op")
 
 
+def test_only_a_change_that_stands_clear_of_the_noise_is_given_as_one():
+    picture = Counters(small_profile(), small_profile(product=6, again=300)).picture["svg"]
+    assert all(verdict in picture for verdict in ("within noise", "no change", "100× faster"))
+
+
 @pytest.mark.parametrize("options", [{"chart": "pie"}, {"window": (2, 1)}, {"baseline": "fast"}])
 def test_bad_options_are_refused(options):
     with pytest.raises(wb.WorkbenchError):

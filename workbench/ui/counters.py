@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import math
 from typing import TYPE_CHECKING, Any
 
 import traitlets
+from PIL import Image
 
 from workbench.bench.breakdown import time_parts
 from workbench.bench.export import WRITERS, save_profile
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _STILL_WIDTH = 860
+_STILL_COLOURS = 96
 _MOST_ROWS = 400
 
 
@@ -88,7 +91,10 @@ class Counters(View):
 
     def still(self) -> bytes:
         request = self._request(self.profile, self.baseline)._replace(width=_STILL_WIDTH)
-        return draw_chart(self.chart, request).render("png")
+        picture = Image.open(io.BytesIO(draw_chart(self.chart, request).render("png")))
+        few_colours = picture.convert("RGB").quantize(_STILL_COLOURS, Image.Quantize.MAXCOVERAGE)
+        few_colours.save(file := io.BytesIO(), "png")  # a third of the bytes, for the notebook
+        return file.getvalue()
 
     def on_pick(self, node: int | None) -> None:
         self.selected = node

@@ -19,7 +19,7 @@ _AXIS = 28  # the height of the labels below the bars
 _INDENT = 12
 _GAP = 10
 _BEFORE = "border"
-_SLIGHT_CHANGE = 0.03  # closer than this, or than the spreads, two times are not told apart
+_SLIGHT_CHANGE = 0.03
 
 Cell = tuple[str, str]  # a figure and its colour
 
@@ -88,14 +88,15 @@ def _bar_chart(
 
 def _draw_bars(sheet: Sheet, bars: Sequence[Bar], top: float, total: float, room: float) -> None:
     """Labels on the left in `room`, and figures in columns on the right."""
-    aside_room = room_for((bar.aside for bar in bars), 0.46 * sheet.width - room)
-    left = MARGIN + room + _GAP + (aside_room + _GAP if any(bar.aside for bar in bars) else 0)
+    asides = naming.without_common_scope([bar.aside for bar in bars])
+    aside_room = room_for(asides, 0.46 * sheet.width - room)
+    left = MARGIN + room + _GAP + (aside_room + _GAP if any(asides) else 0)
     right = _draw_figures(sheet, [_figures(bar, total, sheet.width) for bar in bars], top)
     _plot(sheet, sheet.axes(left, top, right, top + len(bars) * _ROW), bars, right - left)
     for index, bar in enumerate(bars):
         y, indent = top + index * _ROW, bar.depth * _INDENT
         sheet.text(MARGIN + indent, y + _ROW / 2, bar.row.label, room=room - indent)
-        sheet.text(MARGIN + room + _GAP, y + _ROW / 2, bar.aside, "muted", aside_room)
+        sheet.text(MARGIN + room + _GAP, y + _ROW / 2, asides[index], "muted", aside_room)
         tip = bar.tip or naming.describe_row(bar.row)
         tip += f"\nbaseline {naming.timing_text(bar.before)}" if bar.before else ""
         sheet.mark([(MARGIN - 6, y), (sheet.width - MARGIN + 6, y + _ROW)], tip, bar.row.nodes)
@@ -110,7 +111,7 @@ def _plot(sheet: Sheet, axes: Axes, bars: Sequence[Bar], pixels: float) -> None:
         axes.barh(places + 0.25, medians, 0.24, color=sheet.colours[_BEFORE])
         places, thickness = places - 0.14, 0.46
     axes.barh(places, [time.median for time in times], thickness, color=colours)
-    low, high = np.transpose([np.percentile(time.samples, (25, 75)) for time in times])
+    low, high = np.transpose([_quartiles(time) for time in times])
     axes.hlines(places, low, high, sheet.colours["ink"], linewidth=1, alpha=0.7)
     longest = max(*high, *(bar.weight for bar in bars))
     axes.set(xlim=(0, 1.02 * longest or 1e-6), ylim=(len(bars) - 0.5, -0.5), yticks=[])
@@ -148,13 +149,20 @@ def _time(seconds: float) -> str:
 
 def _change(before: Timing, now: Timing) -> Cell:
     old, new = before.median, now.median
-    if abs(new - old) <= max(_SLIGHT_CHANGE * old, (before.spread + now.spread) / 2):
+    if abs(new - old) <= _SLIGHT_CHANGE * old:
         return "no change", "muted"
     if not (old and new):
         return ("gone", "added") if old else ("new", "removed")
+    lows, highs = zip(_quartiles(before), _quartiles(now), strict=True)
+    if max(lows) <= min(highs):
+        return "within noise", "muted"
     factor = max(old, new) / min(old, new)
     text = f"{factor:.3g}×" if factor < 999 else f"{factor:,.0f}×"
     return (f"{text} faster", "added") if new < old else (f"{text} slower", "removed")
+
+
+def _quartiles(time: Timing) -> np.ndarray:
+    return np.percentile(time.samples, (25, 75))
 
 
 def _run_parts(profile: Profile) -> dict[tuple[str, int], Timing]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 
 from workbench.bench.breakdown import Row, op_of
 from workbench.drawing.text import amount, duration, plural
 from workbench.drawing.theme import FAMILIES, family_of
 from workbench.ir import Node, Op, Terminal
+from workbench.ir.provenance import sources
 from workbench.runtime import Counter, Profile, Timing
 
 NO_FAMILY = "border"  # the colour of work that is no node's, such as a transfer
@@ -20,7 +22,7 @@ def main_op(node: Node) -> Op:
         return node.op
     inner = (each.op for body in node.op.bodies.values() for each in body.order)
     work = (op for op in inner if not isinstance(op, Terminal))
-    return min(work, key=lambda op: FAMILIES.index(family_of(op)), default=node.op)
+    return min(work, key=_rank, default=node.op)
 
 
 def op_type(profile: Profile, counter: Counter) -> str:
@@ -37,17 +39,22 @@ def role_of(profile: Profile, nodes: Iterable[int | None]) -> str:
 def place_of(profile: Profile, counter: Counter) -> str:
     """Where in the model a counter's work is. A generated name says less than a scope."""
     node = _node(profile, counter.node)
-    name = counter.origins[0] if counter.origins else ""
-    return f"{node.scope}/{name}" if node and node.scope and "/" not in name else name
+    source = profile.executable.trace.source
+    origins = sources([node.origin]) if node else []
+    made_from = [source.nodes[each.node] for each in origins if each.node in source.nodes]
+    if not made_from:
+        return ""
+    main = min(made_from, key=lambda each: _rank(each.op))
+    return f"{main.scope}/{main.name}" if main.scope and "/" not in main.name else main.name
 
 
 def describe(counter: Counter) -> str:
     """A few lines on one counter."""
     title = counter.name + f" ({op_of(counter)})" * (op_of(counter) not in counter.name)
     calls = f" in {counter.calls:,} calls" * (counter.calls > 1)
-    sources = f"from {listed(counter.origins)}" if counter.origins else ""
+    origins = f"from {listed(counter.origins)}" if counter.origins else ""
     return "\n".join(
-        [title, timing_text(counter.time) + calls, rates(counter), counter.shapes, sources]
+        [title, timing_text(counter.time) + calls, rates(counter), counter.shapes, origins]
     )
 
 
@@ -67,8 +74,21 @@ def rates(work: Counter | Row) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
+    """The first in full, and a few more without the scope that all share."""
     rest = len(names) - _MOST_SOURCES
-    return ", ".join(names[:_MOST_SOURCES]) + f" and {rest:,} more" * (rest > 0)
+    shown = [*names[:1], *without_common_scope(names[:_MOST_SOURCES])[1:]]
+    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
+
+
+def without_common_scope(names: Sequence[str]) -> list[str]:
+    """Paths without the start that they share. Names that are no paths stay as they are."""
+    paths = [name for name in names if "/" in name]
+    start = os.path.commonprefix(paths).rpartition("/")[0] if len(set(paths)) > 1 else ""
+    return [f"…{name.removeprefix(start)}" if start and "/" in name else name for name in names]
+
+
+def _rank(op: Op) -> int:
+    return FAMILIES.index(family_of(op))
 
 
 def _node(profile: Profile, id: int | None) -> Node | None:

@@ -39,7 +39,7 @@ def roofline(request: Request) -> Sheet:
         else "There are no roofs, since peaks are measured only on OpenCL devices."
     )
     method = "Times are measured, and a dot's area follows its time. FLOPs and bytes are modelled:"
-    model = "direct arithmetic, and each operand moved once."
+    model = "each operand moves once, and Winograd counts as direct convolution."
     sheet = Sheet(request, _TITLE, _HEIGHT, f"{method} {model} {roofs}")
     axes = sheet.axes(MARGIN + 76, TOP, sheet.width - MARGIN - 8, _HEIGHT - 44)
     rows = [row for row, _ in dots]
@@ -131,8 +131,8 @@ def _draw_roofs(sheet: Sheet, axes: Axes, peaks: Peaks) -> None:
             "rotation": math.degrees(math.atan2(y0 - y1, x1 - x0)),
             "rotation_mode": "anchor",
         }
-        corner, text = (ends[1], peaks.flops), f"{name} {amount(bandwidth, 'B/s')}        "
-        axes.annotate(text, corner, (-3, 4), ha="right", **along, **label)
+        middle, text = math.sqrt(ends.prod()), f"{name} {amount(bandwidth, 'B/s')}"
+        axes.annotate(text, (middle, middle * bandwidth), (-3, 4), ha="center", **along, **label)
 
 
 def _fastest(peaks: Peaks) -> float:

@@ -15,15 +15,6 @@ from workbench.ui.builder.draft import operand_name
 from workbench.ui.builder.fields import Fill, annotation_of, literal_tensor
 
 _FEATURES = 8  # of a new layer
-_FIRST = (
-    "matrix",
-    "convolution",
-    "activation",
-    "arithmetic",
-    "pooling",
-    "normalization",
-    "movement",
-)
 _BY_ANNOTATION = {
     "int": 1,
     "float": 1.0,
@@ -46,15 +37,11 @@ def op_class(name: str) -> type[Op]:
 
 
 def palette() -> list[dict[str, str]]:
-    """By family, the most used first."""
-
-    def rank(kind: type[Op]) -> tuple[int, str, str]:
-        place = _FIRST.index(kind.family) if kind.family in _FIRST else len(_FIRST)
-        return place, kind.family, kind.__name__
-
+    """By family, then by name."""
+    kinds: list[Any] = sorted(_offered().values(), key=lambda kind: (kind.family, kind.__name__))
     return [
-        {"name": k.__name__, "group": k.family, "role": family_of(k), "about": summary_of(k)}  # type: ignore[arg-type]
-        for k in sorted(_offered().values(), key=rank)
+        {"name": k.__name__, "group": k.family, "role": family_of(k), "about": summary_of(k)}
+        for k in kinds
     ]
 
 

@@ -6,6 +6,7 @@ import { nodeForm } from "./node_form.js";
 import { DRAGGED_OP, palette } from "./palette.js";
 import { send, update, view } from "./view.js";
 
+const READABLE = 0.7; // zoom
 const BACKENDS = ["interpreter", "opencl"];
 
 export default view("wb-builder", (context) => {
@@ -45,8 +46,10 @@ export default view("wb-builder", (context) => {
   });
   canvas.element.append(hint);
   acceptDrops(model, canvas);
-  middle.append(codeDrawer(context));
-  root.append(toolbar(context, toCanvas), h("div.wb-columns", ops.element, middle, form.element), noticeBar(context));
+  const columns = h("div.wb-columns", ops.element, middle, form.element);
+  root.append(toolbar(context, toCanvas), columns, codeDrawer(context), noticeBar(context));
+  const resizes = new ResizeObserver(() => keepInSight(canvas));
+  resizes.observe(canvas.element);
 
   // The scene, the form and the status come in one message, in any order.
   let [revealed, shown] = [0, []];
@@ -65,14 +68,17 @@ export default view("wb-builder", (context) => {
     hint.hidden = !status.empty;
   };
   ["scene", "form", "status"].forEach((trait) => watch(trait, refresh));
-  return () => canvas.dispose();
+  return () => {
+    resizes.disconnect();
+    canvas.dispose();
+  };
 });
 
 /** While the whole graph can be read at once, it stays in view as it grows. */
 function keepInSight(canvas) {
   const { width, height } = canvas.scene;
   const { screen, zoom } = canvas.camera;
-  if (zoom <= 1 && width && width * 0.8 <= screen.width && height * 0.8 <= screen.height) {
+  if (zoom <= 1 && width && width * READABLE <= screen.width && height * READABLE <= screen.height) {
     canvas.move((camera) => camera.fit());
   }
 }
@@ -85,7 +91,14 @@ function keyAction(model, event, focusPalette) {
   }
   // On a group, Backspace closes it; a Mac has no other key for deleting a node.
   const backspace = model.get("form").count === 1 && ask("delete");
-  return { delete: ask("delete"), backspace, a: focusPalette, "/": focusPalette, w: ask("fill"), r: ask("run") }[key];
+  return {
+    delete: ask("delete"),
+    backspace,
+    a: focusPalette,
+    "/": focusPalette,
+    w: ask("fill"),
+    r: ask("run"),
+  }[key];
 }
 
 function acceptDrops(model, canvas) {
@@ -118,9 +131,16 @@ function toolbar({ model, watch }, toCanvas) {
   const run = ask("Run", "Run the graph (R)", "run");
   run.classList.add("wb-primary");
   const size = h("span.wb-muted");
-  const errors = h("button.wb-link.wb-errors", { onclick: () => send(model, "reveal", { node: model.get("status").problems[0].node }) });
-  const code = button("Code", "The Python that builds this graph", () => update(model, { show_code: !model.get("show_code") }));
-  const backend = h("select.wb-input", { "aria-label": "Backend", onchange: () => update(model, { backend: backend.value }) });
+  const errors = h("button.wb-link.wb-errors", {
+    onclick: () => send(model, "reveal", { node: model.get("status").problems[0].node }),
+  });
+  const code = button("Code", "The Python that builds this graph", () =>
+    update(model, { show_code: !model.get("show_code") }),
+  );
+  const backend = h("select.wb-input", {
+    "aria-label": "Backend",
+    onchange: () => update(model, { backend: backend.value }),
+  });
   const save = () => send(model, "save", { path: path.value });
   const path = h("input.wb-input.wb-path", {
     value: "model.onnx",
@@ -137,11 +157,16 @@ function toolbar({ model, watch }, toCanvas) {
   });
   watch("form", ({ count }) => (remove.disabled = cut.disabled = !count));
   watch("show_code", (isShown) => code.setAttribute("aria-pressed", isShown));
-  watch("backend", (chosen) => fill(backend, [...new Set([...BACKENDS, chosen])].map((name) => h("option", { selected: name === chosen }, name))));
+  watch("backend", (chosen) =>
+    fill(
+      backend,
+      [...new Set([...BACKENDS, chosen])].map((name) => h("option", { selected: name === chosen }, name)),
+    ),
+  );
   return h("div.wb-bar", [
     h("span.wb-joined", undo, redo),
     h("span.wb-joined", remove, cut),
-    h("span.wb-grow.wb-clip", size, " ", errors),
+    h("span.wb-grow.wb-clip", errors, " ", size),
     code,
     h("span.wb-joined", path, button("Save", "Write the model, or its code", save)),
     backend,
@@ -155,7 +180,7 @@ function codeDrawer({ watch }) {
     getSelection().selectAllChildren(text); // all that a page served without HTTPS can do
     navigator.clipboard?.writeText(text.textContent);
   });
-  const drawer = h("div.wb-code", text, copy);
+  const drawer = h("div.wb-drawer", text, copy);
   watch("listing", (listing) => (text.textContent = listing));
   watch("show_code", (isShown) => (drawer.hidden = !isShown));
   return drawer;

@@ -49,7 +49,10 @@ export class Chart {
 
   highlight(indices) {
     const spots = indices.map((index) => this.picture.spots[index]).filter(Boolean);
-    fill(this.#selection, spots.map((spot) => place(h("div.wb-spot"), spot)));
+    fill(
+      this.#selection,
+      spots.map((spot) => place(h("div.wb-spot"), spot)),
+    );
     if (indices.length && !indices.includes(this.#current)) this.#current = indices[0];
   }
 

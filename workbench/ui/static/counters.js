@@ -13,7 +13,12 @@ const CHARTS = {
   roofline: "Roofline",
   memory: "Memory",
 };
-const EXPORTS = { ".csv": "CSV", ".json": "JSON", ".trace.json": "Perfetto trace", ".svg": "This chart as SVG" };
+const EXPORTS = {
+  ".csv": "CSV",
+  ".json": "JSON",
+  ".trace.json": "Perfetto trace",
+  ".svg": "This chart as SVG",
+};
 const NARROWEST = 420;
 const RESIZE_DELAY = 120;
 

@@ -21,7 +21,12 @@ export function nodeForm(model, onLeave) {
     const { value, options, fixed, hint } = field;
     const shared = { "data-field": key, "aria-label": field.name, disabled: Boolean(fixed) };
     if (typeof value === "boolean") {
-      return h("input", { ...shared, type: "checkbox", checked: value, onchange: (e) => commit(e.target.checked) });
+      return h("input", {
+        ...shared,
+        type: "checkbox",
+        checked: value,
+        onchange: (e) => commit(e.target.checked),
+      });
     }
     if (options) {
       const items = options.map((option) => h("option", { selected: option === value }, option));
@@ -38,11 +43,22 @@ export function nodeForm(model, onLeave) {
       input.value = input.dataset.sent;
       onLeave();
     };
-    const text = { type: "text", value, placeholder: hint, title: value, spellcheck: false, autocomplete: "off" };
+    const text = {
+      type: "text",
+      value,
+      placeholder: hint,
+      title: value,
+      spellcheck: false,
+      autocomplete: "off",
+    };
     const input = h("input.wb-input", { ...shared, ...text, onblur: finish, onchange: finish, onkeydown });
     input.dataset.sent = input.value;
     if (!suggestions) return input;
-    const list = h("datalist", { id: `wb-list-${Date.now()}-${lists++}` }, suggestions.map((value) => h("option", { value })));
+    const list = h(
+      "datalist",
+      { id: `wb-list-${Date.now()}-${lists++}` },
+      suggestions.map((value) => h("option", { value })),
+    );
     input.setAttribute("list", list.id);
     return [input, list];
   }
@@ -73,14 +89,21 @@ export function nodeForm(model, onLeave) {
       h("div.wb-muted", form.about),
       form.problem && h("div.wb-problem", { role: "alert" }, form.problem),
       form.types.map((type) => h("div.wb-result.wb-mono", `→ ${type}`)),
-      section("operands", form.operands.map((operand) => operandRows(form, operand))),
+      section(
+        "operands",
+        form.operands.map((operand) => operandRows(form, operand)),
+      ),
       section("settings", [...rest, name]),
     ];
   }
 
   function overview({ count }, { problems, errors }) {
     const link = ({ node, name, problem }) =>
-      h("div.wb-problem", h("button.wb-link", { onclick: () => send(model, "reveal", { node }) }, name), `: ${problem}`);
+      h(
+        "div.wb-problem",
+        h("button.wb-link", { onclick: () => send(model, "reveal", { node }) }, name),
+        `: ${problem}`,
+      );
     if (count > 1) {
       return [
         h("div.wb-title", `${count.toLocaleString("en")} nodes`),
@@ -101,15 +124,19 @@ export function nodeForm(model, onLeave) {
     isRefilling = false;
     element.dataset.node = form.node;
     if (!old) return;
-    const now = isSameNode && [...element.querySelectorAll("[data-field]")].find((e) => e.dataset.field === old.dataset.field);
+    const now =
+      isSameNode &&
+      [...element.querySelectorAll("[data-field]")].find((e) => e.dataset.field === old.dataset.field);
     if (!now) return onLeave();
     if (old.type === "text" && old.value !== old.dataset.sent) now.value = old.value;
     now.focus({ preventScroll: true });
-    if (now.type === "text" && now.value === old.value) now.setSelectionRange(old.selectionStart, old.selectionEnd);
+    if (now.type === "text" && now.value === old.value)
+      now.setSelectionRange(old.selectionStart, old.selectionEnd);
   }
 
   const focus = () => {
-    const first = element.querySelector(".wb-missing input") ?? element.querySelector("input[type=text]:enabled");
+    const first =
+      element.querySelector(".wb-missing input") ?? element.querySelector("input[type=text]:enabled");
     first?.focus({ preventScroll: true });
     first?.select();
   };

@@ -8,10 +8,23 @@ const TERMINALS = [
   { name: "Constant", about: "Weights, or other fixed numbers." },
   { name: "Output", about: "Makes the selected node an output." },
 ].map((entry) => ({ ...entry, group: "graph", role: "border" }));
+const COMMON = [
+  "MatMul",
+  "Convolution",
+  "Add",
+  "Multiply",
+  "Relu",
+  "Softmax",
+  "MaxPool",
+  "LayerNorm",
+  "Reshape",
+  "Transpose",
+];
 
 /** `onAdd(name, insert)` hears a click or Enter; `onLeave()` hears Escape. */
 export function palette(ops, { onAdd, onLeave }) {
-  const entries = [...TERMINALS, ...ops];
+  const common = COMMON.flatMap((name) => ops.filter((entry) => entry.name === name));
+  const entries = [...TERMINALS, ...common.map((entry) => ({ ...entry, group: "common" })), ...ops];
   const list = h("div.wb-scroll", { role: "listbox", "aria-label": "Ops" });
   let [found, active] = [entries, 0];
 
@@ -21,7 +34,8 @@ export function palette(ops, { onAdd, onLeave }) {
       {
         role: "option",
         draggable: true,
-        title: `${entry.about}\nIt follows the selected node. With Shift, it takes over that node's users.`.trim(),
+        title:
+          `${entry.about}\nIt follows the selected node. With Shift, it takes over that node's users.`.trim(),
         "aria-selected": Boolean(search.value) && index === active,
         onclick: (event) => onAdd(entry.name, event.shiftKey),
         ondragstart: (event) => event.dataTransfer.setData(DRAGGED_OP, entry.name),
@@ -36,7 +50,7 @@ export function palette(ops, { onAdd, onLeave }) {
     list.querySelector('[aria-selected="true"]')?.scrollIntoView({ block: "nearest" });
   };
   const filter = () => {
-    [found, active] = [matches(entries, search.value), 0];
+    [found, active] = [search.value.trim() ? matches([...TERMINALS, ...ops], search.value) : entries, 0];
     show();
   };
 
@@ -56,7 +70,12 @@ export function palette(ops, { onAdd, onLeave }) {
     event.preventDefault();
     event.stopPropagation();
   };
-  const search = h("input.wb-input", { placeholder: "Add an op (A)", "aria-label": "Add an op", oninput: filter, onkeydown });
+  const search = h("input.wb-input", {
+    placeholder: "Add an op (A)",
+    "aria-label": "Add an op",
+    oninput: filter,
+    onkeydown,
+  });
   show();
   return { element: h("div.wb-palette", search, list), focus: () => search.focus({ preventScroll: true }) };
 }
@@ -64,7 +83,6 @@ export function palette(ops, { onAdd, onLeave }) {
 /** Names that begin with the query come first, the shortest before the others. */
 function matches(entries, text) {
   const query = text.trim().toLowerCase();
-  if (!query) return entries;
   const rank = ({ name, group, about }) => {
     const at = name.toLowerCase().indexOf(query);
     if (at >= 0) return (at ? 100 : 0) + name.length;
