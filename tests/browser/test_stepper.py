@@ -51,6 +51,7 @@ def test_the_diff_of_two_graphs(notebook):
     code = "graph = stacked(6); wb.diff(graph, wb.optimize(graph, [tanh_is_identity]).graph)"
     output = notebook.run(SETUP + code)
     expect(output.locator(".wb-panel-heading").first).to_contain_text("6 removed")
+    expect(output.locator(".jp-RenderedImage")).to_be_hidden()
     output.get_by_label("Next difference").click()
     notebook.box_point(output, "− Tanh")
     notebook.page.keyboard.press(".")

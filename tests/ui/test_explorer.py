@@ -50,6 +50,19 @@ def test_run_uses_the_sizes_set_for_symbolic_dims():
     assert all("[7, 8]" in counter.shapes for counter in explorer.run().counters)
 
 
+def test_the_builders_graph_is_taken_over_only_once_it_is_edited(explorer):
+    source = explorer.subject.source
+    explorer.run()
+    explorer.tab = "build"
+    explorer.tab = "graph"
+    assert explorer.subject.source is source and explorer.profile is not None
+    explorer.tab = "build"
+    explorer.builder.edit(first(source, "BatchNorm").id, epsilon=0.5)
+    explorer.tab = "graph"
+    assert explorer.graph_view.graph is explorer.builder.graph is not source
+    assert explorer.profile is None
+
+
 def test_a_failed_run_is_told_in_the_widget():
     explorer = wb.explore(stacked(1), backend="abacus")
     explorer.toolbar.on_run()

@@ -15,9 +15,9 @@ def titles(view):
 
 
 def test_a_hit_inside_a_closed_group_opens_it():
-    view = GraphView(stacked(6), query="project_4")
+    view = GraphView(stacked(6))
     assert "MatMul" not in titles(view)
-    view.on_next_hit(1)
+    view.on_next_hit(1, "project_4")
     assert [node.name for node in view.nodes] == ["project_4"]
     assert view.opened == {"/layer.4"}
     assert view.highlight["keys"] == [f"n{view.selected}"]

@@ -3,6 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.ui.models import branching, stacked
+from tests.ui.test_view import wait_until_idle
 from workbench import ops
 from workbench.ui import Inspector
 from workbench.ui.node_view import Pick
@@ -60,6 +61,15 @@ def test_why_not_fused():
     graph = wb.Graph([x], [ops.BatchNorm()(y, ones * 2, ones, ones, ones, name="norm"), y])
     inspector = Inspector(wb.optimize(graph), selected=graph.node("norm").id)
     assert any("second consumer" in row["note"] for row in rows(inspector, "Why not fused?"))
+
+
+def test_a_click_on_a_large_graph_does_not_run_the_passes_unasked():
+    inspector = Inspector(stacked(100))
+    inspector.select("project_0")
+    assert rows(inspector, "Why not fused?") == []
+    inspector.on_explain()
+    wait_until_idle(inspector)
+    assert rows(inspector, "Why not fused?")
 
 
 def test_a_group_and_a_node_in_a_body():

@@ -98,6 +98,17 @@ def sides_of_diff(diff: Diff) -> tuple[Side, Side]:
     return Side(diff.before, old), Side(diff.after, new)
 
 
+def groups_with_changes(before: Side, after: Side) -> set[str]:
+    """Of the groups that would be open at first sight, those that hold a difference."""
+    opened: set[str] = set()
+    marked: set[str] = set()
+    for side in (before, after):
+        hierarchy = hierarchy_of(side.graph)
+        opened |= hierarchy.first_sight()
+        marked.update(key for id in side.marks for key in hierarchy.keys_around(id))
+    return opened & marked if before.marks or after.marks else opened
+
+
 def close_up(before: Side, after: Side) -> tuple[Picture, Picture]:
     """The marked nodes of one trace with their neighbours, the same neighbours on both sides."""
     ids = before.neighbourhood(set(before.marks)) | after.neighbourhood(set(after.marks))

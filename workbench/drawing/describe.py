@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, lru_cache
 from typing import Any
 
@@ -60,8 +60,10 @@ def _scope(path: str) -> tuple[str, ...]:
 
 def operand_names(op: Op) -> tuple[str, ...]:
     """What an op calls its operands. A fused kernel's are named by the ops that read them."""
-    if op.family != "fused":
-        return _parameter_names(type(op))
+    if op.family != "fused" or len(op.bodies) != 1:
+        return _parameter_names(
+            type(op).decompose if isinstance(op, FusedOp) else type(op).evaluate
+        )
     (body,) = op.bodies.values()
     names = {
         ref.node: name
@@ -72,9 +74,7 @@ def operand_names(op: Op) -> tuple[str, ...]:
 
 
 @cache
-def _parameter_names(op: type[Op]) -> tuple[str, ...]:
-    """The parameter names of the method that defines the op."""
-    method = op.decompose if issubclass(op, FusedOp) else op.evaluate
+def _parameter_names(method: Callable[..., Any]) -> tuple[str, ...]:
     parameters = list(inspect.signature(method).parameters.values())[1:]
     return tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
 

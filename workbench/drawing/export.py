@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from workbench.drawing.comparison import beside, close_up, sides_of_diff, sides_of_rewrite
+from workbench.drawing.comparison import (
+    beside,
+    close_up,
+    groups_with_changes,
+    sides_of_diff,
+    sides_of_rewrite,
+)
 from workbench.drawing.dot import to_dot
 from workbench.drawing.figures import Scene
 from workbench.drawing.heat import heat
@@ -84,8 +90,9 @@ def _pictures(item: Any, step: int | None) -> dict[str, Picture]:
     if not isinstance(item, Diff):
         kinds = "a graph, a trace, an executable, a profile or a diff"
         raise InputError(f"Expected {kinds}; got {type(item).__name__}.")
-    before, after = (side.whole() for side in sides_of_diff(item))
-    after.opened = before.opened = before.opened | after.opened
+    sides = sides_of_diff(item)
+    before, after = (side.whole() for side in sides)
+    after.opened = before.opened = groups_with_changes(*sides)
     for picture in (before, after):
         picture.open_around(picture.accents, BOXES_FOR_CHANGES)
     return {"Before": before, "After": after}

@@ -13,7 +13,7 @@ from workbench.drawing.repeats import SHORTEST_RUN, find_runs
 from workbench.drawing.scopes import SMALLEST_GROUP, Child, Group, group_by_scope, members_of
 
 PLAIN_ENOUGH = 48  # boxes that read well without further grouping
-MOST_CHILDREN = 250
+MOST_CHILDREN = 500
 PART_SIZE = 100
 MOST_UNBUNDLED = 6  # outputs, or unused inputs
 MOST_INPUTS = 16  # more inputs than this are weights, and are drawn as such

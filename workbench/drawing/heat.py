@@ -18,8 +18,8 @@ def heat(profile: Profile, graph: Graph) -> dict[int, Accent]:
     ran = profile.executable.trace.graph
     working = [node for node in graph.order if not isinstance(node.op, Terminal)]
     by_origin: dict[Origin, list[Node]] = defaultdict(list)
-    for node in working:
-        by_origin[node.origin].append(node)
+    for part in working:
+        by_origin[part.origin].append(part)
     seconds: dict[int, float] = defaultdict(float)
     for counter in profile.counters:
         node = None if counter.node is None else ran.nodes.get(counter.node)

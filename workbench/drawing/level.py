@@ -11,7 +11,7 @@ from workbench.drawing.figures import Box, Edge, Scene
 from workbench.drawing.layout.arrange import arrange
 from workbench.drawing.layout.model import Link, Vertex
 from workbench.drawing.layout.ranks import assign_ranks
-from workbench.drawing.scopes import Child
+from workbench.drawing.scopes import Child, members_of
 from workbench.drawing.text import plural
 from workbench.drawing.wiring import End, Stretch
 
@@ -34,9 +34,9 @@ class Piece:
     def of(box: Box, label_width: float = 0.0) -> Piece:
         return Piece(Scene(box.width, box.height, [box]), label_width)
 
-    def vertex(self) -> Vertex:
+    def vertex(self, weight: float) -> Vertex:
         axis = 0.0 if self.axis is None else self.axis - self.scene.width / 2
-        return Vertex(self.scene.width, self.scene.height, self.label_width, axis)
+        return Vertex(self.scene.width, self.scene.height, self.label_width, axis, weight)
 
 
 @dataclass
@@ -57,7 +57,9 @@ class Level:
         names: Names,
     ) -> None:
         self._key, self._pieces, self._names = key, pieces, names
-        self._vertices = {child: piece.vertex() for child, piece in pieces.items()}
+        self._vertices = {
+            child: piece.vertex(len(members_of(child))) for child, piece in pieces.items()
+        }
         self._stubs: list[tuple[Vertex, Box]] = []
         self._entries: dict[Child, Vertex] = defaultdict(Vertex)
         self._exits: dict[Child, Vertex] = defaultdict(Vertex)

@@ -12,7 +12,7 @@ from workbench.drawing.groups import Hierarchy
 from workbench.drawing.scene import compose
 from workbench.ir import Graph
 
-MOST_BOXES = 4000  # at once; more would be slow to lay out and to send
+MOST_BOXES = 3000  # at once; more would be slow to lay out and to send
 
 _hierarchies: WeakKeyDictionary[Graph, Hierarchy] = WeakKeyDictionary()
 

@@ -47,11 +47,11 @@ def wire(hierarchy: Hierarchy, opened: Set[str]) -> Wiring:
     pending: list[tuple[Child, ...]] = [(hierarchy.root,)]
     while pending:
         path = pending.pop()
-        last = path[-1]
-        if isinstance(last, Group) and (len(path) == 1 or last.key in opened):
-            pending += [(*path, child) for child in reversed(last.children)]
+        end = path[-1]
+        if isinstance(end, Group) and (len(path) == 1 or end.key in opened):
+            pending += [(*path, child) for child in reversed(end.children)]
         else:
-            paths[last] = path
+            paths[end] = path
     wiring.leaves = list(paths)
 
     routes = [_route(paths[a], paths[b]) for a, b in _connections(hierarchy, wiring)]

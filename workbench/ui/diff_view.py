@@ -7,7 +7,7 @@ from typing import Any
 import traitlets
 
 from workbench import analysis
-from workbench.drawing.comparison import Side, sides_of_diff
+from workbench.drawing.comparison import Side, groups_with_changes, sides_of_diff
 from workbench.drawing.text import plural
 from workbench.ir import InputError, Node
 from workbench.ui.node_view import Subject
@@ -33,6 +33,7 @@ class DiffView(SideBySide):
         self.before, self.after = sides_of_diff(first)
         self.changes = self._in_reading_order()
         super().__init__()
+        self._opened = groups_with_changes(self.before, self.after)
         self.change_count = len(self.changes)
         self._refresh()
         configure(self, traits)
@@ -112,7 +113,7 @@ class DiffView(SideBySide):
 def _partner_nearby(side: Side, node: Node | None, partners: dict[int, int]) -> list[int]:
     """The partner of the nearest node downstream that has one."""
     pending = [node] if node else []
-    seen = set()
+    seen: set[int] = set()
     for each in pending:
         if each.id in partners:
             return [partners[each.id]]

@@ -147,10 +147,8 @@ class Explorer(ipywidgets.VBox):
             if not (self.executable and self.executable.kernels):
                 self._adopt(session.compiled(self.subject, "opencl", self.toolbar.report))
                 self.backend = "opencl"
-            assert self.executable is not None
-            return KernelLab(
-                self.executable, inputs_for(self.subject.source, self.inputs, self.extents)
-            )
+            inputs = inputs_for(self.subject.source, self.inputs, self.extents)
+            return KernelLab(cast(Any, self.executable), inputs)
 
         return self._view("kernels", make)
 
@@ -158,7 +156,7 @@ class Explorer(ipywidgets.VBox):
     def builder(self) -> Builder:
         from workbench.ui.builder import Builder
 
-        return self._view("build", lambda: Builder(self.subject.source))
+        return self._view("build", lambda: Builder(self.subject.source, inputs=self.inputs))
 
     @property
     def counters(self) -> Counters | None:
@@ -176,7 +174,7 @@ class Explorer(ipywidgets.VBox):
             links: list[Any] = [traitlets.dlink((self, each), (view, each)) for each in shared]
             links.append(traitlets.link((self, "selected"), (view, "selected")))
             if isinstance(view, PickingView):
-                view.observe(lambda c: c.new and self.inspector.inspect(c.new), "picked")
+                view.observe(self._on_pick, "picked")
             self._views[name] = view, links
         return cast(SomeView, self._views[name][0])
 
@@ -258,6 +256,10 @@ class Explorer(ipywidgets.VBox):
             box.children = [child for child in box.children if child is not view]
         view.close()
 
+    def _on_pick(self, change: Any) -> None:
+        if change.new is not None:
+            self.inspector.inspect(change.new)
+
     def _on_new_trace(self, change: Any) -> None:
         if change.new is not self.trace:
             self._adopt(Subject.of(change.new))
@@ -271,7 +273,7 @@ class Explorer(ipywidgets.VBox):
 
     def _answer(self, change: Any) -> None:
         """Follow one of the inspector's links into another tab."""
-        kind, target = change.new or ("", None)
+        kind, target = change.new or ("", 0)
         if kind == "step":
             self.stepper.show_rewrite(target)
             self.tab = "passes"
@@ -279,7 +281,7 @@ class Explorer(ipywidgets.VBox):
             self._choose("tab", "kernels")
 
     def _ipython_display_(self) -> None:
-        display_with_still(self, getattr(self, TABS[self.tab]).still)
+        display_with_still(self, getattr(self, TABS[self.tab]).still())
 
     def __repr__(self) -> str:
         return f"Explorer of {self.subject.source!r}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import traitlets
@@ -31,7 +30,7 @@ class GraphView(NodeView):
     scene = traitlets.Dict().tag(sync=True)
     highlight = traitlets.Dict().tag(sync=True)
     hit_list = traitlets.Dict().tag(sync=True)
-    hit_boxes = traitlets.List().tag(sync=True)
+    hit_boxes = traitlets.List[str]().tag(sync=True)
 
     _picture: Picture
     _picked_key = ""  # the user's own click, which needs no revealing
@@ -90,7 +89,8 @@ class GraphView(NodeView):
                 self._follow_selection()
             self.selected = self._hits[index].id
 
-    def on_next_hit(self, by: int) -> None:
+    def on_next_hit(self, by: int, query: str) -> None:
+        self.query = query  # the user may not have paused for it to be sent
         if self._hits:
             current = -max(by, 0) if self._current_hit is None else self._current_hit
             self.on_hit((current + by) % len(self._hits))
@@ -102,7 +102,7 @@ class GraphView(NodeView):
             if earlier is not None and earlier.opened != earlier.hierarchy.first_sight():
                 self._picture.opened = earlier.opened & self._picture.hierarchy.groups.keys()
             self._picked_key = ""
-            vars(self).pop("_index", None)
+            self._index: SearchIndex | None = None
             self._search()
         self._paint_heat()
         if graph_changed and self.selected is not None:
@@ -139,13 +139,11 @@ class GraphView(NodeView):
             reveals = self.highlight.get("reveals", 0) + 1
             self.highlight = {"keys": self._selected_boxes(), "reveals": reveals}
 
-    @cached_property
-    def _index(self) -> SearchIndex:
-        return SearchIndex(self.graph)
-
     @traitlets.observe("query")
     def _search(self, _: Any = None) -> None:
-        self._hits = self._index.find(self.query) if self.query.strip() else []
+        if self.query and self._index is None:
+            self._index = SearchIndex(self.graph)
+        self._hits = self._index.find(self.query) if self._index else []
         self._current_hit = None
         self._list_hits()
         self._mark_hits()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,8 +17,8 @@ from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
 from workbench.drawing.text import amount, duration, plural
 from workbench.drawing.theme import family_of
-from workbench.ir import Constant, Graph, Node, Ref, Terminal
-from workbench.ir.provenance import sources
+from workbench.ir import Constant, Graph, Node, Ref, Terminal, WorkbenchError
+from workbench.ir.provenance import Origin, sources
 from workbench.ui.inputs import extents_text
 from workbench.ui.lineage import counterparts, rewrites_of
 from workbench.ui.node_view import Subject
@@ -68,6 +69,7 @@ class Inspection:
     extents: dict[str, int]
     heat: Accents
     values: Mapping[Ref, Summary] | None = None
+    explains: bool = True  # whether asking why a node was not fused is quick
 
     def of_graph(self) -> Report:
         graph = self.graph
@@ -90,7 +92,7 @@ class Inspection:
         itself, history = [*self._operands(node), *self._values(node)], list(self._history(node))
         # Of a node that passes made, the first question is where it came from.
         middle = itself + history if self.graph is self.subject.source else history + itself
-        sections = [self._cost(node), *self._kernels(node), *middle, self._near_misses(node)]
+        sections = [self._cost(node), *self._kernels(node), *middle, *self._near_misses(node)]
         return self._titled(node, sections)
 
     def of_inner_node(self, node: Node, owner: Node) -> Report:
@@ -174,7 +176,7 @@ class Inspection:
             return
         operands = (self.graph.nodes[ref.node].op for ref in node.inputs)
         tensors = [op.tensor for op in operands if isinstance(op, Constant)]
-        largest = max(tensors, key=lambda tensor: tensor.type.size, default=None)
+        largest = max(tensors, key=lambda tensor: math.prod(tensor.type.static_shape), default=None)
         if largest and largest.type.content is None and largest.type.size != 1:
             yield _histogram("Weights", summarise(largest.array), str(largest.type))
         if self.values is None:
@@ -187,12 +189,7 @@ class Inspection:
     def _history(self, node: Node) -> Iterator[Section]:
         trace, source = self.subject.trace, self.subject.source
         if self.graph is not source or node.origin.node is None:
-            rows = [
-                _link(source.nodes[origin.node])
-                if origin.node in source.nodes and source.nodes[origin.node].origin is origin
-                else row(origin.name)  # made before this trace began
-                for origin in sources([node.origin])
-            ]
+            rows = [_source_row(source, origin) for origin in sources([node.origin])]
             rows.sort(key=lambda each: each["label"] == "Constant")
             yield section("Source nodes", rows)
         if trace is None:
@@ -225,14 +222,30 @@ class Inspection:
                 "Kernels passed over", (row(name, "", why) for name, why in reasons.items())
             )
 
-    def _near_misses(self, node: Node) -> Section:
+    def _near_misses(self, node: Node) -> Iterator[Section]:
+        title, subject = "Why not fused?", self.subject
         if isinstance(node.op, Terminal):
-            return section("Why not fused?")
-        misses = analysis.why_not(
-            self.subject.executable or self.subject.trace or self.graph, node.id
-        )
+            return
+        if not self.explains:
+            yield section(title, button=["Run the passes to find out", "explain"])
+            return
+        try:
+            misses = analysis.why_not(subject.trace or self.graph, node.id)
+        except WorkbenchError as error:  # a graph that the passes refuse can still be inspected
+            yield section(title, [row("", "", str(error))])
+            return
         rows = [row(miss.rule, "", miss.reason) for miss in misses[:MOST_NEAR_MISSES]]
-        return section("Why not fused?", rows or [row("", "", "No rule comes near to applying.")])
+        if misses.node is None:
+            rows = [row("", "", "The passes remove this node.")]
+        elif misses.node.id != node.id:
+            rows.insert(0, row("", "", f"The passes make it part of the {misses.node}."))
+        yield section(title, rows or [row("", "", "No rule comes near to applying.")])
+
+
+def _source_row(source: Graph, origin: Origin) -> Row:
+    """A link, unless the node was gone before this trace began."""
+    node = None if origin.node is None else source.nodes.get(origin.node)
+    return _link(node) if node and node.origin is origin else row(origin.name)
 
 
 def _folded_into(kernel: Any) -> set[int]:

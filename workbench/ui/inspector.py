@@ -8,6 +8,7 @@ from typing import Any
 
 import traitlets
 
+from workbench import analysis
 from workbench.drawing.heat import heat
 from workbench.drawing.picture import hierarchy_of
 from workbench.ir import Graph, Ref
@@ -17,6 +18,8 @@ from workbench.ui.inspection import Inspection
 from workbench.ui.lineage import graph_holding
 from workbench.ui.node_view import NodeView, Pick
 from workbench.ui.values import Summary, summarise_run
+
+QUICK_TO_OPTIMIZE = 1000  # nodes
 
 
 class Inspector(NodeView):
@@ -32,6 +35,7 @@ class Inspector(NodeView):
 
     def __init__(self, item: Any, graph: Graph | None = None, **traits: Any) -> None:
         self._values: tuple[Graph, dict[Ref, Summary]] | None = None
+        self._explained: Graph | None = None
         super().__init__(item, graph, **traits)
 
     def inspect(self, pick: Pick) -> None:
@@ -58,6 +62,16 @@ class Inspector(NodeView):
 
     def on_compute_values(self) -> None:
         self.start("Running the interpreter", self.compute_values)
+
+    def on_explain(self) -> None:
+        graph = self._inspected
+
+        def work() -> None:
+            analysis.why_not(graph, graph.order[-1])  # it keeps the passes' result for next time
+            self._explained = graph
+            self._describe(self._inspected)
+
+        self.start("Running the passes", work)
 
     def on_node(self, id: int) -> None:
         if self.selected == id:
@@ -93,7 +107,7 @@ class Inspector(NodeView):
             graph = graph_holding(trace, id) or graph
         self._inspected = graph
         inspection = self._inspection(graph)
-        node = graph.nodes.get(id)
+        node = None if id is None else graph.nodes.get(id)
         self.details = inspection.of_node(node) if node else inspection.of_graph()
 
     def _inspection(self, graph: Graph) -> Inspection:
@@ -101,5 +115,7 @@ class Inspector(NodeView):
         if graph not in self._heats:
             self._heats = {graph: heat(profile, graph) if profile else {}}
         values = self._values[1] if self._values and self._values[0] is graph else None
+        explains = bool(self.subject.trace) or len(graph.nodes) <= QUICK_TO_OPTIMIZE
+        explains |= graph is self._explained
         extents = extents_of(self.subject.source) | self.extents
-        return Inspection(self.subject, graph, extents, self._heats[graph], values)
+        return Inspection(self.subject, graph, extents, self._heats[graph], values, explains)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from workbench.drawing.describe import attribute_text
 from workbench.ir import Graph, Node, TensorType
@@ -58,6 +59,7 @@ def _fields(node: Node) -> dict[str, str]:
     }
 
 
+@lru_cache(maxsize=4096)
 def _type_text(type: TensorType) -> str:
     extents = ",".join(map(str, type.dims or ()))
     return f"{type.dtype} {extents} {type.dtype}{extents}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 import traitlets
 
@@ -22,8 +23,8 @@ class SideBySide(PickingView):
     styles = ("side_by_side.css",)
 
     caption = traitlets.Dict().tag(sync=True)
-    panels = traitlets.List().tag(sync=True)
-    highlights = traitlets.List().tag(sync=True)
+    panels = traitlets.List[dict[str, Any]]().tag(sync=True)
+    highlights = traitlets.List[list[str]]().tag(sync=True)
 
     before: Side
     after: Side

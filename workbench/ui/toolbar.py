@@ -18,9 +18,9 @@ class Toolbar(View):
 
     tab = traitlets.Unicode().tag(sync=True)
     stage = traitlets.Unicode().tag(sync=True)
-    stages = traitlets.List().tag(sync=True)
+    stages = traitlets.List[str]().tag(sync=True)
     backend = traitlets.Unicode().tag(sync=True)
-    backends = traitlets.List().tag(sync=True)
+    backends = traitlets.List[str]().tag(sync=True)
     extents = traitlets.Dict().tag(sync=True)
     has_inputs = traitlets.Bool().tag(sync=True)
     show_inspector = traitlets.Bool().tag(sync=True)

@@ -38,15 +38,15 @@ def summarise(array: np.ndarray) -> Summary:
     samples = []
     for start in range(0, array.size, CHUNK):
         chunk = np.asarray(flat[start : start + CHUNK], wide)
-        zeros += chunk.size - np.count_nonzero(chunk)
+        zeros += chunk.size - int(np.count_nonzero(chunk))
         if not (finite := np.isfinite(chunk)).all():
-            nans += np.count_nonzero(np.isnan(chunk))
-            infinities += np.count_nonzero(np.isinf(chunk))
+            nans += int(np.isnan(chunk).sum())
+            infinities += int(np.isinf(chunk).sum())
             chunk = chunk[finite]
         if chunk.size:
             low, high = min(low, float(chunk.min())), max(high, float(chunk.max()))
             samples.append(chunk[::stride].astype(np.float64))
-    counts = array.size, int(nans), int(infinities), int(zeros)
+    counts = array.size, nans, infinities, zeros
     if not samples:
         return Summary(*counts)
     scale = max(abs(low), abs(high)) or 1.0  # sums of huge values must not overflow

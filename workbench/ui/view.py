@@ -108,7 +108,7 @@ class View(anywidget.AnyWidget):
                 getattr(self, f"on_{message['action']}")(**message["arguments"])
 
     def _ipython_display_(self) -> None:
-        display_with_still(self, self.still)
+        display_with_still(self, self.still())
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"

@@ -93,13 +93,13 @@ def _spine(depth: dict[Vertex, float]) -> set[Hop]:
 
 
 def _path_weights(rows: list[list[Vertex]], downward: bool) -> dict[Vertex, float]:
-    """The most box height on any path from the top (or bottom) through each vertex."""
+    """The most weight on any path from the top (or bottom) through each vertex."""
     weights: dict[Vertex, float] = {}
     for row in rows if downward else reversed(rows):
         for vertex in row:
             hops = vertex.above if downward else vertex.below
             before = (weights[hop.source if downward else hop.target] for hop in hops)
-            weights[vertex] = vertex.height + max(before, default=0.0)
+            weights[vertex] = vertex.weight + max(before, default=0.0)
     return weights
 
 

@@ -15,6 +15,7 @@ class Vertex:
     height: float = 0.0
     label_width: float = 0.0  # of the text that hangs under it, right of the centre
     axis: float = 0.0  # how far right of the centre its main path runs
+    weight: float = 0.0  # the heaviest path is drawn straight
     is_bend: bool = False
     rank: int = 0
     x: float = 0.0

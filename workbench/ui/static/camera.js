@@ -80,7 +80,7 @@ export class Camera {
     const column = padded.width <= width + 1 ? area : first;
     this.centreOn(column.x + column.width / 2, area.y + area.height / 2);
     if (padded.height > height + 1) this.y = first.y - 30;
-    this.#avoidEmptySpace();
+    this.avoidEmptySpace();
   }
 
   /** Brings a box into view at a readable size, moving only if that is needed. */
@@ -90,7 +90,7 @@ export class Camera {
     if (this.zoom < 0.5) this.zoom = 1;
     const column = box.width < this.window.width ? box : heading;
     this.centreOn(column.x + column.width / 2, heading.y + heading.height / 2);
-    this.#avoidEmptySpace();
+    this.avoidEmptySpace();
   }
 
   /** After a group has opened or closed: shows as much of it as fits, its heading first. */
@@ -100,10 +100,17 @@ export class Camera {
     if (box.width < width) {
       this.x = Math.min(Math.max(this.x, box.x + box.width - width), box.x);
     }
-    this.#avoidEmptySpace();
+    this.avoidEmptySpace();
   }
 
-  #avoidEmptySpace() {
+  /** After a new layout: if the scene is narrow enough to be seen in full, it is. */
+  keepWidthInView() {
+    const { x, width } = this.window;
+    const spare = width - this.scene.width;
+    if (spare >= 0 && (x > 0 || x < -spare)) this.x = -spare / 2;
+  }
+
+  avoidEmptySpace() {
     const { width, height } = this.window;
     const settle = (at, seen, size) =>
       size <= seen ? (size - seen) / 2 : Math.min(Math.max(at, 0), size - seen);

@@ -87,6 +87,7 @@ export class GraphCanvas {
     this.move((camera) => {
       camera.x += now.x + now.width / 2 - (old.x + old.width / 2);
       camera.y += now.y - old.y;
+      camera.keepWidthInView();
       if (wasToggled) camera.makeRoomFor(now);
       else if (!this.scene.boxes.some((box) => camera.shows(box))) camera.reveal(now);
     });

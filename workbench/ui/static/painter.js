@@ -26,10 +26,11 @@ export function paint(context, scene, camera, colour, { selection, hits, hovered
   paintEdges(context, edges, colour("edge"), Math.max(1.2, hairline));
   paintEdges(context, lit, colour("accent"), Math.max(2, 2 * hairline));
   for (const box of boxes) {
-    if (hits.has(box.key)) paintRing(context, box, colour("hit"), 5, camera.zoom);
+    if (hits.has(box.key)) paintRing(context, box, colour("hit"), 6, 1, camera.zoom);
     if (box.kind !== "frame") paintBox(context, box, colour, detailed);
     if (isLit(box.key)) {
-      paintRing(context, box, colour("accent"), selection.has(box.key) ? 2.5 : 1, camera.zoom);
+      const gap = box.kind === "frame" ? 0 : 3;
+      paintRing(context, box, colour("accent"), selection.has(box.key) ? 2.5 : 1, gap, camera.zoom);
     }
   }
   if (!detailed) paintFrameNames(context, boxes, camera, colour);
@@ -97,8 +98,7 @@ function paintBox(context, box, colour, detailed) {
   context.translate(-box.x, -box.y);
 }
 
-function paintRing(context, box, colour, thickness, zoom) {
-  const gap = box.kind === "frame" ? 0 : 3;
+function paintRing(context, box, colour, thickness, gap, zoom) {
   const radius = (box.rects[0]?.[4] ?? 5) + gap;
   context.beginPath();
   context.roundRect(box.x - gap, box.y - gap, box.width + 2 * gap, box.height + 2 * gap, radius);

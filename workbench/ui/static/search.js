@@ -18,13 +18,9 @@ export function searchField({ model, watch }, leave) {
   const list = h("div.wb-hits", { role: "listbox", onmousedown: (event) => event.preventDefault() });
   let timer = null;
 
-  const ask = () => {
-    clearTimeout(timer);
-    update(model, { query: field.value });
-  };
   field.oninput = () => {
     clearTimeout(timer);
-    timer = setTimeout(ask, TYPING_PAUSE);
+    timer = setTimeout(() => update(model, { query: field.value }), TYPING_PAUSE);
     list.hidden = false;
   };
   field.onfocus = () => (list.hidden = false);
@@ -34,8 +30,8 @@ export function searchField({ model, watch }, leave) {
     if (event.key === "Escape") leave();
     else if (!by) return;
     else {
-      ask();
-      send(model, "next_hit", { by });
+      clearTimeout(timer);
+      send(model, "next_hit", { by, query: field.value });
       list.hidden = event.key === "Enter";
     }
     event.preventDefault();

@@ -6,6 +6,21 @@ import { send } from "./view.js";
 
 const SIGNS = { removed: "−", added: "+", changed: "~" };
 
+/** Shows the change at one size on both sides, and from one height if both pictures are short. */
+function align(canvases) {
+  const cameras = canvases.map((canvas) => canvas.camera);
+  canvases[1].move(() => {
+    const zoom = Math.min(...cameras.map((camera) => camera.zoom));
+    for (const camera of cameras) {
+      camera.zoomBy(zoom / camera.zoom);
+      camera.avoidEmptySpace();
+    }
+    const top = Math.max(...cameras.map((camera) => camera.y));
+    if (top <= 1) cameras.forEach((camera) => (camera.y = top));
+    canvases[0].move(() => {});
+  });
+}
+
 /** Adds both to the root. `keys` maps keys to actions. Returns the pair's element and a cleanup. */
 export function sideBySide({ model, root, watch }, keys) {
   const caption = h("div.wb-caption", { "aria-live": "polite" });
@@ -55,11 +70,7 @@ export function sideBySide({ model, root, watch }, keys) {
       fill(panels[side].heading, h("b.wb-clip", { title }, title), total, Object.keys(SIGNS).map(count));
       panels[side].canvas.setScene(scene, toggled);
     });
-    // The change looks the same size on both sides.
-    if (shown.every(({ scene }) => scene.focus.length)) {
-      const zoom = () => Math.min(...panels.map(({ canvas }) => canvas.camera.zoom));
-      panels.forEach(({ canvas }) => canvas.move((camera) => camera.zoomBy(zoom() / camera.zoom)));
-    }
+    if (shown.every(({ scene }) => scene.focus.length)) align(panels.map(({ canvas }) => canvas));
     toggled = undefined;
   });
   watch("highlights", (both) => both.forEach((boxes, side) => panels[side].canvas.setSelection(boxes)));

@@ -3,7 +3,7 @@
 import { fill, h, icon, swatch } from "./dom.js";
 
 export function treeRows(label, { onPick, onToggle }) {
-  const element = h("div.wb-rows.wb-scroll", { tabIndex: 0, role: "tree", "aria-label": label });
+  const element = h("div.wb-tree-rows.wb-scroll", { tabIndex: 0, role: "tree", "aria-label": label });
   let state = { rows: [], current: "" };
 
   const pick = (row) => {

@@ -5,7 +5,7 @@ import { treeRows } from "./tree_rows.js";
 import { send, view } from "./view.js";
 
 const heading = (title, ...columns) =>
-  h("div.wb-row.wb-heading", h("span.wb-row-name", title), columns.map((name) => h("span.wb-cell", name)));
+  h("div.wb-row.wb-tree-heading", h("span.wb-row-name", title), columns.map((name) => h("span.wb-cell", name)));
 
 export default view("wb-tree", ({ model, root, watch }) => {
   const scopes = treeRows("Scopes", {
