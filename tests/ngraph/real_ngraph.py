@@ -13,7 +13,8 @@ import numpy as np
 
 STRING_FROM_CHARS = "_ZNSsC1EPKcRKSaIcE"  # of the ABI before C++11
 DESERIALIZE = "_ZN6ngraph11deserializeERKSs"
-VERDICTS = {0: "ran", 1: "read"}
+RAN, READ, REFUSED = 10, 11, 12  # exit codes that the library never uses itself
+VERDICTS = {RAN: "ran", READ: "read"}
 
 
 def deserialize(data, shared_pointer):
@@ -36,10 +37,10 @@ def attempt(path):
     with open(path, "rb") as file:
         function = deserialize(file.read(), shared_pointer)
     if not os.path.exists(stem + ".npz"):
-        os._exit(1)
+        os._exit(READ)
     computation = ngraph.runtime(backend_name="INTERPRETER").computation(function)
     np.savez(stem + ".out.npz", *computation(*np.load(stem + ".npz").values()))
-    os._exit(0)
+    os._exit(RAN)
 
 
 if __name__ == "__main__":
@@ -49,7 +50,7 @@ if __name__ == "__main__":
                 attempt(path)
             except Exception as error:
                 print(path, error, file=sys.stderr, flush=True)
-                os._exit(2)
+                os._exit(REFUSED)
         status = os.wait()[1]
         verdict = VERDICTS.get(os.WEXITSTATUS(status)) if os.WIFEXITED(status) else None
         print(os.path.basename(path), verdict or "refused", flush=True)

@@ -93,6 +93,7 @@ SAMPLE_TEXT = json.dumps([SAMPLE], indent=1, ensure_ascii=False)
         SAMPLE_TEXT.replace("\n", "\r\n").encode(),
         b"\n\n  " + SAMPLE_TEXT.encode(),
         json.dumps(SAMPLE).encode(),
+        json.dumps([SAMPLE]).replace("[2]", "[2.0]").encode(),
         cpio({"model.json": SAMPLE_TEXT.encode() + b" " * 70_000}),
         cpio({"main": SAMPLE_TEXT.encode(), "w": bytes(8)}, order=">"),
         cpio({"save_info": b"INTERPRETER Save File 1.0", "model": SAMPLE_TEXT.encode()}),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ def permuted(x: Value, order: Sequence[int]) -> Value:
 
 
 def padded_axes(
-    x: Value, sides: dict[int, tuple[Dim, Dim]], *like: Value, fill: Any = None
+    x: Value, sides: Mapping[int, tuple[Dim, Dim]], *like: Value, fill: Any = None
 ) -> Value:
     """x with (before, after) more elements on some axes: zeros, or `fill`. Negatives crop."""
     amounts = [sides.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(x.rank)]
@@ -60,5 +60,6 @@ def number(dim: Dim, *like: Value) -> Any:
 
 def counting(length: Dim, *like: Value) -> Any:
     """0, 1, ... up to but without `length`, as an array or an i64 vector."""
-    fixed = isinstance(length, int)
-    return np.arange(length, dtype=np.int64) if fixed else Iota()(number(length, *like))
+    if isinstance(length, int):
+        return np.arange(length, dtype=np.int64)
+    return Iota()(number(length, *like))

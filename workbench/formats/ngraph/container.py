@@ -23,11 +23,17 @@ def open_document(path: Path) -> tuple[Any, dict[str, bytes]]:
     if members:  # a saved executable begins with a note of its version
         data = members.get("model", b"") if "save_info" in members else next(iter(members.values()))
     try:
-        return json.loads(data), members
+        return json.loads(data, parse_float=_number), members
     except ValueError as error:
         raise FormatError(f"It is not valid JSON: {error}.") from None
     except RecursionError:
         raise FormatError("Its JSON is nested too deeply.") from None
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, so a tool that saved the file again may spell 2 as 2.0."""
+    number = float(text)
+    return int(number) if number.is_integer() and abs(number) < 2**53 else number
 
 
 def _cpio_members(data: bytes) -> dict[str, bytes]:

@@ -88,11 +88,9 @@ def _read_one_hot(node: Record, indices: Value) -> Value:
     require(axis < len(shape), f"the shape {list(shape)} has no axis {axis}")
     places = ops.convert(indices, "i64")
     # Ours counts a negative index from the end; to nGraph it is out of range.
-    marked = ops.one_hot(
-        ops.select(places < 0, shape[axis], places), shape[axis], axis, indices.dtype
-    )
+    marked = ops.one_hot(ops.select(places < 0, shape[axis], places), shape[axis], axis, "i64")
     require(marked.type.is_compatible(marked.type.with_shape(shape)), f"it gives {marked.type}")
-    return marked
+    return ops.convert(marked, indices.dtype)
 
 
 @reads("TopK")

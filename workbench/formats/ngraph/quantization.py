@@ -88,7 +88,7 @@ def _read_convolution(node: Record, x: Value, filters: Value, *parameters: Value
     window = convolution_options(node, x)
     if len(parameters) == 1:
         options = _layer_options(node, "i32")
-        return ops.quantized_convolution(x, filters, *parameters, **options, **window)
+        return ops.quantized_convolution(x, filters, parameters[0], **options, **window)
     data, weights = _centred(x, filters, parameters)
     return _rescaled(node, ops.convolution(data, weights, **window), parameters)
 
@@ -112,7 +112,7 @@ def _read_convolution_add(
 @reads("QuantizedDot")
 def _read_dot(node: Record, x: Value, weights: Value, *parameters: Value) -> Value:
     if len(parameters) == 1:
-        return ops.quantized_dot(x, weights, *parameters, **_layer_options(node, "i32"))
+        return ops.quantized_dot(x, weights, parameters[0], **_layer_options(node, "i32"))
     data, centred = _centred(x, weights, parameters)
     total = contract(ops.matmul, data, centred, node.integer("reduction_axes_count"))
     return _rescaled(node, total, parameters)
