@@ -9,7 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from workbench.formats.onnx.types import dtype_of
-from workbench.ir import DType
+from workbench.ir import DType, UnsupportedError
 
 
 class NodeCase(NamedTuple):
@@ -68,3 +68,20 @@ def node_cases():
         for case in cases
         if _is_numeric(case.model)
     ]
+
+
+def outcome(case, backend):
+    """ "device" (passed with no host nodes), "passed", "refused" (by name) or "wrong"."""
+    try:
+        prepared = backend.prepare(case.model)
+    except UnsupportedError as error:
+        assert any(node.op_type in str(error) for node in case.model.graph.node), error
+        return "refused"
+    with prepared.executable as executable:
+        outputs = prepared.run(case.inputs)
+        on_host = bool(executable.host_nodes)
+    try:
+        case.check(outputs)
+    except AssertionError:
+        return "wrong"
+    return "passed" if on_host else "device"

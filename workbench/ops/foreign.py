@@ -99,7 +99,7 @@ class Deferred(Declared, ControlFlow):
     Each run expands it for the shapes and values at hand, and runs that as its body.
     """
 
-    data_dependent = True
+    family = "fused"
 
     def resolved(self, inputs: Sequence[Value]) -> Sequence[Value] | None:
         """Ordinary ops that give the same outputs, if enough is known about `inputs` by now."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from workbench.ir import DType, Op, TensorType, Value
@@ -37,7 +36,7 @@ class RandomUniform(Random):
     """Numbers spread evenly from 0 up to but without 1."""
 
     def evaluate(self, shape: np.ndarray) -> np.ndarray:
-        below_one = 1 - float(ml_dtypes.finfo(self.dtype.numpy).epsneg)
+        below_one = 1 - float(self.dtype.finfo.epsneg)
         return np.minimum(self._generator().random_sample(shape.tolist()), below_one)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from workbench import ops
 from workbench.formats.onnx.lowering import Lowering, Written
-from workbench.formats.onnx.nodes import Item, Subgraph
+from workbench.formats.onnx.nodes import Subgraph
 from workbench.formats.onnx.registry import Unreadable, known, reads, writes
 from workbench.formats.onnx.sequences import Listed, Slices, tensors_in, with_tensors
+from workbench.formats.onnx.source import Item
 from workbench.ir import DType, Value, constant
 from workbench.ir.types import normalize_axis
 from workbench.ops.arrangement import as_scalar

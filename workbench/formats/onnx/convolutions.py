@@ -76,6 +76,7 @@ def read_conv_transpose(
     output_shape: tuple[int, ...] = (),
     **window: Any,
 ) -> Value:
+    fixed(filters.shape[2:])
     options = read_window(**window)
     auto_pad = options.pop("auto_pad")
     op = ops.ConvolutionTranspose(groups=group, output_padding=output_padding, **options)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnx import FunctionProto
 
+from workbench.formats.onnx.source import Source
 from workbench.formats.onnx.types import dtype_of
 from workbench.ir import DType, GraphError, Op, Tensor
 from workbench.ops.foreign import Foreign
-
-if TYPE_CHECKING:
-    from workbench.formats.onnx.nodes import Source
 
 OUR_DOMAIN = "workbench"
 USERS_DOMAIN = "workbench.custom"

@@ -10,8 +10,8 @@ from onnx import TypeProto, helper, version_converter
 from workbench import ops
 from workbench.formats.onnx.attributes import default_attributes, read_attribute
 from workbench.formats.onnx.lowering import Lowering, Planned, Wire, Written
-from workbench.formats.onnx.nodes import Source
 from workbench.formats.onnx.registry import find_schema, writes
+from workbench.formats.onnx.source import Source
 from workbench.formats.onnx.types import schema_name
 from workbench.formats.onnx.weights import Weights
 from workbench.ir import Constant, UnsupportedError, Value
@@ -20,9 +20,12 @@ from workbench.ops.foreign import Foreign
 
 @writes(ops.Composite)
 def write_composite(out: Lowering, op: ops.Composite, *inputs: Value) -> Written:
-    if _means_the_same(op, out.opset, inputs):
-        return _unchanged(out, op, inputs).wires
-    return op.decompose(*inputs)
+    if not _means_the_same(op, out.opset, inputs):
+        return op.decompose(*inputs)
+    node = _unchanged(out, op, inputs)
+    # The checker expands function bodies without filling in defaults.
+    node.attributes = default_attributes(op.domain, op.op_type, op.opset) | node.attributes
+    return node.wires
 
 
 @writes(ops.Deferred)
@@ -53,26 +56,19 @@ def _unchanged(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> Planned:
 
 
 def _means_the_same(op: Foreign, opset: int, inputs: Sequence[Value]) -> bool:
-    """Most new versions of an op only add types, or attributes that default to the old meaning."""
+    """Most new versions of an op only add types. One with other attributes may differ in more."""
     old, new = (find_schema(op.domain, op.op_type, version) for version in (op.opset, opset))
     if op.domain or old is None or op.opset == opset:
         return True
-    if new is None or new.deprecated or len(op.given) > new.max_input:
+    if new is None or new.deprecated or old.attributes.keys() != new.attributes.keys():
         return False
-    if op.op_type == "RoiAlign" and min(op.opset, opset) < 16 <= max(op.opset, opset):
-        return False  # the one op whose added attribute defaults to a new meaning
     before, after = (default_attributes("", op.op_type, version) for version in (op.opset, opset))
     slots = zip(Source.of(op, inputs).inputs, new.inputs, strict=False)
+    typed = [(x.dtype, formal) for x, formal in slots if x is not None and x.dtype.bits]
     return (
-        all(after.get(name, before[name]) == before[name] for name in before)
-        and all(name in new.attributes for name, _ in op.settings)
-        and [x.name for x in old.inputs][: len(op.given)]
-        == [x.name for x in new.inputs][: len(op.given)]
-        and len(op.given) >= new.min_input
-        and all(
-            x is None or not x.dtype.bits or schema_name(x.dtype) in formal.types
-            for x, formal in slots
-        )
+        before == after
+        and [x.name for x in old.inputs] == [x.name for x in new.inputs]
+        and all(schema_name(dtype) in formal.types for dtype, formal in typed)
     )
 
 

@@ -7,21 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
 from workbench.formats.onnx.attributes import default_attributes, read_attribute, write_attribute
 from workbench.formats.onnx.custom import user_op
 from workbench.formats.onnx.names import read_scope
 from workbench.formats.onnx.ordering import FunctionKey, free_names, in_order
-from workbench.formats.onnx.registry import Site, Unreadable, find_reader, find_schema, present
+from workbench.formats.onnx.registry import Unreadable, find_reader, present
 from workbench.formats.onnx.sequences import as_operand, tensors_in
-from workbench.formats.onnx.types import declared_shape, dtype_of, type_proto
+from workbench.formats.onnx.source import GraphAttribute, Item, Source
 from workbench.formats.onnx.weights import Weights
 from workbench.ir import (
     Call,
     Constant,
-    DType,
     FormatError,
     GraphError,
     Origin,
@@ -35,9 +33,6 @@ from workbench.ops.foreign import Composite, Deferred, Foreign, NotKnownYet, Opa
 
 MAX_NESTING = 32  # of subgraphs and function calls
 
-# What a name stands for: a Value, a sequence, or None for an optional that is empty.
-Item = Any
-
 
 @dataclass
 class Model:
@@ -50,58 +45,9 @@ class Model:
 
 
 @dataclass
-class Source:
-    """A node with its attributes decoded. `wanted` tells which outputs have names."""
-
-    op_type: str
-    domain: str
-    opset: int
-    attributes: dict[str, Any]
-    inputs: list[Item]
-    wanted: tuple[bool, ...]
-
-    @staticmethod
-    def of(op: Foreign, inputs: Sequence[Value]) -> Source:
-        operands = iter(inputs)
-        slots = [next(operands) if is_given else None for is_given in op.given]
-        return Source(op.op_type, op.domain, op.opset, dict(op.settings), slots, op.wanted)
-
-    def as_op(self, kind: type[Foreign], **more: Any) -> Foreign:
-        settings = tuple(
-            (name, value.serialized() if isinstance(value, Subgraph) else value)
-            for name, value in sorted(self.attributes.items())
-        )
-        given = tuple(x is not None for x in self.inputs)
-        return kind(self.op_type, self.domain, self.opset, settings, given, self.wanted, **more)
-
-    def as_proto(self) -> NodeProto:
-        inputs = [f"input_{i}" * (x is not None) for i, x in enumerate(self.inputs)]
-        outputs = [f"output_{i}" * wanted for i, wanted in enumerate(self.wanted)]
-        node = NodeProto(op_type=self.op_type, domain=self.domain, input=inputs, output=outputs)
-        node.attribute.extend(write_attribute(*item) for item in self.as_op(Opaque).settings)
-        return node
-
-    @property
-    def site(self) -> Site:
-        return Site(self.opset, len(self.wanted), self.attributes)
-
-    @property
-    def input_types(self) -> list[TypeProto]:
-        return [
-            type_proto(x.dtype, x.type.dims) if isinstance(x, Value) else TypeProto()
-            for x in self.inputs
-        ]
-
-    @property
-    def subgraphs(self) -> list[Subgraph]:
-        return [value for value in self.attributes.values() if isinstance(value, Subgraph)]
-
-
-@dataclass
-class Subgraph:
+class Subgraph(GraphAttribute):
     """A graph attribute, with the namespace that it can see."""
 
-    proto: GraphProto
     outer: Namespace
 
     @property
@@ -119,9 +65,6 @@ class Subgraph:
         self.outer.model.named.update(x.call for x in arguments if isinstance(x, Value))
         inner = self.outer.nested(values, guarded=self.outer.guarded or not certain)
         return inner.read_graph(self.proto)
-
-    def serialized(self) -> bytes:
-        return AttributeProto(type=AttributeProto.GRAPH, g=self.proto).SerializeToString()
 
 
 @dataclass
@@ -197,7 +140,7 @@ class Namespace:
         try:
             results = self._convert(source, name, outputs, node.overload)
         except GraphError as error:
-            if self.guarded and not source.subgraphs:
+            if self.guarded and not _subgraphs(source):
                 results = self._deferred(source)
             else:
                 raise GraphError(f"{node.op_type} node {name!r} is invalid: {error}") from None
@@ -220,10 +163,12 @@ class Namespace:
         function = self.model.functions.get((source.domain, source.op_type, overload))
         reader = find_reader(source.domain, source.op_type, source.opset)
         if reader is None and (op := user_op(source, function, self.model.custom_domains)):
-            return _wanted(op.apply(*present(*source.inputs)).outputs, source)
+            return source.only_wanted(op.apply(*present(*source.inputs)).outputs)
         if reader is None and function is not None:
             return self._call(function, source, name + "/")
-        is_plain = not source.subgraphs and all(isinstance(x, Value | None) for x in source.inputs)
+        is_plain = not _subgraphs(source) and all(
+            isinstance(x, Value | None) for x in source.inputs
+        )
         try:
             if is_plain and (reader is None or reader.whole(source.site)):
                 return list(source.as_op(Composite).apply(*present(*source.inputs)).outputs)
@@ -236,9 +181,12 @@ class Namespace:
         defaults = default_attributes(source.domain, source.op_type, source.opset)
         source = replace(source, attributes=defaults | source.attributes)
         try:
-            return _wanted(_apply_reader(source), source)
-        except Unreadable:
-            return self._call(_function_body(source), source, prefix)
+            if source.lacks_types:
+                raise NotKnownYet
+            try:
+                return source.only_wanted(source.read())
+            except Unreadable:
+                return self._call(source.function_body(), source, prefix)
         except (NotKnownYet, UnknownRank) as error:
             if may_defer:
                 return self._deferred(source)
@@ -254,17 +202,17 @@ class Namespace:
             declared={},
             prefix=prefix,
         )
-        return inner.read_nodes(function.node, _wanted(list(function.output), source))
+        return inner.read_nodes(function.node, source.only_wanted(list(function.output)))
 
     def _deferred(self, source: Source) -> list[Value]:
-        types = _output_types(source, [None] * len(source.wanted))
+        types = source.output_types([None] * len(source.wanted))
         op = source.as_op(Deferred, types=types)
         inputs = tuple(map(as_operand, present(*source.inputs)))
         return list(Call(op, inputs, tuple(TensorType.of(*t) for t in types)).outputs)
 
     def _opaque(self, source: Source, outputs: Sequence[str]) -> list[Value]:
-        captures = {name: x for body in source.subgraphs for name, x in body.captures.items()}
-        types = _output_types(source, [self.declared.get(name) for name in outputs])
+        captures = {name: x for body in _subgraphs(source) for name, x in body.captures.items()}
+        types = source.output_types([self.declared.get(name) for name in outputs])
         op = source.as_op(Opaque, types=types, captures=tuple(captures))
         return list(op.apply(*map(as_operand, present(*source.inputs, *captures.values()))).outputs)
 
@@ -292,63 +240,5 @@ def read_opsets(proto: Any) -> dict[str, int]:
     return {"" if e.domain == "ai.onnx" else e.domain: e.version for e in proto.opset_import}
 
 
-def _apply_reader(source: Source) -> Any:
-    reader = find_reader(source.domain, source.op_type, source.opset)
-    if reader is None:
-        raise Unreadable
-    parameters = reader.signature.parameters
-    options = source.attributes | ({"node": source.site} if "node" in parameters else {})
-    try:
-        return reader.function(*source.inputs, **options)
-    except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
-        if isinstance(error, TypeError) and "unexpected keyword" in str(error):
-            raise Unreadable from None
-        raise GraphError(f"its inputs or attributes are malformed ({error!r})") from error
-
-
-def _wanted(results: Any, source: Source) -> list[Item]:
-    items = results if type(results) in (tuple, list) else [results]
-    if len(items) < len(source.wanted):
-        raise GraphError(f"it gives {len(items)} outputs, not {len(source.wanted)}")
-    return [item for item, wanted in zip(items, source.wanted, strict=False) if wanted]
-
-
-def _function_body(source: Source) -> FunctionProto:
-    schema: Any = find_schema(source.domain, source.op_type, source.opset)
-    if schema is not None and schema.has_context_dependent_function:
-        version = _body_version(schema.context_dependent_function_opset_versions, source.opset)
-        types = [t.SerializeToString() for t in source.input_types]
-        node = source.as_proto().SerializeToString()
-        body = schema.get_context_dependent_function_with_opset_version(version, node, types)
-    elif schema is not None and schema.has_function:
-        version = _body_version(schema.function_opset_versions, source.opset)
-        body = schema.get_function_with_opset_version(version)
-    else:
-        raise Unreadable
-    if not body:
-        raise Unreadable
-    return FunctionProto.FromString(body)
-
-
-def _body_version(versions: Sequence[int], opset: int) -> int:
-    return max((version for version in versions if version <= opset), default=min(versions))
-
-
-def _output_types(source: Source, declared: Sequence[TypeProto | None]) -> tuple[Any, ...]:
-    """By ONNX's own inference where it knows the op, and else as the file declares them."""
-    inferred: Mapping[str, TypeProto] = {}
-    if schema := find_schema(source.domain, source.op_type, source.opset):
-        node = source.as_proto()
-        inputs = {x: t for x, t in zip(node.input, source.input_types, strict=True) if x}
-        try:
-            inferred = onnx.shape_inference.infer_node_outputs(schema, node, inputs)
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-            inferred = {}
-    types = []
-    for index, stated in enumerate(declared):
-        found = [inferred.get(f"output_{index}", TypeProto()), stated or TypeProto()]
-        codes = [t.tensor_type.elem_type for t in found if t.tensor_type.elem_type]
-        shape = next((s for s in map(declared_shape, found) if s is not None), None)
-        extents = shape and tuple(n if isinstance(n, int) else None for n in shape)
-        types.append((dtype_of(codes[0]) if codes else DType.unknown, extents))
-    return tuple(_wanted(types, source))
+def _subgraphs(source: Source) -> list[Subgraph]:
+    return [value for value in source.attributes.values() if isinstance(value, Subgraph)]

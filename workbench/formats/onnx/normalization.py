@@ -71,7 +71,7 @@ def read_batch_normalization(
             old * momentum + ops.convert(new, old.dtype) * (1 - momentum) for old, new in pairs
         ]
         return [result, *running, *measured]
-    if x.type.dims is not None and (x.rank == 1 or scale.rank > 1):  # statistics for each element
+    if len(x.type.dims or ()) == 1 or len(scale.type.dims or ()) > 1:  # statistics for each element
         return [(x - mean) / ops.sqrt(variance + epsilon) * scale + bias]
     return [ops.batch_norm(x, scale, bias, mean, variance, epsilon)]
 

@@ -107,15 +107,15 @@ def read_qlinear_matmul(
     scale: Value,
     zero: Value,
 ) -> Value:
-    a_scale, a_zero, scale, zero = (
-        x[:, None] if x.rank == 1 and a.rank > 1 else x for x in (a_scale, a_zero, scale, zero)
-    )
+    def by_row(x: Value) -> Value:
+        return x[:, None] if x.rank == 1 and a.rank > 1 else x
+
     if a.dtype.is_integer and b.dtype.is_integer:
         total = ops.integer_matmul(a, b, a_zero, b_zero)
     else:
         a, a_zero, b, b_zero = (ops.convert(x, DType.f32) for x in (a, a_zero, b, b_zero))
-        total = (a - a_zero) @ (b - b_zero)
-    return _rescaled(total, a_scale, b_scale, scale, zero)
+        total = (a - by_row(a_zero)) @ (b - b_zero)
+    return _rescaled(total, by_row(a_scale), b_scale, by_row(scale), by_row(zero))
 
 
 @reads("QLinearConv", whole=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench import ops
 from workbench.formats.onnx.lowering import Lowering, Written
-from workbench.formats.onnx.registry import reads, writes
+from workbench.formats.onnx.registry import fixed, reads, writes
 from workbench.ir import DType, Value
 
 # The attributes that only one kind has: ours, by ONNX's names.
@@ -30,6 +30,7 @@ def _reader(kind: type[ops.Recurrent]) -> Callable[..., list[Value]]:
         output_sequence: int = 0,
         **flags: int,
     ) -> list[Value]:
+        fixed(r.shape[2:])
         pairs = zip(kind.optional, optional, strict=False)
         given = {name: value for name, value in pairs if value is not None}
         if layout:  # the batch comes first

@@ -78,8 +78,9 @@ def write_resize(out: Lowering, op: ops.Resize, x: Value, sizes: Value | None = 
     is_gone = op.coordinates == "tf_half_pixel_for_nn"
     if out.opset < since or is_gone or (op.scales and sizes is not None):
         return None
+    # Without a rank the axes are named, which opset 18 allows; before that they are all there are.
     rank = len(op.axes) if x.type.dims is None else x.rank
-    axes = list(normalize_axes(op.axes, rank))
+    axes = list(range(rank) if x.type.dims is None else normalize_axes(op.axes, rank))
     region, scales = np.repeat([[0.0], [1.0]], rank, axis=1), np.ones(rank)
     region[:, axes], scales[axes] = (
         np.reshape(op.region or region[:, axes], (2, -1)),
@@ -96,6 +97,7 @@ def write_resize(out: Lowering, op: ops.Resize, x: Value, sizes: Value | None = 
         constant(region.ravel(), DType.f32) if op.coordinates == "tf_crop_and_resize" else None,
         constant(scales, DType.f32) if op.scales else None,
         None if sizes is None else as_vector(sizes),
+        axes=op.axes if x.type.dims is None and out.opset >= 18 else None,
         mode=op.mode,
         coordinate_transformation_mode=op.coordinates,
         nearest_mode=op.rounding,

@@ -142,7 +142,7 @@ def write_reshape(out: Lowering, op: ops.Reshape, x: Value, shape: Value) -> Wri
     entries = shape.type.integers
     if op.copy_zeros or (entries is not None and 0 not in entries):
         return out.node("Reshape", x, as_vector(shape))
-    out.require_opset(13 if entries is None else 14)
+    out.require_opset(13 if isinstance(shape.op, ops.Dims) and 0 not in out.result.shape else 14)
     return out.node("Reshape", x, as_vector(shape), allowzero=1 if out.opset >= 14 else None)
 
 
