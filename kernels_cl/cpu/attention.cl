@@ -5,19 +5,22 @@
 // takes one panel of queries of one head through the keys a block at a time, rescaling what it
 // has summed whenever the running maximum grows.
 
+#include "cpu/finish.cl"
 #include "cpu/functions.cl"
 #include "cpu/panel.cl"
-#include "cpu/finish.cl"
 
 #define KEY_BLOCK (16 * ROWS)
 
-// Add the mask to one vector of queries' scores, and return the largest of each query.
-INLINE floatv mask_scores(PARAMETERS, floatv *scores, long head, long first_query, int queries, long first_key,
-                          int keys) {
+// One head of an operand, with a row for each query or key.
+#define HEAD(buffer, NAME, head) \
+    ((Matrix){buffer + NAME##_OFFSET(head), NAME##_ROW_STRIDE, NAME##_COLUMN_STRIDE})
+
+// Scale and mask the scores of the vector of queries from `query` on. Returns each one's largest.
+INLINE floatv mask_scores(PARAMETERS, floatv *scores, long head, long query, long key, int keys) {
 #if MASKED
     floatv added[KEY_BLOCK];
-    pack_vector(added, 1, mask + MASK_OFFSET(head) + first_query * MASK_QUERY_STRIDE + first_key * MASK_KEY_STRIDE,
-                MASK_KEY_STRIDE, MASK_QUERY_STRIDE, keys, queries);
+    Matrix part = from_element(HEAD(mask, MASK, head), query, key);
+    pack_vector(added, 1, transposed(part), keys, LANES(query, QUERIES));
 #endif
     floatv largest = -INFINITY;
     for (int k = 0; k < keys; k++) {
@@ -31,48 +34,59 @@ INLINE floatv mask_scores(PARAMETERS, floatv *scores, long head, long first_quer
     return largest;
 }
 
-// A head's rows are short and far apart, which the processor does not foresee.
-INLINE void prefetch_rows(const global float *first, int rows, long row_stride, int length, long stride) {
-    ROLLED for (int r = 0; r < rows && stride == 1; r++)
-        for (int d = 0; d < length; d += 16) PREFETCH(first + r * row_stride + d);
+// Turn one vector of queries' scores into weights, now that their largest so far is `after`, and
+// shrink what was summed while it was `before`.
+INLINE void weigh_scores(floatv *scores, int keys, floatv before, floatv after, floatv *sums,
+                         floatv *total) {
+    // While every key so far is masked, there is no maximum to subtract.
+    floatv shift = after == -INFINITY ? (floatv)(0.0f) : after;
+    floatv shrink = exp_of_negative(before - shift), sum = *total * shrink;
+    for (int k = 0; k < keys; k++) {
+        scores[k * VECTORS] = exp_of_negative(scores[k * VECTORS] - shift);
+        sum += scores[k * VECTORS];
+    }
+    *total = sum;
+    for (int d = 0; d < VALUE_DEPTH; d++) sums[d * VECTORS] *= shrink;
 }
 
-INLINE void attend(PARAMETERS, int vectors, long head, long first_query, floatv *sums, floatv *totals) {
-    const global float *query = all_queries + QUERY_OFFSET(head), *key = all_keys + KEY_OFFSET(head);
-    const global float *value = all_values + VALUE_OFFSET(head);
+// A head's rows are short and far apart, which the processor does not foresee.
+INLINE void prefetch_rows(Matrix matrix, int rows, int length) {
+    ROLLED for (int r = 0; r < rows && matrix.column_stride == 1; r++)
+        for (int d = 0; d < length; d += 16) PREFETCH(from_element(matrix, r, d).start);
+}
+
+// The weighted sums of values, and the totals of the weights, for `vectors` vectors of queries.
+INLINE void attend(PARAMETERS, int vectors, long head, long first_query, floatv *sums,
+                   floatv *totals) {
     floatv queries[DEPTH * VECTORS], scores[KEY_BLOCK * VECTORS], largest[VECTORS];
     ROLLED for (int v = 0; v < vectors; v++) {
-        long row = first_query + v * WIDTH;
-        pack_vector(queries + v, VECTORS, query + row * QUERY_ROW_STRIDE, QUERY_DEPTH_STRIDE,
-                    QUERY_ROW_STRIDE, DEPTH, LANES(row, QUERIES));
+        long query = first_query + v * WIDTH;
+        Matrix part = from_element(HEAD(all_queries, QUERY, head), query, 0);
+        pack_vector(queries + v, VECTORS, transposed(part), DEPTH, LANES(query, QUERIES));
         largest[v] = -INFINITY;
         totals[v] = 0.0f;
-        for (int d = 0; d < VALUE_DEPTH; d++) sums[d * VECTORS + v] = 0.0f;
+        for (int d = 0; d <= VALUE_DEPTH; d++) sums[d * VECTORS + v] = 0.0f;
     }
-    ROLLED for (long first_key = 0; first_key < KEYS; first_key += KEY_BLOCK) {
-        int keys = LESSER(KEY_BLOCK, KEYS - first_key);
-        prefetch_rows(key + first_key * KEY_ROW_STRIDE, keys, KEY_ROW_STRIDE, DEPTH, KEY_DEPTH_STRIDE);
-        prefetch_rows(value + first_key * VALUE_ROW_STRIDE, keys, VALUE_ROW_STRIDE, VALUE_DEPTH, VALUE_DEPTH_STRIDE);
-        ROLLED for (int k = 0; k < keys;)
-            k += multiply_some_rows(vectors, keys - k, key + (first_key + k) * KEY_ROW_STRIDE, KEY_ROW_STRIDE,
-                                    KEY_DEPTH_STRIDE, queries, DEPTH, 0, false, scores + k * VECTORS);
+    ROLLED for (long key = 0; key < KEYS; key += KEY_BLOCK) {
+        int count = LESSER(KEY_BLOCK, KEYS - key);
+        Matrix keys = from_element(HEAD(all_keys, KEY, head), key, 0);
+        Matrix values = from_element(HEAD(all_values, VALUE, head), key, 0);
+        prefetch_rows(keys, count, DEPTH);
+        prefetch_rows(values, count, VALUE_DEPTH);
+        ROLLED for (int k = 0; k < count;)
+            k += multiply_some_rows(vectors, count - k, from_element(keys, k, 0), queries, DEPTH,
+                                    0, false, scores + k * VECTORS);
         ROLLED for (int v = 0; v < vectors; v++) {
-            long row = first_query + v * WIDTH;
             floatv before = largest[v];
-            floatv here = mask_scores(ARGUMENTS, scores + v, head, row, LANES(row, QUERIES), first_key, keys);
+            floatv here =
+                mask_scores(ARGUMENTS, scores + v, head, first_query + v * WIDTH, key, count);
             largest[v] = here > before ? here : before;
-            // While every key so far is masked, there is no maximum to subtract.
-            floatv shift = largest[v] == -INFINITY ? (floatv)(0.0f) : largest[v];
-            floatv shrink = exp_of_negative(before - shift), total = totals[v] * shrink;
-            for (int k = 0; k < keys; k++)
-                total += scores[k * VECTORS + v] = exp_of_negative(scores[k * VECTORS + v] - shift);
-            totals[v] = total;
-            for (int d = 0; d < VALUE_DEPTH; d++) sums[d * VECTORS + v] *= shrink;
+            weigh_scores(scores + v, count, before, largest[v], sums + v, totals + v);
         }
         ROLLED for (int d = 0; d < VALUE_DEPTH;)
             d += multiply_some_rows(vectors, VALUE_DEPTH - d,
-                                    value + first_key * VALUE_ROW_STRIDE + d * VALUE_DEPTH_STRIDE,
-                                    VALUE_DEPTH_STRIDE, VALUE_ROW_STRIDE, scores, keys, 0, true, sums + d * VECTORS);
+                                    transposed(from_element(values, 0, d)), scores, count, 0, true,
+                                    sums + d * VECTORS);
     }
 }
 
@@ -86,7 +100,8 @@ INLINE void finish_queries(PARAMETERS, const floatv *sums, floatv total, long ro
         UNROLL for (int i = 0; i < WIDTH; i++)
             square[i] = is_zeroed ? 0.0f : sums[LESSER(d + i, VALUE_DEPTH - 1) * VECTORS] * factor;
         transpose_square(square);
-        ROLLED for (int i = 0; i < queries; i++) finish_lanes(ARGUMENTS, square[i], row + i, d, LANES(d, VALUE_DEPTH));
+        ROLLED for (int i = 0; i < queries; i++)
+            finish_lanes(ARGUMENTS, square[i], row + i, d, LANES(d, VALUE_DEPTH));
     }
 }
 
@@ -96,9 +111,9 @@ kernel TASK void attention(PARAMETERS) {
     long parts = panels + query_vectors % VECTORS;
     long head = get_global_id(0) / parts, part = get_global_id(0) % parts;
     int vectors = part < panels ? VECTORS : 1;
-    long first_query = part < panels ? part * PANEL_WIDTH : panels * PANEL_WIDTH + (part - panels) * WIDTH;
+    long first_query = (part < panels ? part * VECTORS : panels * VECTORS + part - panels) * WIDTH;
 
-    floatv sums[(VALUE_DEPTH + 1) * VECTORS], totals[VECTORS];
+    floatv sums[(VALUE_DEPTH + 1) * VECTORS], totals[VECTORS];  // an edge tile may pass the end
     if (vectors == VECTORS) attend(ARGUMENTS, VECTORS, head, first_query, sums, totals);
     else attend(ARGUMENTS, 1, head, first_query, sums, totals);
     ROLLED for (int v = 0; v < vectors; v++) {

@@ -7,11 +7,12 @@
 // The mean over an image of the channels from `channel` on, less `centre`, and squared if asked.
 INLINE floatv mean_about(PARAMETERS, long image, long channel, floatv centre, bool squared) {
     const global float *source = input + INPUT_PIXEL(image * PIXELS) + channel;
+    int lanes = LANES(channel, CHANNELS);
     floatv total = 0.0f;
     for (long first = 0; first < PIXELS; first += RUN) {
         floatv part = 0.0f;
         for (long pixel = first; pixel < LESSER(first + RUN, PIXELS); pixel++) {
-            floatv x = load_lanes(source + pixel * PIXEL_PITCH, 1, LANES(channel, CHANNELS)) - centre;
+            floatv x = load_lanes(source + pixel * PIXEL_PITCH, 1, lanes) - centre;
             part += squared ? x * x : x;
         }
         total += part;

@@ -14,22 +14,30 @@
 
 #define PANELS CEIL_DIVIDE(FEATURES, PANEL_WIDTH)
 
-#define SPACING(AXIS) SPACING_##AXIS
-#define USES_TAP(at, tap, AXIS) (SOURCE(at, tap, AXIS) % SPACING(AXIS) == 0)
-#define POSITION(at, tap, AXIS) (SOURCE(at, tap, AXIS) / SPACING(AXIS))
-#define PHASES (SPACING(Z) * SPACING(Y) * SPACING(X))
-#define PHASE_EXTENT(start, AXIS) CEIL_DIVIDE(OUT_##AXIS - (start), SPACING(AXIS))
+#define USES_TAP(at, tap, AXIS) (SOURCE(at, tap, AXIS) % SPACING_##AXIS == 0)
+#define POSITION(at, tap, AXIS) (SOURCE(at, tap, AXIS) / SPACING_##AXIS)
+#define PHASES (SPACING_Z * SPACING_Y * SPACING_X)
+#define PHASE_EXTENT(start, AXIS) CEIL_DIVIDE(OUT_##AXIS - (start), SPACING_##AXIS)
 
 // The output pixel in row `row` of the phase that starts at pixel `phase`.
 INLINE Pixel output_pixel(PARAMETERS, long row, Pixel phase) {
-    Pixel p = pixel_at(row, PHASE_EXTENT(phase.z, Z), PHASE_EXTENT(phase.y, Y), PHASE_EXTENT(phase.x, X));
-    return (Pixel){p.image, p.z * SPACING(Z) + phase.z, p.y * SPACING(Y) + phase.y,
-                   p.x * SPACING(X) + phase.x};
+    Pixel p = pixel_at(row, PHASE_EXTENT(phase.z, Z), PHASE_EXTENT(phase.y, Y),
+                       PHASE_EXTENT(phase.x, X));
+    return (Pixel){p.image, p.z * SPACING_Z + phase.z, p.y * SPACING_Y + phase.y,
+                   p.x * SPACING_X + phase.x};
 }
 
-INLINE void convolve_tile(PARAMETERS, int rows, int count, long row, Pixel phase, const global word *channels,
-                          const global wordv *panel,
-                          Lookahead *ahead, wordv *kept) {
+// The channels that one tap of the window at an output pixel meets.
+INLINE const global word *tapped(PARAMETERS, const global word *channels, Pixel at, Pixel tap) {
+    long z = POSITION(at.z, tap.z, Z), y = POSITION(at.y, tap.y, Y), x = POSITION(at.x, tap.x, X);
+    bool inside = !PADDED || (INSIDE(z, IN_Z) & INSIDE(y, IN_Y) & INSIDE(x, IN_X));
+    const global word *pixel = channels + INPUT_PIXEL(PIXEL_INDEX(at.image, z, y, x, IN));
+    return inside ? pixel : (const global word *)zeros;
+}
+
+INLINE void convolve_tile(PARAMETERS, int rows, int count, long row, Pixel phase,
+                          const global word *channels, const global wordv *panel, Lookahead *ahead,
+                          wordv *kept) {
     wordv sums[ROWS][VECTORS];
     const global word *left[ROWS];
     tile_clear(rows, VECTORS, sums);
@@ -39,50 +47,45 @@ INLINE void convolve_tile(PARAMETERS, int rows, int count, long row, Pixel phase
 #else
     Pixel pixels[ROWS];
     EACH_ROW(r) pixels[r] = output_pixel(ARGUMENTS, row + min(r, count - 1), phase);
-    ROLLED for (int tap_z = 0; tap_z < TAPS_Z; tap_z++)
-    ROLLED for (int tap_y = 0; tap_y < TAPS_Y; tap_y++)
-    ROLLED for (int tap_x = 0; tap_x < TAPS_X; tap_x++, panel += RUN * VECTORS) {
-        if (!USES_TAP(phase.z, tap_z, Z) || !USES_TAP(phase.y, tap_y, Y) || !USES_TAP(phase.x, tap_x, X))
-            continue;
-        EACH_ROW(r) {
-            long z = POSITION(pixels[r].z, tap_z, Z), y = POSITION(pixels[r].y, tap_y, Y);
-            long x = POSITION(pixels[r].x, tap_x, X);
-            bool inside = !PADDED || (INSIDE(z, IN_Z) & INSIDE(y, IN_Y) & INSIDE(x, IN_X));
-            left[r] = inside ? channels + INPUT_PIXEL(PIXEL_INDEX(pixels[r].image, z, y, x, IN)) : (const global word *)zeros;
+    ROLLED for (int z = 0; z < TAPS_Z; z++)
+    ROLLED for (int y = 0; y < TAPS_Y; y++)
+    ROLLED for (int x = 0; x < TAPS_X; x++, panel += RUN * VECTORS) {
+        if (USES_TAP(phase.z, z, Z) && USES_TAP(phase.y, y, Y) && USES_TAP(phase.x, x, X)) {
+            EACH_ROW(r) left[r] = tapped(ARGUMENTS, channels, pixels[r], (Pixel){0, z, y, x});
+            tile_accumulate(rows, VECTORS, sums, left, 1, panel, RUN, ahead);
         }
-        tile_accumulate(rows, VECTORS, sums, left, 1, panel, RUN, ahead);
     }
 #endif
     tile_store(rows, VECTORS, sums, kept);
 }
 
 kernel TASK void conv(PARAMETERS) {
-    long task = get_global_id(0);
-    long panel_index = task % (GROUPS * PANELS), group = panel_index / PANELS;
-    task /= GROUPS * PANELS;
-    Pixel phase = pixel_at(task % PHASES, SPACING(Z), SPACING(Y), SPACING(X));
-    long block = task / PHASES;
-    long total = IMAGES * PHASE_EXTENT(phase.z, Z) * PHASE_EXTENT(phase.y, Y) * PHASE_EXTENT(phase.x, X);
-    long tiles = CEIL_DIVIDE(total, ROWS);
-    long first_row = SHARE_START(tiles, block, BLOCKS) * ROWS;
-    long end_row = LESSER(total, SHARE_START(tiles, block + 1, BLOCKS) * ROWS);
-    if (first_row >= end_row) return;
+    long panel_index = get_global_id(0) % (GROUPS * PANELS), group = panel_index / PANELS;
+    long piece = get_global_id(0) / (GROUPS * PANELS), block = piece / PHASES;
+    Pixel phase = pixel_at(piece % PHASES, SPACING_Z, SPACING_Y, SPACING_X);
+    long rows =
+        IMAGES * PHASE_EXTENT(phase.z, Z) * PHASE_EXTENT(phase.y, Y) * PHASE_EXTENT(phase.x, X);
+    long first_row = block_start(rows, block, BLOCKS);
+    long end_row = block_start(rows, block + 1, BLOCKS);
+    if (first_row == end_row) return;
 
-    long first_feature = panel_index % PANELS * PANEL_WIDTH;
+    long base = group * FEATURES, feature = panel_index % PANELS * PANEL_WIDTH;
+    const global word *channels = input + group * CHANNELS;
     const global wordv *panel = (const global wordv *)weights + panel_index * TAPS * RUN * VECTORS;
-    Lookahead ahead = look_ahead(panel + TAPS * RUN * VECTORS, CEIL_DIVIDE(end_row - first_row, ROWS));
-    const global word *channels = (const global word *)input + group * CHANNELS;
+    Lookahead ahead = look_ahead(panel + TAPS * RUN * VECTORS, end_row - first_row);
 
     ROLLED for (long row = first_row, count; row < end_row; row += count) {
         wordv kept[ROWS * VECTORS];
-        count = end_row - row >= ROWS ? ROWS : LESSER(end_row - row, EDGE_ROWS);
-        if (PHASES == 1) prefetch_tile(ARGUMENTS, row, count, group * FEATURES + first_feature);
-        if (count == ROWS) convolve_tile(ARGUMENTS, ROWS, ROWS, row, phase, channels, panel, &ahead, kept);
-        else convolve_tile(ARGUMENTS, EDGE_ROWS, count, row, phase, channels, panel, &ahead, kept);
+        count = tile_rows(end_row - row);
+        if (PHASES == 1) prefetch_tile(ARGUMENTS, row, count, base + feature);
+        if (count == ROWS)
+            convolve_tile(ARGUMENTS, ROWS, ROWS, row, phase, channels, panel, &ahead, kept);
+        else
+            convolve_tile(ARGUMENTS, EDGE_ROWS, count, row, phase, channels, panel, &ahead, kept);
         ROLLED for (int r = 0; r < count; r++) {
             Pixel p = output_pixel(ARGUMENTS, row + r, phase);
             long index = PHASES > 1 ? PIXEL_INDEX(p.image, p.z, p.y, p.x, OUT) : row + r;
-            finish_row(ARGUMENTS, kept + r * VECTORS, index, group * FEATURES, first_feature, FEATURES);
+            finish_row(ARGUMENTS, kept + r * VECTORS, index, base, feature, FEATURES);
         }
     }
 }

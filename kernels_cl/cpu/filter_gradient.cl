@@ -11,7 +11,8 @@
 #define PANELS CEIL_DIVIDE(FEATURES, PANEL_WIDTH)
 
 // Add one packed line of the delta to the tile whose channel block and tap are in `at`.
-INLINE void add_line(PARAMETERS, floatv sums[ROWS][VECTORS], Pixel at, long line, const floatv *panel) {
+INLINE void add_line(PARAMETERS, floatv sums[ROWS][VECTORS], Pixel at, long line,
+                     const floatv *panel) {
     long y = SOURCE(line % OUT_Y, at.y, Y), start = SOURCE(0, at.x, X);
     if (!INSIDE(y, IN_Y)) return;
     long skipped = first_tap_from(start, STRIDE_X, 0);
@@ -32,10 +33,11 @@ kernel TASK void filter_gradient(PARAMETERS) {
 
     ROLLED for (long first_line = 0; first_line < IMAGES * OUT_Y; first_line += LINES) {
         int lines = LESSER(LINES, IMAGES * OUT_Y - first_line);
-        ROLLED for (int i = 0; i < lines; i++)
-            pack_panel(panels[i], VECTORS,
-                       delta + LINE_OFFSET(first_line + i) + feature * DELTA_FEATURE_STRIDE,
-                       DELTA_PIXEL_STRIDE, DELTA_FEATURE_STRIDE, OUT_X, FEATURES - feature);
+        ROLLED for (int i = 0; i < lines; i++) {
+            Matrix line = {delta + LINE_OFFSET(first_line + i), DELTA_PIXEL_STRIDE,
+                           DELTA_FEATURE_STRIDE};
+            pack_panel(panels[i], from_element(line, 0, feature), OUT_X, FEATURES - feature);
+        }
         ROLLED for (int tile = 0; tile < tiles; tile++) {
             floatv sums[ROWS][VECTORS];
             if (first_line == 0) tile_clear(ROWS, VECTORS, sums);

@@ -9,7 +9,8 @@
 #define RESULT_TYPE float
 #endif
 
-INLINE void finish_lanes(PARAMETERS, VECTOR(RESULT_TYPE) results, long row, long column, int lanes) {
+INLINE void finish_lanes(PARAMETERS, VECTOR(RESULT_TYPE) results, long row, long column,
+                         int lanes) {
     if (lanes == WIDTH) {
         FINISH(results, row, column);
         return;

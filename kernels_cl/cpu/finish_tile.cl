@@ -4,7 +4,8 @@
 #include "cpu/tile.cl"
 
 // One row of a panel that starts at column `start` of the `columns` that follow `base`.
-INLINE void finish_row(PARAMETERS, const wordv *sums, long row, long base, long start, long columns) {
+INLINE void finish_row(PARAMETERS, const wordv *sums, long row, long base, long start,
+                       long columns) {
     int last_width = columns % PANEL_WIDTH;
     int width = last_width == 0 || start + PANEL_WIDTH <= columns ? PANEL_WIDTH : last_width;
     if (last_width != 0 && last_width < WIDTH && width == last_width) {

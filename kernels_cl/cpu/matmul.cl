@@ -10,40 +10,37 @@
 #define PANELS CEIL_DIVIDE(N, PANEL_WIDTH)
 
 kernel TASK void matmul(PARAMETERS) {
-    long task = get_global_id(0);
-    long panel_index = task % PANELS, block = task / PANELS % BLOCKS, batch = task / PANELS / BLOCKS;
-    long tiles = CEIL_DIVIDE(M, ROWS);
-    long first_row = SHARE_START(tiles, block, BLOCKS) * ROWS;
-    long end_row = LESSER(M, SHARE_START(tiles, block + 1, BLOCKS) * ROWS);
-    long first_column = panel_index * PANEL_WIDTH;
-    const global word *rows = (const global word *)left + LEFT_OFFSET(batch);
-    const global word *columns = (const global word *)right + RIGHT_OFFSET(batch);
+    long task = get_global_id(0), panel_index = task % PANELS;
+    long block = task / PANELS % BLOCKS, batch = task / PANELS / BLOCKS;
+    long first_row = block_start(M, block, BLOCKS), end_row = block_start(M, block + 1, BLOCKS);
+    long column = panel_index * PANEL_WIDTH;
+    Matrix rows = {left + LEFT_OFFSET(batch), LEFT_ROW_STRIDE, LEFT_DEPTH_STRIDE};
 
     // Sums wait here between blocks of the depth, and for the epilogue.
     wordv kept[(ONE_DEPTH_BLOCK ? ROWS : MOST_TILES * ROWS) * VECTORS];
 
-    ROLLED for (long k = 0; k == 0 || k < K; k += DEPTH_BLOCK) {
+    ROLLED for (long k = 0; k < K; k += DEPTH_BLOCK) {
         int depth = LESSER(DEPTH_BLOCK, K - k);
+        bool is_last = k + DEPTH_BLOCK >= K;
 #if PRIVATE_PANEL
+        Matrix columns = {right + RIGHT_OFFSET(batch), RIGHT_DEPTH_STRIDE, RIGHT_COLUMN_STRIDE};
         floatv panel[DEPTH_BLOCK * VECTORS];
-        pack_panel(panel, VECTORS, columns + k * RIGHT_DEPTH_STRIDE + first_column * RIGHT_COLUMN_STRIDE,
-                   RIGHT_DEPTH_STRIDE, RIGHT_COLUMN_STRIDE, depth, N - first_column);
+        pack_panel(panel, from_element(columns, k, column), depth, N - column);
         Lookahead *ahead = 0;
 #else
-        const global wordv *panel = (const global wordv *)columns + (panel_index * K + k) * VECTORS;
-        Lookahead next = look_ahead(panel + depth * VECTORS, CEIL_DIVIDE(end_row - first_row, ROWS));
+        const global wordv *panels = (const global wordv *)(right + RIGHT_OFFSET(batch));
+        const global wordv *panel = panels + (panel_index * K + k) * VECTORS;
+        Lookahead next = look_ahead(panel + depth * VECTORS, end_row - first_row);
         Lookahead *ahead = &next;
 #endif
         ROLLED for (long row = first_row, count; row < end_row; row += count) {
             wordv *sums = ONE_DEPTH_BLOCK ? kept : kept + (row - first_row) * VECTORS;
-            bool last = k + DEPTH_BLOCK >= K;
-            if (last) prefetch_tile(ARGUMENTS, batch * M + row, LESSER(ROWS, end_row - row), first_column);
-            count = multiply_some_rows(VECTORS, end_row - row,
-                                       rows + row * LEFT_ROW_STRIDE + k * LEFT_DEPTH_STRIDE,
-                                       LEFT_ROW_STRIDE, LEFT_DEPTH_STRIDE, panel, depth, ahead, k > 0, sums);
-            if (!last) continue;
-            ROLLED for (int r = 0; r < count; r++)
-                finish_row(ARGUMENTS, sums + r * VECTORS, batch * M + row + r, 0, first_column, N);
+            if (is_last)
+                prefetch_tile(ARGUMENTS, batch * M + row, tile_rows(end_row - row), column);
+            count = multiply_some_rows(VECTORS, end_row - row, from_element(rows, row, k), panel,
+                                       depth, ahead, k > 0, sums);
+            ROLLED for (int r = 0; is_last && r < count; r++)
+                finish_row(ARGUMENTS, sums + r * VECTORS, batch * M + row + r, 0, column, N);
         }
     }
 }

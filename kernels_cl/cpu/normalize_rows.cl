@@ -20,6 +20,9 @@ kernel TASK void normalize_rows(PARAMETERS) {
         });
         ACROSS_LANES(add, variance);
         float factor = 1.0f / sqrt(variance.s0 / (float)LENGTH + EPSILON);
-        EACH_WHOLE_VECTOR_OF(LENGTH, finish_lanes(ARGUMENTS, (load_lanes(source + start, 1, lanes) - mean) * factor, row, start, lanes));
+        EACH_WHOLE_VECTOR_OF(LENGTH, {
+            floatv normalized = (load_lanes(source + start, 1, lanes) - mean) * factor;
+            finish_lanes(ARGUMENTS, normalized, row, start, lanes);
+        });
     }
 }

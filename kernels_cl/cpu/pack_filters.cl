@@ -6,9 +6,11 @@
 
 kernel TASK void pack_filters(PARAMETERS) {
     EACH_OF_SHARE(task, GROUPS * PANELS * TAPS) {
-        long tap = task % TAPS, feature = task / TAPS % PANELS * PANEL_WIDTH, group = task / TAPS / PANELS;
-        pack_panel((global floatv *)packed + task * CHANNELS * VECTORS, VECTORS,
-                   filters + FILTER_OFFSET(group, feature, tap), CHANNEL_STRIDE, FEATURE_STRIDE,
-                   CHANNELS, FEATURES - feature);
+        long tap = task % TAPS, panel = task / TAPS;
+        long group = panel / PANELS, feature = panel % PANELS * PANEL_WIDTH;
+        Matrix part = {filters + FILTER_OFFSET(group, feature, tap), CHANNEL_STRIDE,
+                       FEATURE_STRIDE};
+        global floatv *target = (global floatv *)packed + task * CHANNELS * VECTORS;
+        pack_panel(target, part, CHANNELS, FEATURES - feature);
     }
 }

@@ -14,8 +14,10 @@ kernel TASK void reduce(PARAMETERS) {
         for (long first = 0; first < LENGTH; first += RUN * WIDTH) {
             const global float *source = input + row * LENGTH + first;
             floatv part = IDENTITY;
-            EACH_VECTOR_OF(LESSER(RUN * WIDTH, LENGTH - first),
-                part = COMBINE(part, keep_lanes(load_lanes(source + start, 1, lanes), lanes, IDENTITY)));
+            EACH_VECTOR_OF(LESSER(RUN * WIDTH, LENGTH - first), {
+                floatv x = load_lanes(source + start, 1, lanes);
+                part = COMBINE(part, keep_lanes(x, lanes, IDENTITY));
+            });
             total = COMBINE(total, part);
         }
         ACROSS_LANES(COMBINE, total);

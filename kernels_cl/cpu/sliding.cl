@@ -21,7 +21,8 @@
 #endif
 
 #define COUNTED(at, AXIS) \
-    taps_within(SOURCE(at, 0, AXIS), TAPS_##AXIS, DILATION_##AXIS, COUNT_FROM_##AXIS, COUNT_TO_##AXIS)
+    taps_within(SOURCE(at, 0, AXIS), TAPS_##AXIS, DILATION_##AXIS, COUNT_FROM_##AXIS, \
+                COUNT_TO_##AXIS)
 
 INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
     floatv sums[PIXELS];
@@ -29,11 +30,12 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
     ROLLED for (int line = 0; line < TAPS_Z * TAPS_Y; line++) {
         long z = SOURCE(first.z, line / TAPS_Y, Z), y = SOURCE(first.y, line % TAPS_Y, Y);
         if (!INSIDE(z, IN_Z) || !INSIDE(y, IN_Y)) continue;
-        const global float *source = input + INPUT_PIXEL(PIXEL_INDEX(first.image, z, y, 0, IN)) + channel;
+        long start = INPUT_PIXEL(PIXEL_INDEX(first.image, z, y, 0, IN)) + channel;
         UNROLL_TAPS for (int tap = 0; tap < TAPS_X; tap++)
             UNROLL for (int p = 0; p < PIXELS; p++) {
                 long x = SOURCE(first.x, 0, X) + (p * STRIDE_X + tap * DILATION_X);
-                floatv element = VECTOR(vload)(0, INSIDE(x, IN_X) ? source + x * PIXEL_PITCH : outside);
+                const global float *pixel = input + start + x * PIXEL_PITCH;
+                floatv element = VECTOR(vload)(0, INSIDE(x, IN_X) ? pixel : outside);
                 sums[p] = COMBINE(sums[p], element, line * TAPS_X + tap);
             }
     }

@@ -21,10 +21,11 @@ kernel TASK void stage(PARAMETERS) {
         for (long i = 0; i < first * GROUPS * PITCH; i++) target[i] = 0;
         for (long x = first; x < end; x++)
             for (long group = 0; group < GROUPS; group++) {
-                long from = IMAGE_OFFSET(at.image) + z * STEP_Z + y * STEP_Y + (x - PAD_X) * STEP_X;
+                long from = IMAGE_OFFSET(at.image) + z * STEP_Z + y * STEP_Y +
+                            (x - PAD_X) * STEP_X + group * CHANNELS * STEP_CHANNEL;
                 global STAGED_STORED *run = target + (x * GROUPS + group) * PITCH;
                 for (long c = 0; c < CHANNELS; c++)
-                    run[c] = CENTRED(LOAD_INPUT(from + (group * CHANNELS + c) * STEP_CHANNEL), at.image);
+                    run[c] = CENTRED(LOAD_INPUT(from + c * STEP_CHANNEL), at.image);
                 for (long c = CHANNELS; c < PITCH; c++) run[c] = 0;
             }
         for (long i = end * GROUPS * PITCH; i < OUT_X * GROUPS * PITCH; i++) target[i] = 0;

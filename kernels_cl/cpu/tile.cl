@@ -42,6 +42,24 @@ typedef float word;
 #define PANEL_SPACE global
 #endif
 
+typedef struct {
+    const global word *start;
+    long row_stride, column_stride;
+} Matrix;
+
+// The part of `matrix` from one of its elements on.
+INLINE Matrix from_element(Matrix matrix, long row, long column) {
+    matrix.start += row * matrix.row_stride + column * matrix.column_stride;
+    return matrix;
+}
+
+INLINE Matrix transposed(Matrix m) { return (Matrix){m.start, m.column_stride, m.row_stride}; }
+
+// The first row of block `block`, when `rows` rows are dealt into `blocks` blocks of whole tiles.
+INLINE long block_start(long rows, long block, long blocks) {
+    return min(rows, SHARE_START(CEIL_DIVIDE(rows, ROWS), block, blocks) * ROWS);
+}
+
 #define EACH_ROW(r) UNROLL for (int r = 0; r < ROWS; r++) if (r < rows)
 #define EACH_VECTOR(v) UNROLL for (int v = 0; v < VECTORS; v++) if (v < vectors)
 
@@ -64,8 +82,8 @@ typedef struct {
     int step;
 } Lookahead;
 
-INLINE Lookahead look_ahead(const global void *next_panel, long tiles) {
-    int step = CEIL_DIVIDE(PANEL_WIDTH * (int)sizeof(word), (int)tiles);
+INLINE Lookahead look_ahead(const global void *next_panel, int rows) {
+    int step = CEIL_DIVIDE(PANEL_WIDTH * (int)sizeof(word), CEIL_DIVIDE(rows, ROWS));
     return (Lookahead){(const global char *)next_panel, min(step, 64)};
 }
 
@@ -87,29 +105,31 @@ INLINE void tile_accumulate(int rows, int vectors, wordv sums[ROWS][VECTORS],
 
 // The same for `count` rows of a matrix, whose sums start at zero or `resume` from `kept`, and
 // end there. `kept` has room for whole tiles.
-INLINE void tile_multiply(int rows, int vectors, int count, const global word *matrix,
-                          long row_stride, long stride, const PANEL_SPACE wordv *panel,
-                          long depth, Lookahead *ahead, bool resume, wordv *kept) {
+INLINE void tile_multiply(int rows, int vectors, int count, Matrix matrix,
+                          const PANEL_SPACE wordv *panel, long depth, Lookahead *ahead,
+                          bool resume, wordv *kept) {
     wordv sums[ROWS][VECTORS];
     const global word *left[ROWS];
-    EACH_ROW(r) left[r] = matrix + min(r, count - 1) * row_stride;
+    EACH_ROW(r) left[r] = from_element(matrix, min(r, count - 1), 0).start;
     if (resume) tile_load(rows, vectors, sums, kept);
     else tile_clear(rows, vectors, sums);
-    tile_accumulate(rows, vectors, sums, left, stride, panel, depth, ahead);
+    tile_accumulate(rows, vectors, sums, left, matrix.column_stride, panel, depth, ahead);
     tile_store(rows, vectors, sums, kept);
 }
 
+// How many of the `remaining` rows the next tile takes.
+INLINE int tile_rows(long remaining) {
+    return remaining >= ROWS ? ROWS : LESSER(remaining, EDGE_ROWS);
+}
+
 // Multiply the first of `remaining` rows, as many as one tile takes, and return how many.
-INLINE int multiply_some_rows(int vectors, long remaining, const global word *matrix,
-                              long row_stride, long stride, const PANEL_SPACE wordv *panel,
-                              long depth, Lookahead *ahead, bool resume, wordv *kept) {
-    if (remaining >= ROWS) {
-        tile_multiply(ROWS, vectors, ROWS, matrix, row_stride, stride, panel, depth, ahead, resume,
-                      kept);
-        return ROWS;
-    }
-    int count = LESSER(remaining, EDGE_ROWS);
-    tile_multiply(EDGE_ROWS, vectors, count, matrix, row_stride, stride, panel, depth, ahead,
-                  resume, kept);
+INLINE int multiply_some_rows(int vectors, long remaining, Matrix matrix,
+                              const PANEL_SPACE wordv *panel, long depth, Lookahead *ahead,
+                              bool resume, wordv *kept) {
+    int count = tile_rows(remaining);
+    if (count == ROWS)
+        tile_multiply(ROWS, vectors, ROWS, matrix, panel, depth, ahead, resume, kept);
+    else
+        tile_multiply(EDGE_ROWS, vectors, count, matrix, panel, depth, ahead, resume, kept);
     return count;
 }

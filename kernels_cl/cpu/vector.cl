@@ -45,26 +45,28 @@
 #define LANES(start, total) ((total) % WIDTH == 0 ? WIDTH : (int)LESSER(WIDTH, (total) - (start)))
 
 // Run `statement` for each vector of `total` elements, with `start` and `lanes` defined.
-#define EACH_VECTOR_OF(total, statement)                              \
-    do {                                                              \
-        long start = 0;                                               \
-        for (const int lanes = WIDTH; start + WIDTH <= (total); start += WIDTH) { statement; } \
-        const int lanes = (total) % WIDTH;                            \
-        if (lanes) { statement; }                                     \
+#define EACH_VECTOR_OF(total, statement)                                        \
+    do {                                                                        \
+        long start = 0;                                                         \
+        for (const int lanes = WIDTH; start + WIDTH <= (total); start += WIDTH) \
+            statement;                                                          \
+        const int lanes = (total) % WIDTH;                                      \
+        if (lanes) statement;                                                   \
     } while (0)
 
 // The same, for a statement that may see an element twice. The last vector steps back to end at
 // the last element, so only a `total` under WIDTH leaves lanes unused.
-#define EACH_WHOLE_VECTOR_OF(total, statement)                     \
-    for (long next = 0; next < (total); next += WIDTH) {           \
-        const int lanes = LESSER(WIDTH, total);                    \
+#define EACH_WHOLE_VECTOR_OF(total, statement)                                     \
+    for (long next = 0; next < (total); next += WIDTH) {                           \
+        const int lanes = LESSER(WIDTH, total);                                    \
         const long start = (total) % WIDTH ? LESSER(next, (total) - lanes) : next; \
-        statement;                                                 \
+        statement;                                                                 \
     }
 
 // Compilers turn these guarded loops into one masked load or store where the device has them.
-#define EACH_LANE(lane, count)                                                  \
-    _Pragma("clang loop unroll(disable)") for (int lane = 0; lane < WIDTH; lane++) if (lane < (count))
+#define EACH_LANE(lane, count)                                                     \
+    _Pragma("clang loop unroll(disable)") for (int lane = 0; lane < WIDTH; lane++) \
+        if (lane < (count))
 
 // `count` elements `stride` apart; the other lanes are zero.
 INLINE floatv load_lanes(const global float *source, long stride, int count) {

@@ -38,11 +38,11 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
     sizes = {"QUERIES": queries, "KEYS": keys}
     code = finish_code(site, [site.output.rank - 1], tile.width)
     for name, tensor in (("QUERY", query), ("KEY", key), ("VALUE", value)):
-        sizes[f"{name}_ROW_STRIDE"], sizes[f"{name}_DEPTH_STRIDE"] = tensor.strides[-2:]
+        sizes[f"{name}_ROW_STRIDE"], sizes[f"{name}_COLUMN_STRIDE"] = tensor.strides[-2:]
         code.append(batch_offset(f"{name}_OFFSET", tensor, heads))
     if masks:
         reads["mask"] = mask = masks[0].broadcast_to((*heads, queries, keys))
-        sizes["MASK_QUERY_STRIDE"], sizes["MASK_KEY_STRIDE"] = mask.strides[-2:]
+        sizes["MASK_ROW_STRIDE"], sizes["MASK_COLUMN_STRIDE"] = mask.strides[-2:]
         code.append(batch_offset("MASK_OFFSET", mask, heads))
     panels, left_over = divmod(ceil_div(queries, tile.width), tile.vectors)
     return task_launch(
