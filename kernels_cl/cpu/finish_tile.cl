@@ -3,9 +3,16 @@
 #include "cpu/finish.cl"
 #include "cpu/tile.cl"
 
+// Inlined, the constants of exp, erf and tanh can push the tile's sums out of the registers.
+#if LONG_EPILOGUE
+#define FINISH_INLINING __attribute__((noinline))
+#else
+#define FINISH_INLINING inline __attribute__((always_inline))
+#endif
+
 // One row of a panel that starts at column `start` of the `columns` that follow `base`.
-INLINE void finish_row(PARAMETERS, const wordv *sums, long row, long base, long start,
-                       long columns) {
+static FINISH_INLINING void finish_row(PARAMETERS, const wordv *sums, long row, long base,
+                                       long start, long columns) {
     int last_width = columns % PANEL_WIDTH;
     int width = last_width == 0 || start + PANEL_WIDTH <= columns ? PANEL_WIDTH : last_width;
     if (last_width != 0 && last_width < WIDTH && width == last_width) {

@@ -104,6 +104,8 @@ def finish_code(site: Site, column_axes: Sequence[int], width: int) -> list[Code
         if tensor.shape == site.output.shape and _has_adjacent(tensor, column_axes)
     ]
     prefetch.text = f"#define PREFETCH_FINISH(row, column) {'; '.join(fetches)}\n"
+    is_long = any(type(step.op) in VECTOR_EXPRESSIONS for step in site.epilogue.steps)
+    prefetch.text += f"#define LONG_EPILOGUE {int(is_long)}\n"
     return [FUNCTIONS, vector, site.store("FINISH_ONE", coordinates), prefetch]
 
 
