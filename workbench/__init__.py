@@ -59,7 +59,7 @@ Displayable.show = api.show
 
 
 def __getattr__(name: str) -> ModuleType:
-    """`wb.ui` and `wb.onnx_backend` work with no import of their own; they are slow to load."""
-    if name in ("ui", "onnx_backend"):
+    """These subpackages load when first used, with no import of their own."""
+    if name in ("distributed", "onnx_backend", "ui"):
         return importlib.import_module(f"workbench.{name}")
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
