@@ -50,8 +50,11 @@ def test_keyboard_and_search(notebook):
     keyboard.press("Shift+Enter")
     notebook.wait_until("view.opened == {'/layer.5'}")
     expect(output.locator(".wb-search-count")).to_have_text("6 of 6")
-    # JupyterLab took none of those keys as a command.
+    # JupyterLab took none of those keys as a command, but Shift+Enter still moves on.
     expect(notebook.cells).to_have_count(2)
+    keyboard.press("Escape")
+    keyboard.press("Shift+Enter")
+    expect(notebook.cells).to_have_count(3)
 
 
 def test_the_picture_follows_the_theme(notebook):

@@ -63,6 +63,15 @@ def test_the_builders_graph_is_taken_over_only_once_it_is_edited(explorer):
     assert explorer.profile is None
 
 
+def test_the_kernel_tab_compiles_and_shares_the_selection():
+    explorer = wb.explore(stacked(1))
+    explorer.tab = "kernels"
+    explorer.select("project_0")
+    assert "project_0" in explorer.kernel_lab.editor.kernel.origins
+    explorer.backend = "interpreter"
+    assert explorer.run() is explorer.profile and explorer.tab == "graph"
+
+
 def test_a_failed_run_is_told_in_the_widget():
     explorer = wb.explore(stacked(1), backend="abacus")
     explorer.toolbar.on_run()

@@ -24,6 +24,12 @@ def wait_until_idle(view):
     assert not view.busy
 
 
+def test_nothing_is_sent_until_the_widget_is_shown():
+    view = Probe(busy="Working")
+    assert view.comm is None
+    assert view.model_id == view.comm.comm_id
+
+
 def test_an_actions_error_shows_in_the_widget():
     view = Probe()
     view._handle_custom_msg({"action": "fail", "arguments": {"message": "no such node"}}, [])

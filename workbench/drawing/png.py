@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import io
 import math
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
@@ -18,6 +18,7 @@ _FONTS = (
     ("LiberationSans-Regular.ttf", "Arial.ttf", "arial.ttf"),
     ("LiberationSans-Bold.ttf", "Arial Bold.ttf", "arialbd.ttf"),
 )
+_FONTS_OF_MANY_SCRIPTS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc")
 
 Window = tuple[float, float, float, float]  # x, y, width, height
 
@@ -50,9 +51,9 @@ def to_png(
     return file.getvalue()
 
 
-@lru_cache(maxsize=2)
-def _font_file(bold: bool) -> str:
-    for name in _FONTS[bold]:
+@cache
+def _font_file(bold: bool, is_latin: bool) -> str:
+    for name in _FONTS[bold] if is_latin else _FONTS_OF_MANY_SCRIPTS:
         try:
             return str(ImageFont.truetype(name).path)
         except OSError:
@@ -64,8 +65,8 @@ def _font_file(bold: bool) -> str:
 
 
 @lru_cache(maxsize=256)
-def _font(size: float, bold: bool) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(_font_file(bold), max(size, 1.0))
+def _font(size: float, bold: bool, is_latin: bool) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(_font_file(bold, is_latin), max(size, 1.0))
 
 
 class _Painter:
@@ -118,7 +119,8 @@ class _Painter:
             line = [at(*point) for point in points]
             self.pen.line(line, self.colours[colour], self._thickness(1.6), "curve")
         for x, y, width, text, size, bold, colour in box.texts if self.scale > 0.3 else ():
-            font = _font(size * self.scale, bold)
+            is_latin = all(letter < "\u0530" or letter in "…−" for letter in text)
+            font = _font(size * self.scale, bold, is_latin)
             if (excess := font.getlength(text) / max(1.0, width * self.scale)) > 1.04:
-                font = _font(round(size * self.scale / excess, 1), bold)
+                font = _font(round(size * self.scale / excess, 1), bold, is_latin)
             self.pen.text(at(x, y), text, self.colours[colour], font, "ls")

@@ -107,9 +107,19 @@ class Explorer(ipywidgets.VBox):
         subject = session.compiled(self.subject, self.backend, self.toolbar.report)
         inputs = inputs_for(subject.source, self.inputs, self.extents)
         profile = session.profile(subject, inputs, self.toolbar.report)
+        if self.tab == "build" or (self.tab == "kernels" and subject is not self.subject):
+            self.tab = "graph"  # the times would not show there
         self._adopt(Subject.of(profile))
         self.toolbar.outcome = session.outcome_of(profile, self.extents)
         return profile
+
+    def close(self) -> None:
+        """Remove the explorer and its views from the page, and let go of the model."""
+        for view, _ in getattr(self, "_views", {}).values():
+            view.close()
+        for child in self.children:
+            child.close()
+        super().close()
 
     @property
     def inspector(self) -> Inspector:
@@ -180,7 +190,7 @@ class Explorer(ipywidgets.VBox):
 
     def _choose(self, name: str, value: Any) -> None:
         """A choice on the toolbar. Tabs that must run passes first open in the background."""
-        if name == "tab" and value in ("passes", "kernels"):
+        if name == "tab" and value in {"passes", "kernels"} - self._views.keys():
             self.toolbar.start("Preparing", partial(setattr, self, name, value))
         else:
             setattr(self, name, value)

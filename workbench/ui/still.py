@@ -11,10 +11,10 @@ def display_with_still(widget: ipywidgets.DOMWidget, picture: bytes | None) -> N
 
     While the widget lives, its style sheet hides the output that follows it.
     """
-    reference = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-    bundle = {"text/plain": repr(widget), "application/vnd.jupyter.widget-view+json": reference}
     if picture:
         widget.add_class("wb-has-still")  # anywidget ignores classes that come after its view
+    reference = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    bundle = {"text/plain": repr(widget), "application/vnd.jupyter.widget-view+json": reference}
     display(bundle, raw=True)
     if picture:
         display(Image(picture, format="png"))

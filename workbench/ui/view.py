@@ -48,6 +48,17 @@ class View(anywidget.AnyWidget):
         super().__init__(**traits)
         self.on_msg(self._receive)
 
+    def open(self) -> None:
+        """Put off until the widget is shown, so that the browser gets its whole state at once.
+
+        anywidget may render a view before it applies the updates that followed the opening.
+        """
+
+    @property
+    def model_id(self) -> str:
+        super().open()
+        return super().model_id
+
     def still(self) -> bytes | None:
         """A PNG for the saved notebook."""
         return None
@@ -64,7 +75,7 @@ class View(anywidget.AnyWidget):
                         with self._worker_lock:
                             self._worker = None
             finally:
-                self.busy = ""
+                self._worker, self.busy = None, ""  # again, in case Stop came at the last moment
 
         if self._worker is None:
             self.error, self.busy = "", label
@@ -73,7 +84,7 @@ class View(anywidget.AnyWidget):
 
     def report(self, progress: str) -> None:
         """Say what the work begun with `start` is doing now."""
-        if self._worker is not None:
+        if threading.current_thread() is self._worker:
             self.busy = progress
 
     def on_stop(self) -> None:

@@ -24,17 +24,28 @@ export function view(className, build) {
         cleanups.push(() => model.off(`change:${trait}`, listener));
         listener();
       };
-      // Without the attribute, JupyterLab would take our keys as commands for the notebook.
-      const root = h(`div.wb-view.${className}`, { "data-lm-suppress-shortcuts": "true" });
+      const root = h(`div.wb-view.${className}`);
       el.classList.add("wb-host");
       el.append(root);
       watch("height", (height) => root.style.setProperty("--wb-height", height ? `${height}px` : ""));
+      cleanups.push(keepKeys(root));
       cleanups.push(followTheme(model, root, watch));
       cleanups.push(build({ model, root, watch }));
       cleanups.push(addNotices(model, root, watch));
       return () => cleanups.forEach((cleanup) => cleanup?.());
     },
   };
+}
+
+/** JupyterLab would take our keys as commands. It keeps those that save and that run the cell. */
+function keepKeys(root) {
+  const decide = ({ key, ctrlKey, metaKey, shiftKey, target }) => {
+    const saves = key === "s" && (ctrlKey || metaKey);
+    const runsCell = key === "Enter" && shiftKey && !target.matches?.("input, textarea");
+    root.toggleAttribute("data-lm-suppress-shortcuts", !saves && !runsCell);
+  };
+  window.addEventListener("keydown", decide, true);
+  return () => window.removeEventListener("keydown", decide, true);
 }
 
 function pageIsDark() {
