@@ -63,6 +63,15 @@ def test_reshapes_transposes_and_slices_launch_nothing():
     assert "t" in executable.kernels[0].origins
 
 
+def test_the_steps_of_an_unrolled_loop_share_their_kernels():
+    inputs = Inputs()
+    x, states = inputs.random("f32", 30, 8), [inputs.random("f32", 1, 8)]
+    for step in range(30):
+        states.append(ops.tanh(states[-1] + x[step : step + 1]))
+    executable = inputs.check([ops.concat(states)])
+    assert len({kernel.source for kernel in executable.kernels}) <= 4
+
+
 def test_portable_kernels_are_right_in_any_layout():
     inputs = Inputs()
     x = inputs.random("f32", 2, 20, 5, 6)

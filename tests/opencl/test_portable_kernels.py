@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests.opencl.checking import Inputs
 from workbench import ops
+from workbench.backends.opencl import source
 from workbench.backends.opencl.candidates import CANDIDATES, PORTABLE
 from workbench.backends.opencl.families import load_family
 from workbench.backends.opencl.kernels.portable.views import VIEWS
@@ -185,6 +186,24 @@ def test_scans_top_k_and_determinants(setting):
     inputs.check(outputs, kind, tolerance=1e-4)
 
 
+def test_empty_operands_with_results_that_are_not_empty(setting):
+    inputs, kind = setting
+    x, nothing = inputs.random("f32", 3, 4), inputs.random("f32", 3, 0)
+    no_places = inputs.random("i64", 3, 0)
+    outputs = [
+        nothing @ np.zeros((0, 20), np.float32) + 1,
+        ops.convolution(inputs.random("f32", 1, 0, 5), np.zeros((4, 0, 3)), np.ones(4)),
+        ops.convolution(inputs.random("f32", 1, 2, 0), np.ones((4, 2, 1)), padding=1),
+        ops.pad(nothing, [1, 1], [0, 2], fill=5),
+        ops.scatter_elements(x, no_places, nothing, 1),
+        ops.scatter_nd(x, ops.constant(np.zeros((0, 1), np.int64)), np.zeros((0, 4), np.float32)),
+        inputs.random("f32", 2, 0, 3, 5).T.min((0, 2)),
+        ops.Determinant()(inputs.random("f32", 2, 0, 0)),
+        nothing.mean(1),
+    ]
+    inputs.check(outputs, kind, target=None if kind == "cpu" else "portable")
+
+
 def test_random_numbers_are_new_each_call_unless_seeded():
     draws = [ops.random_uniform([50000], "f16"), *(ops.random_normal([50000]) for _ in range(2))]
     graph = wb.Graph([], [*draws, ops.random_normal([9], seed=3)])
@@ -217,3 +236,22 @@ def test_a_log_probability_near_zero_keeps_its_digits():
     logits = np.float32([20] + [0] * 19)
     [result] = wb.compile(wb.Graph([x], [ops.log_softmax(x)]), target="portable")(logits)
     np.testing.assert_allclose(result[0], -np.log1p(19 * np.exp(-20.0)), rtol=1e-5)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "case",
+    [
+        test_matmul,
+        test_convolution,
+        test_pooling,
+        test_reductions,
+        test_softmax_and_norms,
+        test_movement,
+        test_gathers_and_scatters,
+        test_scans_top_k_and_determinants,
+    ],
+)
+def test_with_the_long_indices_of_huge_tensors(case, monkeypatch):
+    monkeypatch.setattr(source, "_LARGEST_SMALL_INDEX", 0)
+    case((Inputs(symbolic=True), "cpu"))

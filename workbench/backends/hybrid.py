@@ -129,7 +129,8 @@ class BackendRunner(Runner):
         self._outer_ids = {node.id: node.id for node in work}
         for node in executable.trace.graph.order:
             found = (positions[origin] for origin in ancestry([node.origin]) if origin in positions)
-            self._outer_ids.setdefault(node.id, work[max(found, default=-1)].id)
+            if (last := max(found, default=None)) is not None:
+                self._outer_ids.setdefault(node.id, work[last].id)
 
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from workbench.backends.opencl.launch import Code
-from workbench.backends.opencl.sizes import always_divides, always_equal
+from workbench.backends.opencl.sizes import Varying, always_divides, always_equal
 from workbench.backends.opencl.tensors import TensorView
 
 Coordinates = Mapping[str, Iterable[int]]
@@ -27,7 +27,9 @@ def offset_macro(name: str, tensor: TensorView, coordinates: Coordinates) -> Cod
 
 def offset_expression(code: Code, prefix: str, tensor: TensorView, coordinates: Coordinates) -> str:
     """The offset as C. Sizes that vary are added to `code`, named after `prefix`."""
-    terms = [] if always_equal(tensor.offset, 0) else [code.size(f"{prefix}_start", tensor.offset)]
+    # As an argument, the start lets the kernels for all slices of a tensor be built as one.
+    start = Varying(tensor.offset)
+    terms = [] if always_equal(tensor.offset, 0) else [code.size(f"{prefix}_start", start)]
     for number, (coordinate, axes) in enumerate(coordinates.items()):
         runs = tensor.runs(axes)
         for position, run in enumerate(runs):

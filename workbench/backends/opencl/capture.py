@@ -83,7 +83,8 @@ def _captured(
     kernels: Sequence[Kernel], ordinal: int, plan: Plan, bound: BoundPlan, externals: Externals
 ) -> CapturedNode:
     numbers: dict[Storage, int] = {}
-    buffers, launches = [], []
+    buffers: list[np.ndarray] = []
+    launches = []
     for kernel in kernels:
         assembly = kernel.assembly
         tensors = {**assembly.reads, **assembly.writes}

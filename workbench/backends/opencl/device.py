@@ -41,7 +41,6 @@ class Device:
     cache_bytes: int
     memory_bytes: int
     max_buffer_bytes: int
-    max_parameter_bytes: int
     shares_host_memory: bool
     handle: cl.Device = field(repr=False)
 
@@ -68,7 +67,6 @@ class Device:
             cache_bytes=handle.global_mem_cache_size,
             memory_bytes=handle.global_mem_size,
             max_buffer_bytes=handle.max_mem_alloc_size,
-            max_parameter_bytes=handle.max_parameter_size,
             shares_host_memory=kind == "cpu" or _has_unified_memory(handle),
             handle=handle,
         )

@@ -8,7 +8,19 @@ from functools import cached_property
 from workbench.backends.opencl.epilogue import ElementwiseStep, Epilogue, as_operand
 from workbench.backends.opencl.expressions import is_elementwise
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import FusedOp, Graph, Node, Ref, Terminal, Value, inline
+from workbench.ir import (
+    FusedOp,
+    Graph,
+    Node,
+    Ref,
+    TensorType,
+    Terminal,
+    Types,
+    Value,
+    infer_types,
+    inline,
+    require,
+)
 
 
 class FusedKernel(FusedOp):
@@ -30,6 +42,15 @@ class FusedKernel(FusedOp):
 
     def decompose(self, *inputs: Value) -> Sequence[Value]:
         return inline(self.body, inputs)
+
+    def infer(self, *inputs: TensorType) -> Types:
+        if list(inputs) == [node.type for node in self.body.parameters]:
+            return self.body.output_types
+        require(len(inputs) == len(self._positions), f"it takes {len(self._positions)} operands")
+        types = dict(zip(self._positions, inputs, strict=True))
+        for node in self._work:
+            [types[Ref(node.id)]] = infer_types(node.op, [types[ref] for ref in node.inputs])
+        return [types[node.inputs[0]] for node in self.body.results]
 
     @cached_property
     def anchor(self) -> Node | None:

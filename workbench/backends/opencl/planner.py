@@ -272,13 +272,13 @@ def as_kernels(
 ) -> list[Kernel]:
     """The launches of one node, with their sources."""
     kernels = []
+    # A kernel goes by its candidate's name, unless that launches several different ones.
+    entries = Counter(name for name, _ in {(x.name, x.launch.entry_name) for x in launches})
     for candidate, family, launch in launches:
         group = launch.group and tuple(map(int, launch.group))
         work = tuple(map(int, map(round_up, launch.work, group) if group else launch.work))
-        # A kernel goes by its candidate's name, unless that launches several different ones.
-        entries = {other.launch.entry_name for other in launches if other.name == candidate}
         if all(work):
-            assembly = assemble(launch, candidate if len(entries) == 1 else None)
+            assembly = assemble(launch, candidate if entries[candidate] == 1 else None)
             version = Version(assembly.source.text, work, group)
             declined = selection.declined if selection else {}
             kernels.append(

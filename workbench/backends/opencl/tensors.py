@@ -196,7 +196,8 @@ class TensorView:
         if self.block:
             axis, size = self.block
             after = [(0, -extent % size if a == axis else 0) for a, extent in enumerate(self.shape)]
-            blocks = (*self.shape[:axis], -1, size, *self.shape[axis + 1 :])
+            count = ceil_div(self.shape[axis], size)
+            blocks = (*self.shape[:axis], count, size, *self.shape[axis + 1 :])
             array = np.moveaxis(np.pad(array, after).reshape(blocks), axis + 1, -1)
         return np.ascontiguousarray(
             array.transpose(*self.axis_order, *range(self.rank, array.ndim))
