@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from workbench.bench.inputs import choose_inputs
 from workbench.bench.results import Agreement, EngineResult, ModelResult, Report
 from workbench.bench.settings import Settings
 from workbench.bench.sizing import first_fit_plan, size_up
-from workbench.bench.worker import Worker, WorkerFailure
+from workbench.bench.worker import Worker, WorkerFailure, WorkerTimeout
 from workbench.ir import RunError
 
 TOKENS = wb.parse(
@@ -141,3 +142,9 @@ def test_a_worker_reports_errors_and_outlives_them_but_not_a_crash():
         assert worker.call("exists") is False
         with pytest.raises(WorkerFailure, match="its process died: exit status 3"):
             worker.create(os._exit, 3)
+
+
+def test_a_worker_that_hangs_is_ended():
+    with Worker(seconds=0.5) as worker, pytest.raises(WorkerTimeout, match="after 0.5 s"):
+        worker.create(threading.Event)
+        worker.call("wait")

@@ -8,7 +8,7 @@ from PIL import Image
 import workbench as wb
 from tests.bench.profiles import profile_of, profile_with_names, small_graph, small_profile
 from workbench.backends.opencl.peaks import Peaks
-from workbench.drawing.charts import CHARTS, Request, draw_chart, roofline
+from workbench.drawing.charts import CHARTS, Request, draw_chart, naming, roofline
 
 ODD_NAMES = ("<script>alert(1)</script>", r"$\frac{a$ & b", "名前\x00\u202e", "long" * 2000)
 
@@ -42,6 +42,12 @@ def test_kernels_are_ranked_and_those_left_out_are_added_up():
     assert names_picked(sheet, profile) == ["product", "again"]
     assert "Not shown: 1 row, 1 ms in all." in " ".join(texts(sheet))
     assert "55.6%" in texts(sheet)
+
+
+def test_names_lose_only_the_whole_scopes_that_they_share():
+    names = ["/net/layer.1/Conv", "/net/layer.10/Conv", "image"]
+    assert naming.without_common_scope(names) == ["…/layer.1/Conv", "…/layer.10/Conv", "image"]
+    assert naming.without_common_scope(names[:1]) == names[:1]
 
 
 def test_op_types_add_up_their_kernels():

@@ -68,5 +68,6 @@ def _fitted(name: str, array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         given = TensorType.of_array(array)
         raise InputError(f"Input {name!r} is {given}, which cannot fill the shape {list(shape)}.")
     for axis, extent in enumerate(shape):
-        array = np.take(array, np.arange(extent), axis, mode="wrap")
+        if extent != array.shape[axis]:
+            array = np.take(array, np.arange(extent), axis, mode="wrap")
     return np.asarray(array, order="C")

@@ -59,7 +59,7 @@ class Benchmark:
     """Adds to `report` one model at a time. `progress` is told of each stage as it begins."""
 
     def __init__(
-        self, settings: Settings, is_alone: bool = True, progress: Callable[[str], object] = id
+        self, settings: Settings, is_alone: bool, progress: Callable[[str], object]
     ) -> None:
         self.report = Report(settings)
         self._settings, self._is_alone, self._progress = settings, is_alone, progress
@@ -81,7 +81,7 @@ class Benchmark:
         settings, is_onnx = self._settings, detect_format(path) == "onnx"
         recipe = (OwnEngine, path, given, settings, self._is_alone)
         self._progress("loading")
-        own = stack.enter_context(Worker())
+        own = stack.enter_context(self._worker())
         own.create(*recipe)
         problem: Problem = own.call("problem")
         result.inputs = {name: repr(TensorType.of_array(x)) for name, x in problem.feed.items()}
@@ -92,9 +92,9 @@ class Benchmark:
             if settings.peers and not is_onnx:
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
                 result.notes.append("The peers run our export of this model to ONNX.")
-                _export(recipe, path)
+                self._export(recipe, path)
             for peer in settings.peers:
-                worker = stack.enter_context(Worker())
+                worker = stack.enter_context(self._worker())
                 worker.create(PeerEngine, peer, path, problem, settings)
                 contest.enter(peer, worker)
             result.agreements = compare_outputs(
@@ -123,18 +123,20 @@ class Benchmark:
 
             def start(caches: str) -> Start:
                 self._progress(f"starting with {caches} caches")
-                with Worker(dict.fromkeys(_CACHE_VARIABLES, folder)) as worker:
+                with self._worker(dict.fromkeys(_CACHE_VARIABLES, folder)) as worker:
                     worker.create(*recipe)
                     return worker.call("first_result").start
 
             engine.empty_cache_start, engine.warm_cache_start = start("empty"), start("warm")
 
+    def _export(self, recipe: tuple[Any, ...], path: Path) -> None:
+        """In another process, so as not to count towards our peak memory."""
+        with self._worker() as exporter:
+            exporter.create(*recipe)
+            exporter.call("export", path)
 
-def _export(recipe: tuple[Any, ...], path: Path) -> None:
-    """In another process, so as not to count towards our peak memory."""
-    with Worker() as exporter:
-        exporter.create(*recipe)
-        exporter.call("export", path)
+    def _worker(self, environment: dict[str, str] | None = None) -> Worker:
+        return Worker(environment, self._settings.timeout)
 
 
 class _Contest:

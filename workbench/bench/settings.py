@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -36,11 +37,20 @@ class Settings:
     peers: tuple[str, ...] = ()
     tolerance: float = 1e-3
     startup: bool = False
+    timeout: float | None = None
 
     def __post_init__(self) -> None:
-        least = {"iterations": 0, "warmup": 0, "rounds": 1, "batch": 1, "seed": 0, "tolerance": 0}
+        least = {
+            "iterations": 0,
+            "warmup": 0,
+            "rounds": 1,
+            "batch": 1,
+            "seed": 0,
+            "tolerance": 0,
+            "timeout": 1,
+        }
         for name, lowest in least.items():
-            if (value := getattr(self, name)) is not None and not value >= lowest:
+            if (value := getattr(self, name)) is not None and not lowest <= value < math.inf:
                 raise InputError(f"--{name} must be {lowest} or more; got {value}.")
         for peer in self.peers:
             if peer not in PEERS:

@@ -7,6 +7,7 @@ give the child an environment of its own.
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import pickle
 import signal
@@ -30,9 +31,15 @@ class WorkerTimeout(WorkerFailure):
 
 
 class Worker:
-    """Use as a context manager. `create` makes the object, and `call` runs its methods."""
+    """Use as a context manager. `create` makes the object, and `call` runs its methods.
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
+    The process is ended if one of those takes more than `seconds`.
+    """
+
+    def __init__(
+        self, environment: Mapping[str, str] | None = None, seconds: float | None = None
+    ) -> None:
+        self._seconds = seconds
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
@@ -43,37 +50,34 @@ class Worker:
         self._requests, self._replies = self._process.stdin, self._process.stdout
 
     def create(self, kind: type, *arguments: Any) -> None:
-        self._ask(kind, arguments)
+        self._ask(kind, arguments, self._seconds)
 
     def call(self, method: str, *arguments: Any) -> Any:
-        return self._ask(method, arguments)
+        return self._ask(method, arguments, self._seconds)
 
     def call_within(self, seconds: float, method: str, *arguments: Any) -> Any:
-        """As `call`, but the process is ended if it has not answered in time."""
+        """As `call`, with a time limit of its own."""
+        return self._ask(method, arguments, seconds)
+
+    def _ask(self, what: type | str, arguments: tuple[Any, ...], seconds: float | None) -> Any:
         is_late = threading.Event()
 
         def end() -> None:
             is_late.set()
             self._process.kill()
 
-        timer = threading.Timer(seconds, end)
+        timer = threading.Timer(min(seconds or math.inf, threading.TIMEOUT_MAX), end)
         timer.start()
-        try:
-            return self.call(method, *arguments)
-        except WorkerFailure:
-            if is_late.is_set():
-                raise WorkerTimeout(f"it was ended after {seconds:g} s") from None
-            raise
-        finally:
-            timer.cancel()
-
-    def _ask(self, what: type | str, arguments: tuple[Any, ...]) -> Any:
         try:
             pickle.dump((what, arguments), self._requests)
             self._requests.flush()
             failure, result = pickle.load(self._replies)
         except (OSError, EOFError, pickle.UnpicklingError):
+            if is_late.is_set():
+                raise WorkerTimeout(f"it was ended after {seconds:g} s") from None
             raise WorkerFailure(f"its process died: {_cause(self._process.wait())}") from None
+        finally:
+            timer.cancel()
         if failure:
             raise WorkerFailure(failure)
         return result

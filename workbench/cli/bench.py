@@ -67,6 +67,9 @@ def _add_timing_options(group: argparse._ArgumentGroup) -> None:
         "--tolerance", type=float, help="for outputs, against their largest (default: %(default)s)"
     )
     group.add_argument(
+        "--timeout", type=float, metavar="SECONDS", help="fail an engine whose stage takes longer"
+    )
+    group.add_argument(
         "--startup", action="store_true", help="time the first result with empty and warm caches"
     )
 

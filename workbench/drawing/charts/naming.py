@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from workbench.bench.breakdown import Row, op_of
 from workbench.drawing.text import amount, duration, plural
@@ -82,8 +82,9 @@ def listed(names: Sequence[str]) -> str:
 
 def without_common_scope(names: Sequence[str]) -> list[str]:
     """Paths without the start that they share. Names that are no paths stay as they are."""
-    paths = [name for name in names if "/" in name]
-    start = os.path.commonprefix(paths).rpartition("/")[0] if len(set(paths)) > 1 else ""
+    scopes = {tuple(name.split("/")[:-1]) for name in names if "/" in name}
+    columns = zip(*scopes, strict=False) if len(set(names)) > 1 else ()
+    start = "/".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns))
     return [f"…{name.removeprefix(start)}" if start and "/" in name else name for name in names]
 
 

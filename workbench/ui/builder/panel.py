@@ -30,13 +30,13 @@ Field = dict[str, Any]
 def picture_of(draft: Draft, opened: Set[str] | None) -> Picture:
     """`opened` holds the groups that were open before, if there were groups."""
     outline = outline_of_nodes(draft.order)
-    needed, problems = draft.needed, draft.problems
-    accents = {id: Accent("error", problem) for id, problem in problems.items()}
+    needed = draft.needed if draft.results else set(draft.nodes.values())
+    accents = {id: Accent("error", problem) for id, problem in draft.problems.items()}
     for id, item in outline.items.items():
         item.inputs = tuple(ref for ref in item.inputs if ref != OPEN)
         if not is_typed(draft.nodes[id]):
             item.shapes = ("",) * len(item.shapes)
-        elif draft.results and draft.nodes[id] not in needed:
+        elif draft.nodes[id] not in needed:
             accents[id] = Accent(note="no output needs this")
     is_flat = len(draft.nodes) <= MOST_FLAT_NODES
     picture = Picture(Hierarchy(outline, flat=is_flat, fold=not is_flat), accents)
