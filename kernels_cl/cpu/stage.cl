@@ -16,8 +16,10 @@ kernel TASK void stage(PARAMETERS) {
         Pixel at = pixel_at(line, OUT_Z, OUT_Y, 1);
         long z = at.z - PAD_Z, y = at.y - PAD_Y;
         global STAGED_STORED *target = staged + line * OUT_X * GROUPS * PITCH;
-        long first = LESSER(PAD_X, OUT_X);
-        long end = INSIDE(z, IN_Z) && INSIDE(y, IN_Y) ? LESSER(OUT_X, PAD_X + IN_X) : first;
+        // Negative padding crops.
+        long first = clamp((long)PAD_X, 0L, (long)OUT_X);
+        bool has_data = INSIDE(z, IN_Z) && INSIDE(y, IN_Y);
+        long end = has_data ? clamp((long)PAD_X + IN_X, first, (long)OUT_X) : first;
         for (long i = 0; i < first * GROUPS * PITCH; i++) target[i] = 0;
         for (long x = first; x < end; x++)
             for (long group = 0; group < GROUPS; group++) {

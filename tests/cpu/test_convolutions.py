@@ -15,6 +15,7 @@ def test_direct(cases):
     outputs = [
         ops.relu(convolution(x(2, 3, 13, 11), w(20, 3, 5, 5), w(20), strides=2, padding=2)),
         convolution(x(1, 36, 5, 7), w(68, 18, 1, 1), groups=2) + x(1, 68, 5, 7),
+        convolution(x(1, 2, 6, 9), w(4, 2, 2, 3), padding=[(-1, 1), (-2, 0)]),
         convolution(x(2, 10, 23), w(9, 10, 3), padding=[(4, -1)], dilations=3),
         convolution(x(1, 9, 4, 5, 6), x(17, 9, 2, 3, 2), strides=(1, 2, 1)),
         convolution(x(1, 12, 5, 4), x(6, 6, 4, 3), padding=2, groups=2, data_dilations=(2, 3)),
@@ -143,4 +144,30 @@ def test_random_convolutions(cases, seed):
             data_dilations=pick(1, 1, 1, 1, 2, count=rank),
         )
         outputs.append(result)
+    cases.compare(cases.compile(outputs), cases.arrays)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(2))
+def test_random_gradients(cases, seed):
+    rng, outputs = np.random.default_rng(seed), []
+
+    def pick(*values, count=None):
+        return rng.choice(values, count).tolist()
+
+    for _ in range(8):
+        groups, channels, features = pick(1, 1, 2), pick(1, 3, 9, 20), pick(1, 7, 34)
+        x = cases.input(pick(1, 2), groups * channels, *pick(8, 9, 13, count=2))
+        make = cases.weights if rng.random() < 0.5 else cases.input
+        filters = make(groups * features, channels, *pick(1, 2, 3, 4, count=2))
+        window = {
+            "strides": pick(1, 1, 2, 3, count=2),
+            "padding": [pick(-1, 0, 0, 1, 3, count=2) for _ in range(2)],
+            "dilations": pick(1, 1, 1, 2, count=2),
+            "groups": groups,
+            "data_dilations": pick(1, 2, count=2) if rng.random() < 0.2 else (),
+        }
+        delta = cases.input(*convolution(x, filters, **window).shape)
+        outputs.append(convolution_backprop_data(filters, delta, x.shape, **window))
+        outputs.append(convolution_backprop_filters(x, delta, filters.shape, **window))
     cases.compare(cases.compile(outputs), cases.arrays)

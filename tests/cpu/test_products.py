@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from workbench import ops
 
@@ -60,3 +61,18 @@ def test_a_new_length_builds_nothing(local_cases):
     for batch, length in [(1, 1), (3, 16), (1, 67), (2, 300)]:
         cases.compare(executable, [cases.weights(batch, length, 24)])
     assert cases.device.session.programs.built_count == built
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(2))
+def test_random_products(cases, seed):
+    rng, outputs = np.random.default_rng(seed), []
+    for _ in range(12):
+        rows, depth, columns = rng.choice([1, 2, 5, 7, 16, 33, 65, 81, 300, 611], 3).tolist()
+        turn_a, turn_b = (rng.random(2) < 0.4).tolist()
+        batch_a, batch_b = ([(), (), (3,), (2, 1)][index] for index in rng.integers(4, size=2))
+        make = cases.weights if rng.random() < 0.5 else cases.input
+        a = cases.input(*batch_a, *((depth, rows) if turn_a else (rows, depth)))
+        b = make(*batch_b, *((columns, depth) if turn_b else (depth, columns)))
+        outputs.append(ops.MatMul(turn_a, turn_b)(a, b) + cases.input(rows, 1))
+    cases.check(outputs, "matmul_panels")

@@ -38,4 +38,4 @@ def elementwise_functions(op: Op, site: Site) -> Launch | Declined:
     if not any(type(step.op) in VECTOR_EXPRESSIONS for step in epilogue.steps):
         return Declined("nothing here calls exp, erf or tanh")
     launch = elementwise_launch(epilogue, site.output, site.device, VECTOR_EXPRESSIONS, [FUNCTIONS])
-    return launch if launch.width >= 4 else Declined("the rows are shorter than a vector")
+    return launch if (launch.width or 1) >= 4 else Declined("the rows are shorter than a vector")

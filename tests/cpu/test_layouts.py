@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from workbench import ops
+
+
+def rearranged(x, rng):
+    """One random step that moves, joins, cuts or reduces."""
+    axis = int(rng.integers(x.rank))
+    shape, extent = list(x.shape), x.shape[axis]
+    match rng.integers(7):
+        case 0:
+            return ops.transpose(x, rng.permutation(x.rank).tolist())
+        case 1 if axis:
+            return x.reshape(*shape[: axis - 1], -1, *shape[axis + 1 :])
+        case 2 if extent % 2 == 0:
+            return x.reshape(*shape[:axis], 2, extent // 2, *shape[axis + 1 :])
+        case 3 if extent > 2:
+            return x[(*[slice(None)] * axis, slice(1, None))]
+        case 4:
+            return ops.concat([ops.relu(x), x * 2], axis)
+        case 5:
+            return ops.Max((axis,), keep_dims=True)(x) + x
+    return ops.softmax(x, axis)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 8))]
+)
+def test_any_chain_after_a_channels_last_tensor_is_right(local_cases, seed):
+    rng, cases = np.random.default_rng(seed), local_cases
+    images = ops.convolution(cases.input(2, 3, 4, 6), cases.weights(8, 3, 1, 1))
+    outputs = []
+    for _ in range(6):
+        x = images
+        for _ in range(5):
+            x = rearranged(x, rng)
+        outputs.append(x)
+    cases.compare(cases.compile(outputs), cases.arrays)
