@@ -2,6 +2,7 @@
 
     python -m tests.benchmarks.passes FOLDER [NAME ...]    node counts, errors and times
     python -m tests.benchmarks.passes --scaling            5,000 nodes against 50,000
+    python -m tests.benchmarks.passes --wrong-rules MODEL  rules that the check must catch
 
 The folder holds NAME.onnx and NAME.inputs.npz. Times are from file to file. onnxslim is not a
 dependency of the project: install it for this.
@@ -18,6 +19,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import workbench as wb
+from tests.analysis.wrong_rules import WRONG_RULES, wrong_rule
 from workbench.analysis import check_trace
 from workbench.analysis.summaries import sizes
 from workbench.backends.peers import import_peer
@@ -117,12 +119,25 @@ def scaling():
     print(f"ratio: {seconds[1] / seconds[0]:.1f}")
 
 
+def wrong_rules(source):
+    """On a BERT-like model: is each wrong rule caught at its own step?"""
+    graph, inputs = wb.load(source), dict(np.load(source.with_suffix(".inputs.npz")))
+    for name in WRONG_RULES:
+        bad = wb.optimize(
+            graph, ["default", wrong_rule(name), "default"], True, inputs=inputs
+        ).first_bad
+        print(f"{name}: " + (f"caught at {bad.rule}, {bad.check}" if bad else "MISSED"))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("names", nargs="*")
     parser.add_argument("--scaling", action="store_true")
+    parser.add_argument("--wrong-rules", type=Path, metavar="MODEL")
     arguments = parser.parse_args()
+    if arguments.wrong_rules:
+        wrong_rules(arguments.wrong_rules)
     if arguments.scaling:
         scaling()
     if arguments.folder:

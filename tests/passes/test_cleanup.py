@@ -79,20 +79,50 @@ def test_algebra(inputs, before, after):
 @pytest.mark.parametrize(
     ("inputs", "before", "after"),
     [
-        (X, "y = Transpose(Transpose(x, perm=[1, 2, 0]), perm=[0, 2, 1])", "y = Transpose(x, perm=[1, 0, 2])"),
+        (
+            X,
+            "y = Transpose(Transpose(x, perm=[1, 2, 0]), perm=[0, 2, 1])",
+            "y = Transpose(x, perm=[1, 0, 2])",
+        ),
         (X, "y = Squeeze(Unsqueeze(x, axes=[1]), axes=[1])", SAME),
         (X, "y = Reshape(Reshape(x, [-1]), [-1, 6])", "y = Reshape(x, [-1, 6])"),
         # The zero copies an extent of the tensor in between, which x does not have.
-        ("x: f32[2, 6]", "y = Reshape(Reshape(x, [3, 4]), [0, 2, 2], copy_zeros=True)", "y = Reshape(x, [3, 2, 2])"),
+        (
+            "x: f32[2, 6]",
+            "y = Reshape(Reshape(x, [3, 4]), [0, 2, 2], copy_zeros=True)",
+            "y = Reshape(x, [3, 2, 2])",
+        ),
         ("x: f32[3, 1, 4]", "y = Transpose(x, perm=[1, 0, 2])", "y = Reshape(x, [1, 3, 4])"),
-        ("x: f32[2, 3, 4, 5]", "y = Reshape(Transpose(Reshape(x, [6, 4, 5]), perm=[0, 2, 1]), [2, 3, 5, 4])", "y = Transpose(x, perm=[0, 1, 3, 2])"),
-        ("x: f32[6, 4]", "y = Reshape(Transpose(Reshape(x, [2, 3, 4]), perm=[1, 0, 2]), [6, 4])", None),
+        (
+            "x: f32[2, 3, 4, 5]",
+            "y = Reshape(Transpose(Reshape(x, [6, 4, 5]), perm=[0, 2, 1]), [2, 3, 5, 4])",
+            "y = Transpose(x, perm=[0, 1, 3, 2])",
+        ),
+        (
+            "x: f32[6, 4]",
+            "y = Reshape(Transpose(Reshape(x, [2, 3, 4]), perm=[1, 0, 2]), [6, 4])",
+            None,
+        ),
+        (
+            "x: f32[n, m]",
+            "y = Transpose(Unsqueeze(x, axes=[2]), perm=[0, 2, 1])",
+            "y = Unsqueeze(x, axes=[1])",
+        ),
+        (
+            "x: f32[2, 3, 4, 5]",
+            "y = Transpose(Reshape(Transpose(x, perm=[0, 1, 3, 2]), [6, 5, 4]), perm=[0, 2, 1])",
+            "y = Reshape(x, [6, 4, 5])",
+        ),
         ("x: f32[2, 3]", "y = Reshape(Exp(Reshape(x, [6])), [2, 3])", "y = Exp(x)"),
         (X, "y = Unsqueeze(Sum(x, axes=[1]), axes=[1])", "y = Sum(x, axes=[1], keep_dims=True)"),
-        (X, "y = Slice(Slice(x, [1], [3], axes=[1]), [0], [2], axes=[2])", "y = Slice(x, [1, 0], [3, 2], axes=[1, 2], steps=[1, 1])"),
+        (
+            X,
+            "y = Slice(Slice(x, [1], [3], axes=[1]), [0], [2], axes=[2])",
+            "y = Slice(x, [1, 0], [3, 2], axes=[1, 2], steps=[1, 1])",
+        ),
         (X, "y = Slice(Slice(x, [1], [3], axes=[2]), [0], [1], axes=[-1])", None),
     ],
-)  # fmt: skip
+)
 def test_reshapes(inputs, before, after):
     check_rewrite("simplify_reshapes", inputs, before, after)
 
@@ -106,11 +136,19 @@ def test_reshapes(inputs, before, after):
         ("b: f32[4]", "y = Exp(Broadcast(b, [3, 4]))", "y = Broadcast(Exp(b), [3, 4])"),
         (X, "y = Multiply(x, [2.0, 2.0, 2.0, 2.0])", "y = Multiply(x, 2)"),
         ("x: f32[3, 1]", "y = Multiply(x, [2.0, 2.0])", None),
-        ("x: f32[2, 3, 4]; w: f32[4, 2]", "y = MatMul(x, Broadcast(w, [2, 4, 2]))", "y = MatMul(x, w)"),
-        ("b: f32[4]", "y = Broadcast(Broadcast(b, [3, 4]), [2, 3, 4])", "y = Broadcast(b, [2, 3, 4])"),
+        (
+            "x: f32[2, 3, 4]; w: f32[4, 2]",
+            "y = MatMul(x, Broadcast(w, [2, 4, 2]))",
+            "y = MatMul(x, w)",
+        ),
+        (
+            "b: f32[4]",
+            "y = Broadcast(Broadcast(b, [3, 4]), [2, 3, 4])",
+            "y = Broadcast(b, [2, 3, 4])",
+        ),
         ("b: f32[4]", "y = Broadcast(Broadcast(b, [3, 4]), [2, 1, 4])", None),
     ],
-)  # fmt: skip
+)
 def test_broadcasts(inputs, before, after):
     check_rewrite("simplify_broadcasts", inputs, before, after)
 
@@ -128,17 +166,41 @@ T = "t = Transpose(x, perm=[1, 2, 0])"
 @pytest.mark.parametrize(
     ("inputs", "before", "after"),
     [
-        (X, f"{T}; y = Transpose(Relu(Add(t, [[1.0], [2.0], [3.0], [4.0]])), perm=[2, 0, 1])", "y = Relu(Add(x, [[[1.0, 2.0, 3.0, 4.0]]]))"),
-        (f"{X}; z: f32[n, 3, 4]", f"{T}; y = Subtract(Transpose(z, perm=[1, 2, 0]), t)", "y = Transpose(Subtract(z, x), perm=[1, 2, 0])"),
+        (
+            X,
+            f"{T}; y = Transpose(Relu(Add(t, [[1.0], [2.0], [3.0], [4.0]])), perm=[2, 0, 1])",
+            "y = Relu(Add(x, [[[1.0, 2.0, 3.0, 4.0]]]))",
+        ),
+        (
+            f"{X}; z: f32[n, 3, 4]",
+            f"{T}; y = Subtract(Transpose(z, perm=[1, 2, 0]), t)",
+            "y = Transpose(Subtract(z, x), perm=[1, 2, 0])",
+        ),
         (f"{X}; z: f32[3, 4, n]", f"{T}; y = Add(t, z)", None),
-        (f"{X}; b: f32[3]", "y = Add(Transpose(x, perm=[0, 2, 1]), b)", "y = Transpose(Add(x, Unsqueeze(b, axes=[1])), perm=[0, 2, 1])"),
-        (X, f"{T}; y = Concat(t, t, axis=-1)", "y = Transpose(Concat(x, x, axis=0), perm=[1, 2, 0])"),
-        (X, f"{T}; y = Pad(t, [1, 0, 0, 0, 2, 0])", "y = Transpose(Pad(x, [0, 1, 0, 0, 0, 2]), perm=[1, 2, 0])"),
+        (
+            f"{X}; b: f32[3]",
+            "y = Add(Transpose(x, perm=[0, 2, 1]), b)",
+            "y = Transpose(Add(x, Reshape(b, [1, 3, 1])), perm=[0, 2, 1])",
+        ),
+        (
+            X,
+            f"{T}; y = Concat(t, t, axis=-1)",
+            "y = Transpose(Concat(x, x, axis=0), perm=[1, 2, 0])",
+        ),
+        (
+            X,
+            f"{T}; y = Pad(t, [1, 0, 0, 0, 2, 0])",
+            "y = Transpose(Pad(x, [0, 1, 0, 0, 0, 2]), perm=[1, 2, 0])",
+        ),
         (X, f"{T}; y = Sum(t, axes=[0])", "y = Transpose(Sum(x, axes=[1]), perm=[1, 0])"),
         (X, "y = MatMul(x, Transpose(x, perm=[0, 2, 1]))", "y = MatMul(x, x, transpose_b=True)"),
-        ("a: f32[3, 2]; b: f32[3, 4]", "y = Transpose(MatMul(Transpose(a, perm=[1, 0]), b), perm=[1, 0])", "y = MatMul(b, a, transpose_a=True)"),
+        (
+            "a: f32[3, 2]; b: f32[3, 4]",
+            "y = Transpose(MatMul(Transpose(a, perm=[1, 0]), b), perm=[1, 0])",
+            "y = MatMul(b, a, transpose_a=True)",
+        ),
     ],
-)  # fmt: skip
+)
 def test_sinking_transposes(inputs, before, after):
     check_rewrite("sink_transposes", inputs, before, after)
 
@@ -150,16 +212,24 @@ HALVES = "a = Slice(x, [0], [1], axes=[2]); b = Slice(x, [1], [4], axes=[2])"
     ("inputs", "before", "after"),
     [
         (f"{X}; e: f32[n, 0, 4]", "y = Concat(e, x, e, axis=1)", SAME),
-        (X, "y = Concat(Concat(x, Exp(x), axis=2), Abs(x), axis=-1)", "y = Concat(x, Exp(x), Abs(x), axis=-1)"),
+        (
+            X,
+            "y = Concat(Concat(x, Exp(x), axis=2), Abs(x), axis=-1)",
+            "y = Concat(x, Exp(x), Abs(x), axis=-1)",
+        ),
         ("x: f32[n, 1]", "y = Concat(x, x, x, axis=1)", "y = Broadcast(x, [1, 3])"),
         (X, f"{HALVES}; y = Concat(a, b, axis=2)", SAME),
         (X, f"{HALVES}; y = Concat(b, a, axis=2)", None),
         (X, "a, b = Split(x, [1, 2], axis=1, count=2); y = Concat(a, b, axis=1)", SAME),
         (X, "y = Slice(Concat(Exp(x), x, axis=1), [3], [6], axes=[1])", SAME),
         (X, "y = Slice(Concat(Exp(x), x, axis=1), [2], [5], axes=[1])", None),
-        (X, "a, b = Split(Concat(Exp(x), x, axis=1), [3, 3], axis=1, count=2); return b, a", "return x, Exp(x)"),
+        (
+            X,
+            "a, b = Split(Concat(Exp(x), x, axis=1), [3, 3], axis=1, count=2); return b, a",
+            "return x, Exp(x)",
+        ),
     ],
-)  # fmt: skip
+)
 def test_concats(inputs, before, after):
     check_rewrite("simplify_concats", inputs, before, after)
 

@@ -47,7 +47,8 @@ def test_tied_weights_are_stored_once():
 
 
 def test_slices_of_one_large_constant_fold():
-    text = "x: f32[1]; return Add(x, Slice(c, [0], [1], axes=[0])), Add(x, Slice(c, [1], [2], axes=[0]))"
+    rows = "a = Slice(c, [0], [1], axes=[0]); b = Slice(c, [1], [2], axes=[0])"
+    text = f"x: f32[1]; {rows}; return Add(x, a), Add(x, b)"
     assert ops_of(optimized(parse(text, c=weights(2, 300_000)))) == {"Add": 2}
 
 

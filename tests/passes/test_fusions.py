@@ -27,7 +27,10 @@ def tanh_form(x, cubic=0.044715):
         (lambda x: x * 0.5 * (1 + ops.erf(x * math.sqrt(0.5))), ops.Gelu()),
         (lambda x: x * (0.5 + 0.5 * ops.erf(x / math.sqrt(2))), ops.Gelu()),
         (lambda x: 0.5 * x * (1 + tanh_form(x)), ops.Gelu(True)),
-        (lambda x: x / 2 * (1 + ops.tanh(0.7978845608 * x * (1 + 0.044715 * x * x))), ops.Gelu(True)),
+        (
+            lambda x: x / 2 * (1 + ops.tanh(0.7978845608 * x * (1 + 0.044715 * x * x))),
+            ops.Gelu(True),
+        ),
         (lambda x: 1 / (1 + ops.exp(-x)), ops.Sigmoid()),
         (lambda x: ops.sigmoid(x) * x, ops.Silu()),
         (lambda x: x * (1 / (ops.exp(-x) + 1)), ops.Silu()),
@@ -35,9 +38,12 @@ def tanh_form(x, cubic=0.044715):
         (lambda x: x * ops.hard_sigmoid(x, 1 / 6), ops.HardSwish()),
         (lambda x: x * ops.clamp(x + 3, 0, 6) / 6, ops.HardSwish()),
         (lambda x: (e := ops.exp(x - x.max(1, True))) / e.sum(1, True), ops.Softmax((1,))),
-        (lambda x: (s := x - x.max(-1, True)) - ops.log(ops.exp(s).sum(-1, True)), ops.LogSoftmax((2,))),
+        (
+            lambda x: (s := x - x.max(-1, True)) - ops.log(ops.exp(s).sum(-1, True)),
+            ops.LogSoftmax((2,)),
+        ),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("dtype", ["f32", "f64"])
 def test_activations(build, op, dtype):
     graph = graph_of(build, ("n", 3, 4), dtype=dtype)
@@ -118,6 +124,39 @@ def test_attention(attend, scale):
     assert result.graph.outputs[0].op.scale == scale
 
 
+@pytest.mark.parametrize("batch", [3, "n"])
+def test_attention_whose_heads_are_folded_into_the_batch(batch):
+    def build(q, k, v, mask):
+        flat = (q.shape[0] * 2, 5, 4)
+        scores = q.reshape(flat) @ k.reshape(flat).transpose(0, 2, 1)
+        masked = (scores.reshape(batch, 2, 5, 5) + mask).reshape(scores.shape)
+        return (ops.softmax(masked) @ v.reshape(flat)).reshape(q.shape)
+
+    graph = graph_of(build, *[(batch, 2, 5, 4)] * 3, (batch, 1, 5, 5))
+    assert ops_of(optimized(graph)) == {"Attention": 1}
+
+
+def test_attention_with_its_softmax_in_f32():
+    def build(q, k, v):
+        return ops.softmax((q @ kt(k)).astype("f32")).astype("f16") @ v
+
+    trace = wb.optimize(graph_of(build, *[(1, 2, 5, 4)] * 3, dtype="f16"), check=True)
+    assert (ops_of(trace), trace.first_bad) == ({"Attention": 1}, None)
+
+
+def test_a_channels_last_block_keeps_its_transposes_only_at_the_ends():
+    def layer(x, seed):
+        y = ops.convolution(x.transpose(0, 3, 1, 2), weights(4, 4, 1, 1, seed=seed))
+        return y.transpose(0, 2, 3, 1) + weights(4, seed=seed)
+
+    def build(x):
+        y = ops.clamp(layer(x, 0), 0, 6)
+        return layer(y * ops.sigmoid(layer(y.mean((1, 2), True), 1)), 2)
+
+    counts = ops_of(optimized(graph_of(build, (2, 5, 6, 4))))
+    assert counts["Transpose"] == 2
+
+
 def test_guarded_attention_keeps_its_meaning_on_nan():
     graph = graph_of(lambda q, k, v: guarded(ops.softmax(q @ kt(k))) @ v, *[(2, 2, 5, 4)] * 3)
     assert optimized(graph).graph.outputs[0].op.zero_nan_weights
@@ -159,14 +198,35 @@ def normalized(y, channels, variance=None):
 @pytest.mark.parametrize(
     ("build", "expected"),
     [
-        (lambda x: normalized(ops.convolution(x, weights(8, 1, 3, 3), groups=4, padding=1), 8), "Convolution"),
-        (lambda x: normalized(ops.convolution(x, weights(6, 4, 1, 1), weights(6)), 6), "Convolution"),
-        (lambda x: normalized(ops.convolution_transpose(x, weights(4, 3, 2, 2), strides=2, groups=2), 6), "ConvolutionTranspose"),
-        (lambda x: ops.convolution(x, weights(5, 4, 1, 1)) / weights(5, 1, 1) - weights(1, 5, 1, 1), "Convolution"),
+        (
+            lambda x: normalized(ops.convolution(x, weights(8, 1, 3, 3), groups=4, padding=1), 8),
+            "Convolution",
+        ),
+        (
+            lambda x: normalized(ops.convolution(x, weights(6, 4, 1, 1), weights(6)), 6),
+            "Convolution",
+        ),
+        (
+            lambda x: normalized(
+                ops.convolution_transpose(x, weights(4, 3, 2, 2), strides=2, groups=2), 6
+            ),
+            "ConvolutionTranspose",
+        ),
+        (
+            lambda x: (
+                ops.convolution(x, weights(5, 4, 1, 1)) / weights(5, 1, 1) - weights(1, 5, 1, 1)
+            ),
+            "Convolution",
+        ),
         (lambda x: normalized(x, 4) * weights(4, 1, 1) + 2, "BatchNorm"),
-        (lambda x: ops.convolution(ops.pad(x, (0, 0, 1, 0), (0, 0, 0, 2)), weights(2, 4, 3, 3), padding=1), "Convolution"),
+        (
+            lambda x: ops.convolution(
+                ops.pad(x, (0, 0, 1, 0), (0, 0, 0, 2)), weights(2, 4, 3, 3), padding=1
+            ),
+            "Convolution",
+        ),
     ],
-)  # fmt: skip
+)
 @pytest.mark.parametrize("special", [False, True])
 def test_folding_into_convolutions(build, expected, special):
     assert ops_of(optimized(graph_of(build, ("n", 4, 5, 5)), special=special)) == {expected: 1}

@@ -112,8 +112,8 @@ def _verdict(rewrite: Rewrite, recording: Recording, expected: Arrays, is_lossy:
         actual = recording.read(rewrite.after, [new for _, new in rewrite.pairs])
     except UnsupportedError:
         raise
-    except WorkbenchError as error:
-        return _failure(rewrite, recording, math.inf, f"its replacement fails to run: {error}")
+    except WorkbenchError as fault:
+        return _failure(rewrite, recording, math.inf, f"its replacement fails to run: {fault}")
     gaps = list(map(distance, actual, expected))
     error = max(gaps, default=0.0)
     if error == 0:

@@ -108,13 +108,14 @@ class _Pairing:
             for old, new in zip(*self._free(olds, news), strict=False):
                 self._pair(old, new)
         for old in self.before.order:  # two stages of one trace share their records
-            if (new := self.after.nodes.get(old.id)) and new.origin is old.origin:
-                self._pair(old, new)
+            if (same := self.after.nodes.get(old.id)) and same.origin is old.origin:
+                self._pair(old, same)
         self._spread(exactly=True)
         self._pair_unique(self.before.order, self.after.order, self._signature)
         self._spread(exactly=True)
         self._pair_unique(self.before.order, self.after.order, self._named)
         self._spread(exactly=False)
+        self._pair_unique(self.before.order, self.after.order, self._with_operands)
         self._spread(exactly=False)
         return self.matched
 
@@ -148,6 +149,10 @@ class _Pairing:
         operands = (graph.nodes[ref.node] for ref in node.inputs)
         weights = tuple(self.keys[x] for x in operands if isinstance(x.op, Constant))
         return (self.keys[node], weights) if weights else None
+
+    def _with_operands(self, graph: Graph, node: Node) -> Hashable:
+        operands = tuple(self.keys[graph.nodes[ref.node]] for ref in node.inputs)
+        return (self.keys[node], operands) if operands else None
 
     def _named(self, graph: Graph, node: Node) -> Hashable:
         """A name is a hint, for what structure left open. A made-up one is none."""

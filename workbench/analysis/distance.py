@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-import ml_dtypes
 import numpy as np
 
 from workbench.ir import DType, Graph, Node
@@ -34,7 +33,7 @@ def errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
         sizes = np.abs(b)
         ordinary = sizes < (dtype.limits[1] / 2 if dtype is DType.f16 else _MASK)
         typical = sizes.sum(where=ordinary, dtype=np.float64) / max(np.count_nonzero(ordinary), 1)
-        floor = float(ml_dtypes.finfo(dtype.numpy).smallest_normal) if dtype.is_float else 1
+        floor = float(dtype.finfo.smallest_normal) if dtype.is_float else 1
         found = np.abs(a - b) / (sizes + (max(typical, floor) if typical else 1.0))
     if not dtype.is_float:  # large integers that differ may be equal as floats
         return np.where(actual != expected, np.maximum(found, 1e-19), 0)
@@ -66,7 +65,7 @@ def rounding_step(nodes: Iterable[Node]) -> float:
     """The relative spacing of the coarsest floats that these nodes, or their bodies, compute."""
     dtypes = {type.dtype for node in with_bodies(nodes) for type in node.types}
     floats = (dtype for dtype in dtypes if dtype.is_float and dtype.bits >= 16)
-    return max((float(ml_dtypes.finfo(dtype.numpy).eps) for dtype in floats), default=0.0)
+    return max((float(dtype.finfo.eps) for dtype in floats), default=0.0)
 
 
 def is_requantized(actual: np.ndarray, expected: np.ndarray, nodes: Iterable[Node]) -> bool:

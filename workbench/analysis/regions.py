@@ -82,7 +82,7 @@ class Rewrite:
         edge = [
             *dict.fromkeys(_edge(self.before, olds, old_part) + _edge(self.after, news, new_part))
         ]
-        both = ChainMap(self.after, self.before)  # type: ignore[arg-type]
+        both: Nodes = ChainMap(self.after, self.before)  # type: ignore[arg-type]
         return (
             _cut(self.before, both, edge, olds, old_part, f"before {self.step.rule}"),
             _cut(self.after, both, edge, news, new_part, f"after {self.step.rule}"),

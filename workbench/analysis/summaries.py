@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from workbench.ir import Constant, Node, Step, Terminal
@@ -42,7 +43,7 @@ def sizes(trace: Trace) -> list[tuple[PassRecord | None, Size]]:
 
 def _size(nodes: list[Node]) -> Size:
     constants = [node for node in nodes if isinstance(node.op, Constant)]
-    data = sum(int(node.type.nbytes) for node in constants)  # type: ignore[arg-type]
+    data = sum(math.prod(n.type.static_shape) * n.type.dtype.itemsize for n in constants)
     data += sum(
         _size(list(body.order)).constant_bytes for n in nodes for body in n.op.bodies.values()
     )

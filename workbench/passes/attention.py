@@ -6,31 +6,36 @@ import math
 from typing import NamedTuple
 
 from workbench import ops
-from workbench.ir import Value, constant
+from workbench.ir import GraphError, Shape, Value, constant
 from workbench.passes.facts import as_scaling, axes_of, same_shape, scalar
-from workbench.passes.reshapes import transposed
+from workbench.passes.reshapes import VIEWS, transposed
 from workbench.rewrite import AnyOf, Declined, Label, RulePass, fixed, rule
 from workbench.rewrite.near_misses import second_consumer
 
-_MOST_ADJUSTMENTS = 5  # scalings and masks between the product and the softmax
+_MOST_ADJUSTMENTS = 8  # scalings, masks and reshapes between the product and the softmax
 _SWAMPING = -1e30  # a score added to this, or to less, leaves no trace
+_MISSHAPEN = Declined("the scores are not one for each query and key")
 
 
 class _Scores(NamedTuple):
-    """scale * product + mask."""
+    """scale * product + mask. The leading axes may be regrouped on the way, into `batch`."""
 
     product: Value
     scale: float = 1.0
     mask: Value | None = None
+    batch: Shape = ()
+    is_regrouped: bool = False
 
 
 _WEIGHTS = Label("weights", ops.Softmax.of("scores", bind="softmax"))
 _GUARDED = ops.Select.of(
     ops.IsNaN.of("weights", single_use=True), fixed("zero"), _WEIGHTS, single_use=True
 )
+_WIDE_SOFTMAX = ops.Softmax.of(ops.Convert.of("scores", single_use=True), bind="softmax")
+_WIDENED = ops.Convert.of(Label("weights", _WIDE_SOFTMAX), single_use=True)
 
 
-@rule(ops.MatMul.of(AnyOf(_GUARDED, _WEIGHTS), "v", bind="op"))
+@rule(ops.MatMul.of(AnyOf(_GUARDED, _WEIGHTS, _WIDENED), "v", bind="op"))
 def recognize_attention(
     root: Value,
     weights: Value,
@@ -47,46 +52,72 @@ def recognize_attention(
         return Declined(second_consumer(weights, others[::-1]))
     if zero is not None and (scalar(zero) != 0 or not same_shape(root.inputs[0], weights)):
         return None
+    if scores.dtype is not root.dtype or weights.dtype not in (root.dtype, root.dtype.widened):
+        return None
     if op.transpose_a or axes_of(softmax.axes, scores.rank) != (scores.rank - 1,):
         return Declined("the softmax is not along the keys")
-    found = _read_scores(scores, _MOST_ADJUSTMENTS)
-    if isinstance(found, Declined):
+    if isinstance(found := _read_scores(scores, _MOST_ADJUSTMENTS), Declined):
         return found
-    product, scale, mask = found
-    q, k = product.inputs
-    if min(q.rank, k.rank, v.rank) < 2 or _is_enlarged(product, scores):
-        return Declined("the scores are not one for each query and key")
+    product = found.product
     assert isinstance(product.op, ops.MatMul)
-    (q_scale, q), (k_scale, k) = _unscaled(q), _unscaled(k)
-    scale *= q_scale * k_scale
-    if not math.isfinite(scale) or scale == 0:
+    (q_scale, q), (k_scale, k) = map(_unscaled, product.inputs)
+    scale = found.scale * q_scale * k_scale
+    if min(q.rank, k.rank, v.rank) < 2 or not math.isfinite(scale) or scale == 0:
         return None
     q, k = _swapped(q, product.op.transpose_a), _swapped(k, not product.op.transpose_b)
-    operands = [q, k, _swapped(v, op.transpose_b), *([] if mask is None else [mask])]
-    return ops.Attention(scale, zero_nan_weights=zero is not None)(*operands)
+    operands = [q, k, _swapped(v, op.transpose_b)]
+    attend = ops.Attention(scale, zero_nan_weights=zero is not None)
+    masks = [] if found.mask is None else [found.mask]
+    if not found.is_regrouped:
+        return attend(*operands, *masks)
+    if q.shape[:-2] != k.shape[:-2] or v.shape[:-2] != scores.shape[:-2]:
+        return _MISSHAPEN
+    try:
+        regrouped = [ops.reshape(x, (*found.batch, *x.shape[-2:])) for x in operands]
+        return ops.reshape(attend(*regrouped, *masks), root.shape)
+    except GraphError:  # no tensor at hand has one of the extents
+        return _MISSHAPEN
 
 
 def _read_scores(x: Value, room: int) -> _Scores | Declined:
     if x.user_count > 1:
         return Declined(second_consumer(x, [user.node for user in x.users][::-1]))
     if isinstance(x.op, ops.MatMul):
-        return _Scores(x)
-    found: _Scores | Declined = Declined(f"the scores come from {x.node}, not from a product")
-    if not room:
-        return found
-    if scaling := as_scaling(x):
-        if isinstance(found := _read_scores(scaling[1], room - 1), _Scores):
-            mask = None if found.mask is None else found.mask * scaling[0]
-            return _Scores(found.product, found.scale * scaling[0], mask)
-    elif isinstance(x.op, ops.Add) and len(set(x.inputs)) == 2:
-        for inner, term in (x.inputs, x.inputs[::-1]):
-            attempt = _read_scores(inner, room - 1)
-            if isinstance(attempt, _Scores):
-                return attempt._replace(mask=term if attempt.mask is None else attempt.mask + term)
-            found = attempt if inner == x.inputs[0] else found
-    elif isinstance(x.op, ops.Select):
+        return _Scores(x, batch=x.shape[:-2])
+    if room and isinstance(x.op, ops.Add) and len(set(x.inputs)) == 2:
+        first, second = x.inputs
+        found = _read_added(x, first, second, room - 1)
+        other = found if isinstance(found, _Scores) else _read_added(x, second, first, room - 1)
+        return other if isinstance(other, _Scores) else found
+    if room and isinstance(x.op, ops.Select):
         return _read_filled(x, room - 1)
-    return found
+    if room and (scaling := as_scaling(x)) and same_shape(x, scaling[1]):
+        if isinstance(found := _read_scores(scaling[1], room - 1), Declined):
+            return found
+        mask = None if found.mask is None else found.mask * scaling[0]
+        return found._replace(scale=found.scale * scaling[0], mask=mask)
+    if room and isinstance(x.op, VIEWS) and x.shape[-2:] == x.inputs[0].shape[-2:]:
+        found = _read_scores(x.inputs[0], room - 1)
+        return found if isinstance(found, Declined) else found._replace(is_regrouped=True)
+    return Declined(f"the scores come from {x.node}, not from a product")
+
+
+def _read_masked(x: Value, inner: Value, room: int) -> _Scores | Declined:
+    """The scores `inner`, if a mask can be put on them in the shape of `x`."""
+    if isinstance(found := _read_scores(inner, room), Declined):
+        return found
+    pairs = zip(inner.shape, x.shape, strict=False)
+    if inner.rank != x.rank or any(was == 1 and now != 1 for was, now in pairs):
+        return _MISSHAPEN
+    if found.is_regrouped and found.mask is not None and found.batch != x.shape[:-2]:
+        return _MISSHAPEN
+    return found._replace(batch=x.shape[:-2])
+
+
+def _read_added(x: Value, inner: Value, term: Value, room: int) -> _Scores | Declined:
+    if isinstance(found := _read_masked(x, inner, room), Declined):
+        return found
+    return found._replace(mask=term if found.mask is None else found.mask + term)
 
 
 def _read_filled(x: Value, room: int) -> _Scores | Declined:
@@ -95,17 +126,11 @@ def _read_filled(x: Value, room: int) -> _Scores | Declined:
     inner, fill = (a, b) if scalar(b) is not None else (b, a)
     if scalar(fill) is None or not scalar(fill) <= _SWAMPING:
         return Declined(f"{x.node} masks with a number too near zero to add instead")
-    found = _read_scores(inner, room)
-    if isinstance(found, Declined):
+    if isinstance(found := _read_masked(x, inner, room), Declined):
         return found
     kept = constant(0, x.dtype) if found.mask is None else found.mask
     mask = ops.select(condition, *((kept, fill) if inner == a else (fill, kept)))
     return found._replace(mask=mask)
-
-
-def _is_enlarged(product: Value, scores: Value) -> bool:
-    pairs = zip(product.shape, scores.shape, strict=False)
-    return product.rank != scores.rank or any(was == 1 and now != 1 for was, now in pairs)
 
 
 def _unscaled(x: Value) -> tuple[float, Value]:
@@ -114,12 +139,13 @@ def _unscaled(x: Value) -> tuple[float, Value]:
 
 
 def _swapped(x: Value, wanted: bool) -> Value:
+    """`x`, with its last two axes exchanged if `wanted`."""
     if not wanted:
         return x
-    source, perm = (
-        (x.inputs[0], x.op.perm) if isinstance(x.op, ops.Transpose) else (x, range(x.rank))
-    )
-    return transposed(source, [*perm[:-2], perm[-1], perm[-2]])
+    perm = list(range(x.rank))
+    if isinstance(x.op, ops.Transpose):
+        perm, x = list(x.op.perm), x.inputs[0]
+    return transposed(x, [*perm[:-2], perm[-1], perm[-2]])
 
 
 fuse_attention = RulePass(

@@ -6,7 +6,18 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from workbench import ops
-from workbench.ir import Call, Graph, Parameter, Ref, StoredCall, Terminal, Value, inline, postorder
+from workbench.ir import (
+    Call,
+    Graph,
+    GraphError,
+    Parameter,
+    Ref,
+    StoredCall,
+    Terminal,
+    Value,
+    inline,
+    postorder,
+)
 from workbench.ops.foreign import Deferred
 from workbench.passes.folding import FREE_GROWTH
 from workbench.rewrite import AnyOf, Declined, RulePass, rule
@@ -58,7 +69,10 @@ def move_constants_into_bodies(
             moved[position] = x
     if not moved or any(map(_keeps_calls, op.bodies.values())):
         return None
-    bodies = {role: _without(body, moved) for role, body in op.bodies.items()}
+    try:
+        bodies = {role: _without(body, moved) for role, body in op.bodies.items()}
+    except GraphError:  # the condition may be what guards a body against these constants
+        return None
     kept = [x for position, x in enumerate(operands, start=-shift) if position not in moved]
     return dataclasses.replace(op, **bodies).apply(*kept).outputs  # type: ignore[arg-type]
 

@@ -6,8 +6,6 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes
-
 from workbench import ops
 from workbench.ir import Constant, Op, Value
 
@@ -53,7 +51,7 @@ def as_scaling(x: Value) -> tuple[float, Value] | None:
 
 def is_close(number: float, wanted: float, like: Value) -> bool:
     """Whether `number` is `wanted` but for rounding to the element type of `like`."""
-    return math.isclose(number, wanted, rel_tol=2 * float(ml_dtypes.finfo(like.dtype.numpy).eps))
+    return math.isclose(number, wanted, rel_tol=2 * float(like.dtype.finfo.eps))
 
 
 def same_shape(a: Value, b: Value) -> bool:

@@ -56,7 +56,8 @@ def recognize_lstm_cell(
 
 def _terms(total: Value) -> tuple[list[tuple[Value, Value, bool]], list[Value]]:
     """A sum as its products (data, weights, whether those are transposed) and its other terms."""
-    products, others, pending = [], [], [total]
+    products, pending = [], [total]
+    others: list[Value] = []
     while pending:
         term = pending.pop()
         op, operands, is_own = term.op, term.inputs, term == total or term.user_count == 1

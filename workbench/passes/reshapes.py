@@ -65,7 +65,18 @@ def _extra_ones(longer: Shape, shorter: Shape) -> list[int] | None:
     return extra if fits else None
 
 
-@rule(view_of(view_of("x")))
+def keeps_order(y: Value) -> bool:
+    """Whether a transpose moves only axes of extent 1."""
+    assert isinstance(y.op, ops.Transpose)
+    moved = [axis for axis, extent in zip(y.op.perm, y.shape, strict=True) if extent != 1]
+    return moved == sorted(moved)
+
+
+def _in_order(name: str, operand: Any) -> AnyOf:
+    return AnyOf(view_of(operand), Label(name, ops.Transpose.of(operand), keeps_order))
+
+
+@rule(_in_order("outer", _in_order("inner", "x")))
 def merge_reshapes(root: Value, x: Value) -> Value | None:
     """Two reshapes in a row are one reshape."""
     return reshaped_like(x, root)
@@ -94,11 +105,10 @@ def transposed(x: Value, perm: Sequence[int]) -> Value:
     return x if list(perm) == sorted(perm) else ops.Transpose(tuple(perm))(x)
 
 
-@rule(ops.Transpose.of("x", bind="op"))
-def transpose_as_reshape(root: Value, x: Value, op: ops.Transpose) -> Value | None:
+@rule(ops.Transpose.of("x"))
+def transpose_as_reshape(root: Value, x: Value) -> Value | None:
     """Only axes of extent 1 move, so the elements stay in order."""
-    moved = [axis for axis in op.perm if x.shape[axis] != 1]
-    return reshaped(x, root.shape) if moved == sorted(moved) else None
+    return reshaped(x, root.shape) if keeps_order(root) else None
 
 
 @rule(view_of(ops.Transpose.of(Label("merged", view_of("x")), bind="op", single_use=True)))
@@ -110,6 +120,21 @@ def transpose_unmerged_axes(
     if groups is None:
         return None
     return reshaped_like(transposed(x, [axis for at in op.perm for axis in groups[at]]), root)
+
+
+_TURNED = Label("turned", ops.Transpose.of("x", bind="inner", single_use=True))
+
+
+@rule(ops.Transpose.of(Label("merged", view_of(_TURNED, single_use=True)), bind="outer"))
+def merge_transposes_across(
+    root: Value, merged: Value, turned: Value, x: Value, inner: ops.Transpose, outer: ops.Transpose
+) -> Value | None:
+    """Two transposes with only a merging of axes between them are one transpose."""
+    groups = _merged_groups(turned.shape, merged.shape)
+    if groups is None:
+        return None
+    perm = [inner.perm[axis] for at in outer.perm for axis in groups[at]]
+    return reshaped(transposed(x, perm), root.shape)
 
 
 def _merged_groups(fine: Shape, coarse: Shape) -> list[list[int]] | None:
@@ -149,6 +174,7 @@ simplify_reshapes = RulePass(
         merge_reshapes,
         merge_transposes,
         transpose_unmerged_axes,
+        merge_transposes_across,
         transpose_as_reshape,
         cancel_reshapes_around,
         keep_reduced_axes,

@@ -68,7 +68,8 @@ def _fold(module: Module, value: Value, holders: dict[str, list[Ref]]) -> None:
 
 def _measured(value: Value) -> list[Value]:
     """The tensors whose shapes the chain behind `value` reads."""
-    chain, found = [value], []
+    chain = [value]
+    found: list[Value] = []
     for link in chain:
         if link.op.reads_shapes_only:
             found += link.inputs

@@ -47,7 +47,7 @@ def merge_duplicates(module: Module) -> None:
                 edit.replace(old, new)
 
 
-def _identity(node: Node) -> Hashable:
+def _identity(node: Node) -> tuple[Any, ...]:
     inputs = tuple(sorted(node.inputs)) if node.op.commutative else node.inputs
     attributes = tuple(map(_exactly, node.op.attributes.values()))
     layouts = tuple(type.layout for type in node.types)

@@ -11,8 +11,15 @@ from workbench import ops
 from workbench.ir import Value
 from workbench.ops.reduction import Reduction
 from workbench.passes.broadcasts import elementwise_with
+from workbench.passes.facts import same_shape
 from workbench.passes.folding import folded, would_be_copied
-from workbench.passes.reshapes import merge_transposes, transpose_as_reshape, transposed
+from workbench.passes.reshapes import (
+    keeps_order,
+    merge_transposes,
+    reshaped,
+    transpose_as_reshape,
+    transposed,
+)
 from workbench.rewrite import AnyOf, Declined, Label, RulePass, fixed, rule
 
 _MOVED = Label("moved", ops.Transpose.of("x", bind="move", single_use=True))
@@ -35,16 +42,25 @@ def _untransposed(operands: Sequence[Value], move: ops.Transpose) -> list[Value]
         elif x.is_constant and not would_be_copied(x):
             full = ops.reshape(x, (1,) * (rank - x.rank) + x.shape)
             found.append(folded(transposed(full, _inverse(move.perm))))
-        elif x.rank == 1 and move.perm[-1] < rank - 1:  # a bias, which only needs a view
-            found.append(ops.unsqueeze(x, range(1, rank - move.perm[-1])))
+        elif (view := _untransposed_view(x, move)) is not None:
+            found.append(view)
         else:
             return Declined(f"{x} is not transposed in the same way")
     return found
 
 
-@rule(elementwise_with(_MOVED))
-def sink_through_elementwise(root: Value, move: ops.Transpose) -> Value | Declined:
+def _untransposed_view(x: Value, move: ops.Transpose) -> Value | None:
+    """A bias, or a gate for each channel, needs only another shape."""
+    padding = range(len(move.perm) - x.rank)
+    back = ops.Transpose(tuple(_inverse(move.perm)))(ops.unsqueeze(x, padding) if padding else x)
+    return reshaped(x, back.shape) if keeps_order(back) else None
+
+
+@rule(AnyOf(elementwise_with(_MOVED), ops.Clamp.of(_MOVED, ...), ops.PRelu.of(_MOVED, ...)))
+def sink_through_elementwise(root: Value, moved: Value, move: ops.Transpose) -> Value | Declined:
     """An elementwise op works in any order of axes, so the transpose can follow it."""
+    if not same_shape(root, moved):
+        return Declined("the result is larger, so there would be more to transpose")
     operands = _untransposed(root.inputs, move)
     return operands if isinstance(operands, Declined) else move(root.op(*operands))
 
@@ -64,12 +80,17 @@ def sink_through_pad(root: Value, x: Value, pads: Value, move: ops.Transpose) ->
     return move(root.op(x, amounts, *root.inputs[2:]))
 
 
-@rule(Reduction.of(_MOVED, bind="op"))
-def sink_through_reduction(x: Value, op: Reduction, move: ops.Transpose) -> Value:
+@rule(Reduction.of(Label("moved", ops.Transpose.of("x", bind="move")), bind="op"))
+def sink_through_reduction(
+    moved: Value, x: Value, op: Reduction, move: ops.Transpose
+) -> Value | None:
     """The same axes are reduced before the transpose, which then has less to move."""
     axes = tuple(sorted(move.perm[axis] for axis in op.axes))
     kept = [axis for axis in move.perm if op.keep_dims or axis not in axes]
-    return transposed(dataclasses.replace(op, axes=axes)(x), _inverse(_inverse(kept)))
+    reduced = dataclasses.replace(op, axes=axes)(x)
+    result = transposed(reduced, _inverse(_inverse(kept)))
+    # A transpose that others read stays, so a second one is only worth it if it is free.
+    return result if moved.user_count == 1 or result == reduced or keeps_order(result) else None
 
 
 def swaps_last_two(op: ops.Transpose) -> bool:

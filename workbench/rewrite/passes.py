@@ -23,6 +23,10 @@ class Pass:
     changes_values: bool = False  # its error is measured and reported, not held against it
     enters_bodies: bool = True  # `optimize` also runs it on the bodies of If and Loop
 
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
     def skip_reason(self, module: Module) -> str | None:
         """Why this pass cannot run on `module`, if it cannot. The trace records it."""
         for node in module.order if self.needs_static_shapes else ():

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.analysis.wrong_rules import small_bert
+from tests.passes.support import parse, weights
+from workbench.ir import evaluate_node
+from workbench.runtime.interpreter import InterpretedGraph, Interpreter
+
+
+class Faulty(InterpretedGraph):
+    def _evaluate(self, node, operands):
+        outputs = evaluate_node(node, operands)
+        return [y * np.float32(1.01) for y in outputs] if node.name == "b" else outputs
+
+
+def test_only_the_node_at_fault_is_blamed():
+    graph = parse("x: f32[9]; a = Exp(x); b = Tanh(a); c = Add(b, a)")
+    comparison = wb.compare(Faulty(Interpreter(), wb.optimize(graph)))
+    assert [(row.node.name, row.ok) for row in comparison.tensors] == [
+        ("a", True),
+        ("b", False),
+        ("c", True),
+    ]
+    assert "First to depart from the interpreter: Tanh node 'b'" in repr(comparison)
+    assert wb.compare(Faulty(Interpreter(), wb.optimize(graph)), tolerance=0.1).first_bad is None
+
+
+def test_an_overflow_inside_shows_though_the_output_is_finite():
+    graph = parse("x: f16[3]; big = Multiply(x, x); y = Tanh(big)")
+    comparison = wb.compare(wb.compile(graph, "interpreter"), {"x": [2, 300, np.nan]})
+    row = comparison.first_nonfinite
+    assert (row.node.name, row.low, row.high, row.nans, row.infinities) == ("big", 4, 4, 1, 1)
+    assert comparison.first_bad is None
+
+
+def test_names_stay_text_in_the_table():
+    x = wb.parameter("x", "f32", (2,))
+    graph = wb.Graph([x], [wb.ops.exp(x, name="<b>")])
+    assert "<b>" not in wb.compare(wb.compile(graph, "interpreter"))._repr_html_()
+
+
+def test_fused_kernels_agree_on_a_whole_model():
+    executable = wb.compile(small_bert(layers=1))
+    comparison = wb.compare(executable)
+    assert comparison.first_bad is None
+    assert any("+" in row.node.op.label and row.kernel for row in comparison.tensors)
+    assert all(kernel.origins for kernel in executable.kernels)
+
+
+def test_an_edited_kernel_is_found_with_fusion_left_on():
+    text = "x: f32[4, 8]; a = Relu(MatMul(x, w)); b = Floor(MatMul(a, v)); y = MatMul(b, v)"
+    executable = wb.compile(
+        parse(text, w=weights(8, 8), v=weights(8, 8, seed=1)), target="portable"
+    )
+    kernel = next(kernel for kernel in executable.kernels if "b" in kernel.origins)
+    executable.replace_kernel(kernel, source=kernel.source.replace("floor(", "ceil("))
+    comparison = wb.compare(executable)
+    assert [row.kernel for row in comparison.tensors if not row.ok] == [kernel.name]
+
+
+def test_it_takes_an_executable():
+    with pytest.raises(wb.WorkbenchError, match="such as `compile` gives"):
+        wb.compare(parse("x: f32[1]; y = Exp(x)"))

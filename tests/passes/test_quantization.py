@@ -1,0 +1,175 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.passes.support import ops_of, parse, run, weights
+from tests.passes.test_fusions import graph_of
+from workbench import ops
+from workbench.analysis import node_errors
+from workbench.analysis.summaries import sizes
+from workbench.backends.peers import import_peer
+from workbench.ir import DType, InputError
+from workbench.passes import ConvertToF16, QuantizeInt8
+
+
+def real(x, scale=0.013, zero=120):
+    return ops.dequantize(x, scale, zero)
+
+
+def whole(x, scale=0.013, zero=120):
+    return ops.quantize(x, scale, zero)
+
+
+def fixed_weights(*shape, axis=0):
+    integers = wb.constant(weights(*shape) * 127, "i8")
+    return ops.dequantize(integers, weights(shape[axis], low=0.1) / 300, axis=axis)
+
+
+def in_onnx_runtime(graph, inputs, path):
+    wb.save(graph, path / "model.onnx")
+    ort = import_peer("onnxruntime")
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(path / "model.onnx", options)
+    return session.run(None, dict(zip(graph.input_names, inputs, strict=True)))[0]
+
+
+def convolved(x):
+    bias = ops.dequantize(wb.constant([100, -2000, 0, 7], "i32"), 1e-4)
+    return ops.convolution(real(x), fixed_weights(4, 4, 3, 3), bias, padding=1)
+
+
+SCALED = {"Convert": 1, "Multiply": 1, "Quantize": 1}
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda x: whole(real(x)), {}),
+        (lambda x: whole(real(x), 0.02), {"Dequantize": 1, "Quantize": 1}),
+        (lambda x: whole(real(x), zero=121), {"Dequantize": 1, "Quantize": 1}),
+        (lambda x: whole(ops.max_pool(real(x), 3, 2, 1)), {"MaxPool": 1}),
+        (lambda x: whole(ops.avg_pool(real(x), 3)), {"Convert": 1, "AvgPool": 1, "Quantize": 1}),
+        (
+            lambda x: whole(ops.concat([real(x), real(x).transpose(0, 1, 3, 2)], 1)),
+            {"Concat": 1, "Transpose": 1},
+        ),
+        (
+            lambda x: whole(ops.relu(convolved(x)), zero=0),
+            {"IntegerConvolution": 1, "Add": 1, **SCALED},
+        ),
+        (
+            lambda x: whole(ops.relu(convolved(x) + real(x))),
+            {"IntegerConvolution": 1, "Add": 2, "Dequantize": 1, "Relu": 1, **SCALED},
+        ),
+        (lambda x: whole(real(x) @ fixed_weights(6, 5, axis=1)), {"IntegerMatMul": 1, **SCALED}),
+        (lambda x: whole(real(x) @ real(x)), {"IntegerMatMul": 1, **SCALED}),
+        (
+            lambda x: whole(real(x) @ fixed_weights(6, 5, axis=0)),
+            {"Dequantize": 2, "MatMul": 1, "Quantize": 1},
+        ),
+        (
+            lambda x: whole(
+                ops.gemm(
+                    real(x.reshape(-1, 6)), fixed_weights(5, 6), weights(5), 0.5, transpose_b=True
+                )
+            ),
+            {"Reshape": 1, "IntegerMatMul": 1, "Add": 1, **SCALED},
+        ),
+    ],
+)
+def test_int8_fusions_match_onnx_runtime(build, expected, rng, tmp_path):
+    graph, x = (
+        graph_of(build, (2, 4, 6, 6), dtype="u8"),
+        rng.integers(0, 256, (2, 4, 6, 6), np.uint8),
+    )
+    trace = wb.optimize(graph, check=True, inputs=[x])
+    assert ops_of(trace) == expected
+    assert trace.first_bad is None
+    wanted = in_onnx_runtime(graph, [x], tmp_path).astype(int)
+    for got in (run(trace.graph, [x])[0], in_onnx_runtime(trace.graph, [x], tmp_path)):
+        assert np.abs(got - wanted).max() <= 1
+        assert np.mean(got != wanted) < 0.01
+
+
+def test_a_quantized_layer_with_its_add_and_relu_is_fused_whole(rng):
+    graph = graph_of(lambda x: whole(ops.relu(convolved(x) + real(x))), (1, 4, 6, 6), dtype="u8")
+    executable = wb.compile(graph)
+    (layer,) = {k.node for k in executable.kernels if "Convolution" in k.node.op.label}
+    assert layer.type.dtype is DType.u8
+    assert wb.compare(executable, [rng.integers(0, 256, (1, 4, 6, 6), np.uint8)]).first_bad is None
+
+
+def network():
+    text = """x: f32[n, 3, 8, 8]
+        first = Convolution(x, a, bias, pads_before=[1, 1], pads_after=[1, 1])
+        second = Convolution(Relu(first), b)
+        head = Gemm(Mean(Relu(second), axes=[2, 3]), c, transpose_b=True)"""
+    arrays = {"a": (16, 3, 3, 3), "bias": (16,), "b": (32, 16, 3, 3), "c": (10, 32)}
+    return parse(text, **{name: weights(*shape) / 4 for name, shape in arrays.items()})
+
+
+def relative_error(actual, expected):
+    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
+
+
+def test_int8_is_calibrated_small_close_and_reports_each_node(tmp_path):
+    graph = network()
+    samples = [wb.random_inputs(graph, seed, extents=4) for seed in range(3)]
+    trace = wb.optimize(graph, [QuantizeInt8(samples), "default"])
+    assert ops_of(trace)["IntegerConvolution"] == 2
+    assert sizes(trace)[-1][1].constant_bytes < 0.3 * sizes(trace)[0][1].constant_bytes
+    unseen = wb.random_inputs(graph, 9, extents=2)
+    expected = in_onnx_runtime(graph, unseen, tmp_path)
+    assert 1e-4 < relative_error(in_onnx_runtime(trace.graph, unseen, tmp_path), expected) < 0.02
+    errors = {row.node.name: row.error for row in node_errors(trace)}
+    assert errors.keys() == {"first", "second", "head"}
+    assert all(1e-4 < error < 0.02 for error in errors.values())
+    assert trace.first_bad is None
+
+
+def test_the_error_of_a_node_is_what_numpy_gives():
+    w, x = weights(8, 4), np.abs(weights(5, 8))
+    trace = wb.optimize(parse("x: f32[5, 8]; y = MatMul(x, w)", w=w), "quantize_int8", inputs=[x])
+    steps, step = np.abs(w).max(0) / 127, x.max() / 255
+    rounded = (np.rint(x / step) * step) @ (np.rint(w / steps) * steps)
+    assert node_errors(trace)[0].error == pytest.approx(relative_error(rounded, x @ w), rel=1e-2)
+
+
+def test_int8_needs_data_and_keeps_what_it_is_told_to():
+    graph = network()
+    inputs = wb.random_inputs(graph)
+    with pytest.raises(InputError, match="real data"):
+        wb.optimize(graph, "quantize_int8")
+    with pytest.raises(InputError, match="Did you mean 'first'"):
+        wb.optimize(graph, QuantizeInt8(keep="frist"), inputs=inputs)
+    with pytest.raises(InputError, match="NaN or infinity"):
+        wb.optimize(graph, "quantize_int8", inputs=[inputs[0] * np.nan])
+    trace = wb.optimize(graph, QuantizeInt8(keep=["first", "head"]), inputs=inputs)
+    assert [row.node.name for row in node_errors(trace)] == ["second"]
+
+
+def test_f16_halves_the_weights_and_converts_only_at_the_ends(tmp_path):
+    graph = network()
+    trace = wb.optimize(graph, "convert_to_f16")
+    assert ops_of(trace) == {**ops_of(graph), "Convert": 2}
+    assert sizes(trace)[-1][1].constant_bytes == sizes(trace)[0][1].constant_bytes / 2
+    inputs = wb.random_inputs(graph)
+    actual, expected = (in_onnx_runtime(each, inputs, tmp_path) for each in (trace.graph, graph))
+    assert actual.dtype == np.float32
+    assert 0 < relative_error(actual, expected) < 2e-3
+    assert len(node_errors(trace)) == graph.op_counts().total()
+
+
+def test_f16_overflow_is_found_at_its_node():
+    graph, inputs = parse("x: f32[2]; big = Multiply(x, x); y = Sqrt(big)"), {"x": [1, 300]}
+    bad = wb.optimize(graph, "convert_to_f16", inputs=inputs).first_bad
+    assert "overflows" in repr(bad)
+    assert "'big'" in repr(bad)
+    assert wb.optimize(graph, ConvertToF16(keep=["big", "y"]), inputs=inputs).first_bad is None
+
+
+def test_f16_leaves_what_it_cannot_hold_and_shape_arithmetic():
+    extent = "Multiply(Convert(ShapeOf(x), dtype=f32), 2)"
+    graph = parse(f"x: f32[n]; return Multiply(x, 1e9), Add(x, 1e-12), {extent}")
+    assert not wb.optimize(graph, "convert_to_f16").steps
