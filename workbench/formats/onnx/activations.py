@@ -27,17 +27,17 @@ def read_clip(x: Value, min: Any = None, max: Any = None) -> Value:
 
 @reads("LeakyRelu")
 def read_leaky_relu(x: Value, *, alpha: float) -> Value:
-    return ops.leaky_relu(x, alpha)
+    return ops.leaky_relu(x, float(alpha))
 
 
 @reads("Elu")
 def read_elu(x: Value, *, alpha: float) -> Value:
-    return ops.elu(x, alpha)
+    return ops.elu(x, float(alpha))
 
 
 @reads("HardSigmoid")
 def read_hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
-    return ops.hard_sigmoid(x, alpha, beta)
+    return ops.hard_sigmoid(x, float(alpha), float(beta))
 
 
 @reads("Gelu")

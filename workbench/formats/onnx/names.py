@@ -3,12 +3,53 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-from onnx import NodeProto
+from google.protobuf.message import Message
+from onnx import ModelProto, NodeProto, TensorProto
 
 SCOPE_KEY = "workbench.scope"
 _TORCH_KEY = "pkg.torch.onnx.name_scopes"
+
+
+def with_valid_text(model: ModelProto) -> ModelProto:
+    """Protobuf hands over text that is not UTF-8 as bytes. A copy gets it with escapes instead."""
+    if next(_invalid_text(model), None) is None:
+        return model
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    for message, field in list(_invalid_text(copy)):
+        value = getattr(message, field)
+        if isinstance(value, bytes):
+            setattr(message, field, _escaped(value))
+        else:
+            value[:] = [_escaped(item) for item in value]
+    return copy
+
+
+def _escaped(text: str | bytes) -> str:
+    return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
+
+
+def _invalid_text(model: ModelProto) -> Iterator[tuple[Any, str]]:
+    pending: list[Any] = [model]
+    while pending:
+        message = pending.pop()
+        if isinstance(message, TensorProto):  # listing its fields would copy its data
+            if isinstance(message.name, bytes):
+                yield message, "name"
+            pending.extend(message.external_data)
+            continue
+        for field, value in message.ListFields():
+            if field.type == field.TYPE_MESSAGE:
+                pending.extend([value] if isinstance(value, Message) else value)
+            elif field.type == field.TYPE_STRING and _holds_bytes(value):
+                yield message, field.name
+
+
+def _holds_bytes(value: Any) -> bool:
+    return not isinstance(value, str) and (isinstance(value, bytes) or bytes in map(type, value))
 
 
 def scope_in_name(name: str) -> str:

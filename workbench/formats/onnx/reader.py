@@ -11,10 +11,12 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
+from workbench.formats.onnx.names import with_valid_text
 from workbench.formats.onnx.nodes import Model, Namespace, read_opsets
 from workbench.formats.onnx.ordering import inlined_size
+from workbench.formats.onnx.registry import Unreadable
 from workbench.formats.onnx.sequences import as_operand
-from workbench.formats.onnx.types import declared_shape, dtype_of, read_type
+from workbench.formats.onnx.types import declared_shape, read_type
 from workbench.formats.onnx.weights import Weights
 from workbench.ir import (
     Constant,
@@ -43,7 +45,7 @@ def read_onnx(source: Any) -> Graph:
             f"got {type(source).__name__}."
         )
     try:
-        return _read_model(model, path)
+        return _read_model(with_valid_text(model), path)
     except (GraphError, FormatError, UnsupportedError) as error:
         if path is None:
             raise
@@ -82,23 +84,31 @@ def _read_model(proto: ModelProto, path: Path | None) -> Graph:
     model.named.update(x.call for x in inputs)
     namespace = Namespace(model, opsets, {x.name: x for x in inputs})
     outputs = namespace.read_graph(source)
+    try:
+        results = [as_operand(y) for y in outputs]
+    except Unreadable:
+        raise UnsupportedError("One of its outputs is an empty optional.") from None
+    untyped = {x.name for x in inputs if x.dtype is DType.unknown}
+    untyped |= {
+        y.name for y, x in zip(source.output, results, strict=True) if x.dtype is DType.unknown
+    }
     graph = Graph(
         inputs,
-        [as_operand(y) for y in outputs],
+        results,
         source.name or (path.stem if path else "graph"),
         output_names=[y.name for y in source.output],
         keep=[call for call in namespace.unused if not isinstance(call.op, Constant)],
-        metadata={"onnx": _metadata(proto, opsets, model.custom_domains)},
+        metadata={"onnx": _metadata(proto, untyped, model.custom_domains)},
     )
     return _with_origins(graph)
 
 
-def _metadata(proto: ModelProto, opsets: dict[str, int], domains: dict[str, str]) -> dict[str, Any]:
+def _metadata(proto: ModelProto, untyped: set[str], domains: dict[str, str]) -> dict[str, Any]:
     """What a saved file needs again and the graph does not hold."""
     edges = (*proto.graph.input, *proto.graph.output)
     found = {
         **{field: getattr(proto, field) for field in MODEL_FIELDS},
-        "opsets": opsets,
+        "opsets": read_opsets(proto),
         "graph_doc_string": proto.graph.doc_string,
         "properties": {entry.key: entry.value for entry in proto.metadata_props},
         "output_shapes": {
@@ -109,7 +119,7 @@ def _metadata(proto: ModelProto, opsets: dict[str, int], domains: dict[str, str]
         "other_types": {
             x.name: text_format.MessageToString(x.type, as_one_line=True)
             for x in edges
-            if dtype_of(x.type.tensor_type.elem_type) is DType.unknown
+            if x.name in untyped
         },
         "custom_domains": domains,
     }

@@ -70,7 +70,7 @@ def as_operand(item: Any) -> Value:
 
     if isinstance(item, Slices):
         sizes = [] if item.size is None else [constant(item.size)]
-        return opaque("SplitToSequence", item.whole, *sizes, axis=item.axis, keepdims=0)
+        return opaque("SplitToSequence", item.whole, *sizes, axis=item.axis, keepdims=len(sizes))
     if isinstance(item, Listed) and not item.is_tail:
         if item.items:
             return opaque("SequenceConstruct", *item.items)

@@ -10,7 +10,7 @@ import numpy as np
 from workbench import ops
 from workbench.formats.onnx.registry import fixed, number, reads
 from workbench.formats.onnx.types import dtype_of
-from workbench.ir import Value, constant
+from workbench.ir import Value, constant, require
 from workbench.ir.types import normalize_axis
 from workbench.ops.operands import counting, padded_axes, permuted, reshaped
 
@@ -33,6 +33,7 @@ def _as_real(factors: np.ndarray) -> np.ndarray:
 def _transform(x: Value, sign: int) -> Value:
     """Of (..., length, 1 or 2), without scaling; the result is complex."""
     *outer, length, parts = *x.shape[:-2], *fixed(x.shape[-2:])
+    require(length > 0, "the transform has no length")
     low = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length <= _LONGEST_DIRECT or low == 1:
         matrix = _as_real(_turns(length, length, length, sign))[:, :, :parts].swapaxes(1, 2)

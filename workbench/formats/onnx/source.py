@@ -24,6 +24,7 @@ from workbench.ops.foreign import Foreign, NotKnownYet, Opaque
 
 # What a name stands for: a Value, a sequence, or None for an input that is left out.
 Item = Any
+_ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError)
 
 
 @dataclass
@@ -113,11 +114,15 @@ class Source:
         """ONNX's own definition of this node by other ops."""
         schema = self.schema
         if schema is not None and schema.has_context_dependent_function:
-            body = schema.get_context_dependent_function_with_opset_version(
-                self._nearest(schema.context_dependent_function_opset_versions),
-                self.as_proto().SerializeToString(),
-                [t.SerializeToString() for t in self.input_types],
-            )
+            version = self._nearest(schema.context_dependent_function_opset_versions)
+            node = self.as_proto().SerializeToString()
+            types = [t.SerializeToString() for t in self.input_types]
+            try:
+                body = schema.get_context_dependent_function_with_opset_version(
+                    version, node, types
+                )
+            except _ONNX_ERRORS:
+                raise Unreadable from None
         elif schema is not None and schema.has_function:
             version = self._nearest(schema.function_opset_versions)
             body = schema.get_function_with_opset_version(version)
@@ -161,5 +166,5 @@ class Source:
         inputs = {x: t for x, t in zip(node.input, self.input_types, strict=True) if x}
         try:
             return shape_inference.infer_node_outputs(self.schema, node, inputs)
-        except (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError):
+        except _ONNX_ERRORS:
             return {}

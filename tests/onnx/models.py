@@ -1,0 +1,62 @@
+"""Small ONNX models from text, and ONNX Runtime as their oracle."""
+
+import numpy as np
+import onnx
+import onnxruntime
+
+import workbench as wb
+from workbench.formats.onnx import to_model
+
+
+def model(text, opset=17, domains=()):
+    imports = ", ".join([f'"" : {opset}', *(f'"{domain}" : 1' for domain in domains)])
+    return onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]>\n{text}")
+
+
+def oracle(proto, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    source = proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto)
+    session = onnxruntime.InferenceSession(source, options)
+    return session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)})
+
+
+def interpret(graph, inputs):
+    return wb.compile(graph, "interpreter", optimize=False)(*inputs)
+
+
+def exported(graph, opset=None):
+    proto = to_model(graph, opset)
+    onnx.checker.check_model(proto, full_check=True)
+    return proto
+
+
+def op_types(proto):
+    return [node.op_type for node in proto.graph.node]
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape).astype(np.float32)
+
+
+def assert_same(outputs, expected):
+    for ours, theirs in zip(outputs, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if theirs.dtype.kind == "f":
+            rtol, atol = (4e-3, 4e-3) if theirs.dtype == np.float16 else (1e-4, 1e-5)
+            np.testing.assert_allclose(ours, theirs, rtol=rtol, atol=atol)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def check_model(proto, *input_sets):
+    """The graph agrees with ONNX Runtime: as read, after the passes, and saved either way."""
+    graph = wb.load(proto)
+    for candidate in (graph, wb.optimize(graph).graph):
+        saved = exported(candidate)
+        for inputs in input_sets:
+            expected = oracle(proto, inputs)
+            assert_same(interpret(candidate, inputs), expected)
+            assert_same(oracle(saved, inputs), expected)
+    return graph
