@@ -48,7 +48,7 @@ def test_an_intel_gpu_comes_first_then_other_gpus_then_cpus(machine):
 
 
 def test_a_device_that_fails_the_test_kernel_is_passed_over(machine, monkeypatch):
-    monkeypatch.setattr(discovery, "test_failure", lambda d: "broken" if d.kind == "gpu" else None)
+    monkeypatch.setattr(discovery, "why_unusable", lambda d: "broken" if d.kind == "gpu" else None)
     assert choose_device().name == "Xeon"
     with pytest.raises(DeviceError, match=r"GeForce.*broken"):
         choose_device("gpu")

@@ -1,5 +1,4 @@
 import dataclasses
-import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -189,7 +188,6 @@ def test_release_frees_the_device_and_refuses_calls():
     executable = wb.compile(layers(5))
     stage = weakref.ref(next(executable.placed.runners))
     executable.release()
-    gc.collect()
     assert stage() is None
     with pytest.raises(InputError, match="released"):
         executable(data(5))

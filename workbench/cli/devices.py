@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.discovery import choose_device, list_devices, test_failure
+from workbench.backends.opencl.discovery import choose_device, list_devices, why_unusable
 from workbench.backends.opencl.families import TARGETS, load_family
 
 
@@ -39,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _facts(device: Device) -> dict[str, str]:
     memory = f"{device.memory_bytes / 2**30:.1f} GiB"
     targets = [name for name in TARGETS if not load_family(name).missing_extensions(device)]
-    failure = test_failure(device)
+    failure = why_unusable(device)
     return {
         "kind": f"{device.kind}, {device.compute_units} compute units, driver {device.driver}",
         "memory": memory + (", shared with the host" if device.shares_host_memory else ""),

@@ -38,7 +38,7 @@ def choose_device(wanted: Device | int | str | None = None) -> Device:
     matches = [wanted] if isinstance(wanted, Device) else _matching(wanted)
     failures = []
     for device in matches:
-        failure = test_failure(device)
+        failure = why_unusable(device)
         if failure is None:
             return device
         failures.append(f"  {device}: {failure}")
@@ -46,7 +46,7 @@ def choose_device(wanted: Device | int | str | None = None) -> Device:
 
 
 @functools.cache
-def test_failure(device: Device) -> str | None:
+def why_unusable(device: Device) -> str | None:
     """Why `device` cannot be trusted, or None if it built and ran a small kernel rightly."""
     values = np.arange(64, dtype=np.float32)
     result = np.empty_like(values)
