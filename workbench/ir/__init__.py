@@ -24,7 +24,7 @@ from workbench.ir.inference import infer_types
 from workbench.ir.journal import Change, Step
 from workbench.ir.module import Edit, Module
 from workbench.ir.node import Node, Ref
-from workbench.ir.op import Cost, MultiOutputOp, Op, Types
+from workbench.ir.op import Adjoints, Cost, MultiOutputOp, Op, Types
 from workbench.ir.provenance import Origin
 from workbench.ir.table import NodeTable, postorder
 from workbench.ir.tensor import LazyTensor, Tensor
@@ -35,6 +35,7 @@ from workbench.ir.value import Call, StoredCall, Value, constant, parameter, sco
 from workbench.ir.verify import verify
 
 __all__ = [
+    "Adjoints",
     "Call",
     "Change",
     "Constant",

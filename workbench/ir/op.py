@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from workbench.ir.value import Call, Value
 
 Types = Sequence[TensorType]
+Adjoints = Sequence["Value | None"]
 # In truth one parameter for each operand. Spelt like this, subclasses may name theirs.
 Operands = Any
 
@@ -116,8 +117,11 @@ class Op:
     def can_evaluate(self) -> bool:
         return type(self).evaluate is not Op.evaluate
 
-    def gradient(self, call: Call, *adjoints: Operands, **unused: Operands) -> Sequence[Any]:
-        """One adjoint for each operand, or None where nothing flows, from one for each output."""
+    def gradient(self, call: Call, *adjoints: Operands, **unused: Operands) -> Adjoints:
+        """The operands' adjoints, from the outputs'. None, or a short list, is where none flows.
+
+        An adjoint may keep the broadcast shape of the output: the caller sums it down.
+        """
         raise UnsupportedError(f"The op {self.label} has no gradient.")
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:
