@@ -16,11 +16,11 @@
 #define STREAM_PITCH (PITCH > VALUE_PITCH / 4 ? PITCH : VALUE_PITCH / 4)
 
 // Copies `rows` rows of `padded` floats into local memory, with zeros outside the tensor.
-#define STAGE(tile, pitch, rows, padded, first, row_count, column_count, element)           \
-    for (int slot = get_local_id(0); slot < (rows) * (padded); slot += GROUP) {             \
-        const INDEX row = (first) + slot / (padded), column = slot % (padded);              \
-        ((local float *)tile)[slot / (padded) * (pitch) + column] =                         \
-            row < (row_count) && column < (column_count) ? element : 0.0f;                  \
+#define STAGE(tile, pitch, rows, padded, first, row_count, column_count, element) \
+    for (int slot = get_local_id(0); slot < (rows) * (padded); slot += GROUP) {   \
+        const INDEX row = (first) + slot / (padded), column = slot % (padded);    \
+        ((local float *)tile)[slot / (padded) * (pitch) + column] =               \
+            row < (row_count) && column < (column_count) ? element : 0.0f;        \
     }
 
 INLINE void multiply_keys(float scores[ITEM_QUERIES][ITEM_KEYS], local const float4 *queries,

@@ -107,7 +107,8 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void product_tiled(PAR
     ROLLED for (int turn = 0; turn < ITEM_ROWS; turn++) {
         UNROLLED for (int quad = 0; quad < QUADS; quad++) {
             b_slab[down * (B_PITCH / 4) + quad * ITEMS_ACROSS + across] = sums[0][quad];
-            UNROLLED for (int row = 1; row < ITEM_ROWS; row++) sums[row - 1][quad] = sums[row][quad];
+            UNROLLED for (int row = 1; row < ITEM_ROWS; row++)
+                sums[row - 1][quad] = sums[row][quad];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         ROLLED for (int load = 0; load < ITEM_COLUMNS; load++) {

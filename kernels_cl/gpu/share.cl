@@ -19,18 +19,18 @@ INLINE void load_share(PARAMETERS, Share *share) {
 }
 
 // Runs `statement` with each `element` from `slot` on, read from memory, and its position `at`.
-#define FOR_READ(share, slot, statement)                                           \
+#define FOR_READ(share, slot, statement)                                            \
     ROLLED for (INDEX at = MEMBER + (slot) * TEAM; at < share.length; at += TEAM) { \
-        const float element = LOAD_DATA(DATA_AT(share.row, at));                   \
-        statement;                                                                 \
+        const float element = LOAD_DATA(DATA_AT(share.row, at));                    \
+        statement;                                                                  \
     }
 
 // Folds `term`, an expression of each `element` of the row, into `folded` for the whole team.
-#define FOLD_ROW(share, folded, how, term)                                     \
-    folded = identity_of(how);                                                 \
-    UNROLLED for (int slot = 0; slot < KEPT; slot++) {                         \
-        const float element = share.kept[slot], next = fold(how, folded, term); \
-        folded = MEMBER + slot * TEAM < share.length ? next : folded;          \
-    }                                                                          \
+#define FOLD_ROW(share, folded, how, term)                                            \
+    folded = identity_of(how);                                                        \
+    UNROLLED for (int slot = 0; slot < KEPT; slot++) {                                \
+        const float element = share.kept[slot], next = fold(how, folded, term);       \
+        folded = MEMBER + slot * TEAM < share.length ? next : folded;                 \
+    }                                                                                 \
     if (LENGTH > KEPT * TEAM) FOR_READ(share, KEPT, folded = fold(how, folded, term)) \
     folded = team_fold(how, folded, shared)

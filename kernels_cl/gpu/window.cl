@@ -1,4 +1,4 @@
-// The geometry of a sliding window. Data with fewer than three spatial axes has extent 1 in the rest.
+// The geometry of a sliding window. Spatial axes that the data lacks have extent 1.
 #define INPUT_Z(output, tap) ((output) * STRIDE_Z + (tap) * DILATION_Z - BEFORE_Z)
 #define INPUT_Y(output, tap) ((output) * STRIDE_Y + (tap) * DILATION_Y - BEFORE_Y)
 #define INPUT_X(output, tap) ((output) * STRIDE_X + (tap) * DILATION_X - BEFORE_X)

@@ -11,7 +11,8 @@
 __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void window_tiled(PARAMETERS) {
     local float patches[PLANES][PATCH_Y * PATCH_X];
     const INDEX across = CEIL_DIV(OUT_X, TILE_X), down = CEIL_DIV(OUT_Y, TILE_Y);
-    const INDEX id = get_group_id(0), left = id % across * TILE_X, top = id / across % down * TILE_Y;
+    const INDEX id = get_group_id(0);
+    const INDEX left = id % across * TILE_X, top = id / across % down * TILE_Y;
     const int item = get_local_id(0) % PLANE_ITEMS, slot = get_local_id(0) / PLANE_ITEMS;
     const INDEX plane = id / across / down * PLANES + slot;
     const INDEX image = min(plane / FEATURES, IMAGES - 1), feature = plane % FEATURES;

@@ -32,7 +32,8 @@ INLINE void multiply_key(PARAMETERS, float scores[TILE_QUERIES], const INDEX bat
             }
 #endif
             UNROLLED for (int step = 0; step < 4; step++)
-                FOR_QUERIES(query) scores[query] += FROM_LANE(left[query], quad + step) * right[step];
+                FOR_QUERIES(query)
+                    scores[query] += FROM_LANE(left[query], quad + step) * right[step];
         }
     }
 }

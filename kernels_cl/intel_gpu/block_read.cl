@@ -23,4 +23,5 @@ INLINE void read_4_blocks(global const float *from, float *blocks) {
 #endif
 
 // How many of the 16 elements from `first` on lie before `end`; a constant if all always do.
-#define LANES_BEFORE(end, first) ((end) % LANES == 0 ? LANES : (int)min((INDEX)LANES, (end) - (first)))
+#define LANES_BEFORE(end, first) \
+    ((end) % LANES == 0 ? LANES : (int)min((INDEX)LANES, (end) - (first)))

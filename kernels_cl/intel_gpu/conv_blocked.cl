@@ -28,12 +28,14 @@ SUB_GROUP_KERNEL void conv_blocked(PARAMETERS) {
             read_line(ARGUMENTS, line, tile.image, channel, z, y, INPUT_X(tile.x, first_tap), 0.0f);
             // The padding of the last block may hold NaN, which a weight of zero would not hide.
             if (channels < LANES)
-                UNROLLED for (int at = 0; at < LINE; at++) line[at] = LANE < channels ? line[at] : 0.0f;
+                UNROLLED for (int at = 0; at < LINE; at++)
+                    line[at] = LANE < channels ? line[at] : 0.0f;
             ROLLED for (int tap = first_tap; tap < first_tap + LINE_TAPS; tap++) {
                 multiply_blocks(sums, line, LINE_AT(1, 0), weights + (taps + tap) * TAP_WEIGHTS,
                                 channels);
                 // Moving the line keeps every register's number fixed without unrolling the taps.
-                UNROLLED for (int at = DILATION_X; at < LINE; at++) line[at - DILATION_X] = line[at];
+                UNROLLED for (int at = DILATION_X; at < LINE; at++)
+                    line[at - DILATION_X] = line[at];
             }
         }
     }

@@ -27,7 +27,8 @@ SUB_GROUP_KERNEL void conv_first_layer(PARAMETERS) {
         }
         UNROLLED for (int tap = 0; tap < KERNEL_X; tap++)
             UNROLLED for (int block = 0; block < BLOCKS; block++) {
-                const float weight = read_block(weights + (taps + tap) * TILE_COLUMNS + block * LANES);
+                const float weight =
+                    read_block(weights + (taps + tap) * TILE_COLUMNS + block * LANES);
                 UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++) {
                     const int at = PIXEL_AT(pixel, tap);
                     sums[pixel][block] += FROM_LANE(line[at / LANES], at % LANES) * weight;

@@ -7,7 +7,7 @@
 #define TILE_SIZE (TILE_ROWS * TILE_COLUMNS)
 #define TILE_ID (THREAD_ID / SLICES)
 #define SLICE ((int)(THREAD_ID % SLICES))
-#define FOR_TILE(row, block)                          \
+#define FOR_TILE(row, block)                           \
     UNROLLED for (int row = 0; row < TILE_ROWS; row++) \
         UNROLLED for (int block = 0; block < BLOCKS; block++)
 
@@ -19,7 +19,8 @@ INLINE void multiply_four(float sums[TILE_ROWS][BLOCKS], const float *left, cons
         read_4_blocks(weights + first * TILE_COLUMNS + read * 4 * LANES, right + read * 4);
     UNROLLED for (int k = 0; k < 4; k++)
         FOR_TILE(row, block)
-            sums[row][block] += FROM_LANE(left[row * row_step], first + k) * right[k * BLOCKS + block];
+            sums[row][block] +=
+                FROM_LANE(left[row * row_step], first + k) * right[k * BLOCKS + block];
 }
 
 // Adds `depth` steps, at most 16, of a product. Lane k of left[row * row_step] is that row's

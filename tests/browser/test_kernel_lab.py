@@ -39,12 +39,12 @@ def test_a_kernel_is_edited_to_be_wrong_to_crash_and_to_be_right(notebook):
     expect(accept).to_be_disabled()
     assert notebook.value("precious") == [1, 2, 3]
 
-    try_factor("native_recip(total)", "right")
+    try_factor("pown(total, -1)", "right")
     expect(verdict).to_contain_text("times the original's")
     accept.click()
-    notebook.wait_until("'native_recip' in exe.kernels[1].source")
+    notebook.wait_until("'pown' in exe.kernels[1].source")
     expect(lab.locator(".wb-lab-row", has_text="softmax_team")).to_contain_text("edited")
-    assert abs(notebook.value("float(exe(np.ones((6, 40), 'f4'))[0].sum())") - 6) < 0.01
+    assert abs(notebook.value("float(exe(np.ones((6, 40), 'f4'))[0].sum())") - 6) < 1e-4
 
     lab.get_by_role("button", name="Revert").click()
     expect(source).to_have_value(original)

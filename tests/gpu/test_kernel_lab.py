@@ -1,5 +1,7 @@
 """Editing kernels from Python. Each attempt starts a process, so one tries several things."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -125,6 +127,22 @@ def test_the_logs_of_other_compilers_are_read():
     pocl = "error: /tmp/a.cl:7:2 <Spelling=/tmp/a.cl:3:20>: use of undeclared identifier 'q'\n"
     assert diagnostics_in(nvidia) == ((31, 9, "expected ';'"),)
     assert diagnostics_in(pocl) == ((7, 2, "use of undeclared identifier 'q'"),)
+
+
+@long
+def test_stop_ends_an_endless_edit_long_before_the_limit(editor):
+    lab = KernelLab(editor.executable, X, time_limit=3600)
+    loop = "(PARAMETERS) { while (((volatile global float *)operand0)[0] < 9) {}"
+    before, _, after = editor.source.rpartition("(PARAMETERS) {")
+    lab.on_try(lab.shown["draft"] | {"source": before + loop + after})
+    while lab.busy != "Running":
+        assert lab.busy, lab.error or lab.result
+        time.sleep(0.05)
+    time.sleep(0.5)
+    lab.on_stop()
+    while lab.busy:
+        time.sleep(0.05)
+    assert lab.error == "Stopped."
 
 
 def test_the_widget_follows_the_selection_and_keeps_drafts():

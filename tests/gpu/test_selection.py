@@ -16,7 +16,7 @@ def convolution(channels, features, taps, side=14, dtype="f32", groups=1, batch=
 
 
 def heavy(kernels):
-    return next(kernel for kernel in kernels if kernel.candidate != "reorder")
+    return next(kernel for kernel in kernels if kernel.node.op.label != "Reorder")
 
 
 @pytest.mark.parametrize(
@@ -38,7 +38,7 @@ def test_blocks_last_across_a_network_with_one_visible_reorder():
     for channels, taps in [(3, 3), (24, 1), (24, 3)]:
         y = ops.relu(ops.convolution(y, np.ones((24, channels, taps, taps), np.float32)))
     kernels = planned(wb.Graph([x], [ops.max_pool(y, 2)]), "intel-gpu")
-    names = ["conv_first_layer", "conv_1x1", "conv_blocked", "pool_blocked", "reorder"]
+    names = ["conv_first_layer", "conv_1x1", "conv_blocked", "pool_blocked", "reorder_tiled"]
     assert [kernel.candidate for kernel in kernels] == names
     assert [str(kernel.node.type.layout) for kernel in kernels] == ["blocked16"] * 4 + ["None"]
     assert kernels[-1].node.op.label == "Reorder"

@@ -104,11 +104,24 @@ def test_nan_and_infinity_stay_where_the_interpreter_has_them(target, rng):
         np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5)
 
 
+@pytest.mark.parametrize("target", [TARGETS[0], pytest.param(TARGETS[1], marks=long)])
+def test_convolutions_write_straight_into_a_concatenation(target):
+    draw = Sampler(0)
+    x = draw.data(2, 3, 3, 9)
+    parts = [ops.convolution(x, draw.weights(features, 3, 1, 1)) for features in (16, 9)]
+    y = ops.convolution(ops.concat(parts, 1), draw.weights(8, 25, 1, 1))
+    cases = Cases(wb.Graph([x], [y]), draw.arrays, 1e-5)
+    executable = compiled(cases.graph, target)
+    assert_right(cases, executable)
+    assert "concat" not in [kernel.candidate for kernel in executable.kernels]
+
+
 def test_the_padding_of_a_block_never_reaches_a_sum(rng):
     x = wb.parameter("x", "f32", (1, 5, 3, 9))
     y = ops.convolution(x, np.float32(rng.normal(size=(16, 5, 3, 3))), padding=1)
     graph, data = wb.Graph([x], [y]), np.float32(rng.normal(size=(1, 5, 3, 9)))
     executable = compiled(graph, "intel-gpu")
+    executable.choose_kernel(executable.kernels[0].node, "reorder")
     reorder, convolution = executable.kernels[:2]
     assert (reorder.candidate, convolution.candidate) == ("reorder", "conv_blocked")
     fill = "kernel void {}(PARAMETERS) {{ for (int i = 0; i < 432; i++) result[i] = {}; }}"

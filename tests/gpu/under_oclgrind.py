@@ -1,4 +1,4 @@
-"""Run by test_oclgrind.py, inside Oclgrind. It prints the files of the kernels that ran and were right."""
+"""Run by test_oclgrind.py, inside Oclgrind. It prints the files of the kernels that ran."""
 
 import json
 import sys
@@ -31,6 +31,7 @@ def tuned_layers(draw):
         ops.layer_norm(draw.data(3, 2100), draw.weights(2100), draw.weights(2100)),
         ops.mean(ops.abs(draw.data(17000)), None),
         ops.max(rows, 1),
+        rows.transpose(0, 2, 1),
         ops.attention(*heads),
     ]
 

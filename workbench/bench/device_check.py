@@ -1,4 +1,4 @@
-"""`workbench devices --check`: every kernel family against the interpreter, on the user's device."""
+"""`workbench devices --check`: every kernel family against the interpreter, on one device."""
 
 from __future__ import annotations
 
@@ -93,10 +93,8 @@ class Report:
             return f"skipped: {self.skipped[target]}"
         own = [each for each in self.findings if each.target == target]
         right = [each for each in own if not each.failure]
-        worst = (
-            f"{max((each.error for each in right if each.dtype is dtype), default=0):.0e} in {dtype}"
-            for dtype, _ in _ROUNDS
-        )
+        errors = {dtype: [x.error for x in right if x.dtype is dtype] for dtype, _ in _ROUNDS}
+        worst = (f"{max(found, default=0):.0e} in {dtype}" for dtype, found in errors.items())
         default = " (the default here)" if target == self.device.default_target else ""
         return f"{len(right)} of {len(own)} cases right, largest error {', '.join(worst)}{default}"
 

@@ -171,6 +171,11 @@ def reduction(draw: Sampler) -> Value:
     return fold(x, draw.pick(2, 1, (0, 2), None), draw.pick(False, True))
 
 
+def transposition(draw: Sampler) -> Value:
+    x = draw.data(draw.free(2), 1 + draw.extent(50), draw.free(9), 1 + draw.extent(40))
+    return x.transpose(draw.pick((0, 2, 3, 1), (0, 3, 1, 2), (3, 0, 2, 1)))
+
+
 def attention(draw: Sampler) -> Value:
     batch, heads, queries, keys = draw.free(2), draw.pick(1, 3), draw.free(40), draw.free(150)
     depth, columns = draw.pick((32, 32), (64, 64), (draw.extent(40), draw.extent(40)))
@@ -197,6 +202,7 @@ KINDS: tuple[Kind, ...] = (
     channel_normalization,
     reduction,
     attention,
+    transposition,
 )
 
 

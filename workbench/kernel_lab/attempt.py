@@ -47,6 +47,8 @@ class Attempt:
     error: float | None = None
     """The largest difference from `reference`, over the element's size plus the typical one."""
     original_error: float | None = None
+    device: str = ""
+    """Where the times were taken."""
     seconds: float | None = None
     original_seconds: float | None = None
 
@@ -64,7 +66,7 @@ class Attempt:
         if self.seconds is not None and self.original_seconds:
             ratio = self.seconds / self.original_seconds
             beside = f"{ratio:.2f} times the original's {duration(self.original_seconds)}"
-            lines.append(f"Time: {duration(self.seconds)}, {beside}.")
+            lines.append(f"Time on {self.device}: {duration(self.seconds)}, {beside}.")
         return lines
 
     def __repr__(self) -> str:

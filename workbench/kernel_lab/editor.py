@@ -35,7 +35,7 @@ def prepared(executable: Any, inputs: Any) -> list[Any]:
     """The arrays to try edits on: `inputs`, checked, or else random ones."""
     if not isinstance(executable, OpenCLExecutable):
         raise InputError(
-            f'Kernels are edited in what `compile(..., backend="opencl")` gives; got {executable!r:.80}.'
+            f"Kernels are edited in an executable of the opencl backend; got {executable!r:.80}."
         )
     graph = executable.graph
     return random_inputs(graph) if inputs is None else prepare_inputs(graph, as_arguments(inputs))
@@ -100,7 +100,7 @@ class KernelEditor:
         return self.latest
 
     def accept(self, *, allow_wrong: bool = False) -> None:
-        """Put the latest attempt into the executable. One that did not run cleanly never goes in."""
+        """Put the latest attempt into the executable. One that did harm never goes in."""
         attempt = self.latest
         if attempt is None:
             raise InputError("There is nothing to accept: call `attempt` first.")
@@ -168,7 +168,7 @@ def find_kernel(kernels: Sequence[Kernel], key: Node | int | str) -> Kernel:
         names = {name for kernel in kernels for name in (*kernel.origins, kernel.name)}
         hint = suggest(key, names) if isinstance(key, str) else ""
         raise InputError(f"No kernel runs {key!r}. {hint}".strip())
-    return min(found, key=lambda kernel: kernel.candidate in ("copy", "reorder"))
+    return min(found, key=lambda k: k.candidate == "copy" or k.node.op.family == "movement")
 
 
 def _sizes(what: str, given: Any) -> tuple[int, ...]:

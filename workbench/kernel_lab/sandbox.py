@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from workbench.ir import DeviceError, DType, evaluate_node
 from workbench.kernel_lab.attempt import Attempt, diagnostics_in
 
 _BUILD_LIMIT = 120  # seconds
+_POLL_SECONDS = 0.1
 _LONGEST_PRINTOUT = 4000
 _LEAST_TOLERANCE = 1e-4  # allows for another order of summation in f32
 _ROUNDINGS_ALLOWED = 8
@@ -56,13 +58,21 @@ def try_version(
                 cause = str(failure).removeprefix("its process died: ")
                 attempt = Attempt(version, "crashed", f"Its process ended with: {cause}.")
         with log.open(errors="replace") as file:
-            return replace(attempt, log=attempt.log or file.read(_LONGEST_PRINTOUT))
+            printed = file.read(_LONGEST_PRINTOUT)
+    return replace(attempt, device=device.name, log=attempt.log or printed)
 
 
 def _run(sandbox: Worker, captured: CapturedNode, is_edited: bool, limit: float) -> Outcome:
     outputs = [number for number, _ in captured.outputs]
-    outcome: Outcome = sandbox.call_within(limit, "run", is_edited, outputs, limit)
-    return outcome
+    # The widget's Stop cannot interrupt a thread that is blocked on a pipe, so another one reads.
+    reader = ThreadPoolExecutor(1)
+    reply: Future[Outcome] = reader.submit(
+        sandbox.call_within, limit, "run", is_edited, outputs, limit
+    )
+    reader.shutdown(wait=False)
+    while not reply.done():
+        wait([reply], _POLL_SECONDS)
+    return reply.result()
 
 
 def _try(

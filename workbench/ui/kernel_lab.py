@@ -176,7 +176,8 @@ class KernelLab(View):
         self.shown = {
             "revision": self._revision,
             "position": keys.index(self._key) if self._key in keys else -1,
-            "title": f"{kernel.node.op.label}  {kernel.node.name}",
+            "op": kernel.node.op.label,
+            "node": kernel.node.name,
             "type": ", ".join(map(str, kernel.node.types)),
             "candidate": selection.choice.name if selection and selection.choice else "",
             "alternatives": [each._asdict() for each in self.editor.alternatives],

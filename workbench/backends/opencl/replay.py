@@ -121,7 +121,10 @@ class Replay:
     ) -> tuple[cl.Kernel, tuple[int, ...], tuple[int, ...] | None]:
         source = Source(version.source, launch.entry)
         [kernel] = self._session.programs.kernels([source])
-        arguments = [*(self._buffers[n] for n in launch.buffers.values()), *launch.scalars]
+        arguments: list[cl.Buffer | np.integer] = [
+            self._buffers[n] for n in launch.buffers.values()
+        ]
+        arguments += launch.scalars
         if launch.fault:
             arguments += [self._fault, np.int32(0)]
         complaint = BuildError(source, f"{launch.entry} must take PARAMETERS, and nothing else")

@@ -4,8 +4,8 @@ import { fill, h } from "./dom.js";
 
 const INDENT = "    ";
 const KEYWORDS =
-  "break|case|const|constant|continue|default|do|else|enum|for|global|goto|if|inline|kernel|local|" +
-  "private|restrict|return|sizeof|static|struct|switch|typedef|volatile|while|__\\w+";
+  "break|case|const|constant|continue|default|do|else|enum|for|global|goto|if|inline|kernel|" +
+  "local|private|restrict|return|sizeof|static|struct|switch|typedef|volatile|while|__\\w+";
 const TYPES = "void|bool|size_t|(?:u?(?:char|short|int|long)|half|float|double)(?:2|3|4|8|16)?";
 const TOKEN = new RegExp(
   [
@@ -47,7 +47,7 @@ export class CodeEditor {
       },
       onchange: onLeave,
       onkeydown: (event) => this.handleKey(event, onRun),
-      // The outer box scrolls both layers. A text area that scrolled itself would slip off its colours.
+      // The outer box scrolls both layers. If this scrolled, it would slip off its colours.
       onscroll: () => this.input.scrollTo(0, 0),
     });
     const page = h("div.wb-code-page", this.marks, this.colours, this.input);
@@ -63,9 +63,23 @@ export class CodeEditor {
     this.paint();
   }
 
+  /** As setting `text`, but Ctrl+Z brings the old text back. */
+  replace(text) {
+    if (text === this.text) return;
+    const { scrollLeft, scrollTop } = this.element;
+    this.input.focus({ preventScroll: true });
+    this.input.select();
+    this.type(text);
+    this.element.scrollTo(scrollLeft, scrollTop);
+    this.text = text;
+  }
+
   paint() {
     fill(this.colours, highlighted(this.text));
-    this.numbers.textContent = this.text.split("\n").map((_, index) => index + 1).join("\n");
+    this.numbers.textContent = this.text
+      .split("\n")
+      .map((_, index) => index + 1)
+      .join("\n");
   }
 
   /** Each of `errors` has a `line`, counted from 1, and a `message`. */
@@ -77,15 +91,22 @@ export class CodeEditor {
       [...firstOfLine].map(([line, message]) => {
         const style = `top: calc(${line - 1} * var(--wb-code-line))`;
         const indent = `margin-left: ${(lines[line - 1]?.length ?? 0) + 3}ch`;
-        return h("div.wb-code-mark", { style, "data-line": line }, h("span", { style: indent }, message));
+        return h(
+          "div.wb-code-mark",
+          { style, "data-line": line },
+          h("span", { style: indent }, message),
+        );
       }),
     );
   }
 
   /** Scrolls so that a line is near the top. */
   reveal(line, linesAbove = 1) {
-    const height = parseFloat(getComputedStyle(this.input).lineHeight);
-    this.element.scrollTo(0, (line - 1 - linesAbove) * height);
+    const { lineHeight, paddingTop } = getComputedStyle(this.input);
+    this.element.scrollTo(
+      0,
+      (line - 1 - linesAbove) * parseFloat(lineHeight) + parseFloat(paddingTop),
+    );
   }
 
   moveCaret(line, column) {
@@ -101,7 +122,8 @@ export class CodeEditor {
     const line = this.text.slice(start, this.input.selectionStart);
     const isCaret = this.input.selectionStart === this.input.selectionEnd;
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey || event.shiftKey)) onRun();
-    else if (event.key === "Enter") this.type(`\n${line.match(/^ */)[0]}${line.endsWith("{") ? INDENT : ""}`);
+    else if (event.key === "Enter")
+      this.type(`\n${line.match(/^ */)[0]}${line.endsWith("{") ? INDENT : ""}`);
     else if (event.key === "Tab" && !event.shiftKey && isCaret) this.type(INDENT);
     else return;
     event.preventDefault();

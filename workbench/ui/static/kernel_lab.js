@@ -1,4 +1,4 @@
-// The kernel lab: a list of kernels, an editor, and what came of the last attempt (see kernel_lab.py).
+// The kernel lab: a list of kernels, an editor, and the last verdict (see kernel_lab.py).
 
 import { CodeEditor } from "./code_editor.js";
 import { button, fill, h, swatch } from "./dom.js";
@@ -32,8 +32,14 @@ function kernelList(model, onPick) {
     const { position: current } = model.get("shown");
     const shown = matches.filter(([position], index) => index < MOST_ROWS || position === current);
     const hidden = matches.length - shown.length;
-    const note = hidden ? `${hidden} more: filter to find them` : !shown.length && "No kernel matches";
-    fill(rows, shown.map(([position, kernel]) => row(kernel, position)), note && h("div.wb-empty", note));
+    const note = hidden
+      ? `${hidden} more: filter to find them`
+      : !shown.length && "No kernel matches";
+    fill(
+      rows,
+      shown.map(([position, kernel]) => row(kernel, position)),
+      note && h("div.wb-empty", note),
+    );
     const selected = rows.querySelector('[aria-selected="true"]');
     const top = (selected?.offsetTop ?? 0) - rows.scrollTop;
     if (top < 0 || top > rows.clientHeight - 30) rows.scrollTop += top - rows.clientHeight / 3;
@@ -46,10 +52,18 @@ function kernelList(model, onPick) {
 function menus(shown, onChoose) {
   const menu = (label, current, values, choose) => {
     const options = values.map((value) =>
-      h("option", { selected: String(value) === String(current) }, value === 0 ? "auto" : String(value)),
+      h(
+        "option",
+        { selected: String(value) === String(current) },
+        value === 0 ? "auto" : String(value),
+      ),
     );
     const onchange = ({ target }) => choose(values[target.selectedIndex]);
-    return h("label", h("span.wb-muted", label), h("select.wb-input", { onchange, "aria-label": label }, options));
+    return h(
+      "label",
+      h("span.wb-muted", label),
+      h("select.wb-input", { onchange, "aria-label": label }, options),
+    );
   };
   const options = Object.entries(shown.options);
   const chosen = Object.fromEntries(options.map(([name, [current]]) => [name, current]));
@@ -57,33 +71,45 @@ function menus(shown, onChoose) {
   return [
     names.length > 0 && menu("kernel", shown.candidate, names, (name) => onChoose(name, {})),
     options.map(([name, [current, values]]) =>
-      menu(name, current, values, (value) => onChoose(shown.candidate, { ...chosen, [name]: value })),
+      menu(name, current, values, (value) =>
+        onChoose(shown.candidate, { ...chosen, [name]: value }),
+      ),
     ),
   ];
 }
 
-function table(headings, rows) {
-  const line = (tag, cells) => h("tr", cells.map((cell) => h(tag, cell)));
-  return h("table.wb-table", line("th", headings), rows.map((cells) => line("td", cells)));
-}
-
 function alternativesTable({ alternatives }) {
-  const rows = alternatives.map(({ name, family, description, declined }) => [
-    h(declined ? "span.wb-mono" : "b.wb-mono", { title: description }, name),
-    family,
-    declined ? `No: ${declined}.` : `Yes. ${description}`,
-  ]);
-  return rows.length > 0 && table(["Candidate", "Family", "Does it run?"], rows);
+  const line = (tag, ...cells) =>
+    h(
+      "tr",
+      cells.map((cell) => h(tag, cell)),
+    );
+  const rows = alternatives.map(({ name, family, description, declined }) =>
+    line(
+      "td",
+      h(declined ? "span.wb-mono" : "b.wb-mono", { title: description }, name),
+      family,
+      declined ? `No: ${declined}.` : `Yes. ${description}`,
+    ),
+  );
+  return (
+    rows.length > 0 && h("table.wb-table", line("th", "Candidate", "Family", "Does it run?"), rows)
+  );
 }
 
-function registersTable(builds) {
-  const rows = builds.map((build) => [
-    `${build.name} (${build.gpu})`,
-    `SIMD${build.lanes}`,
-    `${build.live_registers ?? "?"} of ${build.registers}`,
-    build.spilled_bytes ? h("b.wb-lab-bad", `${build.spilled_bytes} bytes`) : "none",
-  ]);
-  return rows.length > 0 && table(["Intel GPU", "Width", "Live registers", "Spills"], rows);
+function registerUse(builds) {
+  const describe = ({ name, gpu, lanes, live_registers, registers, spilled_bytes }) =>
+    h(
+      "span",
+      { title: `ocloc -device ${gpu}: SIMD${lanes}` },
+      h("span.wb-muted", `${name} `),
+      `${live_registers ?? "?"} of ${registers}, `,
+      spilled_bytes ? h("b.wb-lab-bad", `${spilled_bytes} bytes spilled`) : "no spills",
+    );
+  return (
+    builds.length > 0 &&
+    h("div.wb-lab-registers", "Live registers on Intel GPUs:", builds.map(describe))
+  );
 }
 
 function verdictOf(result, onJump) {
@@ -91,7 +117,12 @@ function verdictOf(result, onJump) {
   const tone = result.verdict === "right" ? "wb-lab-good" : "wb-lab-bad";
   const heading = result.verdict[0].toUpperCase() + result.verdict.slice(1);
   const error = ({ line, column, message }) =>
-    h("div", h("button.wb-link", { type: "button", onclick: () => onJump(line, column) }, `Line ${line}`), ": ", message);
+    h(
+      "div",
+      h("button.wb-link", { type: "button", onclick: () => onJump(line, column) }, `Line ${line}`),
+      ": ",
+      message,
+    );
   const isLog = result.verdict === "not built";
   return h(
     "div.wb-lab-verdict",
@@ -100,7 +131,12 @@ function verdictOf(result, onJump) {
     result.diagnostics.map(error),
     result.measurements.map((line) => h("div", line)),
     result.log &&
-      h("details", { open: !isLog }, h("summary", isLog ? "Build log" : "Printed"), h("pre.wb-mono", result.log)),
+      h(
+        "details",
+        { open: !isLog },
+        h("summary", isLog ? "Build log" : "Printed"),
+        h("pre.wb-mono", result.log),
+      ),
   );
 }
 
@@ -126,19 +162,28 @@ export default view("wb-lab", ({ model, root, watch }) => {
   const why = button("Why this kernel?", "What each candidate said", () => {
     reasons.hidden = !reasons.hidden;
     why.setAttribute("aria-pressed", !reasons.hidden);
+    report.scrollTop = reasons.hidden ? 0 : reasons.offsetTop;
   });
   run.classList.add("wb-primary");
   const list = kernelList(model, (position) => act("select", { position }));
-  const [title, choices, state] = [h("div.wb-grow.wb-clip"), h("div.wb-lab-menus"), h("span.wb-grow.wb-muted")];
+  const [title, choices, state] = [
+    h("div.wb-grow.wb-clip"),
+    h("div.wb-lab-menus"),
+    h("span.wb-grow.wb-muted"),
+  ];
   const [outcome, registers, reasons] = [h("div"), h("div"), h("div", { hidden: true })];
-  const sizes = [h("label", h("span.wb-muted", "work"), work), h("label", h("span.wb-muted", "group"), group)];
+  const sizes = [
+    h("label", h("span.wb-muted", "work"), work),
+    h("label", h("span.wb-muted", "group"), group),
+  ];
+  const report = h("div.wb-lab-report", outcome, registers, reasons);
   const main = h(
     "div.wb-lab-main",
     h("div.wb-bar", title, count, why),
     h("div.wb-bar", choices, sizes),
     editor.element,
     h("div.wb-bar.wb-lab-actions", run, accept, revert, state),
-    h("div.wb-lab-report", outcome, registers, reasons),
+    report,
   );
   root.append(h("div.wb-lab-body", list.element, main));
 
@@ -171,16 +216,22 @@ export default view("wb-lab", ({ model, root, watch }) => {
 
   watch("listing", list.draw);
   watch("shown", (shown) => {
-    editor.text = shown.draft.source;
+    // Revert and the menus replace the user's text, which must not be lost for good.
+    const isUsersDoing =
+      opened?.position === shown.position && root.matches(":hover, :focus-within");
+    if (isUsersDoing) editor.replace(shown.draft.source);
+    else editor.text = shown.draft.source;
     [work.value, group.value] = [shown.draft.work, shown.draft.group];
-    fill(title, h("b", shown.title), " ", h("span.wb-muted.wb-mono", shown.type));
+    fill(title, h("b", shown.op), ` ${shown.node} `, h("span.wb-muted.wb-mono", shown.type));
     title.title = title.textContent;
-    fill(choices, menus(shown, (name, options) => send(model, "choose", { name, options })));
+    fill(
+      choices,
+      menus(shown, (name, options) => send(model, "choose", { name, options })),
+    );
     fill(reasons, alternativesTable(shown));
     [count.hidden, why.hidden] = [!shown.has_ocloc, !shown.alternatives.length];
-    const now = `${shown.position} ${shown.candidate}`;
-    if (now !== opened) revealEntry();
-    opened = now;
+    if (opened?.position !== shown.position || opened.candidate !== shown.candidate) revealEntry();
+    opened = shown;
     list.draw();
     enable();
   });
@@ -189,12 +240,16 @@ export default view("wb-lab", ({ model, root, watch }) => {
     // The launch sizes come back as they ran: rounded up to whole groups.
     if (isCurrent) [work.value, group.value] = [result.draft.work, result.draft.group];
     const errors = isCurrent ? result.diagnostics : [];
-    fill(outcome, verdictOf(result, (line, column) => editor.moveCaret(line, column)));
+    fill(
+      outcome,
+      verdictOf(result, (line, column) => editor.moveCaret(line, column)),
+    );
+    report.scrollTop = 0;
     editor.markErrors(errors);
     if (errors.length) editor.reveal(errors[0].line, 5);
     enable();
   });
-  watch("registers", (builds) => fill(registers, registersTable(builds)));
+  watch("registers", (builds) => fill(registers, registerUse(builds)));
   watch("busy", enable);
   return () => observer.disconnect();
 });

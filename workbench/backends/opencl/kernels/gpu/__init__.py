@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from workbench.backends.opencl.families import Family
-from workbench.backends.opencl.kernels.gpu import attention, products, rows, sliding
+from workbench.backends.opencl.kernels.gpu import attention, products, reorder, rows, sliding
 from workbench.backends.opencl.layouts import AssignLayouts
 
-__all__ = ["attention", "products", "rows", "sliding"]
+__all__ = ["attention", "products", "reorder", "rows", "sliding"]
 
 # No kernel wishes for a layout, but the pass also folds transposes into the kernels before them.
-FAMILY = Family("gpu", after_fusion=lambda device: [AssignLayouts(lambda *node: None, ["gpu"])])
+FAMILY = Family(
+    "gpu",
+    joins_in_place=True,
+    after_fusion=lambda device: [AssignLayouts(lambda *node: None, ["gpu"])],
+)

@@ -27,7 +27,7 @@ from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType
 
 _SLAB = 16
-_LEAST_SPLIT_DEPTH = 128  # below this, storing and adding the parts costs more than it gains
+_LEAST_SPLIT_DEPTH = 64  # below this, storing and adding the parts costs more than it gains
 _MOST_SPLITS = 32
 _PRODUCTS_A_LOAD = 24  # roughly what staging one element costs, in multiply-adds
 
@@ -49,7 +49,7 @@ class _Tile(NamedTuple):
     def refusal(self, device: Device) -> Declined | None:
         return beyond_limits(device, self.group, _SLAB * (self.rows + self.columns + 8))
 
-    def count(self, rows: int, columns: int) -> int:
+    def needed_for(self, rows: int, columns: int) -> int:
         return ceil_div(rows, self.rows) * ceil_div(columns, self.columns)
 
 
@@ -143,10 +143,10 @@ def _by_column(weights: np.ndarray) -> np.ndarray:
 
 def _tiled(product: _Product, site: Site) -> list[Launch] | Declined:
     device, sizes = site.device, product.sizes
-    tile = _TILES[site.option("tile", _best_tile(product.typical_shape, device), _TILES)]
+    tile = _TILES[site.option("tile", _best_tile(product, device), _TILES)]
     if refusal := tile.refusal(device):
         return refusal
-    tiles = sizes["BATCHES"] * tile.count(sizes["ROWS"], sizes["COLUMNS"])
+    tiles = sizes["BATCHES"] * tile.needed_for(sizes["ROWS"], sizes["COLUMNS"])
     splits = site.option("splits", 0, (1, 2, 4, 8, 16)) or _splits(product, tile, device)
     sizes = sizes | {"SPLITS": splits}
     item_rows, item_columns = tile.item
@@ -162,7 +162,7 @@ def _tiled(product: _Product, site: Site) -> list[Launch] | Declined:
     )
     if always_equal(splits, 1):
         return [multiply]
-    # A call with work enough for one split launches an idle sum, so every call has the same kernels.
+    # A call that needs no split launches an idle sum, so that every call has the same kernels.
     results = sizes["BATCHES"] * sizes["ROWS"] * sizes["COLUMNS"] if splits > 1 else 1
     partial = site.scratch(DType.f32, (splits, results))
     add = Launch(
@@ -176,20 +176,28 @@ def _tiled(product: _Product, site: Site) -> list[Launch] | Declined:
     return [replace(multiply, writes={"partial": partial}), add]
 
 
-def _best_tile(shape: tuple[int, int, int], device: Device) -> str:
+def _best_tile(product: _Product, device: Device) -> str:
     """The tile with the least work, padding and loads included, that leaves no unit idle."""
-    batches, rows, columns = shape
+    batches, rows, columns = product.typical_shape
+    splits = max(1, _most_splits(typical([product.sizes["DEPTH"]])))
 
     def cost(name: str) -> tuple[bool, bool, float]:
         tile = _TILES[name]
-        items = batches * tile.count(rows, columns) * tile.group
+        tiles = batches * tile.needed_for(rows, columns)
         # 8 x 8 sums need more registers than a lane of an Intel GPU has.
-        is_too_large = max(tile) > 64 and (device.is_intel or items < items_to_fill(device))
+        is_too_large = max(tile) > 64 and (
+            device.is_intel or tiles * tile.group < items_to_fill(device)
+        )
         area = round_up(rows, tile.rows) * round_up(columns, tile.columns)
         work = area * (1 + _PRODUCTS_A_LOAD / tile.rows + _PRODUCTS_A_LOAD / tile.columns)
-        return tile.refusal(device) is not None, is_too_large, work
+        busy = min(1, tiles * splits / device.compute_units)
+        return tile.refusal(device) is not None, is_too_large, work / busy
 
     return min(_TILES, key=cost)
+
+
+def _most_splits(depth: int) -> int:
+    return min(_MOST_SPLITS, depth // _LEAST_SPLIT_DEPTH)
 
 
 def _splits(product: _Product, tile: _Tile, device: Device) -> int:
@@ -197,8 +205,8 @@ def _splits(product: _Product, tile: _Tile, device: Device) -> int:
     batches, rows, depth, columns = (
         product.sizes[n] for n in ("BATCHES", "ROWS", "DEPTH", "COLUMNS")
     )
-    most = min(_MOST_SPLITS, depth // _LEAST_SPLIT_DEPTH)
+    most = _most_splits(depth)
     if most <= 1 and not varies(depth):
         return 1
-    items = batches * tile.count(rows, columns) * tile.group
+    items = batches * tile.needed_for(rows, columns) * tile.group
     return derived(max(1, min(most, items_to_fill(device) // items)), items, depth)

@@ -1,4 +1,4 @@
-"""A convolution or a pooling as the kernels of both GPU families see it: a window over z, y and x."""
+"""A convolution or a pooling as both GPU families see it: a window over z, y and x."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class Window:
 
     @property
     def defines(self) -> dict[str, int]:
-        defines = {}
+        defines: dict[str, int] = {}
         for name, axis in zip("ZYX", self.axes.values(), strict=True):
             defines |= {f"KERNEL_{name}": axis.taps, f"STRIDE_{name}": axis.stride}
             defines[f"DILATION_{name}"] = axis.dilation

@@ -13,5 +13,6 @@ FAMILY = Family(
     FAMILY_NAME,
     extensions=("cl_intel_subgroups", "cl_intel_required_subgroup_size"),
     inherits=("gpu",),
+    joins_in_place=True,
     after_fusion=lambda device: [AssignLayouts(convolutions.layout_wish, [FAMILY_NAME, "gpu"])],
 )

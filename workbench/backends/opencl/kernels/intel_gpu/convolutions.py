@@ -84,7 +84,7 @@ def conv_1x1(op: ops.Convolution, site: Site) -> Launch | Declined:
 
 @intel_kernel(ops.Convolution, priority=Priority.FAST, check=check_volumes)
 def conv_blocked(op: ops.Convolution, site: Site) -> Launch | Declined:
-    """A sub-group keeps 8 pixels of 32 features in registers, and shuffles 16 channels past them."""
+    """A sub-group keeps up to 8 pixels of 32 features, and shuffles 16 channels past them."""
     return _convolve_blocks(Window.of(op, site), site)
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.opencl.candidates import Declined, Site, kernel
+from workbench.backends.opencl.candidates import Declined, Site
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.kernels.gpu.occupancy import (
-    FLOATS,
     beyond_limits,
     even_tile,
+    gpu_kernel,
     items_to_fill,
     largest_group,
     power_of_two_above,
@@ -49,8 +49,7 @@ def intel_kernel(ops: Any, **options: Any) -> Callable[[Lowering], Lowering]:
         def guarded(op: Any, site: Site) -> Any:
             return _unfit(site.device, site.inputs[0].dtype) or lower(op, site)
 
-        common = {"family": FAMILY_NAME, "dtypes": FLOATS, "epilogue": True, "any_layout": True}
-        return kernel(ops, **common, **options)(guarded)
+        return gpu_kernel(ops, family=FAMILY_NAME, **options)(guarded)
 
     return register
 
