@@ -14,6 +14,12 @@
 #define COMBINE(sum, x, tap) (sum + x)
 #endif
 
+#if INTEGERS
+#define RESULT VECTOR(convert_int)
+#else
+#define RESULT
+#endif
+
 #if FEW_TAPS
 #define UNROLL_TAPS UNROLL
 #else
@@ -31,6 +37,10 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
         long z = SOURCE(first.z, line / TAPS_Y, Z), y = SOURCE(first.y, line % TAPS_Y, Y);
         if (!INSIDE(z, IN_Z) || !INSIDE(y, IN_Y)) continue;
         long start = INPUT_PIXEL(PIXEL_INDEX(first.image, z, y, 0, IN)) + channel;
+        // Fetch the next tile's part of the lines that no earlier window has met.
+        if (line % TAPS_Y >= TAPS_Y - STRIDE_Y)
+            for (int p = 0; p < PIXELS * STRIDE_X; p++)
+                PREFETCH(input + start + (SOURCE(first.x + PIXELS, 0, X) + p) * PIXEL_PITCH);
         UNROLL_TAPS for (int tap = 0; tap < TAPS_X; tap++)
             UNROLL for (int p = 0; p < PIXELS; p++) {
                 long x = SOURCE(first.x, 0, X) + (p * STRIDE_X + tap * DILATION_X);
@@ -45,7 +55,8 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
 #if AVERAGE
         kept[p] *= 1.0f / (COUNTED(first.z, Z) * COUNTED(first.y, Y) * COUNTED(first.x + p, X));
 #endif
-        FINISH(kept[p], PIXEL_INDEX(first.image, first.z, first.y, first.x + p, OUT), channel);
+        long pixel = PIXEL_INDEX(first.image, first.z, first.y, first.x + p, OUT);
+        FINISH(RESULT(kept[p]), pixel, channel);
     }
 }
 

@@ -2,7 +2,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.ops.normalization import GroupNorm, InstanceNorm
-from workbench.ops.resampling import resize
+from workbench.ops.resampling import Resize, resize
 
 
 def test_resize(cases):
@@ -11,6 +11,7 @@ def test_resize(cases):
         resize(x(2, 19, 5, 7), scales=2.0, coordinates="asymmetric") + x(2, 19, 10, 14),
         resize(x(1, 3, 9, 4), (1, 3, 4, 11), mode="linear", coordinates="align_corners"),
         resize(x(1, 8, 10), scales=[1.7], mode="cubic", exclude_outside=True),
+        Resize((2, 3), (0.6, 0.6))(x(1, 5, 4, 6), [3, 4]),  # as when the aspect ratio is kept
         resize(x(1, 4, 3, 1, 5), (7, 2), mode="linear", axes=(-1, 3)),
     ]
     cases.check(outputs, "resize_channels")

@@ -28,6 +28,12 @@ def test_convolutions_pad_with_the_zero_point(cases):
     cases.check(outputs, "conv_integers")
 
 
+def test_depthwise_convolution_is_exact(cases):
+    x, filters = cases.input(2, 21, 9, 8, dtype="u1"), cases.weights(21, 1, 5, 5, dtype="i1")
+    result = integer_convolution(x, filters, 3, cases.weights(21, dtype="i1"), 2, 2, groups=21)
+    cases.check([result], "conv_integers_depthwise")
+
+
 def test_dynamic_quantization(cases):
     for_ties = cases.given(np.arange(-255, 256, dtype=np.float32) / 2)
     inputs = [cases.input(3, 10007), for_ties, cases.given(np.zeros(5, np.float32))]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from workbench import ops
@@ -41,13 +41,15 @@ from workbench.ir import DType, Op
 FEW_CHANNELS = 8  # up to this many, the run of one tap is too short to pay for its addressing
 
 
-def window_kernel(*op_types: type[Op], priority: Priority) -> Callable[[Lowering], Lowering]:
-    """Register a candidate of the family that slides a window over images of floats."""
+def window_kernel(
+    *op_types: type[Op], priority: Priority, dtypes: Iterable[DType] = FLOATS
+) -> Callable[[Lowering], Lowering]:
+    """Register a candidate of the family that slides a window over images."""
     return kernel(
         op_types,
         family=FAMILY_NAME,
         priority=priority,
-        dtypes=FLOATS,
+        dtypes=dtypes,
         check=check_images,
         epilogue=True,
         any_layout=True,

@@ -105,7 +105,7 @@ def _samples(op: Resize, before: int, after: int) -> tuple[np.ndarray, np.ndarra
     taps, positions = _TAPS[op.mode], np.arange(before)
     combs = (positions % taps == np.arange(taps)[:, None]).astype(np.float64)
     operands = [np.concatenate([combs, combs * positions]), np.array([after])]
-    (resized,) = evaluate_op(op, operands[: 1 if op.scales else 2], [DType.f64])
+    (resized,) = evaluate_op(op, operands, [DType.f64])
     weights, moments = resized[:taps].T, resized[taps:].T
     places = np.rint(moments / np.where(weights == 0, 1, weights))
     # A tap of no weight reads where the strongest does, and so meets no NaN from elsewhere.

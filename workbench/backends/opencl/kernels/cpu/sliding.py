@@ -30,8 +30,8 @@ from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Layout
 
 _MOST_PIXELS = 8  # in a tile
-_LEAST_CHANNELS = 4
-_TOO_FEW_CHANNELS = Declined(f"it needs a fixed number of channels, {_LEAST_CHANNELS} or more")
+LEAST_CHANNELS = 4
+_TOO_FEW_CHANNELS = Declined(f"it needs a fixed number of channels, {LEAST_CHANNELS} or more")
 
 
 @window_kernel(ops.Convolution, priority=Priority.BEST)
@@ -42,54 +42,67 @@ def conv_depthwise(op: ops.Convolution, site: Site) -> Launch | Declined:
     window = Window.of_convolution(op, images.shape, filters.shape, site.output.shape)
     if not op.groups == channels == filters.shape[0] or window.is_spaced:
         return Declined("the convolution does not have one filter a channel")
-    if varies(*filters.shape) or channels < _LEAST_CHANNELS:
+    if varies(*filters.shape) or channels < LEAST_CHANNELS:
         return _TOO_FEW_CHANNELS
     if filters.is_constant:
-        weights = site.pack(filters, "taps first", _taps_first, DType.f32)
+        weights = site.pack(filters, "taps first", filters_last, DType.f32)
     else:
         weights = arranged_f32(site, filters, Layout("taps first", (*range(1, filters.rank), 0)))
-    return _sliding_launch(with_bias(site), window, "DEPTHWISE", {"weights": weights}, {})
+    return sliding_launch(
+        with_bias(site), pixel_rows(site, images), window, "DEPTHWISE", {"weights": weights}, {}
+    )
 
 
 @window_kernel(ops.MaxPool, ops.AvgPool, priority=Priority.FAST)
 def pool_channels(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Declined:
     """Pooling on a vector of channels and a few pixels at a time."""
     (images,) = site.inputs
-    if varies(images.shape[1]) or images.shape[1] < _LEAST_CHANNELS:
+    if varies(images.shape[1]) or images.shape[1] < LEAST_CHANNELS:
         return _TOO_FEW_CHANNELS
     if images.strides[1] != 1:
         return Declined("the channels are not innermost")
     window = Window.of(op, op.window(images.shape), images.shape, site.output.shape)
+    rows = pixel_rows(site, images)
     if isinstance(op, ops.MaxPool):
-        return _sliding_launch(site, window, "MAXIMUM", {}, {})
+        return sliding_launch(site, rows, window, "MAXIMUM", {}, {})
     starts, ends = [0] * len(window.inputs), list(window.inputs)
     if op.count_padding:
         starts = [-pad for pad in window.pads]
         ends = [extent + pad for extent, pad in zip(ends, window.pads_after, strict=True)]
     counted = along_axes("COUNT_FROM", starts, 0) | along_axes("COUNT_TO", ends, 1)
-    return _sliding_launch(site, window, "AVERAGE", {}, counted)
+    return sliding_launch(site, rows, window, "AVERAGE", {}, counted)
 
 
-def _taps_first(filters: np.ndarray) -> np.ndarray:
+def filters_last(filters: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(filters.reshape(len(filters), -1).T, np.float32)
 
 
-def _sliding_launch(
-    site: Site, window: Window, kind: str, reads: Mapping[str, TensorView], sizes: Mapping[str, int]
+def sliding_launch(
+    site: Site,
+    rows: TensorView,
+    window: Window,
+    kind: str,
+    reads: Mapping[str, TensorView],
+    sizes: Mapping[str, int],
 ) -> Launch:
+    """Slide over the `pixel_rows` of the first operand. `kind` names a mode of sliding.cl."""
     images, line = site.inputs[0], window.outputs[-1]
     count, channels = images.shape[:2]
     width = vector_width(site.device, channels)
     even = _MOST_PIXELS if varies(line) else ceil_div(line, ceil_div(line, _MOST_PIXELS))
     pixels = site.option("pixels", even, among=(2, 4, _MOST_PIXELS))
     tiles = count * math.prod(window.outputs[:-1]) * ceil_div(line, pixels)
-    rows = pixel_rows(site, images)
     return task_launch(
         "sliding",
         site.device,
         even_shares(site.device, tiles, site.output.size * math.prod(window.taps)),
         width,
-        {kind: True, "PIXELS": pixels, "FEW_TAPS": window.taps[-1] <= 7},
+        {
+            kind: True,
+            "INTEGERS": images.dtype.is_integer,
+            "PIXELS": pixels,
+            "FEW_TAPS": window.taps[-1] <= 7,
+        },
         reads={
             "input": rows,
             "outside": filled(width, -np.inf if kind == "MAXIMUM" else 0),

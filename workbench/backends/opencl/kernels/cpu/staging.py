@@ -29,16 +29,16 @@ def stage(
     pads: Sequence[int] = (),
     groups: int = 1,
     zero_point: TensorView | None = None,
+    paired: bool = False,
 ) -> tuple[Launch, TensorView]:
     """A channels-last copy of `images`, `pads` into images of zeros with these `extents`.
 
-    The copy is a matrix with a row for each pixel, of f32, or of i32 words that each hold two
-    centred channels. `zero_point` has one value an image, in any shape.
+    The copy is a matrix with a row for each pixel, of f32, or if `paired` of i32 words that each
+    hold two channels. `zero_point` has one value an image, in any shape.
     """
     count, channels = images.shape[0], images.shape[1] // groups
-    is_float = images.dtype.is_float
-    pitch = channels if is_float else round_up(channels, 2)
-    staged = site.scratch(DType.f32 if is_float else DType.i16, (count, *extents, groups * pitch))
+    pitch = round_up(channels, 2) if paired else channels
+    staged = site.scratch(DType.i16 if paired else DType.f32, (count, *extents, groups * pitch))
     reads, code = {"input": images}, [offset_macro("IMAGE_OFFSET", images, {"image": (0,)})]
     if zero_point is not None:
         reads["zero_point"] = zero_point
@@ -66,8 +66,6 @@ def stage(
         },
         code=code,
     )
-    words = groups * (pitch if is_float else pitch // 2)
+    words = groups * (pitch // 2 if paired else pitch)
     shape = (count * math.prod(extents), words)
-    return launch, TensorView(
-        DType.f32 if is_float else DType.i32, shape, (words, 1), staged.storage
-    )
+    return launch, TensorView(DType.i32 if paired else DType.f32, shape, (words, 1), staged.storage)
