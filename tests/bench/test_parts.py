@@ -10,7 +10,7 @@ import pytest
 
 import workbench as wb
 from workbench.bench import loops
-from workbench.bench.agreement import compare_outputs, relative_error
+from workbench.bench.agreement import compare_outputs
 from workbench.bench.inputs import choose_inputs
 from workbench.bench.results import Agreement, EngineResult, ModelResult, Report
 from workbench.bench.settings import Settings
@@ -74,25 +74,26 @@ def test_values_of_unknown_size_are_counted_apart():
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "error"),
+    ("ours", "theirs", "agree"),
     [
-        ([1.0, 10.0], [1.5, 10.0], 0.05),
-        ([math.nan, math.inf, 0.0], [math.nan, math.inf, 0.0], 0.0),
-        ([math.nan], [1.0], math.inf),
-        ([math.inf], [-math.inf], math.inf),
-        ([1.0], [[1.0]], math.inf),
-        ([], [], 0.0),
+        ([1.0, 10.0], [1.00001, 10.0], True),
+        ([1.0, 1.0, -3e38], [2.0, 1.0, -3e38], False),
+        ([math.nan, math.inf, 0.0], [math.nan, math.inf, 0.0], True),
+        ([math.nan], [1.0], False),
+        ([1.0], [[1.0]], False),
+        ([], [], True),
     ],
 )
-def test_relative_error(ours, theirs, error):
-    assert relative_error(np.array(ours), np.array(theirs)) == error
+def test_agreement(ours, theirs, agree):
+    outputs = {"ours": [np.array(ours, "f4")], "theirs": [np.array(theirs, "f8")]}
+    assert compare_outputs(outputs, ["y"], 1e-3)[0].ok == agree
 
 
 def test_a_difference_names_its_output_and_its_engines():
     same, other = [np.ones(2), np.ones(2)], [np.ones(2), np.array([1.0, 2.0])]
     found = compare_outputs({"a": same, "b": same, "c": other}, ["first", "second"], 1e-3)
     assert [each.ok for each in found] == [True, False, False]
-    assert found[1] == (("a", "c"), 0.5, "second", False)
+    assert (found[1].engines, found[1].output) == (("a", "c"), "second")
 
 
 def timed_model(ours, *peers, agrees=True):

@@ -55,7 +55,7 @@ def test_a_small_network_is_built_and_run(notebook):
     showing(output, "Add")
     type_in(output, "b", "[1, 0, -10]")
     expect(form).to_contain_text("→ f32[batch, 3]")
-    palette.get_by_role("option", name="Relu", exact=True).click()
+    palette.get_by_role("option", name="Relu", exact=True).first.click()
     showing(output, "Relu")
 
     keyboard.press("Delete")

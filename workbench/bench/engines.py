@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import subprocess
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -17,7 +18,7 @@ import psutil
 from workbench.backends.peers.sessions import import_peer, open_onnxruntime, open_openvino
 from workbench.bench import breakdown, loops
 from workbench.bench.inputs import Feed, choose_inputs, extents_of
-from workbench.bench.results import Counters, Start
+from workbench.bench.results import CounterTotals, Start
 from workbench.bench.settings import Settings
 from workbench.bench.sizing import Sizing, size_up
 from workbench.formats.loading import load_graph
@@ -131,10 +132,10 @@ class OwnEngine(Engine):
             return loops.time_double_buffered(executable, arrays, iterations, warmup)
         return loops.time_calls(lambda: executable(*arrays), iterations, warmup)
 
-    def counters(self) -> Counters:
+    def counters(self) -> CounterTotals:
         runs = min(self.settings.iterations, _MOST_PROFILED_RUNS)
         profile = self._executable.profile(*self._arrays, iterations=runs)
-        return Counters(
+        return CounterTotals(
             latency=profile.latency,
             parts=breakdown.time_parts(profile),
             flops=sum(counter.flops for counter in profile.counters),
@@ -164,6 +165,9 @@ class PeerEngine(Engine):
     def __init__(self, name: str, path: Path, problem: Problem, settings: Settings) -> None:
         super().__init__(settings)
         self._name, self._path, self._problem = name, path, problem
+        # Our modules are in this process too, and must not count against the peer.
+        inputs = sum(array.nbytes for array in problem.feed.values())
+        self._harness_memory = max(_resident_memory() - inputs - _bare_memory(), 0)
 
     def first_result(self) -> FirstResult:
         feed, is_bound = self._problem.feed, not self.settings.dynamic
@@ -179,7 +183,8 @@ class PeerEngine(Engine):
                 self._session = open_openvino(self._path, shapes, device or "CPU")
         with self._step("first run"):
             outputs = self._session.run(feed)
-        return FirstResult(self._session.version, self._session.device, outputs, self._start(), 0)
+        version, device = self._session.version, self._session.device
+        return FirstResult(version, device, outputs, self._start(), self._harness_memory)
 
     def _time(self, iterations: int) -> list[float]:
         run, feed = self._session.run, self._problem.feed
@@ -195,6 +200,14 @@ def _check_names(shapes: Mapping[str, object], graph: Graph) -> None:
 
 def _resident_memory() -> int:
     return psutil.Process().memory_info().rss
+
+
+def _bare_memory() -> int:
+    """What Python and NumPy take in a new process."""
+    script = "import numpy, psutil; print(psutil.Process().memory_info().rss)"
+    return int(
+        subprocess.check_output([sys.executable, "-P", "-c", script], stdin=subprocess.DEVNULL)
+    )
 
 
 def _wait_for_quiet() -> None:

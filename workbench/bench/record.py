@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.bench.breakdown import Row
-from workbench.bench.results import Counters, EngineResult, ModelResult, Report, Start
+from workbench.bench.results import CounterTotals, EngineResult, ModelResult, Report, Start
 from workbench.bench.sizing import Sizing
 from workbench.runtime import Timing
 
@@ -85,7 +85,7 @@ def _start(start: Start | None) -> dict[str, Any] | None:
     return {"seconds": start.seconds, **start._asdict()} if start else None
 
 
-def _counters(counters: Counters) -> dict[str, Any]:
+def _counters(counters: CounterTotals) -> dict[str, Any]:
     return {
         "latency": timing_record(counters.latency),
         "parts": {kind: timing_record(time) for kind, time in counters.parts.items()},

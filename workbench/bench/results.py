@@ -24,7 +24,7 @@ class Start(NamedTuple):
 
 
 class Agreement(NamedTuple):
-    """`error` is the largest difference as a share of the largest value, in the worst output."""
+    """`error` is the `distance` of the worst output."""
 
     engines: tuple[str, str]
     error: float
@@ -32,7 +32,7 @@ class Agreement(NamedTuple):
     ok: bool
 
 
-class Counters(NamedTuple):
+class CounterTotals(NamedTuple):
     """From runs with the counters on and off in turn. `latency` is of those with them off."""
 
     latency: Timing
@@ -50,7 +50,7 @@ class Counters(NamedTuple):
 
 @dataclass
 class EngineResult:
-    """`idle_memory` is what starting the OpenCL runtime took, before any model."""
+    """`idle_memory` is what the idle OpenCL runtime takes; in a peer, what our modules take."""
 
     version: str = ""
     device: str = ""
@@ -80,7 +80,7 @@ class ModelResult:
     notes: list[str] = field(default_factory=list)
     engines: dict[str, EngineResult] = field(default_factory=dict)
     agreements: list[Agreement] = field(default_factory=list)
-    counters: Counters | None = None
+    counters: CounterTotals | None = None
     sizing: dict[str, Sizing] = field(default_factory=dict)
 
     @property
@@ -97,7 +97,7 @@ class ModelResult:
 
     @property
     def memory_ratios(self) -> dict[str, float]:
-        """Our peak memory, less the idle runtime, over each peer's."""
+        """Our peak memory, less the idle runtime, over each peer's own."""
         timed = {name: self.engines[name].memory for name in self.latencies}
         own = timed.pop(OWN_ENGINE, None)
         return {name: own / memory for name, memory in timed.items() if own}

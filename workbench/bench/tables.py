@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from workbench.bench.breakdown import Row
-from workbench.bench.results import Counters, EngineResult, ModelResult, Report, Start
+from workbench.bench.results import CounterTotals, EngineResult, ModelResult, Report, Start
 from workbench.bench.settings import OWN_ENGINE
 from workbench.bench.sizing import Amount, Sizing
 from workbench.drawing.text import amount, duration, plural, printable
@@ -128,7 +128,7 @@ def _finding_lines(model: ModelResult, report: Report) -> Iterator[str]:
     yield from _cost_lines(model, model.engines[OWN_ENGINE])
 
 
-def _counter_lines(model: ModelResult, counters: Counters, report: Report) -> Iterator[str]:
+def _counter_lines(model: ModelResult, counters: CounterTotals, report: Report) -> Iterator[str]:
     parts = ", ".join(f"{kind} {duration(time.median)}" for kind, time in counters.parts.items())
     yield f"Time: {parts}."
     yield (
@@ -180,7 +180,7 @@ def _amount_text(values: Amount) -> str:
     return f"{values.values:,} in {amount(values.bytes, 'B')}{unsized}"
 
 
-def _time_table(title: str, rows: Sequence[Row], counters: Counters) -> list[str]:
+def _time_table(title: str, rows: Sequence[Row], counters: CounterTotals) -> list[str]:
     total = sum(row.time.median for row in counters.by_op) or 1.0
     cells = [
         [

@@ -64,7 +64,9 @@ def _add_timing_options(group: argparse._ArgumentGroup) -> None:
         help=f"also time these, and compare the outputs: {', '.join(PEERS)}",
     )
     group.add_argument(
-        "--tolerance", type=float, help="for outputs, against their largest (default: %(default)s)"
+        "--tolerance",
+        type=float,
+        help="the relative error allowed in outputs (default: %(default)s)",
     )
     group.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="fail an engine whose stage takes longer"

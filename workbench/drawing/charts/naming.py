@@ -40,8 +40,8 @@ def place_of(profile: Profile, counter: Counter) -> str:
     """Where in the model a counter's work is. A generated name says less than a scope."""
     node = _node(profile, counter.node)
     source = profile.executable.trace.source
-    origins = sources([node.origin]) if node else []
-    made_from = [source.nodes[each.node] for each in origins if each.node in source.nodes]
+    ids = [origin.node for origin in sources([node.origin])] if node else []
+    made_from = [source.nodes[id] for id in ids if id is not None and id in source.nodes]
     if not made_from:
         return ""
     main = min(made_from, key=lambda each: _rank(each.op))

@@ -62,6 +62,7 @@ class Builder(View):
         self._picture: Picture = panel.picture_of(self._draft, None)
         self._written: set[Path] = set()
         self._reveals = 0
+        self._is_choosing = False
         super().__init__(palette=catalog.palette())
         self._changed()
         configure(self, traits)
@@ -207,7 +208,7 @@ class Builder(View):
                 {"label": operand_name(end.op, p), "source": source, "target": target, "operand": p}
                 for p in choices[:_MOST_LISTED]
             ]
-            question = f"Connect {start.name[-60:]} to {end.op.label} as"
+            question = f"Connect {start.name[-60:]} to {end.op.label} as its operand"
             self.notice = {"text": printable(question), "action": "wire", "options": options}
         else:
             self.connect(free[0], target, operand)
@@ -309,8 +310,6 @@ class Builder(View):
             self._reveals += 1
             redraw = redraw or opened != self._picture.opened
         self._show_selection(redraw)
-
-    _is_choosing = False
 
     @traitlets.observe("selected", "selection")
     def _follow(self, change: Any) -> None:

@@ -152,7 +152,7 @@ function toolbar({ model, watch }, toCanvas) {
   watch("status", (status) => {
     Object.assign(undo, { disabled: !status.undo, title: `Undo (Ctrl+Z): ${status.undo}` });
     Object.assign(redo, { disabled: !status.redo, title: `Redo (Ctrl+Shift+Z): ${status.redo}` });
-    size.textContent = status.size;
+    size.textContent = status.errors ? "" : status.size;
     errors.textContent = status.errors ? `${status.errors} error${status.errors > 1 ? "s" : ""}` : "";
   });
   watch("form", ({ count }) => (remove.disabled = cut.disabled = !count));
@@ -169,8 +169,7 @@ function toolbar({ model, watch }, toCanvas) {
     h("span.wb-grow.wb-clip", errors, " ", size),
     code,
     h("span.wb-joined", path, button("Save", "Write the model, or its code", save)),
-    backend,
-    run,
+    h("span.wb-running", backend, run),
   ]);
 }
 
