@@ -98,6 +98,24 @@ def test_branches_and_loops_run_their_bodies_on_the_device(kind):
     assert {counter.op for counter in counters if counter.kind == "kernel"} >= {"Loop"}
 
 
+@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+def test_a_counted_loop_is_queued_without_the_host_driving_its_turns(kind, monkeypatch, rng):
+    rows = wb.parameter("rows", "f32", ("turns", 3))
+
+    def step(first, second, row):
+        mixed = ops.tanh(first @ X.T @ X / 50 + row)
+        return [second * 0.5 + mixed, first - row, mixed, mixed]
+
+    graph = wb.Graph([rows], scan(step, [rows[0], rows[-1]], [rows]))
+    executable = wb.compile(graph, device=device_as(kind), target="portable")
+    data = [rng.uniform(-1, 1, (turns, 3)).astype(np.float32) for turns in (1, 2, 300)]
+    expected = [wb.compile(graph, "interpreter")(array) for array in data]
+    monkeypatch.delattr(ops.Loop, "execute")
+    for array, wanted in zip(data, expected, strict=True):
+        for actual, each in zip(executable(array), wanted, strict=True):
+            np.testing.assert_allclose(actual, each, atol=1e-4)
+
+
 def test_a_fault_in_a_body_names_the_loop_and_the_node():
     x = wb.parameter("x", "f32", (2, 3))
     outputs = loop(

@@ -28,11 +28,11 @@ from workbench.ir import (
     Terminal,
     UnsupportedError,
 )
-from workbench.ops.control import ControlFlow
+from workbench.ops.control import ControlFlow, Loop
 from workbench.rewrite import Pass
 
 if TYPE_CHECKING:
-    from workbench.runtime.stages import Runner
+    from workbench.runtime.stages import PlacedGraph, Runner
 
 # A NumPy array, or a value on a device that `numpy.asarray` brings to the host.
 Datum = Any
@@ -54,6 +54,12 @@ class Place(ABC):
     def receive(self, datum: Datum) -> Datum:
         """`datum` in the form that runners here take."""
         return np.asarray(datum)
+
+    def run_loop(
+        self, op: Loop, body: PlacedGraph, operands: Sequence[Datum]
+    ) -> Sequence[Datum] | None:
+        """The outputs of a whole loop, if it can run here without the host's help."""
+        return None
 
     def needed_first(self, graph: Graph) -> Collection[Ref]:
         """The values that a stage here cannot both compute and use: they decide its shapes."""

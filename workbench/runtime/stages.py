@@ -26,6 +26,7 @@ from workbench.ir import (
     evaluate_node,
 )
 from workbench.ir.evaluation import Arrays
+from workbench.ops.control import Loop
 from workbench.rewrite import Trace
 from workbench.runtime.executable import Executable, HostNode, Observer
 from workbench.runtime.interpreter import Interpreter, node_event, require_runnable
@@ -151,14 +152,13 @@ class _ControlRunner(Runner):
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]
     ) -> Sequence[Datum]:
-        assert is_control_flow(self._node.op)
         # Operands move once, not once an iteration.
         moved = [self._venue.places[0].receive(datum) for datum in inputs]
         outer = recorder.owner if recorder else None
         if recorder:
             recorder.owner = outer or self._node
         try:
-            outputs = self._node.op.execute(partial(self._run_body, recorder), *moved)
+            outputs = self._executed(moved, recorder)
         except (RunError, GraphError, ValueError) as error:
             raise RunError(f"{self._node} failed: {error}") from error
         if recorder:
@@ -174,6 +174,15 @@ class _ControlRunner(Runner):
     def runners(self) -> Iterator[Runner]:
         for body in self.bodies.values():
             yield from body.runners
+
+    def _executed(self, operands: Sequence[Datum], recorder: Recorder | None) -> Sequence[Datum]:
+        op = self._node.op
+        assert is_control_flow(op)
+        if isinstance(op, Loop) and recorder is None:
+            outputs = self._venue.places[0].run_loop(op, self.bodies[op.body], operands)
+            if outputs is not None:
+                return outputs
+        return op.execute(partial(self._run_body, recorder), *operands)
 
     def _run_body(
         self, recorder: Recorder | None, body: Graph, inputs: Sequence[Datum]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pyopencl as cl
@@ -79,43 +80,45 @@ class BoundPlan:
             self._list_arguments(position, handle, uses[position])
         self._launches = [(k, h, k.work, k.group) for h, k in zip(built, kernels, strict=True)]
 
-    def run(self, externals: Externals, timed: bool = False) -> list[cl.Event]:
-        """Launch every kernel and wait. The events carry times if `timed`."""
-        session = self._device.session
-        queue = session.profiling_queue if timed else session.queue
-        enqueue = cl.enqueue_nd_range_kernel
-        self._point_at(externals)
-        events: list[cl.Event] = []
-        try:
-            for kernel, handle, work, group in self._launches:  # noqa: B007 (the error names it)
-                event = enqueue(queue, handle, work, group)
-                if timed:
-                    events.append(event)
-        except cl.Error as error:
-            raise _launch_error(kernel, error) from None
-        finally:
-            queue.finish()  # also after an interrupt: the caller's arrays may be about to go
-            fault = self._take_fault()
-        if fault:
-            raise fault
-        return events
+    def run(self, externals: Externals) -> None:
+        """Launch every kernel and wait."""
+        queue = self._device.session.queue
+        with self.waiting(queue):
+            self.launch(externals, queue)
+
+    def run_timed(self, externals: Externals) -> list[cl.Event]:
+        """As `run`, with an event for each kernel that carries its times."""
+        queue = self._device.session.profiling_queue
+        with self.waiting(queue):
+            self._point_at(externals)
+            return [_enqueued(queue, *launch) for launch in self._launches]
 
     def run_slowly(self, externals: Externals, before: Pause, after: Pause) -> None:
         """Launch one kernel at a time, so that its buffers can be looked at."""
         queue = self._device.session.queue
         self._point_at(externals)
-        for position, (kernel, handle, work, group) in enumerate(self._launches):
+        for position, launch in enumerate(self._launches):
             before(position)
-            try:
-                cl.enqueue_nd_range_kernel(queue, handle, work, group)
-            except cl.Error as error:
-                raise _launch_error(kernel, error) from None
-            finally:
-                queue.finish()
-                fault = self._take_fault()
-            if fault:
-                raise fault
+            with self.waiting(queue):
+                _enqueued(queue, *launch)
             after(position)
+
+    def launch(self, externals: Externals, queue: cl.CommandQueue) -> None:
+        """Queue every kernel. Call it only inside `waiting`."""
+        self._point_at(externals)
+        for launch in self._launches:
+            _enqueued(queue, *launch)
+
+    @contextmanager
+    def waiting(self, queue: cl.CommandQueue) -> Iterator[None]:
+        """At the end, wait for all that was queued, and raise the first fault."""
+        try:
+            yield
+        finally:
+            queue.finish()  # also after an interrupt: the caller's arrays may be about to go
+            fault = self._take_fault()
+        if fault:
+            raise fault
 
     def content(self, storage: Storage, externals: Externals) -> np.ndarray:
         """A copy of the bytes that a storage holds now."""
@@ -169,10 +172,19 @@ class BoundPlan:
         return RunError(f"{kernel.node} failed: {kernel.assembly.fault}.")
 
 
-def _launch_error(kernel: Kernel, error: cl.Error) -> DeviceError:
-    return DeviceError(
-        f"{kernel} did not start on work {kernel.work}, group {kernel.group}: {error}"
-    )
+def _enqueued(
+    queue: cl.CommandQueue,
+    kernel: Kernel,
+    handle: cl.Kernel,
+    work: tuple[int, ...],
+    group: tuple[int, ...] | None,
+) -> cl.Event:
+    try:
+        return cl.enqueue_nd_range_kernel(queue, handle, work, group)
+    except cl.Error as error:
+        raise DeviceError(
+            f"{kernel} did not start on work {work}, group {group}: {error}"
+        ) from None
 
 
 def _check_limits(kernels: Sequence[Kernel], total: int, device: Device) -> None:

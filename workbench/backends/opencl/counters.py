@@ -23,7 +23,7 @@ def record_counters(
 ) -> None:
     """Run once, and add an event for each kernel."""
     began = recorder.now()
-    events = bound.run(externals, timed=True)
+    events = bound.run_timed(externals)
     with recorder.paused():
         if recorder.owner is None:
             recorder.buffers += _buffer_uses(bound, len(recorder.events or ()))

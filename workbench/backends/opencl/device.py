@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import pyopencl as cl
@@ -91,6 +93,14 @@ class Device:
             if self.handle not in _sessions:
                 _sessions[self.handle] = Session(self)
             return _sessions[self.handle]
+
+    @contextmanager
+    def reporting_failures(self) -> Iterator[None]:
+        """Turn what the driver or the allocator raises into a DeviceError."""
+        try:
+            yield
+        except (cl.Error, MemoryError) as error:
+            raise DeviceError(f"{self} failed, or ran out of memory: {error}") from error
 
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"

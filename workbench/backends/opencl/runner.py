@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
-import pyopencl as cl
 
 from workbench.backends.opencl.binding import BoundPlan, Externals, KernelObjects
 from workbench.backends.opencl.counters import observe_values, record_counters
@@ -18,7 +17,7 @@ from workbench.backends.opencl.memory import Memory
 from workbench.backends.opencl.planned_kernel import Kernel, Version
 from workbench.backends.opencl.planner import Plan, Planner
 from workbench.backends.opencl.selection import Selector
-from workbench.ir import DeviceError, Graph, RunError, TensorType
+from workbench.ir import Graph, RunError, TensorType
 from workbench.runtime.placement import Datum
 from workbench.runtime.stages import Recorder, Runner
 
@@ -71,6 +70,11 @@ class DeviceRunner(Runner):
         return len(self._entries)
 
     @property
+    def plans_by_shape_alone(self) -> bool:
+        """Whether inputs of the same shapes always run in the same way, with nobody watching."""
+        return not (self._planner.host_inputs or self.spy)
+
+    @property
     def kernels(self) -> Sequence[Kernel]:
         """Those of the latest plan. Before the first call, symbolic extents get made-up values."""
         if self._entries:
@@ -87,7 +91,8 @@ class DeviceRunner(Runner):
         """Plan and build now, if the shapes leave nothing open."""
         is_static = all(node.type.is_static for node in self.graph.parameters)
         if is_static and not self._planner.host_inputs and (key := self._sample_key(0)):
-            with suppress(RunError):  # for a run to report: this may be a branch never taken
+            # A RunError is for a run to report: this may be a branch that is never taken.
+            with suppress(RunError), self._device.reporting_failures():
                 self._bound(self._entry(key))
 
     def invalidate(self) -> None:
@@ -99,12 +104,14 @@ class DeviceRunner(Runner):
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Target]
     ) -> Sequence[Datum]:
+        with self._device.reporting_failures():
+            return self._run(*self.bound_plan(inputs), inputs, recorder, targets)
+
+    def bound_plan(self, inputs: Sequence[Datum]) -> tuple[Plan, BoundPlan]:
+        """The plan for these inputs, ready to launch."""
         contents = tuple(np.asarray(inputs[n]).tobytes() for n in self._planner.host_inputs)
         entry = self._entry((tuple(x.shape for x in inputs), contents))
-        try:
-            return self._run(entry.plan, self._bound(entry), inputs, recorder, targets)
-        except (cl.Error, MemoryError) as error:
-            raise DeviceError(f"{self._device} failed, or ran out of memory: {error}") from error
+        return entry.plan, self._bound(entry)
 
     def _run(
         self,

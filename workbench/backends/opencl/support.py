@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,15 @@ from workbench.backends.opencl.candidates import PORTABLE
 from workbench.backends.opencl.device_tensor import DeviceArray
 from workbench.backends.opencl.fused_kernel import FusedKernel
 from workbench.backends.opencl.kernels.portable.views import VIEWS
+from workbench.backends.opencl.loops import run_counted_loop
 from workbench.backends.opencl.memory import Memory
 from workbench.backends.opencl.runner import DeviceRunner, Stopwatch
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic, reads_only_extents
 from workbench.ir import DType, FusedOp, Graph, Op, Ref, StoredCall, Terminal, Types, UnknownRank
+from workbench.ops.control import Loop
 from workbench.runtime.placement import Datum, Place, is_control_flow
+from workbench.runtime.stages import PlacedGraph
 
 
 def declines(selector: Selector, call: StoredCall) -> str | None:
@@ -87,6 +90,12 @@ class DevicePlace(Place):
         if isinstance(datum, DeviceArray) and datum.device.handle == device.handle:
             return datum
         return DeviceArray.of(device, np.asarray(datum))
+
+    def run_loop(
+        self, op: Loop, body: PlacedGraph, operands: Sequence[Datum]
+    ) -> Sequence[Datum] | None:
+        with self.selector.device.reporting_failures():
+            return run_counted_loop(op, body, operands, self.selector.device)
 
     def needed_first(self, graph: Graph) -> Collection[Ref]:
         return find_shape_arithmetic(graph).needed
