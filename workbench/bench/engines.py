@@ -119,10 +119,20 @@ class OwnEngine(Engine):
         with self._step("compile"):
             source = passes.optimize(self._graph) if settings.optimize else self._graph
             self._executable = backend.compile(source)
+        if settings.tune:
+            self._tune()
         with self._step("first run"):
             outputs = self._executable(*self._arrays)
         device = f"{backend.name} on {self._executable.device_name}"
         return FirstResult("", device, outputs, self._start(), idle_memory)
+
+    def _tune(self) -> None:
+        if (tune := getattr(self._executable, "tune", None)) is None:
+            raise InputError(
+                f"The {self._executable.backend.name} backend has no tuner for --tune."
+            )
+        with self._step("tune"):
+            tune(*self._arrays)
 
     def _time(self, iterations: int) -> list[float]:
         executable, arrays, warmup = self._executable, self._arrays, self.settings.warmup

@@ -26,6 +26,7 @@ class Settings:
     device: str | None = None
     target: str | None = None
     optimize: bool = True
+    tune: bool = False
     shapes: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
     batch: int | None = None
     dynamic: bool = False

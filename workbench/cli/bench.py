@@ -40,6 +40,7 @@ def _add_subject_options(add: Callable[..., object]) -> None:
     add("--device", help="a position or part of a name from `workbench devices`")
     add("--target", help="the kernel family: intel-gpu, gpu or cpu")
     add("--no-optimize", dest="optimize", action="store_false", help="skip the general passes")
+    add("--tune", action="store_true", help="run the autotuner before timing")
     add("--inputs", metavar="FILE.npz", help="default: NAME.inputs.npz beside a model, or random")
     add("--batch", type=int, metavar="N", help="set the first extent of the batched inputs")
     add("--dynamic", action="store_true", help="compile with symbolic dimensions left unbound")
