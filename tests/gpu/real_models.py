@@ -12,8 +12,8 @@ import numpy as np
 
 import workbench as wb
 from tests.gpu.machines import TARGETS, device_for
+from workbench.analysis.distance import distance
 from workbench.backends.peers import import_peer
-from workbench.bench.agreement import relative_error
 from workbench.runtime.inputs import bind_dims
 
 
@@ -38,7 +38,7 @@ def main(paths):
         trace = wb.optimize(wb.load(path))
         for target in TARGETS:
             executable = wb.compile(trace, device=device_for(target), target=target)
-            error = max(map(relative_error, executable(inputs), expected))
+            error = max(map(distance, executable(inputs), expected))
             counts = Counter(kernel.candidate for kernel in executable.kernels)
             print(
                 f"{path.stem} on {target}: error {error:.1e}, "

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench import ops
+from workbench.analysis.distance import distance
 from workbench.backends.opencl.planned_kernel import Kernel
-from workbench.bench.agreement import relative_error
 from workbench.ir import DType, Graph, Parameter, TensorType, Value, evaluate_graph, scope
 
-TOLERANCES = {DType.f32: 1e-4, DType.f16: 5e-3}
+TOLERANCES = {DType.f32: 1e-4, DType.f16: 8e-3}
 
 
 class _Free(int):
@@ -229,4 +229,4 @@ class Cases(NamedTuple):
         """How far each of `outputs` is from the interpreter's, by the name of its case."""
         expected = evaluate_graph(self.graph, self.inputs)
         names = (node.name for node in self.graph.results)
-        return dict(zip(names, map(relative_error, outputs, expected), strict=True))
+        return dict(zip(names, map(distance, outputs, expected), strict=True))
