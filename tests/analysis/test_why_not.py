@@ -42,6 +42,14 @@ def test_why_not_gives_the_reason(text, rule, reason):
     assert any(miss.rule == rule and reason in miss.reason for miss in misses), misses
 
 
+def test_why_not_explains_a_backends_fusion():
+    text = "x: f32[3, 4]; product = MatMul(x, w); y = Relu(product); return y, product"
+    graph = parse(text, w=weights(4, 4))
+    assert "ask about an executable" in repr(wb.why_not(graph, "y"))
+    nearest = wb.why_not(wb.compile(graph, target="portable"), "y")[0]
+    assert "'product'" in nearest.reason
+
+
 def test_why_not_follows_a_node_through_a_trace_and_asks_the_users_rules():
     @wb.rule(ops.Silu.of("x"))
     def picky(x):

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from workbench.ir import Graph, InputError, Node, Result, Step, Value
 from workbench.rewrite import NearMiss, Pass, Trace
+from workbench.rewrite.near_misses import MATCHED
 from workbench.runtime import Executable
 
 _MOST_FAINT = 3  # rules that matched the node itself and nothing beside it
@@ -16,13 +17,15 @@ class NearMisses(list[NearMiss]):
     """The nearest first. `node` is what the node in question had become by the end."""
 
     node: Node | None = None
+    has_backend = False
 
     def __repr__(self) -> str:
         if self.node is None:
             return "The passes removed this node."
-        if not self:
-            return f"No rule came near to applying at {self.node}."
-        return "\n".join([f"At {self.node}:", *(f"  {miss}" for miss in self)])
+        lines = [f"At {self.node}:", *(f"  {miss}" for miss in self or ["No rule came near."])]
+        if not self.has_backend and all(miss.closeness < MATCHED for miss in self):
+            lines.append("Fusing ops into one kernel is a backend's work: ask about an executable.")
+        return "\n".join(lines)
 
 
 def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) -> NearMisses:
@@ -45,6 +48,7 @@ def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) ->
     else:
         raise InputError(f"Expected a graph, a trace or an executable; got {type(item).__name__}.")
     found = NearMisses()
+    found.has_backend = isinstance(item, Executable)
     found.node = _descendant(subject, _find(subject, node))
     if found.node is not None:
         asked = filter(None, dict.fromkeys(passes))

@@ -58,6 +58,7 @@ DEFAULT_PIPELINE: tuple[Pass, ...] = (
     fuse_gemm,
     # Clear up what the fusions left.
     fold_shapes,
+    simplify_broadcasts,
     fold_constants,
     simplify_reshapes,
     remove_no_ops,
