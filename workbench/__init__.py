@@ -19,6 +19,7 @@ from workbench.api import (
     optimize,
     save,
 )
+from workbench.autodiff import grad, split_gradient
 from workbench.ir import Graph, WorkbenchError, constant, parameter, parse, scope, to_text
 from workbench.ir.display import Displayable
 from workbench.rewrite import Declined, graph_pass, rule
@@ -38,6 +39,7 @@ __all__ = [
     "draw",
     "edit_kernel",
     "explore",
+    "grad",
     "graph_pass",
     "load",
     "load_executable",
@@ -50,6 +52,7 @@ __all__ = [
     "rule",
     "save",
     "scope",
+    "split_gradient",
     "to_text",
     "why_not",
     "zoo",
@@ -60,6 +63,6 @@ Displayable.show = api.show
 
 def __getattr__(name: str) -> ModuleType:
     """These subpackages load when first used, with no import of their own."""
-    if name in ("distributed", "onnx_backend", "ui"):
+    if name in ("distributed", "onnx_backend", "training", "ui"):
         return importlib.import_module(f"workbench.{name}")
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from workbench.ir import TensorType, Value, require
+from workbench import ops
+from workbench.ir import Adjoints, Call, TensorType, Value, require
 from workbench.ops.elementwise import FLOATS, NUMBERS, Binary, Elementwise, Unary
 from workbench.ops.unary import erf
 
@@ -25,12 +26,20 @@ class Relu(Activation):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.maximum(x, 0) if self.propagate_nan else np.fmax(x, 0)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        # From the output, so that a kernel that fused this op need not keep its input.
+        return (ops.select(call.output > 0, dy, 0),)
+
 
 class Sigmoid(Activation):
     """1 / (1 + exp(-x))."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return 1 / (1 + np.exp(-x))
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (dy * y * (1 - y),)
 
 
 class Tanh(Activation):
@@ -39,12 +48,21 @@ class Tanh(Activation):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.tanh(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (dy * (1 - y * y),)
+
 
 class Silu(Activation):
     """x * sigmoid(x)."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x * sigmoid.evaluate(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        gate = sigmoid(x)
+        return (dy * gate * (1 + x * (1 - gate)),)
 
 
 class Gelu(Activation):
@@ -57,12 +75,25 @@ class Gelu(Activation):
             return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
         return 0.5 * x * (1 + erf.evaluate(x / math.sqrt(2)))
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        if self.approximate:
+            bend = tanh((x + 0.044715 * x * x * x) * math.sqrt(2 / math.pi))
+            inner_slope = (1 + 3 * 0.044715 * x * x) * math.sqrt(2 / math.pi)
+            return (dy * 0.5 * (1 + bend + x * (1 - bend * bend) * inner_slope),)
+        density = ops.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+        return (dy * (0.5 * (1 + ops.erf(x / math.sqrt(2))) + x * density),)
+
 
 class Softplus(Activation):
     """log(1 + exp(x)), without overflow."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.logaddexp(x, 0)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy * sigmoid(x),)
 
 
 class LeakyRelu(Activation):
@@ -73,6 +104,10 @@ class LeakyRelu(Activation):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.where(x < 0, x * self.alpha, x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (ops.select(x < 0, dy * self.alpha, dy),)
+
 
 class Elu(Activation):
     """x where it is positive, else alpha * (exp(x) - 1)."""
@@ -81,6 +116,10 @@ class Elu(Activation):
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.where(x > 0, x, self.alpha * np.expm1(x))
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,), y = call.inputs, call.output
+        return (ops.select(x > 0, dy, dy * (y + self.alpha)),)
 
 
 class HardSigmoid(Activation):
@@ -92,12 +131,20 @@ class HardSigmoid(Activation):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.clip(self.alpha * x + self.beta, 0, 1)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (ops.select((y > 0) & (y < 1), dy * self.alpha, 0),)
+
 
 class HardSwish(Activation):
     """x times x / 6 + 1 / 2 limited to [0, 1]."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x * np.clip(x / 6 + 0.5, 0, 1)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (ops.select(x < 3, ops.select(x > -3, dy * (x / 3 + 0.5), 0), dy),)
 
 
 class PRelu(Binary):
@@ -107,6 +154,10 @@ class PRelu(Binary):
 
     def evaluate(self, x: np.ndarray, slope: np.ndarray) -> np.ndarray:
         return np.where(x < 0, x * slope, x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        x, slope = call.inputs
+        return ops.select(x < 0, dy * slope, dy), ops.select(x < 0, dy * x, 0)
 
 
 class Clamp(Elementwise):
@@ -119,6 +170,12 @@ class Clamp(Elementwise):
 
     def evaluate(self, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(x, low), high)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        x, low, high = call.inputs
+        above = (x > high) | (low > high)
+        rest = ops.select(above, 0, dy)
+        return ops.select(x < low, 0, rest), ops.select(x < low, rest, 0), ops.select(above, dy, 0)
 
 
 relu = Relu()

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Dim, RunError, Value, dims
+from workbench import ops
+from workbench.ir import Adjoints, Call, Dim, RunError, Value, dims
 from workbench.ops.elementwise import Binary
 from workbench.ops.unary import floor
 
@@ -19,6 +20,9 @@ class Add(Binary):
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a + b
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return dy, dy
+
     def on_dims(self, a: Dim, b: Dim) -> Dim:
         return a + b
 
@@ -28,6 +32,9 @@ class Subtract(Binary):
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a - b
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return dy, -dy
 
     def on_dims(self, a: Dim, b: Dim) -> Dim:
         return a - b
@@ -40,6 +47,10 @@ class Multiply(Binary):
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return a * b
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        a, b = call.inputs
+        return dy * b, dy * a
 
     def on_dims(self, a: Dim, b: Dim) -> Dim:
         return a * b
@@ -55,6 +66,10 @@ class Divide(Binary):
             return a / b
         _require_nonzero(a, b)
         return a // b if self.floor else (a - np.fmod(a, b)) // b
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        for_a = dy / call.inputs[1]
+        return for_a, -for_a * call.output
 
     def on_dims(self, a: Dim, b: Dim) -> Dim | None:
         if self.floor or _are_nonnegative(a, b):
@@ -74,6 +89,10 @@ class Remainder(Binary):
             _require_nonzero(a, b)
         return np.mod(a, b) if self.floor else np.fmod(a, b)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        a, b = call.inputs
+        return dy, -dy * ops.round((a - call.output) / b)
+
     def on_dims(self, a: Dim, b: Dim) -> Dim | None:
         return a - dims.floor_divide(a, b) * b if self.floor or _are_nonnegative(a, b) else None
 
@@ -85,6 +104,12 @@ class Power(Binary):
         if a.dtype.kind != "i":
             return np.power(a, b)
         return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b % 2, b)))
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        a, b = call.inputs
+        # Both are zero, not NaN, for 0 ** 0.
+        slope = b * a ** ops.select(ops.equal(b, 0), 1, b - 1)
+        return dy * slope, dy * call.output * ops.log(ops.select(ops.equal(a, 0), 1, a))
 
 
 class Maximum(Binary):
@@ -98,6 +123,10 @@ class Maximum(Binary):
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.maximum(a, b) if self.propagate_nan else np.where(a > b, a, b)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        a, b = call.inputs
+        return ops.select(a > b, dy, 0), ops.select(a > b, 0, dy)
 
     def on_dims(self, a: Dim, b: Dim) -> Dim:
         return dims.maximum(a, b)
@@ -114,6 +143,10 @@ class Minimum(Binary):
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.minimum(a, b) if self.propagate_nan else np.where(a < b, a, b)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        a, b = call.inputs
+        return ops.select(a < b, dy, 0), ops.select(a < b, 0, dy)
 
     def on_dims(self, a: Dim, b: Dim) -> Dim:
         return dims.minimum(a, b)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from workbench.ir import Op, RunError, TensorType, Value, require
+from workbench.ir import Adjoints, Call, Op, RunError, TensorType, Value, require
 from workbench.ops.elementwise import NUMBERS, require_kind
 
 
@@ -68,6 +68,9 @@ class AllReduce(Collective):
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return _communicator.all_reduce(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (self(dy, after=[call]),)
 
 
 class BroadcastDistributed(Collective):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Dim, TensorType, Types, Value, dims, require
+from workbench import ops
+from workbench.ir import Adjoints, Call, Dim, TensorType, Types, Value, dims, require
 from workbench.ir.types import same_dim, same_dtype
 from workbench.ops.linear import matrix_product
 from workbench.ops.window import (
@@ -69,6 +70,15 @@ class Convolution(WindowOp):
         grouped = filters.reshape(self.groups, len(filters) // self.groups, depth)
         result = matrix_product(grouped, columns).reshape(len(x), len(filters), *positions)
         return result if bias is None else result + bias.reshape(-1, *[1] * len(positions))
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        x, filters, *_ = call.inputs
+        kernel = filters.type.with_shape(filters.shape[2:]).static_shape
+        return (
+            ops.ConvolutionBackpropData(self)(filters, dy, ops.shape_tensor(x.shape, x)),
+            ops.ConvolutionBackpropFilters(self, kernel)(x, dy),
+            ops.convolution_backprop_bias(dy),
+        )
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:
         return 2 * outputs[0].size * dims.product(inputs[1].shape[1:])

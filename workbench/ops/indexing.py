@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from workbench import ops
 from workbench.ir import (
+    Adjoints,
+    Call,
     Cost,
     Dim,
     Op,
@@ -16,12 +20,14 @@ from workbench.ir import (
     Types,
     UnknownRank,
     Value,
+    constant,
     dims,
     require,
 )
 from workbench.ir.types import normalize_axis, same_dim, same_dtype
 from workbench.ops.elementwise import INTEGERS, require_kind
-from workbench.ops.shapes import Movement
+from workbench.ops.reduction import product_of_others
+from workbench.ops.shapes import Movement, positions_in
 
 
 class Gather(Movement):
@@ -37,6 +43,16 @@ class Gather(Movement):
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
         return np.take(x, checked_indices(indices, x.shape[self.axis]), self.axis)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        x, indices = call.inputs
+        axis, count = normalize_axis(self.axis, x.rank), indices.rank
+        zeros = ops.full_like(x, 0).transpose((axis, *range(axis), *range(axis + 1, x.rank)))
+        rows = dy.transpose(
+            (*range(axis, axis + count), *range(axis), *range(axis + count, dy.rank))
+        )
+        added = scatter_nd(zeros, ops.unsqueeze(indices, count), rows, "add")
+        return (added.transpose((*range(1, axis + 1), 0, *range(axis + 1, x.rank))),)
 
     def cost(self, inputs: Types, outputs: Types) -> Cost:
         return Cost(0, inputs[1].nbytes + 2 * outputs[0].nbytes)  # the rest of x is not read
@@ -55,6 +71,10 @@ class GatherElements(Movement):
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray) -> np.ndarray:
         return x[_element_places(x, indices, self.axis)]
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        x, indices = call.inputs
+        return (scatter_elements(ops.full_like(x, 0), indices, dy, self.axis, "add"),)
 
     cost = Gather.cost
 
@@ -115,6 +135,33 @@ class Scatter(Op, abstract=True):
     def flops(self, inputs: Types, outputs: Types) -> Dim:
         return inputs[2].size
 
+    def _gradient(self, call: Call, dy: Value, read: Op, reduction: str) -> Adjoints:
+        """`read` is the gather that reads where this op writes."""
+        (x, indices, updates), y = call.inputs, call.output
+
+        def onto(fill: float, values: Value, reduction: str) -> Value:
+            base = ops.broadcast_to(constant(fill, values.dtype), x.shape, x)
+            return replace(self, reduction=reduction)(base, indices, values)  # type: ignore[call-arg]
+
+        if reduction == "add":
+            return dy, None, read(dy, indices)
+        if reduction == "none":
+            own = positions_in(updates)
+            last = onto(-1, own, "max")
+            stays = ops.equal(read(last, indices), own)
+            return ops.select(last < 0, dy, 0), None, ops.select(stays, read(dy, indices), 0)
+        if reduction == "mul":
+            others = product_of_others(
+                updates,
+                lambda factors: read(onto(1, factors, "mul"), indices),
+                lambda terms: read(onto(0, terms, "add"), indices),
+            )
+            return dy * onto(1, updates, "mul"), None, read(dy * x, indices) * others
+        kept = ops.select(ops.equal(x, y), constant(1, x.dtype), 0)
+        won = ops.select(ops.equal(updates, read(y, indices)), constant(1, x.dtype), 0)
+        share = dy / (kept + onto(0, won, "add"))
+        return share * kept, None, read(share, indices) * won
+
 
 class ScatterElements(Scatter):
     """Writes each update where GatherElements would read."""
@@ -131,6 +178,9 @@ class ScatterElements(Scatter):
     def evaluate(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
         return self._scattered(x, _element_places(x, indices, self.axis), updates, self.reduction)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return self._gradient(call, dy, GatherElements(self.axis), self.reduction)
+
 
 class ScatterND(Scatter):
     """Writes each slice of the updates where GatherND would read."""
@@ -145,6 +195,9 @@ class ScatterND(Scatter):
 
     def evaluate(self, x: np.ndarray, indices: np.ndarray, updates: np.ndarray) -> np.ndarray:
         return self._scattered(x[None], _slice_places(x, indices, 0), updates, self.reduction)[0]
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return self._gradient(call, dy, GatherND(), self.reduction)
 
 
 def _check_elements(x: TensorType, indices: TensorType, axis: int) -> None:

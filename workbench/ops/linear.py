@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Dim, FusedOp, Op, Shape, TensorType, Types, Value, require
+from workbench import ops
+from workbench.ir import (
+    Adjoints,
+    Call,
+    Dim,
+    FusedOp,
+    Op,
+    Shape,
+    TensorType,
+    Types,
+    Value,
+    require,
+)
 from workbench.ir.types import broadcast_shapes, same_dim, same_dtype
 from workbench.ops.elementwise import FLOATS, NUMBERS, require_kind
 from workbench.ops.logic import convert, widened
@@ -40,6 +52,19 @@ class MatMul(Op):
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return matrix_product(a.mT if self.transpose_a else a, b.mT if self.transpose_b else b)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        a, b = call.inputs
+        if b.rank == 1:
+            b, dy = b[:, None], dy[..., None]
+        if a.rank == 1:
+            a, dy = a[None], dy[..., None, :]
+        flip_a, flip_b = self.transpose_a, self.transpose_b
+        for_a = MatMul(flip_b, True)(b, dy) if flip_a else MatMul(False, not flip_b)(dy, b)
+        if b.rank == 2 < a.rank and not flip_a:  # one long product, not a batch of them and a sum
+            a, dy = ops.flatten(a, -1), ops.flatten(dy, -1)
+        for_b = MatMul(True, flip_a)(dy, a) if flip_b else MatMul(not flip_a, False)(a, dy)
+        return for_a, for_b[..., 0] if call.inputs[1].rank == 1 else for_b
+
     def flops(self, inputs: Types, outputs: Types) -> Dim:
         return 2 * outputs[0].size * self.problem(inputs[0], inputs[1])[2]
 
@@ -65,6 +90,16 @@ class Determinant(Op):
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.linalg.det(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        """Cofactor (i, j) is the determinant with row i made unit vector j, singular or not."""
+        (x,) = call.inputs
+        counting = ops.Iota()(ops.shape_tensor(x.shape[-1:], x, shape=()))
+        unit = ops.equal(counting[:, None], counting)
+        replaced = ops.select(
+            unit[:, None, :, None], convert(unit[:, None], x.dtype), x[..., None, None, :, :]
+        )
+        return (self(replaced) * dy[..., None, None],)
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:
         return 2 * inputs[0].size * inputs[0].shape[-1] // 3

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Dim, DType, TensorType, Value, dims, require
+from workbench.ir import Adjoints, Call, Dim, DType, TensorType, Value, dims, require
 from workbench.ir.types import same_dtype
 from workbench.ops.elementwise import ANY_KIND, BITS, INTEGERS, Binary, Elementwise, Unary
 
@@ -174,6 +174,10 @@ class Select(Elementwise):
     def evaluate(self, condition: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.where(condition, a, b)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        condition = call.inputs[0]
+        return None, select(condition, dy, 0), select(condition, 0, dy)
+
     def infer_content(self, *contents: np.ndarray) -> Any:
         def element(condition: Dim | None, a: Dim | None, b: Dim | None) -> Dim | None:
             return None if condition is None and a != b else a if condition else b
@@ -194,6 +198,9 @@ class Convert(Unary):
         if x.dtype.kind == "f" and self.dtype.is_integer and self.dtype.bits < 32:
             x = x.astype(np.int64)  # so that values out of range wrap
         return x.astype(self.dtype.numpy)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (convert(dy, call.inputs[0].dtype),)
 
     def on_dims(self, x: Dim) -> Dim | None:
         return not_equal.on_dims(x, 0) if self.dtype is DType.bool else x

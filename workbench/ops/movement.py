@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench import ops
 from workbench.ir import (
+    Adjoints,
+    Call,
     Dim,
     DType,
     FusedOp,
@@ -39,6 +42,9 @@ class Transpose(Movement):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x.transpose(self.perm)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (Transpose(tuple(np.argsort(self.perm)))(dy),)
+
 
 class Concat(Movement):
     """Joins its operands along `axis`."""
@@ -61,6 +67,10 @@ class Concat(Movement):
 
     def evaluate(self, *parts: np.ndarray) -> np.ndarray:
         return np.concatenate(parts, self.axis)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        sizes = shape_tensor([part.shape[self.axis] for part in call.inputs], *call.inputs)
+        return Split(self.axis, len(call.inputs))(dy, sizes)
 
     def infer_content(self, *contents: np.ndarray) -> Any:
         return self.evaluate(*contents)
@@ -108,6 +118,10 @@ class Slice(Movement):
             index[axis] = slice(*bound)
         return x[tuple(index)] if index else x
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        x, starts, stops = call.inputs
+        return (ops.ReplaceSlice(self.axes, self.steps)(ops.full_like(x, 0), dy, starts, stops),)
+
 
 def _clamped(bound: Dim | None, extent: Dim, step: int) -> Dim | None:
     if bound is None:
@@ -151,6 +165,10 @@ class Split(FusedOp, MultiOutputOp):
                 edges.append(sizes[part : part + 1] + edges[-1])
         return [Slice((self.axis,))(x, edges[i], edges[i + 1]) for i in range(self.count)]
 
+    def gradient(self, call: Call, *dys: Value | None) -> Adjoints:
+        pairs = zip(call.outputs, dys, strict=True)
+        return (concat([ops.full_like(y, 0) if dy is None else dy for y, dy in pairs], self.axis),)
+
 
 class Pad(Movement):
     """`pads` holds the amount before each axis, then after each; a negative amount crops.
@@ -180,6 +198,15 @@ class Pad(Movement):
         if self.mode != "constant":
             return np.pad(x[tuple(crops)], widths, self.mode) if x.ndim else x  # type: ignore[call-overload]
         return padded(x, sides, np.zeros((), x.dtype) if fill is None else fill.reshape(()))
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        if self.mode != "constant":
+            return super().gradient(call, dy)
+        x, pads, *fill = call.inputs
+        if not fill:
+            return (self(dy, -pads),)
+        border = self(ops.full_like(x, 0), pads, constant(1, x.dtype))
+        return self(dy, -pads), None, ops.reshape((dy * border).sum(), fill[0].shape)
 
 
 def padded(x: np.ndarray, sides: Sequence[Sequence[int]], fill: Any) -> np.ndarray:

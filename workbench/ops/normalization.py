@@ -8,7 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.ir import FusedOp, Value, dims, require
+from workbench.ir import Adjoints, Call, FusedOp, Value, dims, require
 from workbench.ir.types import normalize_axis, same_dtype
 from workbench.ops.elementwise import FLOATS, require_kind
 from workbench.ops.linear import MatMul
@@ -40,6 +40,10 @@ class Softmax(Normalization):
         shifted = exp(wide - Max(self.axes, keep_dims=True)(wide))
         return convert(shifted / Sum(self.axes, keep_dims=True)(shifted), x.dtype)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (y * (dy - Sum(self.axes, keep_dims=True)(dy * y)),)
+
 
 class LogSoftmax(Normalization):
     """The logarithm of Softmax, without its underflow."""
@@ -53,6 +57,9 @@ class LogSoftmax(Normalization):
         total, greatest = Sum(self.axes, keep_dims=True), convert(shifted >= 0, wide.dtype)
         rest = total(exp(shifted) - greatest) + (total(greatest) - 1)
         return convert(shifted - log1p(rest), x.dtype)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (dy - exp(call.output) * Sum(self.axes, keep_dims=True)(dy),)
 
 
 def _trailing_mean(x: Value, first_axis: int) -> Value:

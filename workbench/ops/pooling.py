@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Dim, TensorType, Types, Value, require
+from workbench import ops
+from workbench.ir import Adjoints, Call, Dim, TensorType, Types, Value, require
 from workbench.ops.movement import padded
 from workbench.ops.reduction import extremes
 from workbench.ops.window import WindowAxis, WindowOp, padding_options, spread, taps
@@ -39,6 +40,9 @@ class MaxPool(Pool):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return reduce(np.maximum, taps(x, self.window(x.shape), extremes(x)[0]))
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (ops.MaxPoolBackprop(self)(call.inputs[0], dy),)
+
 
 class AvgPool(Pool):
     """The mean of each window. Padding counts in the divisor if `count_padding`; overhang never."""
@@ -53,6 +57,10 @@ class AvgPool(Pool):
         whole = [a._replace(extent=n, before=0) for a, n in zip(window, counted.shape, strict=True)]
         wide = x if x.dtype.kind == "f" else x.astype(np.float64)
         return reduce(np.add, taps(wide, window, 0)) / reduce(np.add, taps(counted, whole, 0))
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (ops.AvgPoolBackprop(self)(dy, ops.shape_tensor(x.shape, x)),)
 
 
 def _options(x: Value, kernel: Any, strides: Any, padding: Any) -> dict[str, Any]:

@@ -7,7 +7,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from workbench.ir import Dim, DType, Op, TensorType, Types, Value, dims, require
+from workbench import ops
+from workbench.ir import (
+    Adjoints,
+    Call,
+    Dim,
+    DType,
+    Op,
+    TensorType,
+    Types,
+    Value,
+    constant,
+    dims,
+    require,
+)
 from workbench.ir.types import normalize_axes, normalize_axis
 from workbench.ops.elementwise import ANY_KIND, INTEGERS, NUMBERS, require_kind
 from workbench.ops.shapes import as_axes
@@ -38,6 +51,16 @@ class Reduction(Op, abstract=True):
             x = np.frompyfunc(combine, 2, 1).reduce(x, axis, keepdims=True)
         return x
 
+    def _kept(self, y: Value) -> Value:
+        """A value shaped like the output, with the reduced axes in their places."""
+        return y if self.keep_dims else ops.unsqueeze(y, self.axes)
+
+    def _to_extremes(self, call: Call, dy: Value) -> Value:
+        """The gradient of a maximum or a minimum, which equal elements share."""
+        (x,) = call.inputs
+        chosen = ops.select(ops.equal(x, self._kept(call.output)), constant(1, x.dtype), 0)
+        return chosen * (self._kept(dy) / Sum(self.axes, keep_dims=True)(chosen))
+
 
 class Sum(Reduction):
     """The sum over `axes`."""
@@ -47,6 +70,10 @@ class Sum(Reduction):
         return x.sum(
             self.axes, np.float64 if x.dtype.kind == "f" else None, keepdims=self.keep_dims
         )
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (ops.broadcast_to(self._kept(dy), x.shape, x),)
 
     def infer_content(self, x: np.ndarray) -> Any:
         return self._fold_content(x, lambda a, b: a + b)
@@ -59,12 +86,26 @@ class Mean(Reduction):
         count = np.prod([x.shape[axis] for axis in self.axes])
         return x.sum(self.axes, np.float64, keepdims=self.keep_dims) / count
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        count = dims.product(x.shape[axis] for axis in self.axes)
+        share = ops.convert(
+            1 / ops.shape_tensor([count], x, shape=()).astype(x.dtype.widened), x.dtype
+        )
+        return (ops.broadcast_to(self._kept(dy) * share, x.shape, x),)
+
 
 class Product(Reduction):
     """The product over `axes`."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x.prod(self.axes, keepdims=self.keep_dims)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (
+            self._kept(dy) * product_of_others(x, Product(self.axes, True), Sum(self.axes, True)),
+        )
 
     def infer_content(self, x: np.ndarray) -> Any:
         return self._fold_content(x, lambda a, b: a * b)
@@ -78,6 +119,9 @@ class Max(Reduction):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x.max(self.axes, keepdims=self.keep_dims, initial=extremes(x)[0])
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (self._to_extremes(call, dy),)
+
     def infer_content(self, x: np.ndarray) -> Any:
         return self._fold_content(x, dims.maximum)
 
@@ -90,8 +134,20 @@ class Min(Reduction):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x.min(self.axes, keepdims=self.keep_dims, initial=extremes(x)[1])
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (self._to_extremes(call, dy),)
+
     def infer_content(self, x: np.ndarray) -> Any:
         return self._fold_content(x, dims.minimum)
+
+
+def product_of_others(
+    x: Value, product: Callable[[Value], Value], total: Callable[[Value], Value]
+) -> Value:
+    """For each element, the product of the rest of its group, with no division by zero."""
+    is_zero = ops.equal(x, 0)
+    factors, zeros = ops.select(is_zero, 1, x), is_zero.astype("i32")
+    return ops.select(total(zeros) > zeros, 0, product(factors) / factors)
 
 
 def extremes(x: np.ndarray) -> tuple[Any, Any]:

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from workbench.ir import Dim, Op, TensorType, Types, Value
+from workbench import ops
+from workbench.ir import Adjoints, Call, Dim, Op, TensorType, Types, Value
 from workbench.ir.types import normalize_axis
 from workbench.ops.elementwise import NUMBERS, require_kind
 
@@ -41,11 +42,23 @@ class CumSum(Cumulative):
 
     combine = np.add
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (CumSum(self.axis, self.exclusive, not self.reverse)(dy),)
+
 
 class CumProduct(Cumulative):
     """The product of the elements up to each one along `axis`."""
 
     combine = np.multiply
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        later = CumSum(self.axis, self.exclusive, not self.reverse)
+        # Dividing by x fails at a zero. Only the first zero matters: it has a product of its own.
+        is_zero = ops.equal(x, 0)
+        first = is_zero & (CumSum(self.axis, reverse=self.reverse)(is_zero.astype("i32")) < 2)
+        at_zero = ops.select(first, later(dy * self(ops.select(first, 1, x))), 0)
+        return (ops.select(is_zero, at_zero, later(dy * call.output) / ops.select(is_zero, 1, x)),)
 
 
 def cumsum(x: Value, axis: int = -1, exclusive: bool = False, reverse: bool = False) -> Value:

@@ -7,7 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import DType, MultiOutputOp, Op, TensorType, Types, Value, constant, dims, require
+from workbench import ops
+from workbench.ir import (
+    Adjoints,
+    Call,
+    DType,
+    MultiOutputOp,
+    Op,
+    TensorType,
+    Types,
+    Value,
+    constant,
+    dims,
+    require,
+)
 from workbench.ir.types import normalize_axis, same_dim
 from workbench.ops.shapes import known_or_new
 
@@ -43,6 +56,10 @@ class TopK(MultiOutputOp):
             order = np.argsort(x, self.axis, stable=True)
         indices = order.take(np.arange(count), self.axis)
         return np.take_along_axis(x, indices, self.axis), indices
+
+    def gradient(self, call: Call, dy: Value, _: None) -> Adjoints:
+        zeros = ops.full_like(call.inputs[0], 0)
+        return (ops.scatter_elements(zeros, call.outputs[1], dy, self.axis),)
 
 
 class NonZero(Op):
@@ -91,6 +108,14 @@ class Unique(MultiOutputOp):
         order = np.arange(len(first)) if self.sorted else np.argsort(first)
         places = np.argsort(order)[inverse.ravel()]
         return values.take(order, self.axis or 0), first[order], places, counts[order]
+
+    def gradient(self, call: Call, dy: Value, *_: None) -> Adjoints:
+        """Of equal elements, the first gets it all."""
+        (x,) = call.inputs
+        picked = ops.gather(
+            x.reshape(-1) if self.axis is None else x, call.outputs[1], self.axis or 0
+        )
+        return (ops.reshape(picked.op.gradient(picked.call, dy)[0], ops.shape_of(x)),)
 
 
 class NonMaxSuppression(Op):

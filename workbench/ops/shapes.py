@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench import ops
 from workbench.ir import (
+    Adjoints,
+    Call,
     Dim,
     DType,
     GraphError,
@@ -104,12 +107,23 @@ class Movement(Op, abstract=True):
             return None
         return self.evaluate(data, *(control.astype(np.int64) for control in controls))
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        """Moving the positions of x tells where each element of the output came from."""
+        x, *controls = call.inputs
+        origins = self(positions_in(x), *controls).reshape(-1, 1)
+        zeros = broadcast_to(constant(0, x.dtype), [x.type.size], x)
+        return (reshape(ops.scatter_nd(zeros, origins, dy.reshape(-1), "add"), shape_of(x)),)
+
 
 class View(Movement, abstract=True):
     """Changes the shape alone: in row-major order, the elements stay as they are."""
 
     def infer_content(self, *contents: np.ndarray) -> Any:
         return contents[0]
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        x = call.inputs[0]
+        return (Reshape()(dy, shape_tensor(x.shape, x)),)
 
 
 class Reshape(View):
@@ -180,6 +194,9 @@ class Identity(View):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (dy,)
+
 
 class Broadcast(Movement):
     """x broadcast against `shape`, both ways: a 1 in `shape` keeps x's extent."""
@@ -199,6 +216,9 @@ class Broadcast(Movement):
 
     def evaluate(self, x: np.ndarray, shape: np.ndarray) -> np.ndarray:
         return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel().tolist())))
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (dy,)
 
 
 def known_or_new(entries: Iterable[Dim | None]) -> tuple[Dim, ...]:
@@ -289,6 +309,11 @@ def reshape(x: Value, *shape: Any) -> Value:
 def broadcast_to(x: Value, shape: Any, *like: Value) -> Value:
     """`like` holds values whose shapes define symbols of `shape` that x's does not."""
     return Broadcast()(x, as_shape(shape, x, *like))
+
+
+def positions_in(x: Value) -> Value:
+    """0, 1, ... in the shape of x."""
+    return reshape(Iota()(shape_tensor([x.type.size], x, shape=())), shape_of(x))
 
 
 def full_like(x: Value, fill: float) -> Value:

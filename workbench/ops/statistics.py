@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.ir import DType, MultiOutputOp, TensorType, Value, dims, require
+from workbench import ops
+from workbench.ir import (
+    Adjoints,
+    Call,
+    DType,
+    MultiOutputOp,
+    TensorType,
+    Value,
+    dims,
+    require,
+)
 from workbench.ir.types import normalize_axes, same_dim, same_dtype
 from workbench.ops.logic import convert, not_equal, widened
 from workbench.ops.normalization import BatchNorm, Normalization, along_channels
@@ -138,6 +148,21 @@ class BatchNormTraining(Normalization, MultiOutputOp):
         spread = average(deviation * deviation)
         result = BatchNorm(self.epsilon)(x, scale, bias, mean, spread)
         return [result, convert(mean, x.dtype), convert(spread, x.dtype)]
+
+    def gradient(self, call: Call, *adjoints: Value | None) -> Adjoints:
+        (x, scale, _), (y, mean, variance) = call.inputs, call.outputs
+        dy, d_mean, d_variance = adjoints
+        delta = ops.full_like(y, 0) if dy is None else dy
+        dx, *others = (
+            BatchNormTrainingBackprop(self.epsilon).apply(x, scale, mean, variance, delta).outputs
+        )
+        count = _count(x, _outside_channels(x))
+        if d_mean is not None:
+            dx = dx + along_channels(d_mean / count, x.rank)
+        if d_variance is not None:
+            deviation = x - along_channels(mean, x.rank)
+            dx = dx + deviation * along_channels(d_variance * 2 / count, x.rank)
+        return dx, *others
 
 
 class BatchNormTrainingBackprop(Normalization, MultiOutputOp):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
-from workbench.ir import Dim, dims
+from workbench.ir import Adjoints, Call, Dim, Value, dims
 from workbench.ops.elementwise import FloatUnary, Unary
 
 
@@ -13,6 +15,9 @@ class Negative(Unary):
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.negative(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (-dy,)
 
     def on_dims(self, x: Dim) -> Dim:
         return -x
@@ -24,6 +29,10 @@ class Abs(Unary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.abs(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy * sign(x),)
+
     def on_dims(self, x: Dim) -> Dim:
         return dims.maximum(x, -x)
 
@@ -34,12 +43,18 @@ class Sign(Unary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.sign(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (None,)  # flat between its steps
+
 
 class Floor(Unary):
     """The greatest integer that is at most x."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.floor(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (None,)  # flat between its steps
 
 
 class Ceiling(Unary):
@@ -48,12 +63,18 @@ class Ceiling(Unary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.ceil(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (None,)  # flat between its steps
+
 
 class Round(FloatUnary):
     """The nearest integer; a tie goes to the even one."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.rint(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (None,)  # flat between its steps
 
 
 class Reciprocal(FloatUnary):
@@ -62,12 +83,20 @@ class Reciprocal(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return 1 / x
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (-dy * y * y,)
+
 
 class Sqrt(FloatUnary):
     """The square root."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.sqrt(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (dy * 0.5 / y,)
 
 
 class Exp(FloatUnary):
@@ -76,12 +105,20 @@ class Exp(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.exp(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (dy * y,)
+
 
 class Log(FloatUnary):
     """The natural logarithm."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.log(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy / x,)
 
 
 class Expm1(FloatUnary):
@@ -90,12 +127,20 @@ class Expm1(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.expm1(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (dy * (y + 1),)
+
 
 class Log1p(FloatUnary):
     """log(1 + x), accurate near zero."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.log1p(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy / (x + 1),)
 
 
 class Sin(FloatUnary):
@@ -104,12 +149,20 @@ class Sin(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.sin(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy * cos(x),)
+
 
 class Cos(FloatUnary):
     """The cosine."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.cos(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (-dy * sin(x),)
 
 
 class Tan(FloatUnary):
@@ -118,12 +171,20 @@ class Tan(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.tan(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        y = call.output
+        return (dy * (1 + y * y),)
+
 
 class Asin(FloatUnary):
     """The inverse sine."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.arcsin(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy / sqrt(1 - x * x),)
 
 
 class Acos(FloatUnary):
@@ -132,12 +193,20 @@ class Acos(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.arccos(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (-dy / sqrt(1 - x * x),)
+
 
 class Atan(FloatUnary):
     """The inverse tangent."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.arctan(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy / (1 + x * x),)
 
 
 class Sinh(FloatUnary):
@@ -146,12 +215,20 @@ class Sinh(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.sinh(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy * cosh(x),)
+
 
 class Cosh(FloatUnary):
     """The hyperbolic cosine."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.cosh(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy * sinh(x),)
 
 
 class Asinh(FloatUnary):
@@ -160,6 +237,10 @@ class Asinh(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.arcsinh(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy / sqrt(x * x + 1),)
+
 
 class Acosh(FloatUnary):
     """The inverse hyperbolic cosine."""
@@ -167,12 +248,20 @@ class Acosh(FloatUnary):
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.arccosh(x)
 
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy / sqrt(x * x - 1),)
+
 
 class Atanh(FloatUnary):
     """The inverse hyperbolic tangent."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.arctanh(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy / (1 - x * x),)
 
 
 class Erf(FloatUnary):
@@ -182,6 +271,10 @@ class Erf(FloatUnary):
         from scipy.special import erf  # slow to import
 
         return erf(x)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        (x,) = call.inputs
+        return (dy * exp(-x * x) * (2 / math.sqrt(math.pi)),)
 
 
 negative = Negative()
