@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import statistics
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from workbench.ir import DType, InputError, WorkbenchError
 
 _LEAST_GAIN = 0.04  # a smaller one is as likely to be noise
 _HOPELESS = 3.0  # times the best: such a choice is not timed again, and its options are not tried
-_ROUNDS = 9
+_ROUNDS, _LEAST_ROUNDS = 15, 2
 _TOLERANCE = {2: 2e-2, 4: 1e-4, 8: 1e-10}  # of the largest value, by bytes in a float
 
 
@@ -92,7 +92,7 @@ class _Search:
             if seconds < _HOPELESS * best_seconds:
                 best = self._faster(best, self._best_options(entrant))
         before, after = self._race(default, best)
-        if after > (1 - _LEAST_GAIN) * before:  # it must win a second time
+        if best is default or after > (1 - _LEAST_GAIN) * before:  # it must win a second time
             best, after = default, before
         choices = default.choice, best.choice
         return TunedProblem(problem, self._nodes, *choices, before, after, self._rejected)
@@ -133,14 +133,13 @@ class _Search:
         return challenger if challenged < (1 - _LEAST_GAIN) * held else holder
 
     def _race(self, first: _Entrant, second: _Entrant) -> tuple[float, float]:
-        """Typical times, taken in turns so that other work on the machine hits both alike."""
-        rounds: list[tuple[float, float]] = []
-        while len(rounds) < _ROUNDS:
-            rounds.append((self._trial.seconds(first.bound), self._trial.seconds(second.bound)))
-            least = [min(times) for times in zip(*rounds, strict=True)]
-            if len(rounds) > 1 and max(least) > _HOPELESS * min(least):
+        """The best of some runs each, taken in turns. Other work can only make a run slower."""
+        one = other = math.inf
+        for round in range(_ROUNDS):
+            one = min(one, self._trial.seconds(first.bound))
+            other = min(other, self._trial.seconds(second.bound))
+            if round >= _LEAST_ROUNDS and max(one, other) > _HOPELESS * min(one, other):
                 break
-        one, other = (statistics.median_low(times) for times in zip(*rounds, strict=True))
         return one, other
 
 

@@ -23,7 +23,7 @@ from workbench.backends.opencl.sizes import ceil_div, round_up, varies
 from workbench.ir import DType
 
 # The positive points at which each size of tile evaluates its polynomials. The textbook's 1 and 2
-# for tiles of 4 give several times the rounding error of these.
+# for tiles of 4 give three times the rounding error of these.
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 
 # The costs that decide the size of tile, in multiply-adds.
