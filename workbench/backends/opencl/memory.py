@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import weakref
 from collections.abc import Hashable, Sequence
@@ -56,13 +57,20 @@ def borrow(device: Device, array: np.ndarray) -> Allocation | None:
     """A buffer that is the array's own memory, if the device and the array allow that."""
     if not (device.shares_host_memory and array.size and array.flags.c_contiguous):
         return None
-    # Intel's CPU runtime quietly copies a read-only buffer that is not fully aligned.
-    is_writeable = array.flags.writeable
-    if array.ctypes.data % _LEAST_BORROWED_ALIGNMENT or not (is_writeable or _is_aligned(array)):
+    if array.ctypes.data % _LEAST_BORROWED_ALIGNMENT:
         return None
-    access = cl.mem_flags.READ_WRITE if is_writeable else cl.mem_flags.READ_ONLY
     host = _bytes_of(array)
-    buffer = cl.Buffer(device.session.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    access, lent = cl.mem_flags.READ_WRITE, host.data
+    if not array.flags.writeable:
+        if _is_aligned(array):
+            access = cl.mem_flags.READ_ONLY
+        elif device.kind == "cpu":
+            # Intel's runtime quietly copies a read-only buffer that is not fully aligned. No
+            # kernel writes to this one, so it may pass for writable; `host` keeps it alive.
+            lent = memoryview((ctypes.c_uint8 * host.size).from_address(host.ctypes.data))
+        else:
+            return None
+    buffer = cl.Buffer(device.session.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=lent)
     return Allocation(buffer, array.nbytes, host)
 
 
@@ -129,7 +137,9 @@ class Memory:
         if allocation is None:
             array = storage.load()
             is_large = array.nbytes >= _LEAST_BORROWED_CONSTANT_BYTES
-            allocation = borrow(self.device, array) if is_large and _is_aligned(array) else None
+            # Kernels count on full alignment only in what was packed for them.
+            can_borrow = isinstance(storage.constant_key, Tensor) or _is_aligned(array)
+            allocation = borrow(self.device, array) if is_large and can_borrow else None
             allocation = allocation or upload(self.device, array, self._arena)
             _release(storage.constant_key)
             self._constants[storage.constant_key] = allocation
