@@ -91,12 +91,9 @@ def report_errors(expected, results):
     errors = [np.linalg.norm(ours - theirs) for theirs, ours in pairs]
     # A key's bias has no effect on attention: its true gradient is zero, and both give noise.
     real = [e / n for e, n in zip(errors, norms, strict=True) if n > 1e-6 * max(norms)]
-    print(
-        f"{len(pairs)} weights; relative error over all {np.linalg.norm(errors) / np.linalg.norm(norms):.1e}"
-    )
-    print(
-        f"worst weight {max(real):.1e}, leaving out {len(pairs) - len(real)} with no gradient to speak of"
-    )
+    overall = np.linalg.norm(errors) / np.linalg.norm(norms)
+    print(f"{len(pairs)} weights; relative error over all {overall:.1e}")
+    print(f"worst weight {max(real):.1e}, leaving out {len(pairs) - len(real)} with no gradient")
 
 
 if __name__ == "__main__":

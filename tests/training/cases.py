@@ -35,17 +35,18 @@ def branches(x, y):
 ANYWHERE = ["negative", "abs", "exp", "expm1", "sin", "cos", "atan", "sinh", "cosh", "asinh", "erf"]
 ANYWHERE += ["relu", "sigmoid", "tanh", "silu", "gelu", "softplus", "leaky_relu", "elu", "identity"]
 ANYWHERE += ["hard_sigmoid", "hard_swish", "softmax", "log_softmax", "reciprocal", "all_reduce"]
-CASES = {name: ([ROWS], lambda x, f=getattr(ops, name): f(x * 4)) for name in ANYWHERE}
+CASES = {name: ([ROWS], lambda x, name=name: vars(ops)[name](x * 4)) for name in ANYWHERE}
 for name in ["tan", "asin", "acos", "atanh", "log1p"]:
-    CASES[name] = [ROWS], lambda x, f=getattr(ops, name): f(x * 0.9)
+    CASES[name] = [ROWS], lambda x, name=name: vars(ops)[name](x * 0.9)
 for name in ["sqrt", "log", "acosh"]:
-    CASES[name] = [ROWS], lambda x, f=getattr(ops, name): f(x + 2.5)
+    CASES[name] = [ROWS], lambda x, name=name: vars(ops)[name](x + 2.5)
 for name in ["sign", "floor", "ceiling", "round"]:
-    CASES[name] = [ROWS], lambda x, f=getattr(ops, name): f(x * 3) * x
+    CASES[name] = [ROWS], lambda x, name=name: vars(ops)[name](x * 3) * x
 for name in ["add", "subtract", "multiply", "divide", "remainder", "maximum", "minimum", "prelu"]:
     CASES[name] = [(2, 1, 4), (3, 1)], getattr(ops, name)
 for name in ["sum", "mean", "product", "max", "min"]:
-    CASES[name] = [(2, 3, 4)], lambda x, f=getattr(ops, name): (f(x, (0, -1)), f(x, 1, True))
+    reduction = getattr(ops, name)
+    CASES[name] = [(2, 3, 4)], lambda x, f=reduction: (f(x, (0, -1)), f(x, 1, True))
 for kind in ["none", "add", "mul", "max", "min"]:
     CASES[f"scatter_elements_{kind}"] = (
         [ROWS, (2, 4)],
@@ -61,9 +62,10 @@ for mode in ["constant", "edge", "reflect", "wrap"]:
         lambda x, f, mode=mode: ops.pad(x, [2, -1], [1, 2], f, mode) * f,
     )
 for a, b in [(0, 0), (0, 1), (1, 0), (1, 1)]:
+    product = ops.MatMul(bool(a), bool(b))
     CASES[f"matmul_{a}{b}"] = (
         [(2, 1, 3, 3), (2, 3, 3), (3, 3)],
-        lambda x, y, w, op=ops.MatMul(bool(a), bool(b)): (op(x, y), op(x, w), op(w, x)),
+        lambda x, y, w, op=product: (op(x, y), op(x, w), op(w, x)),
     )
 CASES |= {
     "gelu_tanh": ([ROWS], lambda x: ops.gelu(x * 3, approximate=True)),

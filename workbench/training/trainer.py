@@ -134,7 +134,7 @@ class Trainer:
             if found.get(name) != needed.get(name):
                 raise FormatError(
                     f"{path} is of another model or optimiser: for {name!r} it holds "
-                    f"{found.get(name, 'nothing')}, and this trainer has {needed.get(name, 'nothing')}."
+                    f"{found.get(name, 'nothing')}, not {needed.get(name, 'nothing')}."
                 )
         arrays = dict(zip(graph.output_names, (y.array for y in graph.outputs), strict=True))
         return arrays, [record["steps"], record["learning_rate"]]
@@ -151,4 +151,4 @@ class Trainer:
         return batch | {RATE: float(self.learning_rate), STEP: self.steps + 1.0}
 
     def __repr__(self) -> str:
-        return f"Trainer of {len(self._weights)} weights with {self.optimizer}, after {self.steps} steps"
+        return f"Trainer of {len(self._weights)} weights with {self.optimizer} at step {self.steps}"
