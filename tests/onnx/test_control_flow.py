@@ -73,7 +73,7 @@ def test_a_branch_that_cannot_take_the_operands_fails_only_if_it_runs():
                    else_branch = b () => (float[] q) { q = Neg(x) }>
     }"""
     graph, x = wb.load(model(text)), floats(2, 3)
-    assert_same(interpret(graph, [np.array(False), x]), [-x])
+    assert_same(wb.compile(graph, "interpreter")(False, x), [-x])
     with pytest.raises(wb.WorkbenchError, match="inner extents differ"):
         interpret(graph, [np.array(True), x])
 

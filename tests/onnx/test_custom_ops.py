@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import workbench as wb
 from tests.onnx.models import assert_same, exported, floats, interpret, model, op_types, oracle
@@ -27,7 +28,9 @@ def test_unknown_ops_survive_passes_and_every_save(tmp_path):
     saved = exported(wb.load(tmp_path / "kept.wbg"))
     assert op_types(saved) == ["Blend", "Wobble", "Softmax", "Add"]
     before, after = UNKNOWN.graph.node[1], saved.graph.node[0]
-    assert {a.name: a for a in after.attribute} == {a.name: a for a in before.attribute}
+    names, ratio, table = after.attribute
+    assert (ratio, names) == tuple(before.attribute[:2])
+    assert numpy_helper.to_array(table.t).tolist() == [1, 2]
     assert (after.domain, after.input, after.output[1]) == ("lab", ["x", "", "x"], "")
     wb.draw(wb.load(UNKNOWN), tmp_path / "picture.svg")
     assert "Wobble" in (tmp_path / "picture.svg").read_text()
@@ -81,6 +84,20 @@ def test_a_class_of_the_same_name_defines_the_op():
     assert_same(interpret(graph, [x]), [x[::-1] * 3])
     (node,) = exported(graph).graph.node
     assert (node.domain, node.op_type, len(node.attribute)) == ("lab", "Wobble", 2)
+
+
+def test_a_custom_op_may_have_the_name_of_one_of_ours():
+    class Steep(ops.FusedOp):
+        onnx_name = "Sigmoid"
+
+        def decompose(self, x):
+            return ops.sigmoid(x * 4)
+
+    text = "g (float[3] x) => (float[3] y) { t = lab.Sigmoid(x) y = Sigmoid(t) }"
+    graph = wb.load(model(text, domains=["lab"]))
+    assert graph.op_counts() == {"Steep": 1, "Sigmoid": 1}
+    nodes = exported(graph).graph.node
+    assert [(node.domain, node.op_type) for node in nodes] == [("lab", "Sigmoid"), ("", "Sigmoid")]
 
 
 def test_a_class_that_does_not_fit_is_named():

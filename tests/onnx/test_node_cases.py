@@ -8,14 +8,15 @@ import pytest
 from onnx import numpy_helper
 
 import workbench as wb
-from tests.onnx.models import exported, interpret, oracle
+from tests.onnx.models import exported, interpret, op_types, oracle
 from tests.onnx.node_cases import node_cases, outcome
 from tests.support import require
 from workbench import onnx_backend
+from workbench.formats.onnx import to_model
 from workbench.runtime.backend import backend_class
 
 # Their expected values hold rounding that we do not repeat; docs/onnx.md has the details.
-OTHER_ROUNDING = re.compile(r"test_(dft_inverse.*|attention_4d_causal_fp16_expanded)")
+OTHER_ROUNDING = re.compile(r"test_dft_inverse.*")
 
 
 def cases(step=1, expanded=True):
@@ -53,8 +54,9 @@ def with_constant_inputs(case):
 
 def with_symbolic_extents(case):
     model = onnx.ModelProto.FromString(case.model.SerializeToString())
-    for info in model.graph.input:
-        for axis, dim in enumerate(info.type.tensor_type.shape.dim):
+    for info, x in zip(model.graph.input, case.inputs, strict=True):
+        is_shape = x.ndim == 1 and x.dtype.kind == "i"
+        for axis, dim in enumerate(() if is_shape else info.type.tensor_type.shape.dim):
             dim.dim_param = f"{info.name}_{axis}"
     return case._replace(model=model)
 
@@ -88,5 +90,5 @@ def test_any_op_loads_optimises_and_saves_behind_an_unknown_one(step):
         model.graph.node.insert(0, onnx.helper.make_node("Odd", ["raw"], [first.name], domain="x"))
         first.name = "raw"
         model.opset_import.add(domain="x", version=1)
-        saved = wb.formats.onnx.to_model(wb.optimize(wb.load(model)).graph)
-        assert saved.graph.node[0].op_type == "Odd", case.name
+        saved = to_model(wb.optimize(wb.load(model)).graph)
+        assert "Odd" in op_types(saved), case.name

@@ -14,6 +14,7 @@ from workbench.ir import (
     DType,
     FusedOp,
     Graph,
+    GraphError,
     MultiOutputOp,
     Parameter,
     Tensor,
@@ -105,7 +106,7 @@ class Deferred(Declared, ControlFlow):
         """Ordinary ops that give the same outputs, if enough is known about `inputs` by now."""
         try:
             return self._expanded(inputs, may_defer=False)
-        except NotKnownYet:
+        except (NotKnownYet, GraphError):  # it may stand in a branch that never runs
             return None
 
     def infer(self, *inputs: TensorType) -> Types:

@@ -20,11 +20,22 @@ def is_users(kind: type[Op]) -> bool:
     return not kind.__module__.startswith("workbench.")
 
 
+def onnx_name(kind: type[Op]) -> str:
+    """A user's class cannot have the name of one of ours, so it may state another."""
+    return getattr(kind, "onnx_name", kind.__name__)
+
+
+def _find_class(source: Source, function: FunctionProto | None) -> type[Op] | None:
+    if function is not None:
+        return Op.registry.get(function.doc_string) if source.domain == OUR_DOMAIN else None
+    own = {onnx_name(kind): kind for kind in Op.registry.values() if is_users(kind)}
+    return None if source.has_body else own.get(source.op_type)
+
+
 def user_op(source: Source, function: FunctionProto | None, domains: dict[str, str]) -> Op | None:
-    """The op whose class has the node's type as its name. `domains` learns where it came from."""
-    is_ours = source.domain == OUR_DOMAIN and function is not None
-    kind = Op.registry.get(function.doc_string if function and is_ours else source.op_type)
-    if kind is None or not (is_ours or (is_users(kind) and function is None)):
+    """The op whose class the node names, if any. `domains` learns where a user's op came from."""
+    kind, is_ours = _find_class(source, function), function is not None
+    if kind is None:
         return None
     fields = {field.name: str(field.type) for field in dataclasses.fields(kind)}
     options = {name: _typed(x, fields.get(name, "")) for name, x in source.attributes.items()}

@@ -14,6 +14,7 @@ from workbench.ir import Dim, SymbolicDim, Value, dims
 
 @writes(ops.Dims)
 def write_dims(out: Lowering, op: ops.Dims, *sources: Value) -> Written:
+    names: dict[str, Dim]
     if any(x.type.dims is None for x in sources):
         # There are no extents to recognise, so only this node's own symbols name them.
         names = {f"d{n}": dims.unknown_dim() for n in range(len(op.reads))}

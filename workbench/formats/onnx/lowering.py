@@ -9,7 +9,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from workbench.formats.onnx.custom import OUR_DOMAIN, USERS_DOMAIN, is_users, plain_attributes
+from workbench.formats.onnx.custom import (
+    OUR_DOMAIN,
+    USERS_DOMAIN,
+    is_users,
+    onnx_name,
+    plain_attributes,
+)
 from workbench.formats.onnx.registry import WRITERS, find_schema
 from workbench.formats.onnx.types import schema_name
 from workbench.ir import (
@@ -250,14 +256,16 @@ class Lowering:
 
     def _write_users(self, call: Call) -> Written:
         """A node of its own type, unless it is a fused op that no file has named before."""
-        domain = self.target.custom_domains.get(call.op.label)
+        domain = self.target.custom_domains.get(onnx_name(type(call.op)))
         if plain_attributes(call.op) is None or (domain is None and isinstance(call.op, FusedOp)):
             return None
         return self._call(call, USERS_DOMAIN if domain is None else domain, None)
 
     def _call(self, call: Call, domain: str, function: Function | None) -> list[Wire]:
         attributes, outputs = plain_attributes(call.op) or {}, [True] * len(call.types)
-        node = Planned(call.op.label, self.wires(call.inputs), attributes, outputs, domain)
+        node = Planned(
+            onnx_name(type(call.op)), self.wires(call.inputs), attributes, outputs, domain
+        )
         node.function, node.types = function, () if function else call.types
         return self.plan(node)
 

@@ -109,7 +109,7 @@ def read_range(start: Value, limit: Value, delta: Value, *, stash_type: int = 1)
     if start.dtype.is_float and all(x.is_constant for x in (start, limit, delta)):
         # Types do not carry floats, so Range could not tell its own length.
         first, last, step = (x.array.astype(x.dtype.widened.numpy) for x in (start, limit, delta))
-        count = ops.Iota(first.dtype)(math.ceil((last - first).item() / step.item()))
+        count = ops.Iota(start.dtype.widened)(math.ceil((last - first).item() / step.item()))
         return ops.convert(count * step.item() + first.item(), start.dtype)
     return ops.Range()(start, limit, delta)
 

@@ -32,7 +32,7 @@ def _as_real(factors: np.ndarray) -> np.ndarray:
 
 def _transform(x: Value, sign: int) -> Value:
     """Of (..., length, 1 or 2), without scaling; the result is complex."""
-    *outer, length, parts = *x.shape[:-2], *fixed(x.shape[-2:])
+    outer, (length, parts) = x.shape[:-2], fixed(x.shape[-2:])
     require(length > 0, "the transform has no length")
     low = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length <= _LONGEST_DIRECT or low == 1:

@@ -76,6 +76,11 @@ class Source:
         return find_schema(self.domain, self.op_type, self.opset)
 
     @property
+    def has_body(self) -> bool:
+        schema = self.schema
+        return bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+    @property
     def input_types(self) -> list[TypeProto]:
         """An input of unknown element type gets that of another, where the schema ties them."""
         tensors = [(x, formal.type_str) for x, formal in self._formals() if isinstance(x, Value)]
@@ -94,8 +99,7 @@ class Source:
         formals = [formal for _, formal in self._formals()]
         if not formals or not all(t.startswith("tensor") for x in formals for t in x.types):
             return False
-        has_body = self.schema.has_function or self.schema.has_context_dependent_function
-        return has_body or find_reader(self.domain, self.op_type, self.opset) is not None
+        return self.has_body or find_reader(self.domain, self.op_type, self.opset) is not None
 
     def read(self) -> Any:
         """What the op's reader makes of this node."""

@@ -28,7 +28,7 @@ class Weights:
             return None
         size = (check_size(shape, proto.name) * dtype.bits + 7) // 8
         if proto.data_location == TensorProto.EXTERNAL:
-            data = self._mapped(proto, size)
+            data: bytes | memoryview = self._mapped(proto, size)
         elif proto.HasField("raw_data"):
             data = proto.raw_data
         else:
