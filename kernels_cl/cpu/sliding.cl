@@ -26,10 +26,6 @@
 #define UNROLL_TAPS ROLLED
 #endif
 
-#define COUNTED(at, AXIS) \
-    taps_within(SOURCE(at, 0, AXIS), TAPS_##AXIS, DILATION_##AXIS, COUNT_FROM_##AXIS, \
-                COUNT_TO_##AXIS)
-
 INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
     floatv sums[PIXELS];
     UNROLL for (int p = 0; p < PIXELS; p++) sums[p] = outside[0];

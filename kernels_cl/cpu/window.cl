@@ -35,3 +35,8 @@ INLINE long taps_within(long start, long taps, long dilation, long low, long hig
     long end = LESSER(taps, first_tap_from(start, dilation, high));
     return GREATER(end - first_tap_from(start, dilation, low), 0);
 }
+
+// How many taps of the window at `at` count towards an average, along AXIS.
+#define COUNTED(at, AXIS) \
+    taps_within(SOURCE(at, 0, AXIS), TAPS_##AXIS, DILATION_##AXIS, COUNT_FROM_##AXIS, \
+                COUNT_TO_##AXIS)

@@ -8,6 +8,7 @@ from workbench.ops.convolution_backprop import (
     convolution_backprop_data,
     convolution_backprop_filters,
 )
+from workbench.ops.pooling_backprop import avg_pool_backprop, max_pool_backprop
 
 
 def test_direct(cases):
@@ -71,6 +72,19 @@ def test_pooling(cases):
         ops.avg_pool(images, (2, 4), 3, padding=1, ceil_mode=True, count_padding=True),
     ]
     cases.check(outputs, "pool_channels")
+
+
+def test_gradients_of_pooling(cases):
+    data = np.round(cases.weights(2, 19, 9, 12))  # with many ties
+    data[0, :, :3, :3], data[1, 4, 5, 6:8] = -np.inf, np.nan
+    x, delta = cases.given(data), cases.input(2, 19, 5, 7)
+    window = {"kernel": 3, "strides": 2, "padding": 1, "ceil_mode": True}
+    outputs = [
+        max_pool_backprop(x, delta, **window),
+        avg_pool_backprop(delta, x.shape, count_padding=True, **window),
+        max_pool_backprop(cases.input(1, 3, 11), cases.input(1, 3, 3), 2, strides=4),
+    ]
+    cases.check(outputs, "pool_gradient")
 
 
 def test_one_layout_lasts_across_a_network(local_cases):

@@ -23,6 +23,7 @@ from workbench.backends.opencl.layouts import AssignLayouts, Wish, channels_last
 from workbench.ir import Op, TensorType, Types
 from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
 from workbench.ops.normalization import GroupNorm, InstanceNorm
+from workbench.ops.pooling_backprop import AvgPoolBackprop, MaxPoolBackprop
 from workbench.ops.quantization import IntegerConvolution
 from workbench.ops.resampling import Resize
 
@@ -35,6 +36,8 @@ _IMAGE_OPERANDS: dict[type[Op], tuple[int, ...]] = {
     InstanceNorm: (0,),
     ConvolutionBackpropData: (1,),
     ConvolutionBackpropFilters: (0, 1),
+    MaxPoolBackprop: (0, 1),
+    AvgPoolBackprop: (0,),
 }
 
 

@@ -1,4 +1,4 @@
-"""The gradients of a convolution. That for the data is also ONNX's transposed convolution."""
+"""The gradients of convolution and pooling. One of them is also transposed convolution."""
 
 from __future__ import annotations
 
@@ -8,14 +8,27 @@ from dataclasses import replace
 from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Priority, Site, kernel
 from workbench.backends.opencl.kernels.cpu.convolutions import convolve, in_groups, window_kernel
-from workbench.backends.opencl.kernels.cpu.operands import FLOATS, as_f32, finish_code
-from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, balanced_blocks, task_launch
+from workbench.backends.opencl.kernels.cpu.operands import (
+    FLOATS,
+    as_f32,
+    finish_code,
+    pixel_rows,
+    pixel_sizes,
+)
+from workbench.backends.opencl.kernels.cpu.tasks import (
+    FAMILY_NAME,
+    balanced_blocks,
+    even_shares,
+    task_launch,
+    vector_width,
+)
 from workbench.backends.opencl.kernels.cpu.tiles import MOST_TILES, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Window
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div
-from workbench.ir import Types
+from workbench.ir import DType, Types
 from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
+from workbench.ops.pooling_backprop import AvgPoolBackprop, MaxPoolBackprop
 
 _TAPS_AT_A_TIME = 256
 _LONGEST_LINE = 1024  # a task keeps a line of the delta in private memory
@@ -94,3 +107,41 @@ def conv_filter_gradient(op: ConvolutionBackpropFilters, site: Site) -> Launch:
             offset_macro("LINE_OFFSET", delta, {"line": (0, 2)}),
         ],
     )
+
+
+@window_kernel(MaxPoolBackprop, AvgPoolBackprop, priority=Priority.FAST)
+def pool_gradient(op: MaxPoolBackprop | AvgPoolBackprop, site: Site) -> list[Launch]:
+    """Each pixel gathers from the windows over it, a vector of channels at a time."""
+    delta, shape = site.inputs[1 if isinstance(op, MaxPoolBackprop) else 0], site.output.shape
+    window = Window.of(op.forward, op.forward.window(shape), shape, delta.shape)
+    deltas, width = pixel_rows(site, delta), vector_width(site.device, shape[1])
+    sizes = {**window.sizes, "IMAGES": shape[0], "CHANNELS": shape[1]}
+    tasks = even_shares(site.device, deltas.shape[0], delta.size * math.prod(window.taps))
+    launches, reads = [], {"delta": deltas}
+    if isinstance(op, MaxPoolBackprop):
+        pixels = pixel_rows(site, site.inputs[0])
+        reads["winners"] = site.scratch(DType.f32, deltas.shape)
+        finding = task_launch(
+            "pool_winners",
+            site.device,
+            tasks,
+            width,
+            {},
+            reads={"input": pixels},
+            writes={"winners": reads["winners"]},
+            sizes=sizes | pixel_sizes(pixels),
+        )
+        launches.append(finding)
+    else:
+        sizes |= window.counted(op.forward.count_padding)
+    gathering = task_launch(
+        "pool_gradient",
+        site.device,
+        tasks,
+        width,
+        {"MAXIMUM": isinstance(op, MaxPoolBackprop)},
+        reads=reads,
+        sizes=sizes | pixel_sizes(deltas),
+        code=finish_code(site, [1], width),
+    )
+    return [*launches, gathering]

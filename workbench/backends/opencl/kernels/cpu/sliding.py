@@ -17,7 +17,6 @@ from workbench.backends.opencl.kernels.cpu.operands import (
     pixel_rows,
     pixel_sizes,
 )
-from workbench.backends.opencl.kernels.cpu.staging import along_axes
 from workbench.backends.opencl.kernels.cpu.tasks import (
     even_shares,
     task_launch,
@@ -65,12 +64,7 @@ def pool_channels(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Decline
     rows = pixel_rows(site, images)
     if isinstance(op, ops.MaxPool):
         return sliding_launch(site, rows, window, "MAXIMUM", {}, {})
-    starts, ends = [0] * len(window.inputs), list(window.inputs)
-    if op.count_padding:
-        starts = [-pad for pad in window.pads]
-        ends = [extent + pad for extent, pad in zip(ends, window.pads_after, strict=True)]
-    counted = along_axes("COUNT_FROM", starts, 0) | along_axes("COUNT_TO", ends, 1)
-    return sliding_launch(site, rows, window, "AVERAGE", {}, counted)
+    return sliding_launch(site, rows, window, "AVERAGE", {}, window.counted(op.count_padding))
 
 
 def filters_last(filters: np.ndarray) -> np.ndarray:

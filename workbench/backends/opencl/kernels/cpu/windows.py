@@ -93,6 +93,14 @@ class Window:
         after = tuple(reach - pad - (extent - 1) * step - 1 for reach, pad, extent, step in axes)
         return replace(back, pads_after=after)
 
+    def counted(self, with_padding: bool) -> dict[str, int]:
+        """The sizes that say which input positions count towards an average."""
+        starts, ends = [0] * len(self.inputs), list(self.inputs)
+        if with_padding:
+            starts = [-pad for pad in self.pads]
+            ends = [extent + pad for extent, pad in zip(ends, self.pads_after, strict=True)]
+        return along_axes("COUNT_FROM", starts, 0) | along_axes("COUNT_TO", ends, 1)
+
     @property
     def sizes(self) -> dict[str, int]:
         return {
