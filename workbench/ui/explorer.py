@@ -180,7 +180,8 @@ class Explorer(ipywidgets.VBox):
     def _view(self, name: str, make: Callable[[], SomeView]) -> SomeView:
         if name not in self._views:
             view = make()
-            shared = ["theme", "height"] + ["extents"] * isinstance(view, NodeView)
+            shared = ["theme"] if name == "counters" else ["theme", "height"]
+            shared += ["extents"] if isinstance(view, NodeView) else []
             links: list[Any] = [traitlets.dlink((self, each), (view, each)) for each in shared]
             links.append(traitlets.link((self, "selected"), (view, "selected")))
             if isinstance(view, PickingView):

@@ -75,7 +75,7 @@ class GraphView(NodeView):
 
     def on_open_all(self) -> None:
         self._picture.open_all()
-        self._draw()
+        self._draw(restart=self.selected is None)
 
     def on_overview(self) -> None:
         self._picture.opened = self._picture.hierarchy.first_sight()

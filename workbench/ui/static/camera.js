@@ -7,7 +7,11 @@ export function boundsOf(boxes) {
   for (const box of boxes) {
     x = Math.min(x, box.x);
     y = Math.min(y, box.y);
-    right = Math.max(right, box.x + box.width, ...box.texts.map(([x, , width]) => box.x + x + width));
+    right = Math.max(
+      right,
+      box.x + box.width,
+      ...box.texts.map(([x, , width]) => box.x + x + width),
+    );
     bottom = Math.max(bottom, box.y + box.height);
   }
   return { x, y, width: right - x, height: bottom - y };
@@ -68,7 +72,7 @@ export class Camera {
     this.centreOn(this.scene.width / 2, this.scene.height / 2);
   }
 
-  /** As much as can be read at once, beginning with `area` or, if that is too large, its `first` box. */
+  /** As much as can be read at once: the scene, else `area`, else from its `first` box on. */
   frame(area, first) {
     const whole = this.#zoomFor(this.scene);
     if (whole >= this.smallestReadable) return this.fit();

@@ -59,8 +59,8 @@ export class GraphCanvas {
   }
 
   /**
-   * Shows a scene without losing the user's place: the box `anchor`, or else the one nearest
-   * the middle, stays where it is. `scene.focus` lists boxes to frame instead.
+   * Shows a scene without losing the user's place: the box `anchor`, the selected one or the one
+   * nearest the middle stays where it is. `scene.focus` lists boxes to frame instead.
    */
   setScene(scene, anchor) {
     if (!scene?.boxes) return;
@@ -75,6 +75,7 @@ export class GraphCanvas {
     const closed = kept.filter((box) => box.kind !== "frame");
     const old =
       kept.find((box) => box.key === anchor) ??
+      closed.find((box) => this.#state.selection.has(box.key) && this.camera.shows(box)) ??
       nearestTo(closed.length ? closed : kept, x + width / 2, y + height / 2);
     const focus = (scene.focus ?? []).map((key) => this.box(key)).filter(Boolean);
     if (focus.length) this.move((camera) => camera.frame(boundsOf(focus), topmost(focus)));
@@ -239,7 +240,14 @@ export class GraphCanvas {
     context.fillStyle = this.#colour("paper");
     context.fillRect(0, 0, ...size);
     const scale = camera.zoom * ratio;
-    context.setTransform(scale, 0, 0, scale, -Math.round(camera.x * scale), -Math.round(camera.y * scale));
+    context.setTransform(
+      scale,
+      0,
+      0,
+      scale,
+      -Math.round(camera.x * scale),
+      -Math.round(camera.y * scale),
+    );
     paint(context, scene, camera, this.#colour, this.#state);
     if (this.#minimapIsStale && scene.width) {
       this.#minimap.draw(scene, camera.screen, this.#colour, this.#state.selection);
@@ -253,12 +261,18 @@ export class GraphCanvas {
   /** Names the frames whose headings have scrolled out of sight. */
   #showTrail() {
     const { x, y, width, height } = this.camera.window;
-    const frames = framesAt(this.scene, x + width / 2, y + height / 4).filter((box) => box.y + 20 < y);
+    const frames = framesAt(this.scene, x + width / 2, y + height / 4).filter(
+      (box) => box.y + 20 < y,
+    );
     const path = frames.map((frame) => frame.key).join("\n");
     if (path === this.#trail.dataset.path) return;
     this.#trail.dataset.path = path;
     const crumb = ({ key, title }) =>
-      h("button", { title: "Close this group", onclick: () => this.activate(this.box(key)) }, title);
+      h(
+        "button",
+        { title: "Close this group", onclick: () => this.activate(this.box(key)) },
+        title,
+      );
     fill(this.#trail, frames.map(crumb));
   }
 }

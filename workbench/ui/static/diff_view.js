@@ -12,7 +12,9 @@ export default view("wb-diff", (context) => {
     iconButton("forward", "Next difference (.)", move(1)),
   ];
   const position = h("span.wb-muted.wb-grow");
-  const overview = button("Overview", "Both graphs as a whole", () => update(model, { change: null }));
+  const overview = button("Overview", "Both graphs as a whole", () =>
+    update(model, { change: null }),
+  );
   root.append(h("div.wb-bar", h("span.wb-joined", arrows), position, overview));
   const { dispose } = sideBySide(context, { ",": move(-1), ".": move(1) });
 

@@ -73,6 +73,8 @@ export function choice(label, options, onChoose) {
     );
   offer(options);
   const set = (value) =>
-    [...element.children].forEach((each) => each.setAttribute("aria-pressed", each.value === value));
+    [...element.children].forEach((each) =>
+      each.setAttribute("aria-pressed", each.value === value),
+    );
   return { element, offer, set };
 }

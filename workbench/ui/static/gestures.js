@@ -31,7 +31,10 @@ export function listenToPointer(canvas, surface, handlers) {
     if (handlers.onConnect && press.box?.kind === "node") {
       const { box } = press;
       const end = canvas.scenePoint(x, y);
-      canvas.showWire([[box.x + box.width / 2, box.y + box.height], [end.x, end.y]]);
+      canvas.showWire([
+        [box.x + box.width / 2, box.y + box.height],
+        [end.x, end.y],
+      ]);
       canvas.hover(canvas.boxAt(x, y));
     } else {
       canvas.steer((camera) => camera.pan(press.x - x, press.y - y));
@@ -100,7 +103,9 @@ function keyAction(canvas, event) {
     return () => {
       const { x, y, width } = canvas.camera.window;
       const closed = scene.boxes.filter((box) => box.kind === "node" || box.kind === "group");
-      const box = current ? neighbour(scene, current, direction) : nearestTo(closed, x + width / 2, y);
+      const box = current
+        ? neighbour(scene, current, direction)
+        : nearestTo(closed, x + width / 2, y);
       if (!box) return;
       canvas.choose(box, event);
       canvas.reveal(box.key);

@@ -8,8 +8,12 @@ import { send, update, view } from "./view.js";
 export default view("wb-graph", (context) => {
   const { model, root, watch } = context;
   const search = searchField(context, () => canvas.element.focus({ preventScroll: true }));
-  const heat = h("input", { type: "checkbox", onchange: () => update(model, { show_heat: heat.checked }) });
-  const title = "Colour nodes by time. A kernel's time is shared among its source nodes by modelled cost.";
+  const heat = h("input", {
+    type: "checkbox",
+    onchange: () => update(model, { show_heat: heat.checked }),
+  });
+  const title =
+    "Colour nodes by time. A kernel's time is shared among its source nodes by modelled cost.";
   const legend = h("label.wb-legend", { title }, heat, "Time", h("i"));
   watch("show_heat", (shown) => (heat.checked = shown));
   root.append(

@@ -6,7 +6,8 @@ import { send, view } from "./view.js";
 /** Heights are square roots, so that thin tails can still be seen. */
 function histogram(counts, [low, high]) {
   const tallest = Math.max(...counts);
-  const bar = (count) => h("i", { style: `height: ${count && Math.max(3, 100 * Math.sqrt(count / tallest))}%` });
+  const bar = (count) =>
+    h("i", { style: `height: ${count && Math.max(3, 100 * Math.sqrt(count / tallest))}%` });
   const title = "From the least value to the greatest. Heights are square roots of counts.";
   return [
     h("div.wb-histogram", { role: "img", title }, counts.map(bar)),
@@ -24,12 +25,14 @@ export default view("wb-inspector", ({ model, root, watch }) => {
   function fact({ label, value, note, node, step, family, alarm }) {
     let onclick;
     if (node !== undefined) onclick = () => send(model, "node", { id: node });
-    else if (step !== undefined && model.get("is_joined")) onclick = () => send(model, "step", { index: step });
+    else if (step !== undefined && model.get("is_joined"))
+      onclick = () => send(model, "step", { index: step });
     const isName = node !== undefined;
     return h(`${onclick ? "button" : "div"}.wb-fact${alarm ? ".wb-alarm" : ""}`, { onclick }, [
       h("span.wb-fact-label", family && swatch(family), label),
       value && h("span.wb-fact-value", value),
-      note && h(`span.wb-fact-note${isName ? ".wb-clip.wb-tail" : ""}`, { title: note }, h("bdi", note)),
+      note &&
+        h(`span.wb-fact-note${isName ? ".wb-clip.wb-tail" : ""}`, { title: note }, h("bdi", note)),
     ]);
   }
 
@@ -50,7 +53,11 @@ export default view("wb-inspector", ({ model, root, watch }) => {
     header.dataset.subject = `${title} ${name}`;
     fill(header, [
       h("h3", family && swatch(family), title),
-      name && h("div.wb-mono.wb-subject-name", name.split(/(?<=[/.])/).map((part) => [part, h("wbr")])),
+      name &&
+        h(
+          "div.wb-mono.wb-subject-name",
+          name.split(/(?<=[/.])/).map((part) => [part, h("wbr")]),
+        ),
       about && h("div.wb-muted", about),
     ]);
     fill(body, sections.map(section));

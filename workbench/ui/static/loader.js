@@ -7,7 +7,8 @@ for (const [name, source] of Object.entries(sources)) {
   const blob = new Blob([linked, `\n//# sourceURL=workbench/${name}`], { type: "text/javascript" });
   urls[name] = URL.createObjectURL(blob);
 }
-const entry = await import(Object.values(urls).at(-1));
-Object.values(urls).forEach((url) => URL.revokeObjectURL(url));
+const entry = import(Object.values(urls).at(-1));
+entry.finally(() => Object.values(urls).forEach((url) => URL.revokeObjectURL(url)));
 
-export default entry.default;
+// Not awaited above: anywidget gives up on a module that takes two seconds to load.
+export default { render: async (context) => (await entry).default.render(context) };

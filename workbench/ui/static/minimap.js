@@ -25,7 +25,10 @@ export class Minimap {
 
   /** A long, thin scene is stretched across, or it would be a line. */
   draw(scene, screen, colour, selection) {
-    const [widest, tallest] = [Math.min(WIDEST, screen.width / 6), Math.min(TALLEST, screen.height / 4)];
+    const [widest, tallest] = [
+      Math.min(WIDEST, screen.width / 6),
+      Math.min(TALLEST, screen.height / 4),
+    ];
     const fit = Math.min(widest / scene.width, tallest / scene.height);
     const width = Math.round(Math.max(NARROWEST, scene.width * fit));
     const height = Math.round(Math.max(NARROWEST, scene.height * fit));
@@ -42,7 +45,11 @@ export class Minimap {
     };
     for (const box of scene.boxes) {
       context.globalAlpha = box.kind === "frame" ? 0.35 : 1;
-      block(box, box.kind === "frame" ? "line" : box.colour === "terminal" ? "border" : box.colour, 1);
+      block(
+        box,
+        box.kind === "frame" ? "line" : box.colour === "terminal" ? "border" : box.colour,
+        1,
+      );
     }
     context.globalAlpha = 1;
     for (const box of scene.boxes) {

@@ -40,7 +40,10 @@ export function neighbour(scene, from, direction) {
   if (direction === "left" || direction === "right") {
     const sign = direction === "left" ? -1 : 1;
     const beside = closed.filter((box) => sign * (centre(box) - centre(from)) > from.width / 2);
-    return least(beside, (box) => Math.abs(centre(box) - centre(from)) + 4 * Math.abs(box.y - from.y));
+    return least(
+      beside,
+      (box) => Math.abs(centre(box) - centre(from)) + 4 * Math.abs(box.y - from.y),
+    );
   }
   const linked = new Set(
     direction === "down"

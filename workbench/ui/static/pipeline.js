@@ -16,7 +16,9 @@ export function pipelineEditor({ model, watch }) {
   run.classList.add("wb-primary");
   const footer = h("div.wb-bar", h("label.wb-grow", check, "Check every rewrite"), run);
   const element = h("div.wb-pipeline", { hidden: true }, list, footer);
-  const toggle = button("Passes…", "Switch passes off, reorder them and run again", () => show(element.hidden));
+  const toggle = button("Passes…", "Switch passes off, reorder them and run again", () =>
+    show(element.hidden),
+  );
 
   function show(visible) {
     element.hidden = !visible;

@@ -15,7 +15,10 @@ export function searchField({ model, watch }, leave) {
   });
   const count = h("span.wb-muted.wb-search-count");
   // Pressing a hit must not take the focus, or the list would close before the click.
-  const list = h("div.wb-hits", { role: "listbox", onmousedown: (event) => event.preventDefault() });
+  const list = h("div.wb-hits", {
+    role: "listbox",
+    onmousedown: (event) => event.preventDefault(),
+  });
   let timer = null;
 
   field.oninput = () => {

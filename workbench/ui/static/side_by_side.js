@@ -37,7 +37,8 @@ export function sideBySide({ model, root, watch }, keys) {
   const panels = [0, 1].map((side) => {
     const heading = h("div.wb-panel-heading");
     const canvas = new GraphCanvas(pair.appendChild(h("div.wb-panel", heading)), {
-      onSelect: (box) => send(model, "pick", { side, key: box?.key ?? "", node: box?.node ?? null }),
+      onSelect: (box) =>
+        send(model, "pick", { side, key: box?.key ?? "", node: box?.node ?? null }),
       onActivate(box) {
         if (!box.opens) return;
         toggled = box.key;
@@ -50,7 +51,11 @@ export function sideBySide({ model, root, watch }, keys) {
   panels.forEach(({ canvas }, side) => (canvas.twin = panels[1 - side].canvas));
 
   watch("caption", ({ context, title, sentence, check, aside }) => {
-    const [kind, sign] = check?.skipped ? ["unchecked", ""] : check?.ok ? ["right", "✓ "] : ["wrong", "✗ "];
+    const [kind, sign] = check?.skipped
+      ? ["unchecked", ""]
+      : check?.ok
+        ? ["right", "✓ "]
+        : ["wrong", "✗ "];
     const verdict = check && h(`span.wb-verdict.wb-${kind}`, sign, check.text);
     fill(caption, [
       h("div.wb-caption-title", [
@@ -65,14 +70,22 @@ export function sideBySide({ model, root, watch }, keys) {
   watch("panels", (shown) => {
     shown.forEach(({ title, ops, marks, scene }, side) => {
       const count = (mark) =>
-        marks[mark] > 0 && h("b", { style: `color: var(--wb-${mark})` }, `${SIGNS[mark]}${marks[mark]} ${mark}`);
+        marks[mark] > 0 &&
+        h("b", { style: `color: var(--wb-${mark})` }, `${SIGNS[mark]}${marks[mark]} ${mark}`);
       const total = h("span.wb-muted.wb-grow.wb-clip", `${ops.toLocaleString()} ops`);
-      fill(panels[side].heading, h("b.wb-clip", { title }, title), total, Object.keys(SIGNS).map(count));
+      fill(
+        panels[side].heading,
+        h("b.wb-clip", { title }, title),
+        total,
+        Object.keys(SIGNS).map(count),
+      );
       panels[side].canvas.setScene(scene, toggled);
     });
     if (shown.every(({ scene }) => scene.focus.length)) align(panels.map(({ canvas }) => canvas));
     toggled = undefined;
   });
-  watch("highlights", (both) => both.forEach((boxes, side) => panels[side].canvas.setSelection(boxes)));
+  watch("highlights", (both) =>
+    both.forEach((boxes, side) => panels[side].canvas.setSelection(boxes)),
+  );
   return { pair, dispose: () => panels.forEach(({ canvas }) => canvas.dispose()) };
 }

@@ -7,16 +7,28 @@ import { send, update, view } from "./view.js";
 
 export default view("wb-stepper", (context) => {
   const { model, root, watch } = context;
-  const move = (count, by = null) => () => send(model, "move", { count, by });
+  const move =
+    (count, by = null) =>
+    () =>
+      send(model, "move", { count, by });
   const back = iconButton("back", "Back (,)", move(-1));
   const forward = iconButton("forward", "Forward (.)", move(1));
   const previousPass = iconButton("first", "Previous pass ([)", move(-1, "pass"));
   const nextPass = iconButton("last", "Next pass (])", move(1, "pass"));
-  const by = choice("Step by", { rewrite: "Rewrite", pass: "Pass" }, (value) => update(model, { by: value }));
-  const follow = h("input", { type: "checkbox", onchange: () => update(model, { follow: follow.checked }) });
-  const firstBad = button("First bad step", "Go to the first rewrite that failed its check", () => send(model, "first_bad"));
+  const by = choice("Step by", { rewrite: "Rewrite", pass: "Pass" }, (value) =>
+    update(model, { by: value }),
+  );
+  const follow = h("input", {
+    type: "checkbox",
+    onchange: () => update(model, { follow: follow.checked }),
+  });
+  const firstBad = button("First bad step", "Go to the first rewrite that failed its check", () =>
+    send(model, "first_bad"),
+  );
   firstBad.classList.add("wb-wrong");
-  const check = button("Check", "Check every rewrite against the values that it replaced", () => send(model, "check"));
+  const check = button("Check", "Check every rewrite against the values that it replaced", () =>
+    send(model, "check"),
+  );
   const editor = pipelineEditor(context);
 
   const segments = h("div.wb-segments");
@@ -31,7 +43,12 @@ export default view("wb-stepper", (context) => {
     h("div.wb-bar", [
       h("span.wb-joined", previousPass, back, forward, nextPass),
       by.element,
-      h("label", { title: "Off: the whole graph, and your place in it is kept" }, follow, "Zoom to change"),
+      h(
+        "label",
+        { title: "Off: the whole graph, and your place in it is kept" },
+        follow,
+        "Zoom to change",
+      ),
       h("span.wb-grow"),
       firstBad,
       check,
@@ -49,12 +66,22 @@ export default view("wb-stepper", (context) => {
     const current = passes.findIndex(([, start, stop]) => start <= step && step < stop);
     const share = (count) => `${(100 * count) / steps}%`;
     const segment = ([name, start, stop], index) =>
-      h(`span${index === current ? ".wb-current" : ""}`, { style: `width: ${share(stop - start)}` }, stop - start > steps / 20 && name);
-    fill(segments, passes.map(segment), bad.map((index) => h("i", { style: `left: ${share(index + 0.5)}` })));
+      h(
+        `span${index === current ? ".wb-current" : ""}`,
+        { style: `width: ${share(stop - start)}` },
+        stop - start > steps / 20 && name,
+      );
+    fill(
+      segments,
+      passes.map(segment),
+      bad.map((index) => h("i", { style: `left: ${share(index + 0.5)}` })),
+    );
     Object.assign(slider, { max: Math.max(0, steps - 1), disabled: !steps });
     slider.value = step;
     slider.style.setProperty("--inset", share(0.5));
-    position.textContent = byPass ? `pass ${current + 1} of ${passes.length}` : `#${step} of ${steps.toLocaleString()}`;
+    position.textContent = byPass
+      ? `pass ${current + 1} of ${passes.length}`
+      : `#${step} of ${steps.toLocaleString()}`;
     position.hidden = !steps;
     firstBad.hidden = !bad.length;
     check.hidden = checked || !steps;

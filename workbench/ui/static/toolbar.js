@@ -17,24 +17,31 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
     title: "The backend that Run compiles for",
     onchange: () => choose("backend", backend.value),
   });
-  const run = h("button.wb-button.wb-primary", { onclick: () => send(model, "run") }, icon("run"), "Run");
+  const run = h(
+    "button.wb-button.wb-primary",
+    { onclick: () => send(model, "run") },
+    icon("run"),
+    "Run",
+  );
   const inspector = iconButton("panel", "Show or hide the inspector", () =>
     choose("show_inspector", !model.get("show_inspector")),
   );
   const fullScreen = iconButton("screen", "Full screen", () =>
-    document.fullscreenElement ? document.exitFullscreen() : root.closest(".wb-explorer").requestFullscreen(),
+    document.fullscreenElement
+      ? document.exitFullscreen()
+      : root.closest(".wb-explorer").requestFullscreen(),
   );
   fullScreen.hidden = !document.fullscreenEnabled;
   const extents = h("span.wb-extents");
   const outcome = h("span.wb-grow.wb-clip");
-  const status = h("div.wb-status", outcome, extents);
+  const status = h("div.wb-status", stage.element, outcome, extents);
   let showsExtents = false;
   const sizes = button("Sizes", "Set the symbolic dims of the inputs that Run makes up", () => {
     showsExtents = !showsExtents;
     refresh();
   });
   const tabList = h("div.wb-tabs", { role: "tablist" }, tabs);
-  const controls = [stage.element, sizes, h("span.wb-joined", backend, run), inspector, fullScreen];
+  const controls = [sizes, h("span.wb-joined", backend, run), inspector, fullScreen];
   root.append(h("div.wb-bar", tabList, h("div.wb-controls", controls)), status);
 
   function extentField([name, value]) {
@@ -42,8 +49,20 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
       if (!target.reportValidity()) return;
       choose("extents", { ...model.get("extents"), [name]: target.valueAsNumber });
     };
-    const field = h("input.wb-input", { type: "number", min: 0, step: 1, required: true, value, onchange });
-    return h("label", { title: `${name}: its size in the inputs that Run makes up` }, h("span.wb-clip", name), field);
+    const field = h("input.wb-input", {
+      type: "number",
+      min: 0,
+      step: 1,
+      required: true,
+      value,
+      onchange,
+    });
+    return h(
+      "label",
+      { title: `${name}: its size in the inputs that Run makes up` },
+      h("span.wb-clip", name),
+      field,
+    );
   }
 
   function refresh() {
@@ -54,20 +73,33 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
     stage.element.hidden = stages.length < 2 || !["graph", "tree"].includes(tab);
     inspector.disabled = ["kernels", "build"].includes(tab);
     inspector.setAttribute("aria-pressed", model.get("show_inspector"));
-    fill(backend, model.get("backends").map((name) => h("option", name)));
+    fill(
+      backend,
+      model.get("backends").map((name) => h("option", name)),
+    );
     backend.value = model.get("backend");
     const given = model.get("has_inputs");
-    run.title = `Compile, run on ${given ? "your" : "generated"} inputs, and colour the graph by time`;
+    run.title = `Compile, run on ${given ? "your" : "generated"} inputs, and show the times`;
     outcome.textContent = outcome.title = model.get("outcome");
     sizes.hidden = given || !Object.keys(model.get("extents")).length;
     sizes.setAttribute("aria-pressed", showsExtents);
     extents.hidden = sizes.hidden || !showsExtents;
-    status.hidden = !outcome.textContent && extents.hidden;
+    status.hidden = !outcome.textContent && extents.hidden && stage.element.hidden;
   }
-  const traits = ["tab", "stage", "stages", "backend", "backends", "has_inputs", "show_inspector", "outcome"];
+  const traits = [
+    "tab",
+    "stage",
+    "stages",
+    "backend",
+    "backends",
+    "has_inputs",
+    "show_inspector",
+    "outcome",
+  ];
   traits.forEach((trait) => watch(trait, refresh));
   watch("extents", (values) => {
-    if (!extents.contains(document.activeElement)) fill(extents, Object.entries(values).map(extentField));
+    if (!extents.contains(document.activeElement))
+      fill(extents, Object.entries(values).map(extentField));
     refresh();
   });
   watch("busy", (busy) => (run.disabled = Boolean(busy)));

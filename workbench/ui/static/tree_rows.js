@@ -3,7 +3,11 @@
 import { fill, h, icon, swatch } from "./dom.js";
 
 export function treeRows(label, { onPick, onToggle }) {
-  const element = h("div.wb-tree-rows.wb-scroll", { tabIndex: 0, role: "tree", "aria-label": label });
+  const element = h("div.wb-tree-rows.wb-scroll", {
+    tabIndex: 0,
+    role: "tree",
+    "aria-label": label,
+  });
   let state = { rows: [], current: "" };
 
   const pick = (row) => {
@@ -45,15 +49,22 @@ export function treeRows(label, { onPick, onToggle }) {
       h(row.family ? "span.wb-row-label" : "b.wb-clip", { title: row.label }, row.label),
       row.aside && h("span.wb-muted.wb-clip.wb-tail", { title: row.aside }, h("bdi", row.aside)),
     ]);
-    const cells = row.cells.map(([text, share]) => h("span.wb-cell", { style: `--share: ${share}` }, text));
-    return h("div.wb-row", {
-      role: "treeitem",
-      "aria-level": row.depth + 1,
-      "aria-expanded": opens ? row.open : undefined,
-      "aria-selected": row.key === state.current,
-      // The first click draws the rows afresh, so there would be no dblclick event.
-      onclick: (event) => (event.detail === 2 ? toggle(event) : pick(row)),
-    }, name, cells);
+    const cells = row.cells.map(([text, share]) =>
+      h("span.wb-cell", { style: `--share: ${share}` }, text),
+    );
+    return h(
+      "div.wb-row",
+      {
+        role: "treeitem",
+        "aria-level": row.depth + 1,
+        "aria-expanded": opens ? row.open : undefined,
+        "aria-selected": row.key === state.current,
+        // The first click draws the rows afresh, so there would be no dblclick event.
+        onclick: (event) => (event.detail === 2 ? toggle(event) : pick(row)),
+      },
+      name,
+      cells,
+    );
   }
 
   function show(next) {

@@ -5,7 +5,11 @@ import { treeRows } from "./tree_rows.js";
 import { send, view } from "./view.js";
 
 const heading = (title, ...columns) =>
-  h("div.wb-row.wb-tree-heading", h("span.wb-row-name", title), columns.map((name) => h("span.wb-cell", name)));
+  h(
+    "div.wb-row.wb-tree-heading",
+    h("span.wb-row-name", title),
+    columns.map((name) => h("span.wb-cell", name)),
+  );
 
 export default view("wb-tree", ({ model, root, watch }) => {
   const scopes = treeRows("Scopes", {
@@ -17,8 +21,17 @@ export default view("wb-tree", ({ model, root, watch }) => {
     onToggle: ({ key }) => send(model, "toggle_operand", { key }),
   });
   const note = h("div.wb-note.wb-muted");
-  const upper = h("div.wb-scopes", heading("Scope", "Nodes", "Weights", "FLOPs", "Time"), scopes.element, note);
-  const lower = h("div.wb-expression", heading("Expression of the selected value", "Shape"), expression.element);
+  const upper = h(
+    "div.wb-scopes",
+    heading("Scope", "Nodes", "Weights", "FLOPs", "Time"),
+    scopes.element,
+    note,
+  );
+  const lower = h(
+    "div.wb-expression",
+    heading("Expression of the selected value", "Shape"),
+    expression.element,
+  );
   root.append(upper, lower);
 
   watch("scopes", (state) => {

@@ -27,7 +27,9 @@ export function view(className, build) {
       const root = h(`div.wb-view.${className}`);
       el.classList.add("wb-host");
       el.append(root);
-      watch("height", (height) => root.style.setProperty("--wb-height", height ? `${height}px` : ""));
+      watch("height", (height) =>
+        root.style.setProperty("--wb-height", height ? `${height}px` : ""),
+      );
       cleanups.push(keepKeys(root));
       cleanups.push(followTheme(model, root, watch));
       cleanups.push(build({ model, root, watch }));
