@@ -9,6 +9,7 @@ from workbench.formats.loading import load_graph, load_saved
 from workbench.ir import FormatError, Graph, InputError
 from workbench.ir.files import PathLike, as_path
 from workbench.rewrite import Trace
+from workbench.rewrite.manager import Progress
 from workbench.runtime import Backend, Executable, Profile, create_backend
 
 
@@ -69,15 +70,22 @@ def save(
 
 
 def optimize(
-    graph: Graph | Trace, passes: Any = None, check: bool = False, **options: Any
+    graph: Graph | Trace,
+    passes: Any = None,
+    check: bool = False,
+    *,
+    inputs: Any = None,
+    skip: str | Iterable[str] = (),
+    progress: Progress | None = None,
 ) -> Trace:
     """Run target-independent passes, by name or object; `graph` is unchanged.
 
-    With `check`, each rewrite is checked numerically, on `inputs=` or on generated ones.
+    With `check`, each rewrite is checked numerically, on `inputs` or on generated ones. `skip`
+    names passes or rules to leave out. `progress` is told of each stage.
     """
     from workbench.passes import optimize
 
-    return optimize(_graph_or_trace(graph), passes, check, **options)
+    return optimize(_graph_or_trace(graph), passes, check, inputs, skip, progress)
 
 
 def compile(

@@ -17,11 +17,10 @@ def add_shape_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shape",
         type=_named_shape,
-        action="extend",
-        nargs="+",
+        action="append",
         default=[],
         metavar="INPUT=1x3x224x224",
-        help="set the shape of an input; extents are separated by x or by commas",
+        help="set the shape of one input (repeat for more); x or commas separate extents",
     )
 
 
