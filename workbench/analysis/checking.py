@@ -73,6 +73,7 @@ def check_trace(
             step.check = _check_step(Rewrite(step, module), recording, is_lossy)
         checks = [step.check for step in trace.steps[record.start : record.stop]]
         is_last = bool(checks) and record.stop == len(trace.steps)
+        # Steps whose values are identical cannot have moved the outputs.
         if is_last or any(check.error or check.skipped for check in checks):
             drift = _drift(module.snapshot(), arrays, expected, recording)
         records.append(dataclasses.replace(record, drift=drift))
