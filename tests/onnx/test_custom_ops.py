@@ -50,6 +50,20 @@ def test_an_unknown_op_keeps_its_subgraph_and_what_that_reads():
     assert later.attribute[0].g.node[0].input == relu.output
 
 
+def test_control_flow_that_stays_opaque_is_converted_to_the_saved_opset():
+    text = """g (bool c, float[2] x) => (float[?,?] y) {
+        t = Neg(x)
+        s = If(c) <
+            then_branch = a () => (seq(float[1,2]) p) {
+                u = Unsqueeze<axes=[0]>(t) p = SequenceConstruct(u, u)
+            },
+            else_branch = b () => (seq(float[1,2]) q) { q = SequenceEmpty() }>
+        y = ConcatFromSequence<axis=0>(s)
+    }"""
+    proto, inputs = model(text, 12), [np.array(True), floats(2)]
+    assert_same(oracle(exported(wb.load(proto)), inputs), [-np.stack([inputs[1]] * 2)])
+
+
 def test_an_attribute_that_we_do_not_know_is_never_ignored():
     graph = wb.load(model("g (float[3] x) => (float[3] y) { y = Exp<base=2.>(x) }"))
     assert isinstance(graph.outputs[0].op, ops.Opaque)

@@ -6,6 +6,8 @@ import pytest
 import workbench as wb
 from tests.onnx.models import assert_same, check_model, exported, floats, interpret, model, op_types
 from workbench import ops
+from workbench.formats.onnx import read_onnx
+from workbench.ir import with_input_shapes
 
 IMAGE = floats(2, 4, 7, 6)
 X = "float[2,4,7,6] x"
@@ -135,9 +137,15 @@ def test_axes_that_arrive_at_run_time_may_change_between_calls():
 
 def test_a_deferred_node_becomes_an_ordinary_one_once_shapes_are_given():
     proto = model("g (float[n,1,m] x) => (float[] y) { y = Squeeze(x) }")
-    graph = wb.load(proto, shapes={"x": (1, 1, 5)})
+    graph = with_input_shapes(wb.load(proto), {"x": (1, 1, 5)})
     assert graph.outputs[0].shape == (5,)
     assert not isinstance(wb.optimize(graph).graph.outputs[0].op, ops.Deferred)
+
+
+def test_shapes_may_contradict_what_the_file_declares():
+    proto = model("g (float[1,n,n,4] x) => (float[] y) { y = Flatten<axis=2>(x) }")
+    graph = read_onnx(proto, shapes={"x": (2, None, None, 8)})
+    assert interpret(graph, [floats(2, 3, 5, 8)])[0].shape == (6, 40)
 
 
 def test_a_composite_is_one_node_and_saves_as_the_node_that_it_was():

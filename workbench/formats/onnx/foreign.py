@@ -12,7 +12,7 @@ from workbench.formats.onnx.attributes import default_attributes, read_attribute
 from workbench.formats.onnx.lowering import Lowering, Planned, Wire, Written
 from workbench.formats.onnx.registry import find_schema, writes
 from workbench.formats.onnx.source import Source
-from workbench.formats.onnx.types import schema_name
+from workbench.formats.onnx.types import schema_name, type_proto
 from workbench.formats.onnx.weights import Weights
 from workbench.ir import Constant, UnsupportedError, Value
 from workbench.ops.foreign import Foreign
@@ -62,6 +62,8 @@ def _means_the_same(op: Foreign, opset: int, inputs: Sequence[Value]) -> bool:
         return True
     if new is None or new.deprecated or old.attributes.keys() != new.attributes.keys():
         return False
+    if any(a.type == a.type.GRAPH for a in old.attributes.values()):
+        return False  # the nodes inside need converting too
     before, after = (default_attributes("", op.op_type, version) for version in (op.opset, opset))
     slots = zip(Source.of(op, inputs).inputs, new.inputs, strict=False)
     typed = [(x.dtype, formal) for x, formal in slots if x is not None and x.dtype.bits]
@@ -78,6 +80,9 @@ def _converted(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> list[Wire
     node = source.as_proto()
     given = {name: x for name, x in zip(node.input, source.inputs, strict=True) if name}
     types = dict(zip(node.input, source.input_types, strict=True))
+    captured = dict(zip(getattr(op, "captures", ()), inputs[sum(op.given) :], strict=True))
+    given |= captured
+    types |= {name: type_proto(x.dtype, x.type.dims) for name, x in captured.items()}
     graph = helper.make_graph(
         [node],
         "node",
@@ -98,5 +103,6 @@ def _converted(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> list[Wire
         attributes = {a.name: read_attribute(a, weights) for a in node.attribute}
         wires = out.wires([values[name] for name in node.input])
         planned = Planned(node.op_type, wires, attributes, list(map(bool, node.output)))
+        planned.captures = {name: out.wire(x) for name, x in captured.items()}
         values.update(zip(filter(None, node.output), out.plan(planned), strict=True))
     return [values[output.name] for output in graph.output]

@@ -146,11 +146,10 @@ def _write_pool(out: Lowering, op_type: str, op: Any, x: Value, **options: Any) 
 
 def _drops_a_window(op: ops.MaxPool | ops.AvgPool, x: Value, opset: int) -> bool:
     """Before opset 22, ONNX's shape inference counts a last window that lies in the padding."""
-    if not op.ceil_mode or op.auto_pad or opset >= 22 or not x.type.is_static:
+    if not op.ceil_mode or op.auto_pad or opset >= 22 or x.type.dims is None:
         return False
-    counts = (
-        (a.positions, a.extent + a.before + a.after - a.span, a.stride) for a in op.window(x.shape)
-    )
+    fixed = (axis for axis in op.window(x.shape) if isinstance(axis.extent, int))
+    counts = ((a.positions, a.extent + a.before + a.after - a.span, a.stride) for a in fixed)
     return any(count != dims.ceil_divide(room, stride) + 1 for count, room, stride in counts)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,15 +29,20 @@ from workbench.ir import (
     Origin,
     Parameter,
     UnsupportedError,
+    with_input_shapes,
 )
 from workbench.ir.files import as_path
 
 MAX_NODES = 2_000_000  # with local functions inlined
+Shapes = Mapping[str, Iterable[Any]]
 MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
 
-def read_onnx(source: Any) -> Graph:
-    """Read a path, a `ModelProto`, or torch's `ONNXProgram`."""
+def read_onnx(source: Any, shapes: Shapes | None = None) -> Graph:
+    """Read a path, a `ModelProto`, or torch's `ONNXProgram`.
+
+    `shapes` applies before any node is read, as readers build on the extents that they see.
+    """
     path = as_path(source) if isinstance(source, str | os.PathLike) else None
     model = _parsed(path) if path else getattr(source, "model_proto", source)
     if not isinstance(model, ModelProto):
@@ -45,7 +51,7 @@ def read_onnx(source: Any) -> Graph:
             f"got {type(source).__name__}."
         )
     try:
-        return _read_model(with_valid_text(model), path)
+        return _read_model(with_valid_text(model), path, shapes)
     except (GraphError, FormatError, UnsupportedError) as error:
         if path is None:
             raise
@@ -63,7 +69,7 @@ def _parsed(path: Path) -> ModelProto:
         raise FormatError(f"{path} is truncated or damaged, or is not an ONNX model.") from None
 
 
-def _read_model(proto: ModelProto, path: Path | None) -> Graph:
+def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None) -> Graph:
     opsets = read_opsets(proto)
     if not proto.HasField("graph") or not opsets:
         missing = "opset" if proto.HasField("graph") else "graph"
@@ -81,6 +87,9 @@ def _read_model(proto: ModelProto, path: Path | None) -> Graph:
         for x in source.input
         if x.name not in weights
     ]
+    if shapes:
+        shaped = with_input_shapes(Graph(inputs, []), shapes)
+        inputs = [Parameter(x.type)(name=x.name) for x in shaped.inputs]
     model.named.update(x.call for x in inputs)
     namespace = Namespace(model, opsets, {x.name: x for x in inputs})
     outputs = namespace.read_graph(source)
