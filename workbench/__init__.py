@@ -63,6 +63,6 @@ Displayable.show = api.show
 
 def __getattr__(name: str) -> ModuleType:
     """These subpackages load when first used, with no import of their own."""
-    if name in ("distributed", "onnx_backend", "training", "ui"):
+    if name in ("distributed", "onnx_backend", "passes", "training", "ui"):
         return importlib.import_module(f"workbench.{name}")
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
