@@ -49,5 +49,5 @@ def test_a_kernel_is_edited_to_be_wrong_to_crash_and_to_be_right(notebook):
     lab.get_by_role("button", name="Revert").click()
     expect(source).to_have_value(original)
     assert notebook.value("exe.kernels[1].source") == original
-    source.press("Control+z")
+    lab.get_by_role("button", name="Restore my text").click()
     expect(source).to_have_value(original.replace(FACTOR, "pown(total, -1)"))

@@ -7,6 +7,7 @@ import workbench as wb
 from tests.gpu.machines import TARGETS, candidates_of, compiled, device_for
 from tests.support import DATA
 from workbench import ops
+from workbench.bench import kernel_cases
 from workbench.bench.kernel_cases import KINDS, Cases, Sampler
 from workbench.ir import DType, evaluate_graph
 
@@ -19,20 +20,23 @@ def assert_right(cases, executable):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(
-    ("seed", "dtype", "is_symbolic"), [(0, DType.f32, False), (1, DType.f16, True)]
-)
-def test_every_kernel_on_random_shapes(target, seed, dtype, is_symbolic):
-    cases = Cases.draw(KINDS, Sampler(seed, dtype, is_symbolic))
+def test_every_kernel_on_random_shapes(target):
+    cases = Cases.draw(KINDS, Sampler(0))
     executable = compiled(cases.graph, target)
     assert_right(cases, executable)
-    if not is_symbolic:
-        assert {kernel.candidate for kernel in executable.kernels} >= candidates_of(target)
+    assert {kernel.candidate for kernel in executable.kernels} >= candidates_of(target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_f16_on_symbolic_shapes(target):
+    kinds = kernel_cases.pooling, kernel_cases.matrix_product, kernel_cases.attention
+    cases = Cases.draw(kinds, Sampler(2, DType.f16, is_symbolic=True))
+    assert_right(cases, compiled(cases.graph, target))
 
 
 @long
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("seed", range(2, 32))
+@pytest.mark.parametrize("seed", range(1, 31))
 def test_more_shapes_on_more_devices(target, seed):
     cases = Cases.draw(KINDS, Sampler(seed, DType.f16 if seed % 3 == 0 else DType.f32, seed % 2))
     limits = [{}, {"compute_units": 1}, {"compute_units": 512}, {"max_group_size": 64}, {}][

@@ -51,7 +51,7 @@ def other_layers(draw):
         ops.scatter_nd(x, pairs, x[:2, 1]),
         ops.top_k(x, 3, axis=1)[0],
         ops.random_uniform([9]) * 0,
-        ops.arange(0.0, 70.0),
+        ops.Iota()(ops.constant(70)),
     ]
 
 

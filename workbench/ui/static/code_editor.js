@@ -63,17 +63,6 @@ export class CodeEditor {
     this.paint();
   }
 
-  /** As setting `text`, but Ctrl+Z brings the old text back. */
-  replace(text) {
-    if (text === this.text) return;
-    const { scrollLeft, scrollTop } = this.element;
-    this.input.focus({ preventScroll: true });
-    this.input.select();
-    this.type(text);
-    this.element.scrollTo(scrollLeft, scrollTop);
-    this.text = text;
-  }
-
   paint() {
     fill(this.colours, highlighted(this.text));
     this.numbers.textContent = this.text

@@ -164,6 +164,12 @@ export default view("wb-lab", ({ model, root, watch }) => {
     why.setAttribute("aria-pressed", !reasons.hidden);
     report.scrollTop = reasons.hidden ? 0 : reasons.offsetTop;
   });
+  let replaced = null;
+  const restore = button("Restore my text", "Bring back the text that was replaced", () => {
+    [editor.text, replaced] = [replaced, null];
+    keep();
+    enable();
+  });
   run.classList.add("wb-primary");
   const list = kernelList(model, (position) => act("select", { position }));
   const [title, choices, state] = [
@@ -182,7 +188,7 @@ export default view("wb-lab", ({ model, root, watch }) => {
     h("div.wb-bar", title, count, why),
     h("div.wb-bar", choices, sizes),
     editor.element,
-    h("div.wb-bar.wb-lab-actions", run, accept, revert, state),
+    h("div.wb-bar.wb-lab-actions", run, accept, revert, restore, state),
     report,
   );
   root.append(h("div.wb-lab-body", list.element, main));
@@ -194,6 +200,7 @@ export default view("wb-lab", ({ model, root, watch }) => {
     run.disabled = count.disabled = isBusy;
     accept.disabled = !(isChanged && isTried && result.verdict === "right");
     revert.disabled = isBusy || !(isChanged || shown.is_edited);
+    restore.hidden = replaced === null;
     choices.querySelectorAll("select").forEach((menu) => (menu.disabled = isBusy));
     outcome.classList.toggle("wb-lab-stale", !isTried);
     const runs = `The executable runs ${shown.is_edited ? "your accepted edit" : "the original"}.`;
@@ -217,10 +224,11 @@ export default view("wb-lab", ({ model, root, watch }) => {
   watch("listing", list.draw);
   watch("shown", (shown) => {
     // Revert and the menus replace the user's text, which must not be lost for good.
-    const isUsersDoing =
-      opened?.position === shown.position && root.matches(":hover, :focus-within");
-    if (isUsersDoing) editor.replace(shown.draft.source);
-    else editor.text = shown.draft.source;
+    const isSameKernel = opened?.position === shown.position;
+    const isMine = isSameKernel && (opened.is_edited || editor.text !== opened.running.source);
+    if (!isSameKernel) replaced = null;
+    else if (isMine && editor.text !== shown.draft.source) replaced = editor.text;
+    editor.text = shown.draft.source;
     [work.value, group.value] = [shown.draft.work, shown.draft.group];
     fill(title, h("b", shown.op), ` ${shown.node} `, h("span.wb-muted.wb-mono", shown.type));
     title.title = title.textContent;
@@ -230,7 +238,7 @@ export default view("wb-lab", ({ model, root, watch }) => {
     );
     fill(reasons, alternativesTable(shown));
     [count.hidden, why.hidden] = [!shown.has_ocloc, !shown.alternatives.length];
-    if (opened?.position !== shown.position || opened.candidate !== shown.candidate) revealEntry();
+    if (!isSameKernel || opened.candidate !== shown.candidate) revealEntry();
     opened = shown;
     list.draw();
     enable();
