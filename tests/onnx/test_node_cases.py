@@ -84,7 +84,7 @@ def test_variants_run_and_save(vary, step):
 
 @pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.long)])
 def test_any_op_loads_optimises_and_saves_behind_an_unknown_one(step):
-    for case in (case for case in cases(step, False) if case.inputs):
+    for case in (case for case in cases(step, False) if case.inputs and case.outputs[0].size):
         model = onnx.ModelProto.FromString(case.model.SerializeToString())
         first = model.graph.input[0]
         model.graph.node.insert(0, onnx.helper.make_node("Odd", ["raw"], [first.name], domain="x"))

@@ -16,11 +16,16 @@ from workbench.ops.operands import padded_axes
 _USUAL = {"softcap": 0, "left_window_size": -1, "right_window_size": -1}
 
 
-def _heads_apart(x: Value, heads: int) -> Value:
+def heads_apart(x: Value, heads: int) -> Value:
     return ops.transpose(ops.reshape(x, *x.shape[:2], heads, x.shape[2] // heads), 0, 2, 1, 3)
 
 
-def _repeated(x: Value, heads: Any) -> Value:
+def heads_together(x: Value) -> Value:
+    batch, heads, length, depth = x.shape
+    return ops.reshape(ops.transpose(x, 0, 2, 1, 3), batch, length, heads * depth)
+
+
+def repeated_heads(x: Value, heads: Any) -> Value:
     """Each head of keys or values, once for each of the heads of queries that share it."""
     batch, own, *rest = x.shape
     if own in (1, heads):
@@ -51,7 +56,7 @@ def read_attention(
     if lengths is not None or node.outputs > 3 or not others.items() <= _USUAL.items():
         raise Unreadable
     if is_flat:
-        q, (k, v) = _heads_apart(q, q_num_heads), (_heads_apart(x, kv_num_heads) for x in (k, v))
+        q, (k, v) = heads_apart(q, q_num_heads), (heads_apart(x, kv_num_heads) for x in (k, v))
     heads, depth = q.shape[1], q.shape[3]
     if not isinstance(heads, int) or not isinstance(depth, int) or q.dtype is not v.dtype:
         raise Unreadable
@@ -69,8 +74,5 @@ def read_attention(
         future = ops.select(positions(k, 2)[:, 0] > last, hidden, 0.0)
         bias = future if bias is None else bias + future
     op = ops.Attention(1 / math.sqrt(depth) if scale is None else scale, mask is not None)
-    result = op(q, _repeated(k, heads), _repeated(v, heads), *present(bias))
-    if is_flat:
-        moved = ops.transpose(result, 0, 2, 1, 3)
-        result = ops.reshape(moved, *moved.shape[:2], heads * v.shape[3])
-    return [result, k, v]
+    result = op(q, repeated_heads(k, heads), repeated_heads(v, heads), *present(bias))
+    return [heads_together(result) if is_flat else result, k, v]

@@ -1,0 +1,153 @@
+"""The ops that ONNX Runtime's quantizers write, in its own domain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from workbench import ops
+from workbench.formats.onnx.contrib_layers import plus, reads_contrib
+from workbench.formats.onnx.normalization import read_softmax
+from workbench.formats.onnx.pooling import read_average_pool
+from workbench.formats.onnx.quantization import read_dequantize, read_matmul_integer, read_quantize
+from workbench.formats.onnx.reductions import read_global_average_pool
+from workbench.formats.onnx.registry import Site, Unreadable, present
+from workbench.ir import DType, Value, dims
+
+reads_contrib("QuantizeLinear", whole=False)(read_quantize)
+reads_contrib("DequantizeLinear", whole=False)(read_dequantize)
+
+
+def _quantized(real: Value, scale: Value, zero: Value | None, like: Value) -> Value:
+    return ops.Quantize(like.dtype)(real, scale, *present(zero))
+
+
+def _reads_unary(op_type: str, function: Callable[..., Value]) -> None:
+    """An op that applies `function` to the real numbers, and quantizes them again."""
+
+    @reads_contrib(op_type)
+    def read(
+        x: Value,
+        x_scale: Value,
+        x_zero: Value | None,
+        scale: Value,
+        zero: Value | None = None,
+        *,
+        channels_last: int = 0,
+        **options: Any,
+    ) -> Value:
+        real = read_dequantize(x, x_scale, x_zero)
+        if channels_last:
+            real = function(ops.transpose(real, 0, -1, *range(1, x.rank - 1)), **options)
+            return _quantized(ops.transpose(real, 0, *range(2, x.rank), 1), scale, zero, x)
+        return _quantized(function(real, **options), scale, zero, x)
+
+
+def _reads_binary(op_type: str, function: Callable[[Value, Value], Value]) -> None:
+    @reads_contrib(op_type)
+    def read(
+        a: Value,
+        a_scale: Value,
+        a_zero: Value | None,
+        b: Value,
+        b_scale: Value,
+        b_zero: Value | None,
+        scale: Value,
+        zero: Value | None = None,
+    ) -> Value:
+        real = function(read_dequantize(a, a_scale, a_zero), read_dequantize(b, b_scale, b_zero))
+        return _quantized(real, scale, zero, a)
+
+
+_reads_unary("QLinearSigmoid", ops.sigmoid)
+_reads_unary("QLinearLeakyRelu", lambda x, alpha=0.01: ops.leaky_relu(x, float(alpha)))
+_reads_unary("QLinearAveragePool", read_average_pool)
+_reads_unary("QLinearGlobalAveragePool", read_global_average_pool)
+_reads_unary(
+    "QLinearSoftmax", lambda x, opset, axis=-1: read_softmax(x, axis=axis, node=Site(opset, 1, {}))
+)
+_reads_binary("QLinearAdd", ops.add)
+_reads_binary("QLinearMul", ops.multiply)
+
+
+@reads_contrib("QLinearConcat")
+def read_qlinear_concat(scale: Value, zero: Value, *triples: Value, axis: int) -> Value:
+    parts = [read_dequantize(*triples[at : at + 3]) for at in range(0, len(triples), 3)]
+    return _quantized(ops.concat(parts, axis), scale, zero, zero)
+
+
+@reads_contrib("QGemm")
+def read_quantized_gemm(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    c: Value | None = None,
+    scale: Value | None = None,
+    zero: Value | None = None,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    total = plus(read_matmul_integer(a.T if transA else a, b.T if transB else b, a_zero, b_zero), c)
+    real = ops.convert(total, DType.f32) * (a_scale * b_scale * alpha)
+    return real if scale is None else _quantized(real, scale, zero, a if zero is None else zero)
+
+
+@reads_contrib("MatMulIntegerToFloat")
+def read_matmul_integer_to_float(
+    a: Value,
+    b: Value,
+    a_scale: Value,
+    b_scale: Value,
+    a_zero: Value | None = None,
+    b_zero: Value | None = None,
+    bias: Value | None = None,
+) -> Value:
+    total = ops.convert(read_matmul_integer(a, b, a_zero, b_zero), DType.f32)
+    return plus(ops.convert(total * ops.convert(a_scale * b_scale, DType.f32), a_scale.dtype), bias)
+
+
+@reads_contrib("DynamicQuantizeMatMul")
+def read_dynamic_quantize_matmul(
+    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    quantized, a_scale, a_zero = ops.dynamic_quantize(a)
+    return read_matmul_integer_to_float(quantized, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+def _unpacked(packed: Value, rows: int, bits: int) -> Value:
+    """The numbers in each row of bytes. The low bits of a byte come first."""
+    shifted = [ops.shift_right(packed, shift)[..., None] for shift in range(0, 8, bits)]
+    return ops.reshape(ops.bitwise_and(ops.concat(shifted, -1), 2**bits - 1), rows, -1)
+
+
+@reads_contrib("MatMulNBits")
+def read_matmul_n_bits(
+    a: Value,
+    packed: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    block_of_row: Value | None = None,
+    bias: Value | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Value:
+    if block_of_row is not None or bits not in (2, 4, 8):
+        raise Unreadable
+    blocks = dims.ceil_divide(K, block_size)
+    levels = ops.reshape(_unpacked(packed, N, bits), N, blocks, block_size).astype(a.dtype)
+    if zeros is None:
+        levels = levels - 2 ** (bits - 1)
+    else:
+        zeros = _unpacked(zeros, N, bits)[:, :blocks] if zeros.dtype is DType.u8 else zeros
+        levels = levels - ops.reshape(zeros, N, blocks, 1).astype(a.dtype)
+    weights = ops.reshape(levels * ops.reshape(scales, N, blocks, 1), N, -1)[:, :K]
+    return plus(ops.MatMul(transpose_b=True)(a, weights), bias)
