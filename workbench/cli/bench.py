@@ -101,6 +101,8 @@ def run(arguments: argparse.Namespace) -> int:
             result = benchmark.add(path, name, functools.partial(_inputs, path, arguments.inputs))
             if arguments.visualize and result.sizing:
                 _draw(result, arguments.visualize)
+            if len(models) == 1 and result.failure and not (result.latencies or arguments.json):
+                raise WorkbenchError(result.failure)  # there is nothing else to report
             if shows_tables:
                 bar.write(model_text(result, benchmark.report, statistics, arguments.timing_detail))
             elif result.failure:

@@ -27,8 +27,8 @@ def load_graph(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -
     if kind == "onnx":
         from workbench.formats.onnx import read_onnx
 
-        graph = read_onnx(source)
-    elif kind == "ngraph":
+        return read_onnx(source, shapes)
+    if kind == "ngraph":
         from workbench.formats.ngraph import read_ngraph
 
         graph = read_ngraph(source)

@@ -15,6 +15,7 @@ from functools import cached_property, lru_cache
 from typing import TypeAlias
 
 from workbench.ir.errors import GraphError
+from workbench.ir.limits import MAX_TERMS
 
 Dim: TypeAlias = "int | SymbolicDim"
 Shape: TypeAlias = "tuple[Dim, ...]"
@@ -54,7 +55,10 @@ class SymbolicDim:
         return _collect((*self.terms, *terms_of(other)))
 
     def __mul__(self, other: Dim) -> Dim:
-        pairs = itertools.product(self.terms, terms_of(other))
+        factor = terms_of(other)
+        if len(self.terms) * len(factor) > MAX_TERMS:
+            raise GraphError(f"a formula for an extent passes the limit of {MAX_TERMS:,} terms")
+        pairs = itertools.product(self.terms, factor)
         return _collect((tuple(sorted(m + n)), c * d) for (m, c), (n, d) in pairs)
 
     __radd__ = __add__

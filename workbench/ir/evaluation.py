@@ -20,20 +20,20 @@ Arrays = Sequence[np.ndarray]
 
 def evaluate_op(op: Op, inputs: Arrays, dtypes: Sequence[DType]) -> list[np.ndarray]:
     """Run one op. Narrow types are computed wide and rounded once, to `dtypes`, at the end."""
-    if op.widens:
-        inputs = [x.astype(DType.of(x.dtype).widened.numpy, copy=False) for x in inputs]
-    with np.errstate(all="ignore"):  # overflow, NaN and infinity are values here, not faults
-        try:
+    try:
+        with np.errstate(all="ignore"):  # overflow, NaN and infinity are values here, not faults
+            if op.widens:
+                inputs = [x.astype(DType.of(x.dtype).widened.numpy, copy=False) for x in inputs]
             produced = op.evaluate(*inputs)
-        except (ValueError, IndexError, GraphError) as error:  # what symbolic types left open
-            raise RunError(str(error)) from error
-        outputs = produced if isinstance(produced, tuple | list) else (produced,)
-        return [
-            np.asarray(y)
-            if dtype is DType.unknown
-            else np.asarray(y).astype(dtype.numpy, copy=False)
-            for y, dtype in zip(outputs, dtypes, strict=True)
-        ]
+            outputs = produced if isinstance(produced, tuple | list) else (produced,)
+            return [
+                np.asarray(y)
+                if dtype is DType.unknown
+                else np.asarray(y).astype(dtype.numpy, copy=False)
+                for y, dtype in zip(outputs, dtypes, strict=True)
+            ]
+    except (ValueError, IndexError, GraphError, MemoryError) as error:  # what types left open
+        raise RunError(str(error)) from error
 
 
 def evaluate_node(node: Node, inputs: Arrays) -> list[np.ndarray]:

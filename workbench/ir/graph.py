@@ -10,6 +10,7 @@ from typing import Any
 
 from workbench.ir.display import Displayable
 from workbench.ir.errors import GraphError, InputError
+from workbench.ir.limits import check_nesting, check_node_count
 from workbench.ir.node import Node, Ref
 from workbench.ir.provenance import Origin
 from workbench.ir.storing import CallStore
@@ -54,6 +55,7 @@ class Graph(NodeTable, Displayable):
             types = (nodes[ref.node].types[ref.output],)
             nodes.append(Node(id, Result(), (ref,), types, label, Origin(label, id)))
         self._adopt({node.id: node for node in nodes}, name, metadata or {}, len(nodes))
+        self.check_limits()
 
     @classmethod
     def from_nodes(
@@ -75,6 +77,19 @@ class Graph(NodeTable, Displayable):
         self.name = name
         self.metadata = MappingProxyType(dict(metadata))
         self.next_id = next_id  # ids are never reused, so they link a graph to those made from it
+
+    def check_limits(self) -> None:
+        """Raise a GraphError if, with its bodies, it has too many nodes or nests too deeply."""
+        count, depth = self._bulk
+        check_node_count(count)
+        check_nesting(depth - 1)  # a backend wraps its kernels in one more body
+
+    @cached_property
+    def _bulk(self) -> tuple[int, int]:
+        """The count of nodes, with a body counted at each of its uses; and the depth of bodies."""
+        inner = [body._bulk for node in self.nodes.values() for body in node.op.bodies.values()]
+        count = len(self.nodes) + sum(count for count, _ in inner)
+        return count, max((depth + 1 for _, depth in inner), default=0)
 
     @cached_property
     def _uses(self) -> dict[Ref, set[int]]:  # type: ignore[override]

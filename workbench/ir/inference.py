@@ -14,11 +14,11 @@ from workbench.ir.dims import Dim, SymbolicDim
 from workbench.ir.dtypes import DType
 from workbench.ir.errors import GraphError, UnknownRank, WorkbenchError, require
 from workbench.ir.evaluation import evaluate_op
+from workbench.ir.limits import MAX_RANK, check_elements
 from workbench.ir.op import Op, Types
-from workbench.ir.terminals import Terminal
+from workbench.ir.terminals import Constant, Parameter, Terminal
 from workbench.ir.types import TensorType
 
-MAX_RANK = 32
 _LONGEST_DIM_TEXT = 400  # past this, a formula proves nothing and only costs time
 
 
@@ -29,7 +29,8 @@ def infer_types(op: Op, inputs: Types, name: str = "") -> tuple[TensorType, ...]
     except GraphError as error:
         subject = f"{op.label} node {name!r}" if name else op.label
         operands = ", ".join(map(repr, inputs))
-        raise GraphError(f"{subject} cannot take ({operands}): {error}") from None
+        complaint = f"cannot take ({operands})" if inputs else "is not valid"
+        raise GraphError(f"{subject} {complaint}: {error}") from None
 
 
 def operand_counts(op: type[Op]) -> tuple[int, int | None]:
@@ -75,6 +76,8 @@ def _infer(op: Op, inputs: Types) -> tuple[TensorType, ...]:
     except UnknownRank:
         return tuple(TensorType(dtype, None) for dtype in op.output_dtypes(*inputs))
     outputs = tuple(map(_checked, [inferred] if isinstance(inferred, TensorType) else inferred))
+    if isinstance(op, Parameter | Constant):
+        check_elements(outputs[0].dims or ())
     if isinstance(op, Terminal) or not any(t.can_carry_content for t in outputs):
         return outputs
     return _with_content(op, inputs, outputs)

@@ -61,14 +61,8 @@ class Module(NodeTable):
         """Undo or redo until `position` steps have been made."""
         if not 0 <= position <= len(self.steps):
             raise InputError(f"Step {position} is out of range: there are {len(self.steps)} steps.")
-        while self.position > position:
-            for id, before, _ in self.steps[self.position - 1].changes:
-                self._put(id, before)
-            self.position -= 1
-        while self.position < position:
-            for id, _, after in self.steps[self.position].changes:
-                self._put(id, after)
-            self.position += 1
+        while self.position != position:
+            self._cross_step(forward=self.position < position)
 
     def undo(self) -> None:
         self.seek(max(self.position - 1, 0))
@@ -83,21 +77,37 @@ class Module(NodeTable):
                 edit.reinfer(node.id)
         self.has_stale_types = False
 
+    def _cross_step(self, forward: bool) -> None:
+        """Redo or undo one step: wholly or, if interrupted, not at all."""
+        start = self.position
+        changes = self.steps[start if forward else start - 1].changes
+        try:
+            for id, before, after in changes:
+                self._put(id, after if forward else before)
+            self.position = start + (1 if forward else -1)
+        except BaseException:
+            for id, before, after in changes:
+                self._put(id, before if forward else after)
+            self._uses = index_uses(self.nodes.values())  # a `_put` may have been cut short
+            self.position = start
+            raise
+
     def _new_id(self) -> int:
         self._next_id += 1
         return self._next_id - 1
 
     def _put(self, id: int, node: Node | None) -> None:
         old = self.nodes.pop(id, None)
-        for ref in old.edges if old else ():
+        had, has = set(old.edges if old else ()), set(node.edges if node else ())
+        for ref in had - has:
             users = self._uses.get(ref, set())
             users.discard(id)
             if not users:
                 self._uses.pop(ref, None)
         if node:
             self.nodes[id] = node
-            for ref in node.edges:
-                self._uses.setdefault(ref, set()).add(id)
+        for ref in has - had:
+            self._uses.setdefault(ref, set()).add(id)
 
 
 class Edit:

@@ -38,6 +38,14 @@ def postorder(roots: Iterable[Item], needs: Callable[[Item], Iterable[Item]]) ->
                 yield item
 
 
+def with_bodies(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Each node, followed by all the nodes in its bodies."""
+    for node in nodes:
+        yield node
+        for body in node.op.bodies.values():
+            yield from with_bodies(body.order)
+
+
 class NodeTable:
     """Parameters and results stand in the order of their ids; no other order is stored."""
 

@@ -17,8 +17,9 @@ from typing import Any
 
 from workbench.ir import dims
 from workbench.ir.dtypes import DType
-from workbench.ir.errors import FormatError, WorkbenchError, suggest
+from workbench.ir.errors import FormatError, InputError, WorkbenchError, suggest
 from workbench.ir.graph import Graph
+from workbench.ir.limits import check_node_count
 from workbench.ir.node import Node, Ref
 from workbench.ir.op import Op
 from workbench.ir.terminals import Constant, Parameter, Result
@@ -90,6 +91,9 @@ def parse(text: str, **arrays: Any) -> Graph:
 
     With no `return` line, the last value assigned is the output. Bodies have no text to read.
     """
+    if not isinstance(text, str):
+        raise InputError(f"`parse` takes a graph's text; got {type(text).__name__}.")
+    check_node_count(text.count("\n"))
     reader = _Reader(arrays)
     line = 1
     try:
@@ -153,13 +157,16 @@ class _Reader:
         if function in DType.__members__:
             (data,) = expression.args
             return constant(self.literal(data), function, name).call
-        if function not in Op.registry or function in ("Parameter", "Result"):
-            raise FormatError(f"there is no op {function!r}. {suggest(function, Op.registry)}")
-        options = {option.arg or "": option.value for option in expression.keywords}
-        waits = options.pop("after", None)
+        waits = next((item.value for item in expression.keywords if item.arg == "after"), None)
         after = [self.operand(item) for item in waits.elts] if isinstance(waits, ast.List) else []
-        op = Op.registry[function](**{key: self.literal(value) for key, value in options.items()})
+        op = self.op(function, expression.keywords)
         return op.apply(*map(self.operand, expression.args), name=name, after=after)
+
+    def op(self, name: str, options: list[ast.keyword]) -> Op:
+        if name not in Op.registry or name in ("Parameter", "Result"):
+            raise FormatError(f"there is no op {name!r}. {suggest(name, Op.registry)}")
+        stated = [option for option in options if option.arg != "after"]
+        return Op.registry[name](**{item.arg or "": self.literal(item.value) for item in stated})
 
     def operand(self, expression: ast.expr) -> Any:
         if isinstance(expression, ast.Call):
@@ -208,4 +215,6 @@ class _Reader:
                 return DType[name]
             case ast.Subscript():
                 return self.type(expression)
+            case ast.Call(ast.Name(name), [], options) if name in Op.registry:
+                return self.op(name, options)
         return self.dim(expression)

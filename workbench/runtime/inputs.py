@@ -97,10 +97,13 @@ def random_inputs(
         if node.type.dims is None or node.type.dtype is DType.unknown:
             raise InputError(f"Input {node.name!r} is {node.type}: give its shape, or give inputs.")
         shape, dtype = node.type.substitute(binding).static_shape, node.type.dtype
-        data = (
-            generator.uniform(-1, 1, shape) if dtype.is_float else generator.integers(0, 2, shape)
+        draw, low, high = (
+            (generator.uniform, -1, 1) if dtype.is_float else (generator.integers, 0, 2)
         )
-        arrays.append(np.asarray(data).astype(dtype.numpy))
+        try:
+            arrays.append(np.asarray(draw(low, high, shape)).astype(dtype.numpy))
+        except (MemoryError, ValueError) as error:
+            raise InputError(f"Cannot make up input {node.name!r}, {node.type}: {error}") from None
     return arrays
 
 

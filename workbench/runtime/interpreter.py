@@ -13,6 +13,7 @@ from workbench.ir import (
     Constant,
     Graph,
     Node,
+    RunError,
     StoredCall,
     TensorType,
     Terminal,
@@ -48,7 +49,10 @@ class Interpreter(Backend):
 class InterpretedGraph(Executable):
     def run(self, inputs: Arrays) -> list[np.ndarray]:
         outputs = evaluate_graph(self.trace.graph, inputs, self._evaluate)
-        return [np.array(output, order="C") for output in outputs]
+        try:
+            return [np.array(output, order="C") for output in outputs]
+        except (MemoryError, ValueError) as error:  # a broadcast took no room until now
+            raise RunError(f"The outputs do not fit in memory: {error}") from None
 
     def run_timed(self, inputs: Arrays) -> list[Event]:
         events: list[Event] = []

@@ -67,6 +67,10 @@ class ProgramCache:
             self._options += b" -cl-fp32-correctly-rounded-divide-sqrt"
         self._built: OrderedDict[Source, tuple[Any, str]] = OrderedDict()
         self._lock = threading.Lock()
+        try:
+            cache_folder().mkdir(parents=True, exist_ok=True)
+        except OSError:  # pyopencl's database lies beside it, and would print a traceback
+            cl._PYOPENCL_NO_CACHE = True
 
     def kernels(self, sources: Sequence[Source]) -> list[cl.Kernel]:
         """A new kernel object for each source. Those not yet built share one program."""

@@ -23,6 +23,7 @@ from workbench.ir import (
     suggest,
 )
 from workbench.ir.files import PathLike, as_path
+from workbench.ir.limits import check_node_count
 
 _MOST_INLINED_NODES = 200_000  # calls are inlined, so a few small functions could make billions
 
@@ -61,6 +62,7 @@ class _Function:
         place = "The function"
         try:
             name, nodes = self.record.text("name", "graph"), self.record.items("ops")
+            check_node_count(len(nodes))
             for index, keys in enumerate(nodes):
                 place = f"Node {index} of {name!r:.80}"
                 node = self.record.within(keys)
@@ -118,7 +120,14 @@ class _Function:
         name = source.text("node")
         index = source.integer("index", 0) if output is None else output
         if name not in self.outputs:
-            raise FormatError(f"it refers to {name!r:.200}, but no earlier node has that name")
+            nodes = self.record.items("ops")
+            is_later = any(isinstance(keys, dict) and keys.get("name") == name for keys in nodes)
+            cause = (
+                "the graph has a cycle or is out of order" if is_later else "nothing produces it"
+            )
+            raise FormatError(
+                f"it refers to {name!r:.200}, but no earlier node has that name: {cause}"
+            )
         if index >= len(self.outputs[name]):
             raise FormatError(f"it reads output {index} of {name!r:.200}, which has none such")
         return self.outputs[name][index]

@@ -7,7 +7,7 @@ from typing import Any
 
 from workbench.formats.ngraph.elements import read_dtype
 from workbench.ir import DType, FormatError, Graph, TensorType
-from workbench.ir.inference import MAX_RANK
+from workbench.ir.limits import MAX_RANK
 
 _LARGEST_INTEGER = 2**48  # no extent, amount or count of a real model comes near
 

@@ -27,6 +27,7 @@ from workbench.ir import (
     dims,
     verify,
 )
+from workbench.ir.limits import check_node_count
 from workbench.rewrite import Check, PassRecord, Trace
 
 
@@ -38,6 +39,7 @@ class Decoder:
         self._tensors: dict[Any, Tensor] = {}
         self._origins: list[Origin] = []
         self._nodes: list[Node] = []
+        check_node_count(len(header["trace"]["source"]["nodes"]))
         for name, node, parents, is_constant in header["origins"]:
             earlier = tuple(self._origins[row] for row in parents)
             source = None if node is None else _typed(node, int)
@@ -61,7 +63,9 @@ class Decoder:
     def graph(self, row: Any) -> Graph:
         nodes = {node.id: node for node in (self._nodes[index] for index in row["nodes"])}
         name, next_id = _typed(row["name"], str), _typed(row["next_id"], int)
-        return Graph.from_nodes(nodes, name, self.value(row["metadata"]), next_id)
+        graph = Graph.from_nodes(nodes, name, self.value(row["metadata"]), next_id)
+        graph.check_limits()
+        return graph
 
     def value(self, item: Any) -> Any:
         if isinstance(item, list):

@@ -1,0 +1,96 @@
+"""Damaged text and .wbg files give a graph or a WorkbenchError, within the caps.
+
+nGraph's JSON, CPIO and ONNX files are damaged in the tests of their own readers.
+"""
+
+import random
+import re
+import struct
+import zlib
+from collections import Counter
+
+import pytest
+
+import workbench as wb
+from tests.properties.cases import random_case
+from tests.robustness.capped import renew_time_cap
+from workbench.ir import Constant, DType, Op, verify
+
+_TOKEN = re.compile(rb'"[^"]*"|-?[\w.]+|\W')
+_NUMBERS = (0, 1, -1, 2, 3, 7, 33, -99, 10**6, 10**9, 2**63, 10**30, 0.5, "1e999", "[]", "[[1]]")
+_TEXT_WORDS = ("None", "True", "nan", "''", "'x'", "b'x'", "...", "1j", "n", "f32[2]", "Exp()")
+_JSON_WORDS = ("null", "true", "NaN", '""', '"x"', "{}", '{"dtype":"f32"}', '{"float":"nan"}')
+_ROUNDS_A_GRAPH = 50
+
+
+def mutated(content, chance, words, names):
+    """Mostly like for like, so that the damage gets past the syntax."""
+    tokens = _TOKEN.findall(content)
+    places = [at for at, token in enumerate(tokens) if re.search(rb"\w", token)]
+    for at in chance.choices(places, k=chance.choice((1, 1, 2, 3))):
+        kind = chance.random()
+        if kind < 0.1:
+            tokens[chance.randrange(len(tokens))] = chance.choice((b"", chance.randbytes(1)))
+        elif kind < 0.3:
+            tokens[at] = tokens[chance.choice(places)]
+        else:
+            alike = next((group for group in names if tokens[at] in group), None)
+            tokens[at] = chance.choice(alike or [str(w).encode() for w in (*_NUMBERS, *words)])
+    return b"".join(tokens)
+
+
+def known_names(form):
+    groups = (Op.registry, DType.__members__)
+    return [[form.format(name).encode() for name in sorted(group)] for group in groups]
+
+
+def text_readings(graph, chance, folder):
+    arrays = {n.name: n.op.tensor.array for n in graph.order if isinstance(n.op, Constant)}
+    text, names = wb.to_text(graph, types=False).encode(), known_names("{}")
+    while True:
+        damaged = mutated(text, chance, _TEXT_WORDS, names).decode("latin-1")
+        yield damaged, lambda damaged=damaged: wb.parse(damaged, **arrays)
+
+
+def wbg_readings(graph, chance, folder):
+    wb.save(chance.choice((graph, graph, wb.optimize(graph))), path := folder / "damaged.wbg")
+    whole, names = path.read_bytes(), known_names('"{}"')
+    size, data_size = struct.unpack_from("<QQ", whole, 16)
+    while True:
+        if chance.random() < 0.1:
+            header, content = b"raw bytes", bytearray(whole)
+            content[chance.randrange(chance.choice((32, len(whole))))] = chance.randrange(256)
+            content = content[: chance.choice((None, chance.randrange(len(whole))))]
+        else:  # with a checksum that fits
+            header = mutated(whole[32 : 32 + size], chance, _JSON_WORDS, names)
+            content = whole[:12] + struct.pack("<IQQ", zlib.crc32(header), len(header), data_size)
+            content += header + bytes(-(32 + len(header)) % 64) + whole[len(whole) - data_size :]
+        path.write_bytes(content)
+        yield header, lambda: wb.load(path)
+
+
+def fuzz(readings, seeds, folder):
+    outcomes = Counter()
+    for seed in seeds:
+        renew_time_cap()
+        attempts = readings(random_case(seed).graph, random.Random(seed), folder)
+        for _ in range(_ROUNDS_A_GRAPH):
+            damaged, read = next(attempts)
+            try:
+                graph = read()
+                verify(graph)
+                assert wb.to_text(graph)
+                outcomes["read"] += 1
+            except wb.WorkbenchError:
+                outcomes["refused"] += 1
+            except Exception as error:
+                raise AssertionError(f"seed {seed}: {damaged!r}") from error
+    return outcomes
+
+
+@pytest.mark.parametrize("graphs", [12, pytest.param(1000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("readings", [text_readings, wbg_readings])
+def test_damage_gives_a_graph_or_our_error(readings, graphs, capped, tmp_path):
+    outcomes = capped(fuzz, readings, range(graphs), tmp_path)
+    print(dict(outcomes))
+    assert outcomes["read"] and outcomes["refused"]
