@@ -7,6 +7,7 @@ from tests.analysis.wrong_rules import small_bert
 from tests.passes.support import ops_of, parse
 from workbench import ops
 from workbench.ir import InputError, Ref, RewriteError
+from workbench.rewrite import RulePass
 
 TEXT = "x: f32[n, 2]; a = Relu(x); y = Exp(a)"
 
@@ -113,3 +114,20 @@ def test_a_graph_deeper_than_the_stack():
         y = ops.tanh(y.T * 1).T
     trace = wb.optimize(wb.Graph([x], [y]))
     assert ops_of(trace) == {"Tanh": sys.getrecursionlimit() + 200}
+
+
+def test_a_pass_keeps_its_properties_when_one_of_its_rules_is_skipped():
+    @wb.rule(ops.Exp.of("x"))
+    def rough_exponential(x):
+        return x + 1
+
+    @wb.rule(ops.Tanh.of("x"))
+    def rough_tanh(x):
+        return x
+
+    rules = [rough_exponential, rough_tanh]
+    rough = RulePass("rough", rules, needs_static_shapes=True, changes_values=True)
+    trace = wb.optimize(parse("x: f32[4]; y = Tanh(Exp(x))"), rough, True, skip="rough_tanh")
+    assert [step.rule for step in trace.steps] == ["rough_exponential"]
+    assert trace.first_bad is None
+    assert not wb.optimize(parse("x: f32[n]; y = Exp(x)"), rough, skip="rough_tanh").steps

@@ -97,7 +97,8 @@ def select_passes(passes: Any = None, skip: str | Iterable[str] = ()) -> list[Pa
     unwanted = {item if isinstance(item, str) else as_pass(item).name for item in _listed(skip)}
     for name in sorted(unwanted):
         _look_up(name, known | {each.name: each for each in chosen})
-    return [_without(each, unwanted) for each in chosen if each.name not in unwanted]
+    kept = (each for each in chosen if each.name not in unwanted)
+    return [each.without(unwanted) if isinstance(each, RulePass) else each for each in kept]
 
 
 def _listed(items: Any) -> list[Any]:
@@ -108,11 +109,3 @@ def _look_up(name: str, known: dict[str, Any]) -> Any:
     if name not in known:
         raise InputError(f"There is no pass {name!r}. {suggest(name, ['default', *known])}")
     return known[name]
-
-
-def _without(each: Pass, rules: set[str]) -> Pass:
-    if isinstance(each, RulePass) and any(rule.name in rules for rule in each.rules):
-        return type(each)(
-            each.name, [r for r in each.rules if r.name not in rules], each.description
-        )
-    return each

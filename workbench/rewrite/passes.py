@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, overload
 
 from workbench.ir import Graph, InputError, Module, Node
@@ -65,6 +66,15 @@ class RulePass(Pass):
         self.name, self.rules, self.description = name, tuple(rules), description
         self.needs_static_shapes, self.changes_values = needs_static_shapes, changes_values
         self._indexed = RuleSet(self.rules)
+
+    def without(self, names: Collection[str]) -> RulePass:
+        """This pass, less the rules of these names."""
+        rules = tuple(rule for rule in self.rules if rule.name not in names)
+        if rules == self.rules:
+            return self
+        rest = copy.copy(self)
+        rest.rules, rest._indexed = rules, RuleSet(rules)
+        return rest
 
     def run(self, module: Module) -> None:
         apply_rules(module, self._indexed)
