@@ -173,3 +173,11 @@ def test_f16_leaves_what_it_cannot_hold_and_shape_arithmetic():
     extent = "Multiply(Convert(ShapeOf(x), dtype=f32), 2)"
     graph = parse(f"x: f32[n]; return Multiply(x, 1e9), Add(x, 1e-12), {extent}")
     assert not wb.optimize(graph, "convert_to_f16").steps
+
+
+def test_a_saved_trace_remembers_which_passes_change_values(tmp_path):
+    trace = wb.optimize(parse("x: f32[3, 8]; y = MatMul(x, w)", w=weights(8, 4)), "convert_to_f16")
+    wb.save(trace, tmp_path / "trace.wbg")
+    loaded = wb.load_trace(tmp_path / "trace.wbg")
+    assert [row.error for row in node_errors(loaded)] == [node_errors(trace)[0].error]
+    assert wb.analysis.check_trace(loaded).first_bad is None

@@ -65,12 +65,11 @@ def check_trace(
     records = []
     drift: float | None = 0.0
     for record in trace.passes:
-        is_lossy = record.definition is not None and record.definition.changes_values
         for step in trace.steps[module.position : record.stop]:
             if progress:
                 progress(f"Checking step {step.index + 1} of {len(trace.steps)}: {step.rule}")
             module.redo()
-            step.check = _check_step(Rewrite(step, module), recording, is_lossy)
+            step.check = _check_step(Rewrite(step, module), recording, record.changes_values)
         checks = [step.check for step in trace.steps[record.start : record.stop]]
         is_last = bool(checks) and record.stop == len(trace.steps)
         # Steps whose values are identical cannot have moved the outputs.

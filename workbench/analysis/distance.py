@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from workbench.ir import DType, Graph, Node
+from workbench.ir import DType, Node
+from workbench.ir.table import with_bodies
 
 _MASK = 1e30  # numbers this large are an attention mask, and say nothing about the rest
 _MOST_FLIPPED = 0.02  # of a quantized tensor's elements, which rounding may move by one
@@ -76,11 +77,3 @@ def is_requantized(actual: np.ndarray, expected: np.ndarray, nodes: Iterable[Nod
         return False
     gaps = np.abs(actual.astype(np.int64) - expected.astype(np.int64))
     return bool(gaps.max(initial=0) <= 1 and gaps.sum() <= max(2, _MOST_FLIPPED * gaps.size))
-
-
-def with_bodies(nodes: Iterable[Node]) -> Iterable[Node]:
-    for node in nodes:
-        yield node
-        body: Graph
-        for body in node.op.bodies.values():
-            yield from with_bodies(body.order)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from workbench.ir import Constant, Node, Step, Terminal
+from workbench.ir.table import with_bodies
 from workbench.rewrite import PassRecord, Trace
 
 
@@ -29,7 +30,7 @@ class NodeError(NamedTuple):
 
 def sizes(trace: Trace) -> list[tuple[PassRecord | None, Size]]:
     """The size of the source, with None for its pass, and then of the graph after each pass."""
-    nodes, data = _size(list(trace.source.order))
+    nodes, data = _size(trace.source.order)
     found: list[tuple[PassRecord | None, Size]] = [(None, Size(nodes, data))]
     for record in trace.passes:
         changes = [c for step in trace.steps[record.start : record.stop] for c in step.changes]
@@ -41,21 +42,20 @@ def sizes(trace: Trace) -> list[tuple[PassRecord | None, Size]]:
     return found
 
 
-def _size(nodes: list[Node]) -> Size:
-    constants = [node for node in nodes if isinstance(node.op, Constant)]
-    data = sum(math.prod(n.type.static_shape) * n.type.dtype.itemsize for n in constants)
-    data += sum(
-        _size(list(body.order)).constant_bytes for n in nodes for body in n.op.bodies.values()
-    )
-    return Size(sum(not isinstance(node.op, Terminal) for node in nodes), data)
+def _size(nodes: Sequence[Node]) -> Size:
+    return Size(sum(not isinstance(node.op, Terminal) for node in nodes), constant_bytes(nodes))
+
+
+def constant_bytes(nodes: Iterable[Node]) -> int:
+    """The size of the constants among these nodes and in their bodies."""
+    return sum(n.op.tensor.nbytes for n in with_bodies(nodes) if isinstance(n.op, Constant))
 
 
 def node_errors(trace: Trace) -> list[NodeError]:
     """The error that int8 or f16 brings to each node by itself, the worst first."""
     found = []
     for record in trace.passes:
-        is_lossy = record.definition is not None and record.definition.changes_values
-        for step in trace.steps[record.start : record.stop] if is_lossy else ():
+        for step in trace.steps[record.start : record.stop] if record.changes_values else ():
             if step.rule == record.name and step.replaced and step.check:
                 replaced = step.replaced[0][0].node
                 node = next((was for id, was, _ in step.changes if id == replaced), None)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from workbench import api
+from workbench import analysis, api
+from workbench.analysis.summaries import constant_bytes
 from workbench.cli.options import add_shape_option
 from workbench.drawing.text import amount, plural, printable
-from workbench.ir import Constant, Graph, to_text
+from workbench.ir import Graph, to_text
 
 MOST_LISTED = 12
 
@@ -27,11 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     shapes = dict(arguments.shape)
     graph = api.load(arguments.model, shapes)
-    diff = None
-    if arguments.diff:
-        from workbench import analysis
-
-        diff = analysis.diff(graph, api.load(arguments.diff, shapes))
+    diff = analysis.diff(graph, api.load(arguments.diff, shapes)) if arguments.diff else None
     if arguments.output:
         expand = arguments.expand or arguments.expand is not None
         api.draw(
@@ -46,8 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _summary(graph: Graph) -> str:
     counts = graph.op_counts()
-    sizes = [n.type.nbytes for n in graph.order if isinstance(n.op, Constant)]
-    weights = amount(sum(size for size in sizes if isinstance(size, int)), "B")
+    weights = amount(constant_bytes(graph.order), "B")
     lines = [f"{graph.name}: {plural(counts.total(), 'op')}, {weights} of constants"]
     for title, nodes in (("Inputs", graph.parameters), ("Outputs", graph.results)):
         lines += [title, *(f"  {node.name}: {node.type}" for node in nodes[:MOST_LISTED])]

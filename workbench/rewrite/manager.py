@@ -62,9 +62,15 @@ def _run_pass(module: Module, current: Pass, enter_bodies: bool) -> PassRecord:
     for step in module.steps[start:]:
         step.location = step.location or current.location
         step.description = step.description or current.description
-    seconds = time.perf_counter() - began
     return PassRecord(
-        current.name, current.description, start, module.position, seconds, skipped, None, current
+        current.name,
+        current.description,
+        start,
+        module.position,
+        seconds=time.perf_counter() - began,
+        skipped=skipped,
+        changes_values=current.changes_values,
+        definition=current,
     )
 
 

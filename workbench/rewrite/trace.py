@@ -27,6 +27,7 @@ class PassRecord:
     seconds: float
     skipped: str | None = None
     drift: float | None = None
+    changes_values: bool = False
     definition: Pass | None = field(default=None, compare=False, repr=False)
 
 

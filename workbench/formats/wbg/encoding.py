@@ -27,7 +27,16 @@ from workbench.ir.dims import Atom
 from workbench.rewrite import Trace
 
 # A pass's code, and the arrays behind a check, are not history.
-_PASS_FIELDS = ("name", "description", "start", "stop", "seconds", "skipped", "drift", "changes_values")
+_PASS_FIELDS = (
+    "name",
+    "description",
+    "start",
+    "stop",
+    "seconds",
+    "skipped",
+    "drift",
+    "changes_values",
+)
 _CHECK_FIELDS = ("ok", "error", "summary", "skipped")
 
 
