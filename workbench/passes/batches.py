@@ -6,24 +6,17 @@ import dataclasses
 from collections.abc import Sequence
 
 from workbench import ops
-from workbench.ir import Dim, Value
-from workbench.passes.concats import piece_of
+from workbench.ir import Value
+from workbench.passes.concats import whole_of
 from workbench.passes.facts import same_shape
 from workbench.passes.folding import folded_if_constant
 from workbench.passes.reshapes import VIEWS, reshaped, view_of
 from workbench.rewrite import AnyOf, Declined, RulePass, rule
 
 
-def _whole(parts: Sequence[Value], axis: int) -> Value | None:
-    """The tensor that these are all the pieces of, in order and of one shape."""
-    first = piece_of(parts[0], axis)
-    position: Dim = 0
-    for part in parts:
-        if first is None or piece_of(part, axis) != (first[0], position):
-            return None
-        position += part.shape[axis]
-    is_even = all(same_shape(part, parts[0]) for part in parts)
-    return first[0] if first and is_even and first[0].shape[axis] == position else None
+def _evenly_cut(parts: Sequence[Value], axis: int) -> Value | None:
+    """The tensor that these are all the pieces of, if they are of one shape."""
+    return whole_of(parts, axis) if all(same_shape(part, parts[0]) for part in parts) else None
 
 
 def _are_alike(values: Sequence[Value]) -> bool:
@@ -46,11 +39,11 @@ def recognize_group_convolution(
     if join.axis % root.rank != 1 or not _are_alike(layers):
         return None
     data, *weights = zip(*(layer.inputs for layer in layers), strict=True)
-    if (x := _whole(data, 1)) is None:
+    if (x := _evenly_cut(data, 1)) is None:
         return Declined("the convolutions do not read equal slices of one tensor's channels")
     joined = [
         folded_if_constant(ops.concat(parts), *parts)
-        if (whole := _whole(parts, 0)) is None
+        if (whole := _evenly_cut(parts, 0)) is None
         else whole
         for parts in weights
     ]
@@ -74,7 +67,7 @@ def recognize_batched_product(root: Value, op: ops.MatMul, join: ops.Concat) -> 
     for matrices in zip(*(product.inputs for product in products), strict=True):
         slabs = list(map(_unviewed, matrices))
         fits = matrices[0].rank == 2 and slabs[0].shape == (1, *matrices[0].shape)
-        if not fits or (stack := _whole(slabs, 0)) is None:
+        if not fits or (stack := _evenly_cut(slabs, 0)) is None:
             return None
         stacks.append(stack)
     return reshaped(op(*stacks), root.shape)

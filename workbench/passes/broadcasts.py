@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from workbench import ops
 from workbench.ir import Constant, Op, Value, constant
 from workbench.ops.elementwise import Binary, Unary
 from workbench.passes.facts import is_pure, same_shape, uniform
 from workbench.passes.reshapes import VIEWS
-from workbench.rewrite import AnyOf, RulePass, rule
-from workbench.rewrite.patterns import Label
+from workbench.rewrite import AnyOf, Label, RulePass, rule
 
 _MOST_REPEATED = 32  # elements; nGraph's threshold
 
@@ -95,7 +92,7 @@ def merge_broadcasts(root: Value, x: Value, target: Value) -> Value | None:
 
 
 @rule(Constant.of())
-def constant_to_broadcast(root: Value) -> Sequence[Value] | Value | None:
+def constant_to_broadcast(root: Value) -> Value | None:
     """A large constant that is one number throughout is a broadcast of that number."""
     is_large = root.type.size > _MOST_REPEATED  # type: ignore[operator]
     if not is_large or uniform(root) is None:

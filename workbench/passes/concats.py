@@ -70,18 +70,23 @@ def piece_of(part: Value, axis: int) -> tuple[Value, Dim] | None:
     return None
 
 
+def whole_of(parts: Sequence[Value], axis: int) -> Value | None:
+    """The tensor that these are all the pieces of along `axis`, in order."""
+    if (first := piece_of(parts[0], axis)) is None:
+        return None
+    position: Dim = 0
+    for part in parts:
+        if piece_of(part, axis) != (first[0], position):
+            return None
+        position += part.shape[axis]
+    return first[0] if first[0].shape[axis] == position else None
+
+
 @rule(_CONCAT)
 def rejoin_pieces(root: Value, op: ops.Concat) -> Value | None:
     """The pieces of a tensor, joined in order, are that tensor."""
-    first = piece_of(root.inputs[0], op.axis)
-    if first is None or not same_shape(root, first[0]):
-        return None
-    position: Dim = 0
-    for part in root.inputs:
-        if piece_of(part, op.axis) != (first[0], position):
-            return None
-        position += part.shape[op.axis]
-    return first[0]
+    whole = whole_of(root.inputs, op.axis)
+    return whole if whole is not None and same_shape(root, whole) else None
 
 
 @rule(ops.Slice.of(Label("joined", _CONCAT), ...))

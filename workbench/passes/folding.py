@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
@@ -98,7 +99,7 @@ def _apply(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     cannot_fail = is_free or isinstance(op, Elementwise | ops.Concat | ops.Slice)
     first = types[0]
     if cannot_fail and first.dtype.is_float and first.is_static and depth < _DEEPEST_RECIPE:
-        is_large = int(np.prod(first.static_shape)) * first.dtype.itemsize >= _LAZY_FROM
+        is_large = _bytes(call.outputs[0]) >= _LAZY_FROM
         if is_large and (depth or not is_free):
             recipe = LazyTensor(first.plain(), lambda: compute()[0])
             _recipe_depth[recipe] = depth + 1
@@ -112,7 +113,7 @@ def _tensor(x: Value) -> Tensor:
 
 
 def _bytes(x: Value) -> int:
-    return int(np.prod(x.type.static_shape, dtype=object)) * x.dtype.itemsize
+    return math.prod(x.type.static_shape) * x.dtype.itemsize
 
 
 fold_constants = RulePass(

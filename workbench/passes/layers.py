@@ -11,6 +11,8 @@ from workbench.ir import Value
 from workbench.passes.facts import same_shape
 from workbench.rewrite import AnyOf, Label, fixed
 
+PRODUCTS = (ops.MatMul, ops.Gemm)
+
 
 @dataclass(frozen=True)
 class Layer:

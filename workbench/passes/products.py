@@ -10,26 +10,17 @@ from workbench import ops
 from workbench.ir import DType, Value, constant
 from workbench.passes.facts import as_scaling, only_user, same_shape
 from workbench.passes.folding import folded, would_be_copied
-from workbench.passes.layers import Layer, as_layer
+from workbench.passes.layers import PRODUCTS, Layer, as_layer
 from workbench.passes.reshapes import reshaped, view_of
 from workbench.rewrite import AnyOf, Declined, Label, RulePass, fixed, rule
 
 _MOST_SIBLINGS = 64  # users of one value that are searched, which keeps the pass linear
 
+_FLAT_PRODUCT = AnyOf(*(op.of(view_of("x"), ..., bind="op", single_use=True) for op in PRODUCTS))
+_GEMM = Label("y", ops.Gemm.of(..., single_use=True))
 
-@rule(
-    view_of(
-        Label(
-            "y",
-            AnyOf(
-                *(
-                    op.of(view_of("x"), ..., bind="op", single_use=True)
-                    for op in (ops.Gemm, ops.MatMul)
-                )
-            ),
-        )
-    )
-)
+
+@rule(view_of(Label("y", _FLAT_PRODUCT)))
 def multiply_unflattened(
     root: Value, y: Value, x: Value, op: ops.Gemm | ops.MatMul
 ) -> Value | None:
@@ -58,14 +49,7 @@ def recognize_gemm(
     return ops.Gemm(op.transpose_a, op.transpose_b)(a, b, c)
 
 
-@rule(
-    AnyOf(
-        *(
-            op.of(Label("y", ops.Gemm.of(..., single_use=True)), fixed("c"))
-            for op in (ops.Multiply, ops.Divide)
-        )
-    )
-)
+@rule(AnyOf(ops.Multiply.of(_GEMM, fixed("c")), ops.Divide.of(_GEMM, fixed("c"))))
 def scale_gemm(root: Value, y: Value) -> Value | None:
     """Gemm scales by itself."""
     scaling, op = as_scaling(root), y.op
@@ -88,7 +72,7 @@ def _whole_layer(product: Value) -> tuple[Value, Layer] | None:
     return None
 
 
-@rule(AnyOf(*(op.of("x", fixed("weights"), ..., bind="op") for op in (ops.MatMul, ops.Gemm))))
+@rule(AnyOf(*(op.of("x", fixed("weights"), ..., bind="op") for op in PRODUCTS)))
 def merge_sibling_products(
     root: Value, x: Value, op: ops.MatMul | ops.Gemm
 ) -> dict[Value, Value] | Declined | None:

@@ -13,11 +13,13 @@ from workbench.ops.normalization import along_channels
 from workbench.passes.algebra import keeps_nan
 from workbench.passes.facts import axes_of, uniform
 from workbench.passes.folding import folded, would_be_copied
+from workbench.passes.layers import PRODUCTS
 from workbench.passes.reshapes import VIEWS
 from workbench.rewrite import AnyOf, Declined, Label, RulePass, rule
 
 _DEEPEST_SUM = 2**31 // 255**2  # products of two 8-bit differences that i32 is sure to hold
 _NOT_8_BIT = Declined("the operands are not 8-bit integers with a fixed, positive scale")
+_OTHER_GRID = Declined("the two differ in type, scale or zero point")
 
 
 class _Grid(NamedTuple):
@@ -58,7 +60,7 @@ def _as_reals(x: Value, grid: _Grid) -> Value:
 def cancel_requantize(root: Value, real: Value) -> Value | Declined:
     """Quantizing with the scale and zero point just dequantized with gives the integers back."""
     if _grid(root) is None or _grid(root) != _grid(real):
-        return Declined("the two differ in type, scale or zero point")
+        return _OTHER_GRID
     return real.inputs[0]
 
 
@@ -106,7 +108,7 @@ def average_as_integers(root: Value, real: Value, op: ops.AvgPool) -> Value | De
     """Between equal scales, a mean is the rounded mean of the integers."""
     grid = _grid(real)
     if grid is None or grid != _grid(root):
-        return Declined("the two differ in type, scale or zero point")
+        return _OTHER_GRID
     is_whole = not (any(op.pads_before + op.pads_after) or op.auto_pad or op.ceil_mode)
     if not is_whole or math.prod(op.kernel) % 2 == 0:
         return Declined("a window of an even size has ties, which float rounding decides")
@@ -179,14 +181,7 @@ def convolve_as_integers(
     return _rescaled(total, along_channels(scale, root.rank) if scale.rank else scale, bias)
 
 
-@rule(
-    AnyOf(
-        *(
-            op.of(_dequantized("a"), _dequantized("b"), ..., bind="op")
-            for op in (ops.MatMul, ops.Gemm)
-        )
-    )
-)
+@rule(AnyOf(*(op.of(_dequantized("a"), _dequantized("b"), ..., bind="op") for op in PRODUCTS)))
 def multiply_as_integers(
     root: Value, a: Value, b: Value, op: ops.MatMul | ops.Gemm
 ) -> Value | Declined | None:

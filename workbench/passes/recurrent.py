@@ -9,8 +9,11 @@ from workbench.ir import Value, constant, postorder
 from workbench.passes.concats import piece_of
 from workbench.passes.facts import same_shape
 from workbench.passes.folding import folded_if_constant
+from workbench.passes.layers import PRODUCTS
 from workbench.rewrite import AnyOf, Declined, Label, Recurrent, RulePass, rule
 from workbench.rewrite.near_misses import second_consumer
+
+_PLAIN_PRODUCTS = [op(transpose_b=flag) for op in PRODUCTS for flag in (False, True)]
 
 _FORGET = ops.Sigmoid.of("f", single_use=True)
 _KEPT = AnyOf(ops.Multiply.of(_FORGET, "cell", single_use=True), _FORGET)  # a cell of ones is gone
@@ -74,7 +77,6 @@ def _terms(total: Value) -> tuple[list[tuple[Value, Value, bool]], list[Value]]:
     return products, others
 
 
-_PLAIN_PRODUCTS = [op(transpose_b=flag) for op in (ops.MatMul, ops.Gemm) for flag in (False, True)]
 _CELL = Label("cells", ops.LSTMCell.of("xs", "hiddens", "states", "w", "r", ..., bind="op"))
 
 

@@ -13,6 +13,7 @@ from workbench.ops.reduction import Reduction
 from workbench.passes.broadcasts import elementwise_with
 from workbench.passes.facts import same_shape
 from workbench.passes.folding import folded, would_be_copied
+from workbench.passes.layers import PRODUCTS
 from workbench.passes.reshapes import (
     keeps_order,
     merge_transposes,
@@ -102,16 +103,13 @@ def _swapped(name: str) -> object:
     return ops.Transpose.of(name, where=swaps_last_two)
 
 
-_PRODUCTS = (ops.MatMul, ops.Gemm)
-
-
-@rule(AnyOf(*(op.of(_swapped("a"), ..., bind="op") for op in _PRODUCTS)))
+@rule(AnyOf(*(op.of(_swapped("a"), ..., bind="op") for op in PRODUCTS)))
 def absorb_left_transpose(root: Value, a: Value, op: ops.MatMul | ops.Gemm) -> Value:
     """A matrix product can read its left operand transposed."""
     return dataclasses.replace(op, transpose_a=not op.transpose_a)(a, *root.inputs[1:])
 
 
-@rule(AnyOf(*(op.of("a", _swapped("b"), ..., bind="op") for op in _PRODUCTS)))
+@rule(AnyOf(*(op.of("a", _swapped("b"), ..., bind="op") for op in PRODUCTS)))
 def absorb_right_transpose(root: Value, a: Value, b: Value, op: ops.MatMul | ops.Gemm) -> Value:
     """A matrix product can read its right operand transposed."""
     return dataclasses.replace(op, transpose_b=not op.transpose_b)(a, b, *root.inputs[2:])
