@@ -23,7 +23,7 @@ from tests.analysis.wrong_rules import WRONG_RULES, wrong_rule
 from workbench.analysis import check_trace
 from workbench.analysis.summaries import sizes
 from workbench.backends.peers import import_peer
-from workbench.bench.tables import table
+from workbench.ir.wording import table
 
 
 def timed(work):

@@ -2,8 +2,9 @@ import pytest
 from PIL import ImageFont
 
 from workbench.drawing.describe import shape_text
-from workbench.drawing.text import amount, duration, shorten, text_width
+from workbench.drawing.text import shorten, text_width
 from workbench.ir import TensorType, dims
+from workbench.ir.wording import amount, duration
 
 
 @pytest.mark.parametrize("bold", [False, True])

@@ -9,7 +9,7 @@ from workbench.bench.breakdown import Row
 from workbench.bench.results import CounterTotals, EngineResult, ModelResult, Report, Start
 from workbench.bench.settings import OWN_ENGINE
 from workbench.bench.sizing import Amount, Sizing
-from workbench.drawing.text import amount, duration, plural, printable
+from workbench.ir.wording import amount, duration, plural, printable, table
 
 MOST_ROWS = 30
 _MOST_HOST_NODES = 5
@@ -64,16 +64,6 @@ def summary_text(report: Report) -> str:
         names = ", ".join(model.name for model in report.failures)
         lines.append(f"{len(report.failures)} of {count} models FAILED: {names}.")
     return "\n".join(map(printable, lines))
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
-    """Names on the left and figures on the right. Columns with nothing in them are left out."""
-    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-    widths = [max(map(len, column)) for column in columns]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip()
-        for name, *figures in zip(*columns, strict=True)
-    ]
 
 
 def _summary_table(models: Sequence[ModelResult], report: Report) -> list[str]:

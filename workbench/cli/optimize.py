@@ -10,10 +10,9 @@ from typing import Any
 from workbench import analysis, api
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.analysis.summaries import sizes
-from workbench.bench.tables import table
 from workbench.cli.options import add_shape_option, read_inputs
-from workbench.drawing.text import amount, printable
 from workbench.ir import InputError
+from workbench.ir.wording import amount, duration, printable, table
 from workbench.passes import DEFAULT_PIPELINE, LIBRARY
 from workbench.passes.library import select_passes
 from workbench.rewrite import Trace
@@ -88,7 +87,7 @@ def _pass_table(trace: Trace, backend: str | None, inputs: Any) -> list[str]:
         name, rewrites, seconds, drift = "(loaded)", "", "", ""
         if record:
             name, rewrites = record.name, f"{record.stop - record.start:,}"
-            seconds = f"{record.seconds * 1000:,.1f} ms"
+            seconds = duration(record.seconds)
             drift = "" if record.drift is None else f"{record.drift:.1e}"
         row = [name, rewrites, f"{size.nodes:,}", amount(size.constant_bytes, "B"), seconds]
         row += [drift] * is_checked
@@ -103,7 +102,7 @@ def _pass_table(trace: Trace, backend: str | None, inputs: Any) -> list[str]:
 
 def _latency(trace: Trace, position: int, backend: str, inputs: Sequence[Any]) -> str:
     with api.compile(trace.graph_at(position), backend, optimize=False) as executable:
-        return f"{executable.profile(*inputs, iterations=5).latency.median * 1000:,.2f} ms"
+        return duration(executable.profile(*inputs, iterations=5).latency.median)
 
 
 def _findings(trace: Trace) -> list[str]:

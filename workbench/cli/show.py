@@ -7,8 +7,8 @@ import argparse
 from workbench import analysis, api
 from workbench.analysis.summaries import constant_bytes
 from workbench.cli.options import add_shape_option
-from workbench.drawing.text import amount, plural, printable
 from workbench.ir import Graph, to_text
+from workbench.ir.wording import amount, plural, printable
 
 MOST_LISTED = 12
 

@@ -13,8 +13,9 @@ from workbench.drawing.figures import Box, Rect, Stroke, Text
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.outline import Item
 from workbench.drawing.scopes import Group
-from workbench.drawing.text import amount, duration, plural, printable, shorten, text_width
+from workbench.drawing.text import shorten, text_width
 from workbench.drawing.theme import FAMILIES, heat_roles
+from workbench.ir.wording import amount, duration, plural, printable
 
 HEADER = 24.0
 ROW = 15.0

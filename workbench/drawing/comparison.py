@@ -11,8 +11,9 @@ from workbench.drawing.describe import outline_of_nodes
 from workbench.drawing.figures import Box, Scene, Text
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.picture import Picture, hierarchy_of
-from workbench.drawing.text import printable, text_width
+from workbench.drawing.text import text_width
 from workbench.ir import Constant, Graph, Node, postorder
+from workbench.ir.wording import printable
 
 if TYPE_CHECKING:
     from workbench.analysis import Diff

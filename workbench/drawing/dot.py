@@ -8,7 +8,7 @@ from workbench.drawing.accents import SIGNS, Accent, Accents
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.outline import Item
 from workbench.drawing.scopes import Group
-from workbench.drawing.text import duration, printable
+from workbench.ir.wording import duration, printable
 
 
 def to_dot(panels: list[tuple[str, Hierarchy, Accents]], colours: dict[str, str]) -> str:

@@ -12,8 +12,8 @@ from workbench.drawing.layout.arrange import arrange
 from workbench.drawing.layout.model import Link, Vertex
 from workbench.drawing.layout.ranks import assign_ranks
 from workbench.drawing.scopes import Child, members_of
-from workbench.drawing.text import plural
 from workbench.drawing.wiring import End, Stretch
+from workbench.ir.wording import plural
 
 LONGEST_EDGE = 24  # rows
 LONGEST_SHARED_EDGE = 3  # rows, for a value with many distant users

@@ -11,8 +11,8 @@ from workbench.drawing.groups import Hierarchy
 from workbench.drawing.level import Level, Names, Piece
 from workbench.drawing.outline import Item, Outline
 from workbench.drawing.scopes import Child, Group, members_of
-from workbench.drawing.text import duration, plural
 from workbench.drawing.wiring import wire
+from workbench.ir.wording import duration, plural
 
 __all__ = ["Accent", "compose", "flat_scene"]
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import unicodedata
 from functools import lru_cache
 
+from workbench.ir.wording import printable
+
 FONT_FAMILY = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 
 # Advances of the printable ASCII characters in those fonts, in hundredths of the font size.
@@ -33,11 +35,6 @@ def _guess(letter: str) -> int:
     return 100 if unicodedata.east_asian_width(letter) in "WF" else 64
 
 
-def printable(text: str) -> str:
-    """One line, without the control characters that XML forbids or that reorder text."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else "\ufffd" for c in text)
-
-
 def shorten(text: str, width: float, size: float, bold: bool = False) -> str:
     """`text`, with its middle left out if that is needed to fit `width`."""
     text = printable(text)
@@ -47,22 +44,3 @@ def shorten(text: str, width: float, size: float, bold: bool = False) -> str:
         keep -= 1
         shown = text[: keep - keep // 2] + "…" + text[len(text) - keep // 2 :]
     return shown
-
-
-def amount(number: float, unit: str = "") -> str:
-    """A count to three figures: 23.5 M, or with a unit 94.1 MB."""
-    prefixes = ["", *"kMGTP"]
-    while abs(number) >= 999.5 and len(prefixes) > 1:
-        number /= 1000
-        prefixes.pop(0)
-    return f"{number:.3g} {prefixes[0]}{unit}".strip()
-
-
-def duration(seconds: float) -> str:
-    if seconds < 0.9995e-3:
-        return f"{seconds * 1e6:.3g} µs"
-    return f"{seconds * 1e3:.3g} ms" if seconds < 0.9995 else f"{seconds:,.2f} s"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)

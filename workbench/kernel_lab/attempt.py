@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from workbench.backends.opencl.planned_kernel import Version
-from workbench.drawing.text import duration
+from workbench.ir.wording import duration
 
 Verdict = Literal[
     "right", "wrong", "not built", "not launched", "out of bounds", "crashed", "timed out"

@@ -8,8 +8,8 @@ import traitlets
 
 from workbench import analysis
 from workbench.drawing.comparison import Side, groups_with_changes, sides_of_diff
-from workbench.drawing.text import plural
 from workbench.ir import InputError, Node
+from workbench.ir.wording import plural
 from workbench.ui.node_view import Subject
 from workbench.ui.side_by_side import SideBySide
 from workbench.ui.view import configure

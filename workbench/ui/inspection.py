@@ -15,10 +15,10 @@ from workbench.drawing.describe import attribute_text, operand_names
 from workbench.drawing.heat import modelled_cost
 from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
-from workbench.drawing.text import amount, duration, plural
 from workbench.drawing.theme import family_of
 from workbench.ir import Constant, Graph, Node, Ref, Terminal, WorkbenchError
 from workbench.ir.provenance import Origin, sources
+from workbench.ir.wording import amount, duration, plural
 from workbench.ui.inputs import extents_text
 from workbench.ui.lineage import counterparts, rewrites_of
 from workbench.ui.node_view import Subject

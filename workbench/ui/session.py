@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench import passes
-from workbench.drawing.text import duration, plural
 from workbench.ir import Graph
+from workbench.ir.wording import duration, plural
 from workbench.rewrite import Trace
 from workbench.runtime import Profile, create_backend
 from workbench.ui.inputs import extents_text

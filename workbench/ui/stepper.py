@@ -12,8 +12,8 @@ import traitlets
 
 from workbench import analysis, passes
 from workbench.drawing.comparison import Side, close_up, sides_of_rewrite
-from workbench.drawing.text import duration, plural
 from workbench.ir import InputError, Step
+from workbench.ir.wording import duration, plural
 from workbench.rewrite import PassRecord, Trace
 from workbench.ui.lineage import counterparts
 from workbench.ui.node_view import Subject

@@ -12,9 +12,9 @@ from workbench.drawing.describe import operand_names, shape_text
 from workbench.drawing.heat import heat, modelled_cost
 from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Child, Group, members_of
-from workbench.drawing.text import amount, duration
 from workbench.drawing.theme import family_of
 from workbench.ir import Graph, Ref
+from workbench.ir.wording import amount, duration
 from workbench.ui.inputs import extents_of, extents_text
 from workbench.ui.node_view import NodeView, Pick
 

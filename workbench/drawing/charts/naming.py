@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from workbench.bench.breakdown import Row, op_of
-from workbench.drawing.text import amount, duration, plural
 from workbench.drawing.theme import FAMILIES, family_of
 from workbench.ir import Node, Op, Terminal
 from workbench.ir.provenance import sources
+from workbench.ir.wording import amount, duration, plural
 from workbench.runtime import Counter, Profile, Timing
 
 NO_FAMILY = "border"  # the colour of work that is no node's, such as a transfer

@@ -15,7 +15,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from workbench.bench.breakdown import Row, peaks_of, row_of
 from workbench.drawing.charts import naming
 from workbench.drawing.charts.sheet import MARGIN, TOP, Request, Sheet, room_for
-from workbench.drawing.text import amount
+from workbench.ir.wording import amount
 from workbench.runtime import Counter, Profile
 
 if TYPE_CHECKING:

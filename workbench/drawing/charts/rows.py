@@ -13,7 +13,7 @@ from workbench.drawing.charts import naming
 from workbench.drawing.heat import heat
 from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
-from workbench.drawing.text import plural
+from workbench.ir.wording import plural
 from workbench.runtime import Counter, Profile, Timing
 
 NOTHING = Timing((0.0,))

@@ -15,8 +15,8 @@ from workbench.bench.breakdown import typical_run
 from workbench.bench.sizing import first_fit_plan, pool_size
 from workbench.drawing.charts import naming
 from workbench.drawing.charts.sheet import MARGIN, TOP, Request, Sheet, room_for, show_durations
-from workbench.drawing.text import amount, duration, plural
 from workbench.ir import Terminal
+from workbench.ir.wording import amount, duration, plural
 from workbench.runtime import BufferUse, Event, Profile
 
 _LANE = 22

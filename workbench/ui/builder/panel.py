@@ -11,9 +11,9 @@ from workbench.drawing.accents import Accent
 from workbench.drawing.describe import outline_of_nodes
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.picture import Picture
-from workbench.drawing.text import printable
 from workbench.ir import Constant, DType, Node, Parameter, Ref, Result, Terminal
 from workbench.ir.inference import operand_counts
+from workbench.ir.wording import printable
 from workbench.ui.builder import catalog, fields
 from workbench.ui.builder.draft import OPEN, Draft, is_typed, operand_name
 from workbench.ui.builder.editor import Editor, operand_slots

@@ -11,9 +11,9 @@ import traitlets
 
 from workbench.drawing.export import still_of
 from workbench.drawing.picture import Picture
-from workbench.drawing.text import plural, printable
 from workbench.ir import Graph, GraphError, InputError, Node, Op, Result, TensorType, Terminal
 from workbench.ir.files import PathLike, as_path
+from workbench.ir.wording import plural, printable
 from workbench.runtime import create_backend, prepare_inputs, random_inputs
 from workbench.runtime.inputs import as_arguments
 from workbench.ui.builder import catalog, files, panel
