@@ -37,3 +37,11 @@ def test_any_chain_after_a_channels_last_tensor_is_right(local_cases, seed):
             x = rearranged(x, rng)
         outputs.append(x)
     cases.compare(cases.compile(outputs), cases.arrays)
+
+
+def test_the_reorder_of_an_output_belongs_to_the_node_before_it(local_cases):
+    images = local_cases.input(1, 8, 6, 6)
+    y = ops.Resize((2, 3), scales=(2.0, 2.0))(images, name="resize")
+    executable = local_cases.compile([y])
+    assert executable.kernels[-1].candidate == "reorder"
+    assert {kernel.origins for kernel in executable.kernels} == {("resize",)}

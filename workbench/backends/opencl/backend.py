@@ -17,7 +17,8 @@ from workbench.backends.opencl.families import choose_family
 from workbench.backends.opencl.fusion import Fusion
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tuning_cache import TuningCache
-from workbench.ir import Graph, InputError, Module, StoredCall, TensorType
+from workbench.ir import Graph, InputError, Module, Origin, StoredCall, TensorType
+from workbench.ir.provenance import sources
 from workbench.passes import LIBRARY
 from workbench.passes.control_flow import move_constants_into_bodies
 from workbench.rewrite import Pass, RulePass, Trace, legalize, run_passes
@@ -131,6 +132,19 @@ class _BodyCompilation(Pass):
     def run(self, module: Module) -> None:
         for node in module.order:
             if is_control_flow(node.op) and node.op.bodies:
-                compiled = {name: self._lowered(body) for name, body in node.op.bodies.items()}
+                compiled = {
+                    name: self._lowered(_with_origins(body, node.origin))
+                    for name, body in node.op.bodies.items()
+                }
                 with module.edit("compile_body", self.description) as edit:
                     edit.update(node.id, op=replace(node.op, **compiled), types=node.types)
+
+
+def _with_origins(body: Graph, owner: Origin) -> Graph:
+    """Nodes that nobody named, such as a recurrent layer's parts, stand for the body's owner."""
+    module = Module(body)
+    with module.edit("inherit_origins") as edit:
+        for node in body.order:
+            if all(each.name.endswith(f"_{each.node}") for each in sources([node.origin])):
+                edit.update(node.id, origin=owner)
+    return module.snapshot()

@@ -150,6 +150,7 @@ class Candidate:
     check: Callable[[Any, Types], str | None] | None
     epilogue: bool
     any_layout: bool
+    takes_empty: bool = False
 
     @property
     def name(self) -> str:
@@ -181,18 +182,22 @@ def kernel(
     check: Callable[[Any, Types], str | None] | None = None,
     epilogue: bool = False,
     any_layout: bool = False,
+    takes_empty: bool = False,
 ) -> Callable[[Lowering], Lowering]:
     """Register a function `(op, site) -> launches or Declined` as a candidate for `ops`.
 
     `dtypes` limits the first operand's type, and `check` gives any other reason to stand aside
     that needs no concrete shapes. With `epilogue`, the kernel stores through `site.store`. With
-    `any_layout`, it gets tensors as they lie, and not dense copies. A portable candidate for a
-    core op must accept every shape that gets past `dtypes` and `check`.
+    `any_layout`, it gets tensors as they lie, and not dense copies. A tuned candidate sees
+    operands of no elements only with `takes_empty`. A portable candidate for a core op must accept
+    every shape that gets past `dtypes` and `check`.
     """
 
     def register(lower: Lowering) -> Lowering:
         allowed = None if dtypes is None else frozenset(dtypes)
-        candidate = Candidate(lower, family, priority, allowed, check, epilogue, any_layout)
+        candidate = Candidate(
+            lower, family, priority, allowed, check, epilogue, any_layout, takes_empty
+        )
         for op in [ops] if isinstance(ops, type) else ops:
             CANDIDATES[op][candidate.name] = candidate
         return lower

@@ -18,7 +18,20 @@ from workbench.backends.opencl.expressions import is_elementwise
 from workbench.backends.opencl.fused_kernel import FusedKernel
 from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
 from workbench.backends.opencl.launch import Launch
-from workbench.ir import Constant, Dim, Edit, Layout, Module, Node, Op, Ref, TensorType, Types
+from workbench.ir import (
+    Constant,
+    Dim,
+    Edit,
+    Layout,
+    Module,
+    Node,
+    Op,
+    Origin,
+    Ref,
+    Result,
+    TensorType,
+    Types,
+)
 from workbench.ir.dims import exact_quotient, is_at_most
 from workbench.rewrite import Pass
 
@@ -125,10 +138,11 @@ class AssignLayouts(Pass):
         if self._produce_in(edit, ref, layout):
             return
         if (ref, layout) not in reorders:
-            name = f"{module.nodes[ref.node].name}/reorder"
-            reorders[ref, layout] = edit.ref(
-                Reorder(layout)(module.value(ref), name=name), node.scope
-            )
+            source = module.nodes[ref.node]
+            reordered = Reorder(layout)(module.value(ref), name=f"{source.name}/reorder")
+            if isinstance(node.op, Result):  # which does no work that a kernel could be part of
+                reordered.call.origin = Origin(self.name, parents=(source.origin,))
+            reorders[ref, layout] = edit.ref(reordered, node.scope)
         inputs = (*node.inputs[:position], reorders[ref, layout], *node.inputs[position + 1 :])
         edit.update(id, inputs=inputs, types=node.types)
 

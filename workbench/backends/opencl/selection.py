@@ -86,7 +86,12 @@ class Selector:
                 continue
             trial = replace(site, options=choice.options, space={}, copies=[])
             objection = candidate.objection(site.op, types)
-            outcome = Declined(objection) if objection else lower(candidate, trial)
+            try:
+                outcome = Declined(objection) if objection else lower(candidate, trial)
+            except InputError as error:
+                if chosen_by != "tuning":
+                    raise
+                outcome = Declined(str(error))  # a stored option that the candidate no longer has
             if not isinstance(outcome, Declined):
                 selection.choice, selection.chosen_by = choice, chosen_by
                 selection.launches, selection.space = outcome, trial.space
@@ -101,7 +106,7 @@ class Selector:
 def lower(candidate: Candidate, site: Site) -> list[Lowered] | Declined:
     """A candidate's launches, between the copies and the tail that it leaves to others."""
     if candidate.family != PORTABLE:
-        if any(tensor.size == 0 for tensor in site.inputs):
+        if not candidate.takes_empty and any(tensor.size == 0 for tensor in site.inputs):
             return Declined("an operand is empty")
         if needs_long_index(*site.inputs, *site.outputs):
             return Declined("a tensor has more than 2^31 elements")

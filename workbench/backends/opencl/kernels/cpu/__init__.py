@@ -12,6 +12,7 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     images,
     integers,
     products,
+    recurrent,
     rows,
     sliding,
     winograd,
