@@ -8,7 +8,7 @@ import workbench as wb
 from tests.support import DATA
 from workbench import ops
 from workbench.backends.opencl import programs, trial, tuning_cache
-from workbench.backends.opencl.candidates import CANDIDATES
+from workbench.backends.opencl.candidates import CANDIDATES, Choice
 from workbench.backends.opencl.kernels.cpu.sliding import pool_channels
 
 
@@ -75,3 +75,19 @@ def test_a_stored_file_applies_unless_stale_or_damaged(cases, changes, chosen_by
     assert np.array_equal(
         executable(*cases.arrays)[0][0, :, 0, 0], cases.arrays[0][0, :2, :2].max((0, 1))
     )
+
+
+def test_a_cache_that_cannot_be_written_still_holds_the_choices(cases, tmp_path):
+    (tmp_path / "tuning").write_text("a file in place of the folder")
+    executable = pooling(cases)
+    executable.tune(progress=False)
+    assert chosen(executable)[2] == "tuning"
+
+
+@pytest.mark.parametrize("options", [{"pixels": 5}, {"gone": 1}])
+def test_a_stored_option_that_no_longer_exists_is_passed_over(cases, options):
+    executable = pooling(cases)
+    problem = tuning_cache.problem_of(executable.kernels[0].selection.site)
+    executable.backend.tuning.save({problem: Choice("pool_channels", options)})
+    executable.replan()
+    assert chosen(executable) == ("pool_channels", {}, "priority")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -15,6 +16,7 @@ from workbench.backends.opencl.candidates import Choice, Site
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.sizes import varies
 from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import FormatError
 from workbench.ir.files import atomic_write
 
 VERSION = 1
@@ -43,7 +45,7 @@ class TuningCache:
 
     def save(self, choices: Mapping[str, Choice]) -> None:
         """Add to the file, keeping what other processes have put there meanwhile."""
-        self._choices = {**self._read(), **choices}
+        self._choices = {**self._choices, **self._read(), **choices}
         stored = {
             "version": VERSION,
             **self._identity,
@@ -53,9 +55,11 @@ class TuningCache:
                 for problem, choice in self._choices.items()
             },
         }
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(self.path) as file:
-            file.write(json.dumps(stored, indent=1).encode())
+        # If the cache cannot be written, the choices still hold for this executable.
+        with contextlib.suppress(OSError, FormatError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(self.path) as file:
+                file.write(json.dumps(stored, indent=1).encode())
 
     def _read(self) -> dict[str, Choice]:
         try:
