@@ -1,1 +1,1 @@
-"""Timing models, alone or beside other engines, and turning counters into tables and files."""
+"""Timing models beside other engines, turning counters into tables, and checking a device."""

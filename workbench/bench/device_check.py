@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from tqdm.auto import tqdm
 
 from workbench.backends.opencl import OpenCLBackend
 from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.discovery import list_devices
+from workbench.backends.opencl.discovery import list_devices, position_of
 from workbench.backends.opencl.families import TARGETS, load_family
 from workbench.backends.opencl.peaks import Peaks, measure_peaks
 from workbench.bench.kernel_cases import KINDS, Cases, Kind, Sampler
@@ -125,14 +124,12 @@ class _Checker:
 def check_device(device: Device, kinds: Sequence[Kind] = KINDS) -> Report:
     """Run cases of each of `kinds` with every family that `device` has the extensions for."""
     began = time.perf_counter()
-    number = [each.handle for each in list_devices()].index(device.handle)
+    number = position_of(device)
     lacking = {target: load_family(target).missing_extensions(device) for target in TARGETS}
     skipped = {target: f"it needs {', '.join(names)}" for target, names in lacking.items() if names}
     findings = []
     targets = [target for target in TARGETS if target not in skipped]
-    for target in tqdm(
-        targets, "Checking kernel families", leave=False, disable=not sys.stderr.isatty()
-    ):
+    for target in tqdm(targets, "Checking kernel families", leave=False, disable=None):
         findings += _check_family(number, target, kinds)
     peaks: Peaks | str
     try:

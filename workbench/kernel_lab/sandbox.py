@@ -13,7 +13,7 @@ import numpy as np
 from workbench.analysis.distance import distance, is_requantized, rounding_step, worst_element
 from workbench.backends.opencl.capture import CapturedNode
 from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.discovery import list_devices
+from workbench.backends.opencl.discovery import position_of
 from workbench.backends.opencl.planned_kernel import Version
 from workbench.backends.opencl.replay import Outcome, Replay
 from workbench.bench.worker import Worker, WorkerFailure, WorkerTimeout
@@ -36,7 +36,7 @@ def try_version(
     report: Callable[[str], None],
 ) -> Attempt:
     """`time_limit` is for one run of the node. Each attempt gets a new process."""
-    number = [each.handle for each in list_devices()].index(device.handle)
+    number = position_of(device)
     with tempfile.TemporaryDirectory(prefix="workbench-lab-") as folder:
         log = Path(folder) / "printed"
         log.touch()

@@ -27,6 +27,11 @@ def list_devices() -> tuple[Device, ...]:
         return _discover()
 
 
+def position_of(device: Device) -> int:
+    """Where `device` is in `list_devices()`, which is how another process finds it."""
+    return [each.handle for each in list_devices()].index(device.handle)
+
+
 def choose_device(wanted: Device | int | str | None = None) -> Device:
     """The first device that matches `wanted` and passes the test kernel.
 

@@ -12,6 +12,7 @@ from workbench.ir import (
     FusedOp,
     Graph,
     Node,
+    Op,
     Ref,
     TensorType,
     Terminal,
@@ -83,3 +84,10 @@ class FusedKernel(FusedOp):
     @cached_property
     def _positions(self) -> dict[Ref, int]:
         return {Ref(node.id): position for position, node in enumerate(self.body.parameters)}
+
+
+def anchor_of(node: Node) -> tuple[Op, Sequence[int]]:
+    """The op that decides a node's kernel, and the positions of its operands."""
+    if isinstance(node.op, FusedKernel) and node.op.anchor:
+        return node.op.anchor.op, node.op.anchor_operands
+    return node.op, range(len(node.inputs))

@@ -1,4 +1,4 @@
-"""Concatenation with no copy: the kernel that makes a part writes it into its place in the whole."""
+"""Concatenation with no copy: the kernel that makes a part writes it straight into the whole."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from workbench import ops
-from workbench.backends.opencl.fused_kernel import FusedKernel
+from workbench.backends.opencl.fused_kernel import anchor_of
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import Graph, Node
 
 
-class Place(NamedTuple):
+class Part(NamedTuple):
     """Where a node's only output lies in the output of the Concat `whole`."""
 
     whole: Node
@@ -20,9 +20,9 @@ class Place(NamedTuple):
     start: int
 
 
-def find_places(graph: Graph, selector: Selector) -> dict[int, Place]:
-    """By node id. A node that is part of several wholes lies in the last, and is copied to others."""
-    places: dict[int, Place] = {}
+def find_parts(graph: Graph, selector: Selector) -> dict[int, Part]:
+    """By node id. A part of several wholes lies in the last, and is copied to the others."""
+    parts: dict[int, Part] = {}
     for whole in graph.order if selector.family.joins_in_place else ():
         layout = whole.type.layout if whole.types else None
         if not isinstance(whole.op, ops.Concat) or (layout and layout.blocks):
@@ -39,22 +39,22 @@ def find_places(graph: Graph, selector: Selector) -> dict[int, Place]:
                 and part.type.layout == layout
                 and _writes_anyhow(part, selector)
             ):
-                places[part.id] = Place(whole, axis, sum(counts[:position]))
-    return places
+                parts[part.id] = Part(whole, axis, sum(counts[:position]))
+    return parts
 
 
 class Wholes:
     """The memory of one plan's concatenations, which is laid out when the first part is."""
 
-    def __init__(self, places: Mapping[int, Place]) -> None:
-        self._places = places
+    def __init__(self, parts: Mapping[int, Part]) -> None:
+        self._parts = parts
         self._views: dict[int, TensorView] = {}
 
     def output(self, node: Node, alone: TensorView) -> TensorView:
         """Where the first output of `node` lies, given the view that it would have on its own."""
         chain = []  # up to a node that is laid out already, or is part of nothing
-        while node.id not in self._views and node.id in self._places:
-            whole, axis, start = self._places[node.id]
+        while node.id not in self._views and node.id in self._parts:
+            whole, axis, start = self._parts[node.id]
             chain.append((node, axis, start, alone))
             shape = (*alone.shape[:axis], whole.type.shape[axis], *alone.shape[axis + 1 :])
             node, alone = whole, TensorView.allocate(alone.dtype, shape, whole.type.layout)  # type: ignore[arg-type]
@@ -67,6 +67,6 @@ class Wholes:
 
 
 def _writes_anyhow(node: Node, selector: Selector) -> bool:
-    op = node.op.anchor.op if isinstance(node.op, FusedKernel) and node.op.anchor else node.op
+    op, _ = anchor_of(node)
     candidates = selector.candidates(op)
     return bool(candidates) and candidates[0].any_layout

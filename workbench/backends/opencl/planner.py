@@ -12,7 +12,7 @@ import numpy as np
 from workbench.backends.opencl.candidates import Site
 from workbench.backends.opencl.epilogue import Epilogue
 from workbench.backends.opencl.fused_kernel import FusedKernel
-from workbench.backends.opencl.joining import Wholes, find_places
+from workbench.backends.opencl.joining import Wholes, find_parts
 from workbench.backends.opencl.kernels.portable.views import VIEWS
 from workbench.backends.opencl.planned_kernel import Kernel, Version
 from workbench.backends.opencl.selection import Lowered, Selection, Selector, copied
@@ -85,8 +85,8 @@ class Planner:
         ]
         """The inputs whose contents, and not only whose shapes, a plan depends on."""
         self._arithmetic = arithmetic.nodes
-        self._places = find_places(graph, selector)
-        self._joined = {*self._places, *(place.whole.id for place in self._places.values())}
+        self._parts = find_parts(graph, selector)
+        self._joined = {*self._parts, *(part.whole.id for part in self._parts.values())}
         self._expansions: dict[int, Planner] = {}
         self._latest: dict[int, _Planned] = {}
         self._allocated: dict[Ref, TensorView] = {}
@@ -118,7 +118,7 @@ class Planner:
     ) -> dict[Ref, _Value]:
         """Plan every node. In a decomposition, the kernels are put down to its `owner`."""
         values = {Ref(node.id): x for node, x in zip(self.graph.parameters, inputs, strict=True)}
-        wholes = Wholes(self._places)
+        wholes = Wholes(self._parts)
         for node in self.graph.order:
             if isinstance(node.op, Parameter):
                 continue
