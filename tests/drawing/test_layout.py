@@ -9,7 +9,11 @@ from workbench import ops
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.outline import Item, Outline
 from workbench.drawing.picture import Picture, hierarchy_of
-from workbench.drawing.scene import flat_scene
+from workbench.drawing.scene import compose
+
+
+def flat_scene(outline, fold=False):
+    return compose(Hierarchy(outline, flat=True, fold=fold), set())
 
 
 def tangle(seed):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from workbench.analysis import Diff
 from workbench.drawing.accents import Accent
 from workbench.drawing.describe import outline_of_nodes
 from workbench.drawing.figures import Box, Scene, Text
@@ -14,9 +14,6 @@ from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.text import text_width
 from workbench.ir import Constant, Graph, Node, postorder
 from workbench.ir.wording import printable
-
-if TYPE_CHECKING:
-    from workbench.analysis import Diff
 
 MOST_NEIGHBOURS = 6  # unchanged users shown for each changed node
 PANEL_HEADING = 30.0

@@ -58,6 +58,12 @@ def _scope(path: str) -> tuple[str, ...]:
     return tuple(filter(None, path.split("/")))
 
 
+def summary_of(kind: type[Op]) -> str:
+    """The first paragraph of the op's docstring, unless `dataclass` made that up."""
+    text = inspect.cleandoc(kind.__doc__ or "").split("\n\n")[0].replace("`", "")
+    return "" if text.startswith(f"{kind.__name__}(") else " ".join(text.split())
+
+
 def operand_names(op: Op) -> tuple[str, ...]:
     """What an op calls its operands. A fused kernel's are named by the ops that read them."""
     if op.family != "fused" or len(op.bodies) != 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from workbench.analysis import Diff
 from workbench.drawing.comparison import (
     beside,
     close_up,
@@ -85,8 +86,6 @@ def _pictures(item: Any, step: int | None) -> dict[str, Picture]:
     graph = item.graph if isinstance(item, Trace) else item
     if isinstance(graph, Graph):
         return {"": Picture(hierarchy_of(graph), heat(profile, graph) if profile else None)}
-    from workbench.analysis import Diff
-
     if not isinstance(item, Diff):
         kinds = "a graph, a trace, an executable, a profile or a diff"
         raise InputError(f"Expected {kinds}; got {type(item).__name__}.")

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from workbench.drawing.accents import Accent, Accents, seconds_of
+from workbench.drawing.accents import Accents, seconds_of
 from workbench.drawing.boxes import HEADER, BoxMaker, frame_box, hang_label, resize_frame
 from workbench.drawing.figures import Box, Scene
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.level import Level, Names, Piece
-from workbench.drawing.outline import Item, Outline
+from workbench.drawing.outline import Item
 from workbench.drawing.scopes import Child, Group, members_of
 from workbench.drawing.wiring import wire
 from workbench.ir.wording import duration, plural
-
-__all__ = ["Accent", "compose", "flat_scene"]
 
 FRAME_PADDING = 14.0
 MARGIN = 16.0
@@ -28,13 +26,6 @@ def compose(
     scene = Scene(inner.width + 2 * MARGIN, inner.height + 2 * MARGIN)
     scene.include(inner, MARGIN, MARGIN)
     return scene
-
-
-def flat_scene(
-    outline: Outline, accents: Accents | None = None, *, fold: bool = False, muted: bool = False
-) -> Scene:
-    """Every node as a box, with no groups. `fold` moves constants into their users' boxes."""
-    return compose(Hierarchy(outline, flat=True, fold=fold), set(), accents, muted=muted)
 
 
 class _Composer:

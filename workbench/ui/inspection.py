@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 
 from workbench import analysis
 from workbench.drawing.accents import Accents, seconds_of
-from workbench.drawing.describe import attribute_text, operand_names
+from workbench.drawing.describe import attribute_text, operand_names, summary_of
 from workbench.drawing.heat import modelled_cost
 from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
@@ -103,8 +102,7 @@ class Inspection:
         return self._titled(node, [section("Inside", [_link(owner)]), *sections])
 
     def _titled(self, node: Node, sections: list[Section]) -> Report:
-        about = " ".join((inspect.getdoc(type(node.op)) or "").split("\n\n")[0].split())
-        about = "" if about.startswith(f"{type(node.op).__name__}(") else about.replace("`", "")
+        about = summary_of(type(node.op))
         return _report(node.op.label, node.name, sections, about=about, family=_family(node))
 
     def _of_many(self, nodes: Iterable[Node]) -> list[Section]:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from workbench import passes
 from workbench.ir import Graph
 from workbench.ir.wording import duration, plural
 from workbench.rewrite import Trace
+from workbench.rewrite.manager import Progress
 from workbench.runtime import Profile, create_backend
 from workbench.ui.inputs import extents_text
 from workbench.ui.node_view import Subject
-
-Progress = Callable[[str], None]
 
 
 def optimized(subject: Subject, progress: Progress) -> Subject:

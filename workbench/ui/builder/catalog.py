@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from workbench import ops
+from workbench.drawing.describe import summary_of
 from workbench.drawing.theme import family_of
 from workbench.ir import DType, InputError, Op, TensorType, Terminal, dims, infer_types, suggest
 from workbench.ui.builder.draft import operand_name
@@ -45,17 +45,11 @@ def palette() -> list[dict[str, str]]:
     ]
 
 
-def summary_of(kind: type[Op]) -> str:
-    """The first paragraph of the op's docstring, unless `dataclass` made that up."""
-    text = inspect.cleandoc(kind.__doc__ or "").split("\n\n")[0].replace("`", "")
-    return "" if text.startswith(f"{kind.__name__}(") else " ".join(text.split())
-
-
 def _offered() -> dict[str, type[Op]]:
     """Those whose required attributes can be typed in. Ops that hold graphs are built in code."""
 
     def is_offered(name: str, kind: type[Op]) -> bool:
-        is_public = getattr(ops, name, None) is kind or not kind.__module__.startswith("workbench.")
+        is_public = getattr(ops, name, None) is kind or not kind.is_built_in()
         can_start = all(annotation_of(field) in _BY_ANNOTATION for field in _required(kind))
         return is_public and can_start and not issubclass(kind, Terminal)
 

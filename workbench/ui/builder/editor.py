@@ -52,7 +52,7 @@ class Editor:
             op = _make_op(catalog.op_class(op), self._type(refs[0]) if refs else None, attributes)
         elif attributes:
             op = _changed_op(op, attributes)
-        refs += [OPEN] * (max(operand_counts(type(op))[0], _is_variadic(op)) - len(refs))
+        refs += [OPEN] * (_fewest_operands(op) - len(refs))
         scope = self.draft.nodes[refs[0].node].scope if operands else ""
         with self.draft.step(f"Add {op.label}"):
             return self.draft.create(op, refs, name, scope)
@@ -204,8 +204,7 @@ class Editor:
     def _set_operand(self, node: Node, position: int, ref: Ref) -> None:
         inputs = list(self.draft.nodes[node.id].inputs)
         inputs[position : position + 1] = [ref]
-        fewest = max(operand_counts(type(node.op))[0], _is_variadic(node.op))
-        while len(inputs) > fewest and inputs[-1] == OPEN:
+        while len(inputs) > _fewest_operands(node.op) and inputs[-1] == OPEN:
             inputs.pop()
         self.draft.put(node.id, inputs=tuple(inputs))
 
@@ -304,8 +303,10 @@ def operand_slots(node: Node) -> int:
     return len(node.inputs) + can_grow
 
 
-def _is_variadic(op: Op) -> bool:
-    return operand_counts(type(op))[1] is None
+def _fewest_operands(op: Op) -> int:
+    """An op that takes any number still shows one, to connect to."""
+    fewest, most = operand_counts(type(op))
+    return max(fewest, 1) if most is None else fewest
 
 
 def _position(node: Node, operand: int | str) -> int:

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 from workbench.drawing.accents import Accent
-from workbench.drawing.describe import outline_of_nodes
+from workbench.drawing.describe import outline_of_nodes, summary_of
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.picture import Picture
 from workbench.ir import Constant, DType, Node, Parameter, Ref, Result, Terminal
 from workbench.ir.inference import operand_counts
 from workbench.ir.wording import printable
-from workbench.ui.builder import catalog, fields
+from workbench.ui.builder import fields
 from workbench.ui.builder.draft import OPEN, Draft, is_typed, operand_name
 from workbench.ui.builder.editor import Editor, operand_slots
 
@@ -52,7 +52,7 @@ def form_of(editor: Editor, node: Node) -> dict[str, Any]:
     return {
         "node": node.id,
         "title": node.op.family.capitalize() if isinstance(node.op, Terminal) else node.op.label,
-        "about": catalog.summary_of(type(node.op)).partition(". ")[0],
+        "about": summary_of(type(node.op)).partition(". ")[0],
         "problem": printable(draft.problem(node) or ""),
         "types": types,
         "fields": [_field("name", node.name), *_own_fields(editor, node)],
