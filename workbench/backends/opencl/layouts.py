@@ -7,7 +7,7 @@ Every kernel is right in any layout; this pass only decides where the copies are
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from workbench import ops
 from workbench.backends.opencl.candidates import CANDIDATES, PORTABLE, Site, kernel
 from workbench.backends.opencl.expressions import is_elementwise
-from workbench.backends.opencl.fused_kernel import FusedKernel
+from workbench.backends.opencl.fused_kernel import FusedKernel, anchor_of
 from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
 from workbench.backends.opencl.launch import Launch
 from workbench.ir import (
@@ -102,7 +102,7 @@ class AssignLayouts(Pass):
                     edit.update(id, types=tuple(t.with_layout(wish.output) for t in node.types))
 
     def _wish(self, node: Node, types: Types) -> Wish:
-        op, positions = _anchor(node)
+        op, positions = anchor_of(node)
         if wish := self._wishes(op, [types[position] for position in positions], node.type):
             return Wish(wish.output, {positions[at]: to for at, to in wish.operands.items()})
         if isinstance(op, Reorder):
@@ -158,20 +158,13 @@ class AssignLayouts(Pass):
         wanted = _order(transpose.type.with_layout(layout))
         order = tuple(permutation[axis] for axis in wanted)
         stores_anyhow = _is_pointwise(producer) or isinstance(
-            _anchor(producer)[0], ops.MatMul | ops.Attention
+            anchor_of(producer)[0], ops.MatMul | ops.Attention
         )
         if not stores_anyhow or order[-1] != _order(producer.type)[-1]:
             return False
         edit.update(producer.id, types=(producer.type.with_layout(_ordered(order, producer.type)),))
         edit.update(transpose.id, types=(transpose.type.with_layout(layout),))
         return True
-
-
-def _anchor(node: Node) -> tuple[Op, Sequence[int]]:
-    """The op that decides a node's kernel, and the positions of its operands."""
-    if isinstance(node.op, FusedKernel) and node.op.anchor:
-        return node.op.anchor.op, node.op.anchor_operands
-    return node.op, range(len(node.inputs))
 
 
 def _is_pointwise(node: Node) -> bool:
