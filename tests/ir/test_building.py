@@ -116,3 +116,11 @@ COUNT = wb.parameter("count", "i32", ())
 def test_mistakes_name_their_cause(mistake, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         mistake()
+
+
+def test_a_pool_cannot_both_crop_its_end_and_overhang_it():
+    x = wb.parameter("x", "f32", (1, 1, 8))
+    with pytest.raises(wb.WorkbenchError, match="overhang into what `pads_after` crops"):
+        ops.avg_pool(x, 3, 2, padding=[(0, -2)], ceil_mode=True)
+    cropped = wb.Graph([x], [ops.avg_pool(x, 3, 2, padding=[(0, -2)])])
+    assert run(cropped, [[range(8)]])[0].tolist() == [[[1, 3]]]

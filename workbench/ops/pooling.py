@@ -28,6 +28,10 @@ class Pool(WindowOp, abstract=True):
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank >= 3, "the data needs a batch, a channel and a spatial axis")
+        require(
+            not self.ceil_mode or min(self.pads_after, default=0) >= 0,
+            "with `ceil_mode`, a last window would overhang into what `pads_after` crops",
+        )
         return x.with_shape((*x.shape[:2], *(axis.positions for axis in self.window(x.shape))))
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:
