@@ -124,7 +124,7 @@ def explore(item: Any, inputs: Any = None, **options: Any) -> Any:
     return explore(item, inputs, **options)
 
 
-def edit_kernel(executable: Executable, kernel: Any, inputs: Any = None) -> Any:
+def edit_kernel(executable: Any, kernel: Any, inputs: Any = None) -> Any:
     """Edit one kernel of an executable: try it in another process, check, time and accept it."""
     from workbench.kernel_lab import KernelEditor
 

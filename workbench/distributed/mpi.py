@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 from types import ModuleType, TracebackType
 from typing import Any
@@ -76,8 +77,12 @@ def _use(comm: Any) -> None:
     set_communicator(communicator)
     if communicator.size > 1:
         _end_job_on_errors()
-        mpi = sys.modules["mpi4py.MPI"]
-        atexit.register(lambda: mpi.Is_finalized() or communicator.leave())
+        atexit.register(_unless_finalized, communicator.leave)
+
+
+def _unless_finalized(action: Callable[[], None]) -> None:
+    if not sys.modules["mpi4py.MPI"].Is_finalized():
+        action()
 
 
 def _start_mpi() -> ModuleType | None:
@@ -100,7 +105,7 @@ def _start_mpi() -> ModuleType | None:
         raise DeviceError("MPI has been finalized in this process, and cannot start again.")
     if not MPI.Is_initialized():
         MPI.Init_thread(MPI.THREAD_SERIALIZED)
-        atexit.register(lambda: MPI.Is_finalized() or MPI.Finalize())
+        atexit.register(_unless_finalized, MPI.Finalize)
     if MPI.COMM_WORLD.Get_size() == 1 < job_size:
         raise DeviceError(
             f"The job has {job_size} ranks, but MPI sees one: mpi4py uses another MPI library "
