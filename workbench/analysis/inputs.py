@@ -10,12 +10,12 @@ import numpy as np
 from workbench import ops
 from workbench.ir import Graph, InputError, UnsupportedError, Value, WorkbenchError, evaluate_graph
 from workbench.ops.shapes import View
-from workbench.runtime.inputs import as_arguments, prepare_inputs, random_inputs, usual_extents
+from workbench.runtime.inputs import given_inputs, random_inputs, usual_extents
 
 
 def given_or_valid_inputs(graph: Graph, inputs: Any) -> list[np.ndarray]:
     """The arrays for an `inputs=` argument, which may be None."""
-    return valid_inputs(graph) if inputs is None else prepare_inputs(graph, as_arguments(inputs))
+    return valid_inputs(graph) if inputs is None else given_inputs(graph, inputs)
 
 
 def valid_inputs(

@@ -16,7 +16,7 @@ from workbench.backends.opencl.sizes import round_up
 from workbench.ir import InputError, Node, suggest
 from workbench.kernel_lab.attempt import Attempt
 from workbench.kernel_lab.sandbox import try_version
-from workbench.runtime.inputs import as_arguments, prepare_inputs, random_inputs
+from workbench.runtime.inputs import given_inputs, random_inputs
 
 _LARGEST_WORK = 2**31 - 1
 _LONGEST_TIME_LIMIT = 24 * 3600
@@ -38,7 +38,7 @@ def prepared(executable: Any, inputs: Any) -> list[Any]:
             f"Kernels are edited in an executable of the opencl backend; got {executable!r:.80}."
         )
     graph = executable.graph
-    return random_inputs(graph) if inputs is None else prepare_inputs(graph, as_arguments(inputs))
+    return random_inputs(graph) if inputs is None else given_inputs(graph, inputs)
 
 
 class KernelEditor:

@@ -22,7 +22,7 @@ from workbench.ir import (
 )
 from workbench.ir.evaluation import Arrays
 from workbench.passes.lossy import LossyPass
-from workbench.runtime.inputs import as_arguments, prepare_inputs
+from workbench.runtime.inputs import given_inputs
 
 _SENTENCE = "The layer reads 8-bit data, over its calibrated range, and 8-bit weights."
 
@@ -101,7 +101,7 @@ def _ranges(
         return evaluate_node(node, operands)
 
     for sample in samples:
-        evaluate_graph(graph, prepare_inputs(graph, as_arguments(sample)), measuring)
+        evaluate_graph(graph, given_inputs(graph, sample), measuring)
     return ranges
 
 

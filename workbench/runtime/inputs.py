@@ -26,9 +26,9 @@ def prepare_inputs(graph: Graph, arguments: Sequence[Any]) -> list[np.ndarray]:
     return arrays
 
 
-def as_arguments(inputs: Any) -> Sequence[Any]:
-    """What `prepare_inputs` takes, from an `inputs=` argument: a list, a dict or one array."""
-    return inputs if isinstance(inputs, list | tuple) else [inputs]
+def given_inputs(graph: Graph, inputs: Any) -> list[np.ndarray]:
+    """As `prepare_inputs`, for an `inputs=` argument: a list, a dict or one array."""
+    return prepare_inputs(graph, inputs if isinstance(inputs, list | tuple) else [inputs])
 
 
 def bind_dims(graph: Graph, shapes: Sequence[Sequence[int]]) -> dict[str, int]:

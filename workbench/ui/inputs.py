@@ -8,18 +8,13 @@ import numpy as np
 
 from workbench import analysis
 from workbench.ir import Graph
-from workbench.runtime.inputs import (
-    as_arguments,
-    bind_dims,
-    prepare_inputs,
-    usual_extents,
-)
+from workbench.runtime.inputs import bind_dims, given_inputs, usual_extents
 
 
 def extents_of(graph: Graph, inputs: Any = None) -> dict[str, int]:
     """From `inputs` if they are given, or else the usual ones."""
     if inputs is not None:
-        return bind_dims(graph, [x.shape for x in prepare_inputs(graph, as_arguments(inputs))])
+        return bind_dims(graph, [x.shape for x in given_inputs(graph, inputs)])
     return usual_extents(graph)
 
 
@@ -30,5 +25,5 @@ def extents_text(extents: dict[str, int]) -> str:
 def inputs_for(graph: Graph, inputs: Any, extents: dict[str, int]) -> list[np.ndarray]:
     """The user's inputs, checked, or else generated ones."""
     if inputs is not None:
-        return prepare_inputs(graph, as_arguments(inputs))
+        return given_inputs(graph, inputs)
     return analysis.valid_inputs(graph, extents=extents_of(graph) | extents)

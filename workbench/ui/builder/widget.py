@@ -15,7 +15,7 @@ from workbench.ir import Graph, GraphError, InputError, Node, Op, Result, Tensor
 from workbench.ir.files import PathLike, as_path
 from workbench.ir.wording import plural, printable
 from workbench.runtime import create_backend, prepare_inputs, random_inputs
-from workbench.runtime.inputs import as_arguments
+from workbench.runtime.inputs import given_inputs
 from workbench.ui.builder import catalog, files, panel
 from workbench.ui.builder.code import Code
 from workbench.ui.builder.cutting import Cut, fitting_inputs
@@ -54,7 +54,7 @@ class Builder(View):
         if inputs is not None:
             if graph is None:
                 raise InputError("`inputs` are for a graph, and none was given.")
-            arrays = prepare_inputs(graph, as_arguments(inputs))
+            arrays = given_inputs(graph, inputs)
             self.inputs = dict(zip(graph.input_names, arrays, strict=True))
         self.outputs: list[np.ndarray] | None = None
         self._editor = Editor(graph)
