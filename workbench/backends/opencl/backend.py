@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.backends.opencl import support
 from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.device_place import DevicePlace
 from workbench.backends.opencl.device_tensor import OpenCLTensor
 from workbench.backends.opencl.discovery import choose_device, list_devices
 from workbench.backends.opencl.executable import OpenCLExecutable
@@ -72,7 +73,7 @@ class OpenCLBackend(Backend):
         return support.declines_parts(self.selector, call)
 
     def passes(self) -> list[Pass]:
-        places = [support.DevicePlace(self.selector), Host()]
+        places = [DevicePlace(self.selector), Host()]
         return [
             legalize(self._keeps),
             _Tidying(),

@@ -11,13 +11,13 @@ import numpy as np
 from workbench.backends.opencl import memory
 from workbench.backends.opencl.candidates import Choice
 from workbench.backends.opencl.capture import CapturedNode, capturing
+from workbench.backends.opencl.device_place import DevicePlace
 from workbench.backends.opencl.device_tensor import DeviceArray, OpenCLTensor
 from workbench.backends.opencl.planned_kernel import Kernel, Version
 from workbench.backends.opencl.programs import Source
 from workbench.backends.opencl.runner import DeviceRunner, Target
 from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.sizes import round_up
-from workbench.backends.opencl.support import DevicePlace
 from workbench.ir import InputError, Node, Terminal, suggest
 from workbench.rewrite import Trace
 from workbench.runtime import DeviceTensor, HostNode, HostTensor

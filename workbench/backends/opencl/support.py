@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-
-import numpy as np
-
 from workbench.backends.opencl.candidates import PORTABLE
-from workbench.backends.opencl.device_tensor import DeviceArray
 from workbench.backends.opencl.fused_kernel import FusedKernel
 from workbench.backends.opencl.kernels.portable.views import VIEWS
-from workbench.backends.opencl.loops import run_counted_loop
-from workbench.backends.opencl.memory import Memory
-from workbench.backends.opencl.runner import DeviceRunner, Stopwatch
 from workbench.backends.opencl.selection import Selector
-from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic, reads_only_extents
-from workbench.ir import DType, FusedOp, Graph, Op, Ref, StoredCall, Terminal, Types, UnknownRank
-from workbench.ops.control import Loop
-from workbench.runtime.placement import Datum, Place, is_control_flow
-from workbench.runtime.stages import PlacedGraph
+from workbench.backends.opencl.shape_arithmetic import reads_only_extents
+from workbench.ir import DType, FusedOp, Op, StoredCall, Terminal, Types, UnknownRank
+from workbench.runtime.placement import is_control_flow
 
 
 def declines(selector: Selector, call: StoredCall) -> str | None:
@@ -64,38 +53,3 @@ def lacks_kernel(selector: Selector, op: Op, inputs: Types, outputs: Types) -> s
     if isinstance(op, FusedOp) and not can_fall_back:
         return f"{op.label} cannot be decomposed while the rank of an operand is unknown"
     return f"there is no kernel for {op.label}"
-
-
-class DevicePlace(Place):
-    """The device, for one executable: its stages share constants and temporaries."""
-
-    name = "device"
-
-    def __init__(self, selector: Selector) -> None:
-        self.selector = selector
-        self.memory = Memory(selector.device)
-        self.stopwatch = Stopwatch()
-
-    def declines(self, call: StoredCall) -> str | None:
-        return declines(self.selector, call)
-
-    def prepare(self, stage: Graph, whole: Graph) -> DeviceRunner:
-        # Each runner has its own choices, as ids in a body may repeat those outside it.
-        return DeviceRunner(
-            stage, whole, replace(self.selector, overrides={}), self.memory, self.stopwatch
-        )
-
-    def receive(self, datum: Datum) -> DeviceArray:
-        device = self.selector.device
-        if isinstance(datum, DeviceArray) and datum.device.handle == device.handle:
-            return datum
-        return DeviceArray.of(device, np.asarray(datum))
-
-    def run_loop(
-        self, op: Loop, body: PlacedGraph, operands: Sequence[Datum]
-    ) -> Sequence[Datum] | None:
-        with self.selector.device.reporting_failures():
-            return run_counted_loop(op, body, operands, self.selector.device)
-
-    def needed_first(self, graph: Graph) -> Collection[Ref]:
-        return find_shape_arithmetic(graph).needed
