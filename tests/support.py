@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import workbench as wb
+
 DATA = Path(__file__).parent / "data"
 
 
@@ -13,3 +15,8 @@ def require(found, what):
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is needed")
     return found
+
+
+def interpret(graph, inputs):
+    """The outputs of the graph as it stands, with no pass run."""
+    return wb.compile(graph, "interpreter", optimize=False)(*inputs)

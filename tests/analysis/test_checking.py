@@ -3,7 +3,8 @@ import pytest
 
 import workbench as wb
 from tests.analysis.wrong_rules import WRONG_RULES, small_bert, wrong_rule
-from tests.passes.support import parse, run, weights
+from tests.passes.support import parse, weights
+from tests.support import interpret
 from workbench import ops
 from workbench.analysis import check_trace, valid_inputs
 from workbench.backends.peers import import_peer
@@ -46,7 +47,7 @@ def test_the_first_bad_step_tells_all_and_its_reproducer_runs_in_onnx_runtime(tm
     session = import_peer("onnxruntime").InferenceSession(tmp_path / "bad.onnx")
     (x,) = bad.check.inputs.values()
     np.testing.assert_allclose(session.run(None, dict(bad.check.inputs))[0], abs(x), rtol=1e-6)
-    np.testing.assert_array_equal(run(bad.check.rewritten, [x])[0], x)
+    np.testing.assert_array_equal(interpret(bad.check.rewritten, [x])[0], x)
 
 
 def test_the_users_inputs_decide():

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 
 import workbench as wb
+from tests.support import interpret
 from workbench.formats.onnx import to_model
 
 
@@ -20,10 +21,6 @@ def oracle(proto, inputs):
     source = proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto)
     session = onnxruntime.InferenceSession(source, options)
     return session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)})
-
-
-def interpret(graph, inputs):
-    return wb.compile(graph, "interpreter", optimize=False)(*inputs)
 
 
 def exported(graph, opset=None):

@@ -5,7 +5,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import workbench as wb
-from tests.onnx.models import check_model, floats, interpret, op_types
+from tests.onnx.models import check_model, floats, op_types
+from tests.support import interpret
 from workbench.formats.onnx import to_model
 
 

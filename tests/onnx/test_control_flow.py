@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.onnx.models import assert_same, check_model, exported, floats, interpret, model, oracle
-from tests.support import require
+from tests.onnx.models import assert_same, check_model, exported, floats, model, oracle
+from tests.support import interpret, require
 from workbench import ops
 from workbench.runtime.backend import backend_class
 

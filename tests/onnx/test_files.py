@@ -9,8 +9,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import workbench as wb
-from tests.onnx.models import assert_same, exported, floats, interpret, model, oracle
-from tests.support import DATA
+from tests.onnx.models import assert_same, exported, floats, model, oracle
+from tests.support import DATA, interpret
 from workbench.formats.onnx import to_model, writer
 
 WEIGHTS = floats(64, 64)

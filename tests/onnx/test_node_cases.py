@@ -8,9 +8,9 @@ import pytest
 from onnx import numpy_helper
 
 import workbench as wb
-from tests.onnx.models import exported, interpret, op_types, oracle
+from tests.onnx.models import exported, op_types, oracle
 from tests.onnx.node_cases import node_cases, outcome
-from tests.support import require
+from tests.support import interpret, require
 from workbench import onnx_backend
 from workbench.formats.onnx import to_model
 from workbench.runtime.backend import backend_class

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.onnx.models import assert_same, check_model, exported, floats, interpret, model, op_types
+from tests.onnx.models import assert_same, check_model, exported, floats, model, op_types
+from tests.support import interpret
 from workbench import ops
 from workbench.formats.onnx import read_onnx
 from workbench.ir import with_input_shapes

@@ -3,7 +3,8 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.onnx.models import assert_same, exported, floats, interpret, model, op_types, oracle
+from tests.onnx.models import assert_same, exported, floats, model, op_types, oracle
+from tests.support import interpret
 from workbench import ops
 from workbench.formats.onnx.registry import WRITERS
 from workbench.ir import Terminal, dims

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 import workbench as wb
+from tests.support import interpret
 from workbench.backends.opencl.discovery import choose_device
 from workbench.ir import DType
 
@@ -57,7 +58,7 @@ class Inputs:
 
 def assert_agrees(executable, arrays, tolerance=None):
     graph = executable.graph
-    expected = wb.compile(graph, "interpreter", optimize=False)(*arrays)
+    expected = interpret(graph, arrays)
     for value, actual, wanted in zip(graph.outputs, executable(*arrays), expected, strict=True):
         assert_same(actual, wanted, tolerance, f"{value.call} -> {value.type}")
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 import workbench as wb
+from tests.support import interpret
 from workbench.ir import Terminal, verify
 
 
@@ -17,16 +18,12 @@ def parse(text, **arrays):
     )
 
 
-def run(graph, inputs):
-    return wb.compile(graph, "interpreter", optimize=False)(*inputs)
-
-
 def ops_of(item):
     return dict(getattr(item, "graph", item).op_counts())
 
 
 def assert_same_values(before, after, inputs, tolerance=1e-4):
-    for old, new in zip(run(before, inputs), run(after, inputs), strict=True):
+    for old, new in zip(interpret(before, inputs), interpret(after, inputs), strict=True):
         assert (new.shape, new.dtype) == (old.shape, old.dtype)
         if old.dtype.kind != "f":
             np.testing.assert_array_equal(new, old)

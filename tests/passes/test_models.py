@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.passes.support import ops_of, run
-from tests.support import DATA, require
+from tests.passes.support import ops_of
+from tests.support import DATA, interpret, require
 
 
 @pytest.mark.parametrize("path", sorted((DATA / "onnx_cases").glob("*.onnx")), ids=lambda p: p.stem)
@@ -18,7 +18,7 @@ def test_onnx_cases_are_right_after_every_pass(path):
     trace = wb.optimize(graph, check=True, inputs=inputs)
     assert trace.first_bad is None
     for position in sorted({record.stop for record in trace.passes}):
-        for n, actual in enumerate(run(trace.graph_at(position), inputs)):
+        for n, actual in enumerate(interpret(trace.graph_at(position), inputs)):
             rtol, atol = (4e-3, 4e-3) if actual.dtype == np.float16 else (1e-4, 1e-5)
             np.testing.assert_allclose(actual, recorded[f"out_{n}"], rtol, atol, strict=True)
 

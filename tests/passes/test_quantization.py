@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.passes.support import ops_of, parse, run, weights
+from tests.passes.support import ops_of, parse, weights
 from tests.passes.test_fusions import graph_of
+from tests.support import interpret
 from workbench import ops
 from workbench.analysis import node_errors
 from workbench.analysis.summaries import sizes
@@ -87,7 +88,7 @@ def test_int8_fusions_match_onnx_runtime(build, expected, rng, tmp_path):
     assert ops_of(trace) == expected
     assert trace.first_bad is None
     wanted = in_onnx_runtime(graph, [x], tmp_path).astype(int)
-    for got in (run(trace.graph, [x])[0], in_onnx_runtime(trace.graph, [x], tmp_path)):
+    for got in (interpret(trace.graph, [x])[0], in_onnx_runtime(trace.graph, [x], tmp_path)):
         assert np.abs(got - wanted).max() <= 1
         assert np.mean(got != wanted) < 0.01
 
