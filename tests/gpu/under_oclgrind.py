@@ -39,6 +39,8 @@ def tuned_layers(draw):
 def other_layers(draw):
     x, indices = draw.data(3, 5, 6), np.array([[[4, -1], [0, 2]]])
     pairs = np.array([[2, -1], [0, 3]])
+    draw.parameters.append(wb.parameter("length", "i64", ()))
+    draw.arrays.append(np.array(70))
     return [
         ops.argmax(x, 1),
         ops.concat([x, ops.pad(x, (0, 0, 1), (0, 0, 2))], 2),
@@ -51,7 +53,7 @@ def other_layers(draw):
         ops.scatter_nd(x, pairs, x[:2, 1]),
         ops.top_k(x, 3, axis=1)[0],
         ops.random_uniform([9]) * 0,
-        ops.Iota()(ops.constant(70)),
+        ops.Iota()(draw.parameters[-1]),
     ]
 
 
