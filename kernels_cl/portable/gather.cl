@@ -1,13 +1,27 @@
 // x is (outer, EXTENT, INNER) and y is (outer, PICKS, INNER).
+// A work-item fills SPAN elements of y. It divides once, and then counts on from slice to slice.
 #include "portable/vectors.cl"
 #include "portable/indices.cl"
 
 VECTORISED kernel void gather(PARAMETERS) {
-    const INDEX at = get_global_id(0) * WIDTH;
-    if (at >= COUNT)
+    if (get_global_id(0) * SPAN >= COUNT)
         return;
-    const INDEX slice = at / INNER;
-    const INDEX index = checked_index(ARGUMENTS, LOAD_INDICES(slice % PICKS), EXTENT);
-    if (index >= 0)
-        STOREV_Y(at, LOADV_X((slice / PICKS * EXTENT + index) * INNER + at % INNER));
+    INDEX at = get_global_id(0) * SPAN;
+    const INDEX end = at + min((INDEX)SPAN, (INDEX)COUNT - at);
+    INDEX column = at % INNER, pick = at / INNER % PICKS, outer = at / INNER / PICKS;
+    while (at < end) {
+        const INDEX index = checked_index(ARGUMENTS, LOAD_INDICES(pick), EXTENT);
+        if (index < 0)
+            return;
+        const INDEX source = (outer * EXTENT + index) * INNER + column;
+        const INDEX count = min((INDEX)INNER - column, end - at);
+        for (INDEX done = 0; done < count; done += WIDTH)
+            STOREV_Y(at + done, LOADV_X(source + done));
+        at += count;
+        column = 0;
+        if (++pick == PICKS) {
+            pick = 0;
+            outer++;
+        }
+    }
 }

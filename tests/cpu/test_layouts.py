@@ -45,3 +45,24 @@ def test_the_reorder_of_an_output_belongs_to_the_node_before_it(local_cases):
     executable = local_cases.compile([y])
     assert executable.kernels[-1].candidate == "reorder"
     assert {kernel.origins for kernel in executable.kernels} == {("resize",)}
+
+
+def test_channels_last_images_are_padded_as_they_lie(local_cases):
+    x, w = local_cases.input(2, 8, 23, 19), local_cases.weights
+    images = ops.convolution(x, w(16, 8, 1, 1))
+    padded = [
+        ops.pad(images, [0, 0, 2, 0], [0, 0, 1, 3], mode=mode)
+        for mode in ("constant", "edge", "reflect")
+    ]
+    executable = local_cases.compile([ops.convolution(y, w(8, 16, 3, 3)) for y in padded])
+    local_cases.compare(executable, local_cases.arrays)
+    assert not [
+        k for k in executable.kernels if k.name == "copy" and isinstance(k.node.op, ops.Pad)
+    ]
+
+
+def test_a_pixel_shuffle_and_long_gathers(local_cases):
+    x = local_cases.given(local_cases.weights(2, 3, 3, 21, 37), (2, 3, 3, "height", "width"))
+    picks = np.arange(-36, 37, dtype=np.int64) * 5 % 21
+    outputs = [x.transpose(0, 3, 1, 4, 2), ops.gather(x, picks, 3), ops.gather(x, picks - 21, 4)]
+    local_cases.compare(local_cases.compile(outputs), local_cases.arrays)

@@ -27,6 +27,7 @@ from workbench.ir import (
     Graph,
     GraphError,
     Node,
+    Op,
     Parameter,
     Ref,
     Result,
@@ -90,6 +91,8 @@ class Planner:
         self._expansions: dict[int, Planner] = {}
         self._latest: dict[int, _Planned] = {}
         self._allocated: dict[Ref, TensorView] = {}
+        # Of the latest plan, whose layers mostly repeat each other.
+        self._inferred: dict[tuple[Op, tuple[TensorType, ...]], Sequence[TensorType]] = {}
 
     def plan(self, shapes: Sequence[tuple[int, ...]], contents: Mapping[int, np.ndarray]) -> Plan:
         """`contents` has the array of each of `host_inputs`."""
@@ -119,6 +122,7 @@ class Planner:
         """Plan every node. In a decomposition, the kernels are put down to its `owner`."""
         values = {Ref(node.id): x for node, x in zip(self.graph.parameters, inputs, strict=True)}
         wholes = Wholes(self._parts)
+        self._inferred.clear()
         for node in self.graph.order:
             if isinstance(node.op, Parameter):
                 continue
@@ -181,8 +185,10 @@ class Planner:
             (now.dims, now.content) == (was.dims, was.content)
             for now, was in zip(inputs, declared, strict=True)
         )
+        problem = node.op, tuple(inputs)
         try:
-            types = node.types if is_settled else infer_types(node.op, inputs, node.name)
+            known = node.types if is_settled else self._inferred.get(problem)
+            types = self._inferred[problem] = known or infer_types(node.op, inputs, node.name)
         except GraphError as error:
             raise RunError(str(error)) from None
         if not all(type.is_static for type in types):

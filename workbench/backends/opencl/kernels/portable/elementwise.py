@@ -21,8 +21,8 @@ from workbench.backends.opencl.sizes import always_divides, ceil_div, derived, v
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import Op
 
-_ELEMENTS_IN_A_TASK = 4096
 _COLUMNS_IN_A_TRANSPOSING_TASK = 64
+_SHORT_ROW, _LONG_ROW = 4, 16
 
 
 @kernel([*EXPRESSIONS, ops.Convert, FusedKernel], any_layout=True)
@@ -71,6 +71,8 @@ def elementwise_launch(
     blocked = next((tensor.block for tensor in tensors if tensor.block), None)
     order = sorted(output.axis_order, key=lambda axis: blocked is not None and axis == blocked[0])
     row_axes, column_axes = split_innermost(order, tensors)
+    if device.kind == "cpu" and not blocked:
+        row_axes, column_axes = _with_long_rows(row_axes, column_axes, tensors)
     rows, columns = (math.prod(output.shape[a] for a in axes) for axes in (row_axes, column_axes))
     width = grid.vector_width(columns, device)
     # A last vector that overlaps the one before it spares the code for single elements.
@@ -84,9 +86,9 @@ def elementwise_launch(
     row_span, column_span = 1, 1
     if device.kind == "cpu":
         is_adjacent = all(lane_stride(t, column_axes, width, is_aligned) in (0, 1) for t in tensors)
-        column_span = _ELEMENTS_IN_A_TASK if is_adjacent else _COLUMNS_IN_A_TRANSPOSING_TASK
+        column_span = grid.ELEMENTS_IN_A_TASK if is_adjacent else _COLUMNS_IN_A_TRANSPOSING_TASK
         row_length = max(min(columns, column_span), 1)
-        row_span = derived(ceil_div(_ELEMENTS_IN_A_TASK, row_length), columns)
+        row_span = derived(ceil_div(grid.ELEMENTS_IN_A_TASK, row_length), columns)
     pieces = derived(max(columns // column_span, 1), columns)
     return Launch(
         "portable/elementwise.cl",
@@ -96,3 +98,16 @@ def elementwise_launch(
         defines={"COLUMN_SPAN": column_span, "HAS_SINGLES": len(stores) > 1},
         **grid.items(pieces * ceil_div(rows, row_span), device, heavy=True),
     )
+
+
+def _with_long_rows(
+    row_axes: Sequence[int], column_axes: Sequence[int], tensors: Sequence[TensorView]
+) -> tuple[Sequence[int], Sequence[int]]:
+    """Where finding a short row takes divisions, as in a pixel shuffle, run along a longer axis."""
+    shape = tensors[0].shape
+    columns = math.prod(shape[axis] for axis in column_axes)
+    long = [axis for axis in row_axes if varies(shape[axis]) or shape[axis] >= _LONG_ROW]
+    divides = any(len(tensor.runs(row_axes)) > 1 for tensor in tensors)
+    if varies(columns) or columns > _SHORT_ROW or not (long and divides):
+        return row_axes, column_axes
+    return [axis for axis in (*row_axes, *column_axes) if axis != long[-1]], long[-1:]

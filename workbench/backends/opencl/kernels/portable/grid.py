@@ -11,6 +11,7 @@ from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.sizes import always_divides, varies
 from workbench.ir import DType
 
+ELEMENTS_IN_A_TASK = 4096  # for one of a CPU's cores
 _WIDTHS = (16, 8, 4, 2, 1)
 _GROUP_SIZE = 64
 

@@ -13,6 +13,7 @@ from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.kernels.portable import grid
 from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
 from workbench.backends.opencl.launch import Code, Launch
+from workbench.backends.opencl.sizes import ceil_div
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType
 
@@ -28,7 +29,7 @@ _COMBINED = {
 
 @kernel(ops.Gather)
 def gather(op: ops.Gather, site: Site) -> Launch:
-    """Each work-item copies one vector of one slice."""
+    """Each work-item copies a stretch of the output: one vector, or many on a CPU."""
     x, indices = site.inputs
     return gather_launch(x, indices, op.axis % x.rank, site.output, site.device)
 
@@ -39,14 +40,16 @@ def gather_launch(
     """`numpy.take` on dense tensors."""
     inner = math.prod(x.shape[axis + 1 :])
     width = grid.dividing_width(inner, device, x.dtype)
+    span = grid.ELEMENTS_IN_A_TASK if device.kind == "cpu" else width
     return Launch(
         "portable/gather.cl",
         reads={"x": x.as_bits(), "indices": indices},
         writes={"y": y.as_bits()},
         sizes={"EXTENT": x.shape[axis], "PICKS": indices.size, "INNER": inner, "COUNT": y.size},
+        defines={"SPAN": span},
         width=width,
         fault=BAD_INDEX,
-        **grid.items(y.size // width, device),
+        **grid.items(ceil_div(y.size, span), device, heavy=True),
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,11 +48,22 @@ def tile(op: ops.Tile, site: Site) -> Launch:
     return copy_launch(source, target, site.device)
 
 
-@kernel(ops.Pad)
+@kernel(ops.Pad, any_layout=True)
 def pad(op: ops.Pad, site: Site) -> list[Launch]:
     """Fills the output and copies the data in, or gathers along each axis that repeats data."""
-    (x, pads, *fill), output, axes = site.inputs, site.output, range(site.output.rank)
-    before, after = pads.integers()[: x.rank], pads.integers()[x.rank :]
+    x, pads, *fill = site.inputs
+    # With the axes in the order of memory, a channels-last image is padded as it lies.
+    order = range(x.rank) if site.output.block else site.output.axis_order
+    x, target = (site.dense(x) if x.block else x).transposed(order), site.output.transposed(order)
+    amounts = pads.integers()
+    before, after = ([amounts[side + axis] for axis in order] for side in (0, x.rank))
+    output = target if target.is_dense else site.scratch(target.dtype, target.shape)
+    launches = _padded(op, replace(site, inputs=(x, *fill), outputs=(output,)), before, after)
+    return launches if output is target else [*launches, copy_launch(output, target, site.device)]
+
+
+def _padded(op: ops.Pad, site: Site, before: Sequence[int], after: Sequence[int]) -> list[Launch]:
+    (x, *fill), output, axes = site.inputs, site.output, range(site.output.rank)
     cropped = [derived(max(-amount, 0), amount) for amount in before]
     kept = [
         derived(max(extent + min(first, 0) + min(last, 0), 0), extent, first, last)
