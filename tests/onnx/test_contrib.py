@@ -5,7 +5,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import workbench as wb
-from tests.onnx.models import check_model, floats, op_types
+from tests.onnx.models import assert_same, check_model, floats, model, op_types, oracle
 from tests.support import interpret
 from workbench.formats.onnx import to_model
 
@@ -147,3 +147,36 @@ def test_a_form_that_is_not_read_is_refused_by_name():
     proto, fed = single("GroupQueryAttention", inputs, **GROUPS, softcap=2.0)
     with pytest.raises(wb.WorkbenchError, match="GroupQueryAttention"):
         interpret(wb.load(proto), fed)
+
+
+def test_a_quantized_lstm_agrees_up_to_the_rounding_of_its_activations():
+    weights = [(whole("i1", 2, depth, 20) - np.int8(50),) for depth in (8, 5)]
+    units = [(abs(floats(2, 20)) / 200,), (np.zeros((2, 20), np.int8),)]
+    inputs = [X, *weights, floats(2, 40), None, None, None, None, *units, *units]
+    options = {"hidden_size": 5, "direction": "bidirectional"}
+    proto, fed = single("DynamicQuantizeLSTM", inputs, "y,h,c", **options)
+    for ours, theirs in zip(interpret(wb.load(proto), fed), oracle(proto, fed), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=0.02)
+
+
+def test_a_decoder_with_a_growing_cache_runs_on_the_device():
+    text = """
+    decoder (float[b, new, 64] x, float[b, 1, past, 16] keys, int64[b, all] mask, float[9, 8] table)
+        => (float[b, new, 32] y, float[b, 1, all, 16] k, float[b, 1, all, 16] v)
+        <int64[1] one = {1}, int64 axis = {1}> {
+        count = ReduceSum(mask, one)
+        last = Sub(count, one)
+        last_places = Cast<to = 6>(last)
+        shape = Shape(mask)
+        length = Gather(shape, axis)
+        total = Cast<to = 6>(length)
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1, do_rotary = 1>(
+            x, "", "", keys, keys, last_places, total, table, table)
+    }"""
+    proto = model(text, domains=["com.microsoft"])
+    executable = wb.compile(wb.load(proto))
+    for new, past in [(3, 0), (1, 3), (1, 4)]:
+        mask = np.ones((2, new + past), np.int64)
+        inputs = [floats(2, new, 64), floats(2, 1, past, 16), mask, floats(9, 8) / 2]
+        assert_same(executable(*inputs), oracle(proto, inputs))
+    assert not executable.host_nodes

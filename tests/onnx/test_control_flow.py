@@ -99,3 +99,11 @@ def test_control_flow_built_by_hand():
         inputs, expected = [data, np.array(count)], [np.cumsum(data, 0) * factor]
         assert_same(interpret(graph, inputs), expected)
         assert_same(oracle(exported(graph), inputs), expected)
+
+
+def test_the_kernels_of_a_deferred_node_name_it():
+    proto = model("g (float[2, 3] x, int64[1] axes) => (float[n, m] y) { y = ReduceSum(x, axes) }")
+    executable = wb.compile(wb.load(proto))
+    [y] = executable(np.ones((2, 3), np.float32), [1])
+    assert y.tolist() == [[3], [3]]
+    assert {kernel.origins for kernel in executable.kernels} == {("y",)}

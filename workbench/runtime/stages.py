@@ -18,6 +18,7 @@ from workbench.ir import (
     Graph,
     GraphError,
     Node,
+    Origin,
     Ref,
     RunError,
     StoredCall,
@@ -140,7 +141,7 @@ class Venue:
     """Where a graph may run, best place first."""
 
     places: Sequence[Place]
-    lowered: Callable[[Graph], Graph] = lambda body: body
+    lowered: Callable[[Graph, Origin], Graph] = lambda body, owner: body
     """Does for a body that only a run brings forth what the passes did for the others."""
 
 
@@ -190,7 +191,8 @@ class _ControlRunner(Runner):
         if body not in self.bodies:
             if len(self.bodies) >= _MOST_LATE_BODIES:
                 del self.bodies[next(iter(self.bodies))]
-            self.bodies[body] = PlacedGraph(self._venue.lowered(body), self._venue)
+            lowered = self._venue.lowered(body, self._node.origin)
+            self.bodies[body] = PlacedGraph(lowered, self._venue)
         return self.bodies[body].run(inputs, recorder)
 
 

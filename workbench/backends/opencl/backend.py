@@ -91,9 +91,9 @@ class OpenCLBackend(Backend):
     def build(self, trace: Trace) -> OpenCLExecutable:
         return OpenCLExecutable(self, trace)
 
-    def lowered(self, body: Graph) -> Graph:
+    def lowered(self, body: Graph, owner: Origin) -> Graph:
         """A body of a branch or a loop, after this backend's passes."""
-        return run_passes(body, self.passes()).graph
+        return run_passes(_with_origins(body, owner), self.passes()).graph
 
     def _keeps(self, call: StoredCall) -> bool:
         """A fused op stays whole if a kernel takes it."""
@@ -127,15 +127,14 @@ class _BodyCompilation(Pass):
     name = "compile_bodies"
     description = "Runs the backend's passes on the bodies of branches and loops."
 
-    def __init__(self, lowered: Callable[[Graph], Graph]) -> None:
+    def __init__(self, lowered: Callable[[Graph, Origin], Graph]) -> None:
         self._lowered = lowered
 
     def run(self, module: Module) -> None:
         for node in module.order:
             if is_control_flow(node.op) and node.op.bodies:
                 compiled = {
-                    name: self._lowered(_with_origins(body, node.origin))
-                    for name, body in node.op.bodies.items()
+                    name: self._lowered(body, node.origin) for name, body in node.op.bodies.items()
                 }
                 with module.edit("compile_body", self.description) as edit:
                     edit.update(node.id, op=replace(node.op, **compiled), types=node.types)

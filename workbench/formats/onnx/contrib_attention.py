@@ -107,7 +107,7 @@ def read_multi_head_attention(
 
 
 def _rotated(x: Value, places: Value, cosines: Value, sines: Value, interleaved: int) -> Value:
-    """x is (batch, heads, length, depth), and `places` (batch, length). The tables may be narrow."""
+    """x is (batch, heads, length, depth), and `places` (batch, length). Tables may be narrow."""
     cos, sin = (ops.gather(table, places)[:, None] for table in (cosines, sines))
     [half] = fixed(cosines.shape[1:])
     if interleaved:
@@ -189,7 +189,7 @@ def read_group_query_attention(
     if past_k is None or past_v is None:
         past_k, past_v = k[:, :, :0], v[:, :, :0]
     # A first prompt may be padded at its end, and then it still starts at 0.
-    ends = ops.reshape(last_places, q.shape[0], 1).astype(DType.i64) + 1
+    ends = ops.reshape(last_places, ops.shape_tensor([q.shape[0], 1], q)).astype(DType.i64) + 1
     start = ops.maximum(ends - extent_of(q, 2), 0)
     places = start + positions(q, 2)[:, 0]
     if do_rotary and cosines is not None and sines is not None:
@@ -203,4 +203,5 @@ def read_group_query_attention(
     if local_window_size > 0:
         is_seen = is_seen & (ages < local_window_size)
     bias = ops.select(is_seen, 0.0, constant(-np.inf, q.dtype))
-    return [_attended(q, *(repeated_heads(x, num_heads) for x in (k, v)), bias, scale), k, v]
+    keys, values = repeated_heads(k, num_heads), repeated_heads(v, num_heads)
+    return [_attended(q, keys, values, bias, scale), k, v]

@@ -10,6 +10,7 @@ from workbench.formats.onnx.contrib_layers import plus, reads_contrib
 from workbench.formats.onnx.normalization import read_softmax
 from workbench.formats.onnx.pooling import read_average_pool
 from workbench.formats.onnx.quantization import read_dequantize, read_matmul_integer, read_quantize
+from workbench.formats.onnx.recurrent import recurrent_reader
 from workbench.formats.onnx.reductions import read_global_average_pool
 from workbench.formats.onnx.registry import Site, Unreadable, present
 from workbench.ir import DType, Value, dims
@@ -117,6 +118,21 @@ def read_dynamic_quantize_matmul(
 ) -> Value:
     quantized, a_scale, a_zero = ops.dynamic_quantize(a)
     return read_matmul_integer_to_float(quantized, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@reads_contrib("DynamicQuantizeLSTM")
+def read_quantized_lstm(
+    x: Value, w: Value, r: Value, *others: Any, direction: str = "forward", **options: Any
+) -> list[Value]:
+    """Only the weights are rounded: the input and the states stay floats."""
+
+    def real(weights: Value, scale: Value, zero: Value) -> Value:
+        scale, zero = (ops.reshape(each, weights.shape[0], -1, 1) for each in (scale, zero))
+        return (ops.transpose(weights, 0, 2, 1).astype(x.dtype) - zero.astype(x.dtype)) * scale
+
+    *optional, w_scale, w_zero, r_scale, r_zero = others
+    weights = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
+    return recurrent_reader(ops.LSTM)(x, *weights, *optional, direction=direction, **options)
 
 
 def _unpacked(packed: Value, rows: int, bits: int) -> Value:

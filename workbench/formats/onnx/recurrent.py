@@ -14,7 +14,7 @@ from workbench.ir import DType, Value
 _FLAGS = {"input_forget": "coupled", "linear_before_reset": "linear_before_reset"}
 
 
-def _reader(kind: type[ops.Recurrent]) -> Callable[..., list[Value]]:
+def recurrent_reader(kind: type[ops.Recurrent]) -> Callable[..., list[Value]]:
     def read(
         x: Value,
         w: Value,
@@ -51,7 +51,7 @@ def _reader(kind: type[ops.Recurrent]) -> Callable[..., list[Value]]:
 
 
 for _kind in (ops.RNN, ops.GRU, ops.LSTM):
-    reads(_kind.__name__)(_reader(_kind))
+    reads(_kind.__name__)(recurrent_reader(_kind))
 
 
 @writes(ops.RNN, ops.GRU, ops.LSTM)
