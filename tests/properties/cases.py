@@ -126,6 +126,8 @@ class _Growth(Steps):
             operands = [self.results(x) for x in call.inputs]
             dtypes = [declared.dtype for declared in call.types]
             plain = evaluate_op(call.op, [runs[0] for runs in operands], dtypes)
+            if operands and _is_open_to_choice(call.op, *operands[0]):
+                raise ValueError("engines may differ here")
             for declared, array in zip(call.types, plain, strict=True):
                 self.check(call, declared, array)
             self.runs[call] = [plain, *(self.noisy(call, operands, plain, run) for run in (1, 2))]
@@ -174,6 +176,17 @@ class _Growth(Steps):
 
 
 _STEP_NAMES = [name[5:] for name in dir(_Growth) if name.startswith("grow_")]
+
+
+def _is_open_to_choice(op, x, *noisy):
+    """What the noise may miss: a product that wraps or saturates, and a near tie for first."""
+    if isinstance(op, ops.Product) and not _unit(x):
+        with np.errstate(all="ignore"):
+            return _size(np.prod(x.astype(float), op.axes)) >= 2**31
+    if isinstance(op, ops.ArgMax | ops.ArgMin) and x.shape[op.axis] > 1 and _distance(x, noisy[0]):
+        ranked = np.sort(x.astype(float) * (-1 if isinstance(op, ops.ArgMax) else 1), op.axis)
+        return bool(np.any(np.diff(ranked, axis=op.axis).take(0, op.axis) <= _unit(x) * _size(x)))
+    return False
 
 
 def _unit(array):

@@ -1,4 +1,4 @@
-"""One small case for each kind of fault that the random graphs have found."""
+"""One small case for each kind of fault that random graphs and fuzzing have found."""
 
 import numpy as np
 import onnx
@@ -23,3 +23,26 @@ def test_a_pool_that_drops_its_last_window_exports_with_a_symbolic_batch(op, wan
     wb.save(graph, tmp_path / "pool.onnx")
     onnx.checker.check_model(tmp_path / "pool.onnx", full_check=True)
     np.testing.assert_array_equal(wb.compile(graph, "onnxruntime")([[[1, 2, 3, 4]]])[0], [[wanted]])
+
+
+def test_one_hot_of_a_scalar_exports():
+    index = wb.parameter("index", "i64", ())
+    graph = wb.Graph([index], [ops.one_hot(index, 3, -1, "f32")])
+    np.testing.assert_array_equal(wb.compile(graph, "onnxruntime")(1)[0], [0, 1, 0])
+
+
+def test_nan_is_no_integer():
+    with pytest.raises(wb.WorkbenchError, match="i32 cannot hold NaN"):
+        wb.parse("y = i32([1, nan])")
+
+
+def test_an_axis_is_an_integer():
+    with pytest.raises(wb.WorkbenchError, match="an axis is an integer, not 0.5"):
+        wb.parse("x: f32[2]\ny = Unsqueeze(x, axes=[0.5])")
+
+
+def test_a_pool_with_no_positions_exports(tmp_path):
+    window = "kernel=[2], strides=[3], pads_after=[2], ceil_mode=True"
+    wb.save(wb.parse(f"x: f32[1, 1, 0]\ny = AvgPool(x, {window})"), tmp_path / "pool.onnx")
+    [pooled] = wb.compile(wb.load(tmp_path / "pool.onnx"), "interpreter")(np.zeros((1, 1, 0)))
+    assert pooled.shape == (1, 1, 0)

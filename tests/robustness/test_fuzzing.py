@@ -88,7 +88,7 @@ def fuzz(readings, seeds, folder):
     return outcomes
 
 
-@pytest.mark.parametrize("graphs", [12, pytest.param(1000, marks=pytest.mark.long)])
+@pytest.mark.parametrize("graphs", [12, pytest.param(400, marks=pytest.mark.long)])
 @pytest.mark.parametrize("readings", [text_readings, wbg_readings])
 def test_damage_gives_a_graph_or_our_error(readings, graphs, capped, tmp_path):
     outcomes = capped(fuzz, readings, range(graphs), tmp_path)

@@ -160,6 +160,11 @@ def test_a_formula_that_would_explode(capped, tmp_path):
     assert_refused(capped, tmp_path / "text", f"limit of {MAX_TERMS:,} terms")
 
 
+def test_a_window_that_would_take_a_billion_nodes(capped, tmp_path):
+    (tmp_path / "text").write_text("x: f32[1, 3, 2]\ny = LRN(x, size=1000000000)")
+    assert_refused(capped, tmp_path / "text", "limit of 4,096")
+
+
 def optimize_and_run(text):
     graph = wb.parse(text)
     wb.compile(graph, "interpreter")(*wb.random_inputs(graph))

@@ -127,7 +127,7 @@ def terms_of(dim: Dim) -> tuple[tuple[Monomial, int], ...]:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)  # type: ignore[arg-type]
+    return math.prod(dims)  # type: ignore[arg-type, unused-ignore]
 
 
 def substitute(dim: Dim, binding: Mapping[str, Dim]) -> Dim:

@@ -12,6 +12,7 @@ MAX_NODES = 2_000_000  # with bodies counted, and functions inlined
 MAX_NESTING = 32  # of bodies and function calls
 MAX_RANK = 32
 MAX_ELEMENTS = 2**40  # in one input or constant
+MAX_LRN_SIZE = 4096  # its decomposition has a node for each channel of the window
 MAX_TERMS = 10_000  # in the formula for an extent, which a product of sums multiplies
 
 

@@ -180,6 +180,7 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
 
 
 def normalize_axis(axis: int, rank: int) -> int:
+    require(isinstance(axis, int | np.integer), f"an axis is an integer, not {axis!r}")
     require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 

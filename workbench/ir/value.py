@@ -223,6 +223,8 @@ def constant(data: Any, dtype: Any = None, name: str = "") -> Value:
     if dtype is None and array.dtype == np.float64 and not hasattr(data, "dtype"):
         dtype = DType.f32
     target = DType.of(array.dtype if dtype is None else dtype)
+    if target.is_integer and array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise InputError(f"A constant of type {target} cannot hold NaN or infinity.")
     return Constant(Tensor(array.astype(target.numpy)))(name=name)
 
 

@@ -209,7 +209,7 @@ def _check_elements(x: TensorType, indices: TensorType, axis: int) -> None:
 
 
 def _element_places(x: np.ndarray, indices: np.ndarray, axis: int) -> tuple[np.ndarray, ...]:
-    places = list(np.indices(indices.shape, sparse=True))
+    places: list[np.ndarray] = list(np.indices(indices.shape, sparse=True))
     places[axis] = checked_indices(indices, x.shape[axis])
     return tuple(places)
 

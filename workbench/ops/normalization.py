@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.ir import Adjoints, Call, FusedOp, Value, dims, require
+from workbench.ir.limits import MAX_LRN_SIZE
 from workbench.ir.types import normalize_axis, same_dtype
 from workbench.ops.elementwise import FLOATS, require_kind
 from workbench.ops.linear import MatMul
@@ -145,6 +146,7 @@ class LRN(Normalization):
 
     def decompose(self, x: Value) -> Value:
         require(x.rank >= 2 and self.size > 0, "it needs a channel axis and a positive size")
+        require(self.size <= MAX_LRN_SIZE, f"its size is over the limit of {MAX_LRN_SIZE:,}")
         (wide,) = _wide_floats(x)
         space = [0] * (x.rank - 2)
         squares = pad(wide * wide, [0, (self.size - 1) // 2, *space], [0, self.size // 2, *space])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -29,7 +29,7 @@ COORDINATES = (
     "asymmetric",
     "tf_crop_and_resize",
 )
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round_prefer_floor": lambda x: unary.ceiling(x - 0.5),
     "round_prefer_ceil": lambda x: unary.floor(x + 0.5),
     "floor": unary.floor,

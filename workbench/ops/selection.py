@@ -115,7 +115,8 @@ class Unique(MultiOutputOp):
         picked = ops.gather(
             x.reshape(-1) if self.axis is None else x, call.outputs[1], self.axis or 0
         )
-        return (ops.reshape(picked.op.gradient(picked.call, dy)[0], ops.shape_of(x)),)
+        spread = picked.op.gradient(picked.call, dy)[0]
+        return (None if spread is None else ops.reshape(spread, ops.shape_of(x)),)
 
 
 class NonMaxSuppression(Op):

@@ -105,7 +105,7 @@ def assign(
         pinned = (pins or {}).get(node.id)
         if isinstance(node.op, Terminal | Transfer) or (is_control_flow(node.op) and not pinned):
             continue
-        refusals = {}
+        refusals: dict[str, str] = {}
         for place in [pinned] if pinned else places:
             reason = place.declines(graph.call(node.id))
             if reason is None:

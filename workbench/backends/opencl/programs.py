@@ -8,7 +8,6 @@ import os
 import re
 import tempfile
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
@@ -59,7 +58,6 @@ class ProgramCache:
     def __init__(self, context: cl.Context) -> None:
         self.built_count = 0
         """How many kernels this process has compiled or loaded from disk."""
-        self.build_seconds = 0.0
         self._context = context
         self._device = context.devices[0]
         self._options = b"-w"
@@ -77,10 +75,8 @@ class ProgramCache:
         with self._lock:
             missing = [source for source in dict.fromkeys(sources) if source not in self._built]
             if missing:
-                started = time.perf_counter()
                 self._build(missing)
                 self.built_count += len(missing)
-                self.build_seconds += time.perf_counter() - started
             kernels = []
             for source in sources:
                 self._built.move_to_end(source)

@@ -22,8 +22,6 @@ from workbench.ir import DType, Value, constant, dims, require
 from workbench.ir.types import normalize_axes, normalize_axis
 from workbench.ops.operands import padded_axes, permuted, reshaped
 
-_LONGEST_LRN = 4096
-
 
 def _stated_axes(node: Record, key: str, operand: Value | None) -> tuple[int, ...]:
     """Version 0.26 gives the axes as a second input too."""
@@ -168,7 +166,6 @@ def _read_normalize_l2(node: Record, x: Value, axes: Value) -> Value:
 def _read_lrn(node: Record, x: Value, axes: Value | None = None) -> Value:
     require(axes is None or listed_axes(axes) == (1,), "it can only sum across channels")
     size = node.integer("nsize")
-    require(size <= _LONGEST_LRN, f"its window is over the limit of {_LONGEST_LRN} channels")
     return ops.lrn(x, size, node.number("alpha"), node.number("beta"), node.number("bias"))
 
 

@@ -140,8 +140,9 @@ def write_scatter(
 def write_one_hot(
     out: Lowering, op: ops.OneHot, indices: Value, depth: Value, values: Value
 ) -> Written:
-    # Runtimes have few of the combinations of types that ONNX allows.
-    if values.dtype not in (DType.f32, DType.i64) and indices.type.dims is not None:
+    # Runtimes have few of the combinations of types that ONNX allows, and no scalar index.
+    is_rare = values.dtype not in (DType.f32, DType.i64) or indices.type.dims == ()
+    if is_rare and indices.type.dims is not None:
         return None
     indices, depth = ops.convert(indices, DType.i64), ops.convert(depth, DType.i64)
     return out.node("OneHot", indices, depth, values, axis=op.axis)

@@ -20,7 +20,6 @@ from workbench.formats.onnx.weights import Weights
 from workbench.ir import (
     Call,
     Constant,
-    FormatError,
     GraphError,
     Origin,
     Tensor,
@@ -29,9 +28,8 @@ from workbench.ir import (
     Value,
     postorder,
 )
+from workbench.ir.limits import check_nesting
 from workbench.ops.foreign import Composite, Deferred, Foreign, NotKnownYet, Opaque
-
-MAX_NESTING = 32  # of subgraphs and function calls
 
 
 @dataclass
@@ -82,8 +80,7 @@ class Namespace:
     unused: list[Call] = field(default_factory=list)
 
     def nested(self, values: dict[str, Item], **changes: Any) -> Namespace:
-        if self.depth >= MAX_NESTING:
-            raise FormatError(f"Subgraphs and calls nest deeper than the limit of {MAX_NESTING}.")
+        check_nesting(self.depth + 1)
         return replace(self, values=values, depth=self.depth + 1, unused=[], **changes)
 
     def lookup(self, name: str, reader: str) -> Item:

@@ -40,7 +40,8 @@ def _filled(
     """`x` padded so that unpadded windows fit it exactly. If `is_padded`, only its end changes."""
     sides = {}
     for index, axis in enumerate(window, start=2):
-        reach = (axis.positions - 1) * axis.stride + axis.span
+        last_start = -1 if axis.positions == 0 else (axis.positions - 1) * axis.stride
+        reach = last_start + axis.span
         before = 0 if is_padded else axis.before
         sides[index] = before, reach - before - x.shape[index]
     return padded_axes(x, sides, fill=fill)

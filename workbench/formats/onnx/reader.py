@@ -32,8 +32,8 @@ from workbench.ir import (
     with_input_shapes,
 )
 from workbench.ir.files import as_path
+from workbench.ir.limits import check_node_count
 
-MAX_NODES = 2_000_000  # with local functions inlined
 Shapes = Mapping[str, Iterable[Any]]
 MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
@@ -76,8 +76,7 @@ def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None) -> 
         raise FormatError(f"It has no {missing}: it is truncated, or is not an ONNX model.")
     opsets.setdefault("", 1)
     functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
-    if inlined_size(proto.graph.node, functions) > MAX_NODES:
-        raise FormatError(f"It has more than the limit of {MAX_NODES:,} nodes.")
+    check_node_count(inlined_size(proto.graph.node, functions))
     model, source = Model(Weights(path), functions), proto.graph
     weights = {
         t.name for t in (*source.initializer, *(s.values for s in source.sparse_initializer))

@@ -9,9 +9,7 @@ import onnx
 from onnx import TypeProto
 
 from workbench.ir import DType, FormatError, TensorType
-from workbench.ir.inference import MAX_RANK
-
-MAX_ELEMENTS = 2**40  # in one declared tensor
+from workbench.ir.limits import MAX_ELEMENTS, MAX_RANK
 
 _NAMES = {
     DType.bool: "BOOL",

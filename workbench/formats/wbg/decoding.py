@@ -98,7 +98,8 @@ class Decoder:
             case "graph":
                 return self.graph(payload)
             case "op" | "user_op":
-                return self._op(*payload, built_in=tag == "op")
+                name, attributes = payload
+                return self._op(name, attributes, built_in=tag == "op")
         raise FormatError(f"it holds a value of the unknown kind {tag!r}")
 
     def _atom(self, atom: Any) -> Dim:
