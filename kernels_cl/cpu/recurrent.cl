@@ -50,7 +50,8 @@ INLINE void add_products(floatv sums[][GATES][VECTORS], floatv states[][VECTORS]
     ROLLED for (; k + DEPTH_STEP <= HIDDEN; k += DEPTH_STEP)
         add_some_products(sums, states, rows, weights, first_gate, end_gate, k, DEPTH_STEP);
     if (HIDDEN % DEPTH_STEP)
-        add_some_products(sums, states, rows, weights, first_gate, end_gate, k, HIDDEN % DEPTH_STEP);
+        add_some_products(sums, states, rows, weights, first_gate, end_gate, k,
+                          HIDDEN % DEPTH_STEP);
 }
 
 kernel TASK void recurrent(PARAMETERS) {
