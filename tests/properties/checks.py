@@ -19,6 +19,7 @@ _ONNX_RUNTIME_GAPS = (
     "ScalesValidation",
     "Unsupported pooling size",
     "does not support double",
+    "Missing Input: Convert",  # it removes a pair of casts whose result a subgraph reads
     "data type is not supported with Scatter",
 )
 _ATTRIBUTE_ERROR = 1e-6  # ONNX holds an attribute such as epsilon in f32, even in an f64 graph
