@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType, TracebackType
@@ -124,6 +125,8 @@ def _end_job_on_errors() -> None:
         print(f"Rank {world.Get_rank()} ends the job: {kind.__name__}: {error}", file=sys.stderr)
         sys.stdout.flush()
         sys.stderr.flush()
+        time.sleep(0.5)  # for the launcher to pass that on before it ends the job
         world.Abort(1)
+        os._exit(1)  # MPICH's abort can return, and the exit hooks would make the others fail too
 
     sys.excepthook = abort
