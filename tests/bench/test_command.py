@@ -87,8 +87,8 @@ def test_outputs_that_differ_from_the_peers_fail_the_model(tmp_path, capsys):
 
 def test_a_misspelt_input_is_named(tmp_path, capsys):
     wb.save(layer(), tmp_path / "layer.wbg")
-    status, text = bench(capsys, tmp_path / "layer.wbg", "--shape", "xx=1x4", "-i", 0)
-    assert status == 1 and "--shape names 'xx', which is no input. Did you mean 'x'?" in text
+    assert main(["bench", str(tmp_path / "layer.wbg"), "--shape", "xx=1x4", "-i", "0"]) == 1
+    assert "--shape names 'xx', which is no input. Did you mean 'x'?" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from tests.passes.support import (
     ops_of,
     optimized,
     parse,
-    run,
     weights,
 )
+from tests.support import interpret
 from workbench import ops
 from workbench.analysis.summaries import sizes
 from workbench.ir import LazyTensor
@@ -55,7 +55,7 @@ def test_slices_of_one_large_constant_fold():
 def test_a_fault_is_left_for_the_run_to_report():
     graph = wb.optimize(parse("y = Divide(i32([1]), i32([0]))")).graph
     with pytest.raises(wb.WorkbenchError, match="division by zero"):
-        run(graph, [])
+        interpret(graph, [])
 
 
 def test_large_folds_are_recipes_however_long_the_chain():
