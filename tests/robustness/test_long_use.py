@@ -1,10 +1,11 @@
 """Threads, shared caches, and memory over many calls and compiles."""
 
 import gc
+import multiprocessing
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -57,23 +58,37 @@ def growth(action, warm_up, count):
     return np.subtract(readings[1], readings[0])
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_ten_thousand_calls_do_not_grow_memory(backend):
+def in_new_process(measure, backend):
+    """Where earlier tests' heap and threads cannot move the readings."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, backend).result()
+
+
+def growth_over_calls(backend):
     executable = wb.compile(wb.parse("x: f32[n, 256]\ny = Softmax(Add(x, x))"), backend)
     inputs = [np.ones((rows, 256), np.float32) for rows in (4, 5, 6)]
-    resident, objects, files = growth(lambda turn: executable(inputs[turn % 3]), 300, 10_000)
+    return growth(lambda turn: executable(inputs[turn % 3]), 300, 10_000)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_ten_thousand_calls_do_not_grow_memory(backend):
+    resident, objects, files = in_new_process(growth_over_calls, backend)
     assert resident < 2 * 2**20 and objects < 200 and files <= 0  # an output is 4 kB or more
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_two_hundred_compiles_do_not_grow_memory(backend):
+def growth_over_compiles(backend):
     def compile_and_call(turn):
         weights = np.full((256, 256), turn + 2, np.float32)
         graph = wb.parse("x: f32[2, 256]\ny = MatMul(x, Negative(w))", w=weights)
         assert wb.compile(graph, backend)(np.ones((2, 256)))[0][0, 0] == -256 * (turn + 2)
         gc.collect(1)
 
-    resident, objects, files = growth(compile_and_call, 20, 200)
+    return growth(compile_and_call, 20, 200)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_two_hundred_compiles_do_not_grow_memory(backend):
+    resident, objects, files = in_new_process(growth_over_compiles, backend)
     assert resident < 16 * 2**20 and objects < 200 and files <= 0  # the weights alone are 50 MB
 
 
