@@ -20,6 +20,12 @@ from workbench.ir.types import TensorType
 from workbench.ir.value import Call, Value
 
 
+class UnlistedParameter(GraphError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"The graph uses {name!r} but does not list it as a parameter.")
+        self.name = name
+
+
 class Graph(NodeTable, Displayable):
     """A function from parameters to outputs.
 
@@ -46,9 +52,7 @@ class Graph(NodeTable, Displayable):
         kept = [item.call if isinstance(item, Value) else item for item in keep]
         for node in store.store([*(y.call for y in values), *kept]):
             if isinstance(node.op, Parameter):
-                raise GraphError(
-                    f"The graph uses {node.name!r} but does not list it as a parameter."
-                )
+                raise UnlistedParameter(node.name)
             nodes.append(node)
         for value, label in zip(values, output_names or _output_names(values), strict=True):
             id, ref = len(nodes), store.ref(value)

@@ -10,6 +10,7 @@ from workbench.ir.types import may_equal, normalize_axes, normalize_axis, same_d
 from workbench.ops.indexing import gather_elements
 from workbench.ops.logic import convert, equal, select, widened
 from workbench.ops.movement import transpose
+from workbench.ops.operands import along
 from workbench.ops.shapes import Iota, broadcast_to, reshape, shape_tensor, unsqueeze
 from workbench.ops.unary import ceiling
 
@@ -23,11 +24,6 @@ def positions(x: Value, axis: int, dtype: DType = DType.i64) -> Value:
     """0, 1, ... along one axis of x, shaped to broadcast against it."""
     axis = normalize_axis(axis, x.rank)
     return along(Iota(dtype)(extent_of(x, axis)), axis, x.rank)
-
-
-def along(vector: Value, axis: int, rank: int) -> Value:
-    """A vector, shaped to broadcast along one axis of a tensor of this rank."""
-    return unsqueeze(vector, range(1, rank - axis)) if axis < rank - 1 else vector
 
 
 def as_scalar(x: Value) -> Value:
@@ -145,8 +141,10 @@ class SpaceToDepth(Blocks):
         return reshape(moved, batch, channels * self.block ** len(space), *coarse)
 
 
-def arange(start: Any, limit: Any, step: Any = 1) -> Value:
-    """Python numbers make an i64 range, or an f32 one if any is a float."""
+def arange(start: Any, limit: Any = None, step: Any = 1) -> Value:
+    """As `numpy.arange`. Python numbers make an i64 range, or an f32 one if any is a float."""
+    if limit is None:
+        start, limit = 0, start
     if not any(isinstance(x, Value) for x in (start, limit, step)):
         start, limit, step = (constant(x) for x in constant([start, limit, step]).array)
     return Range()(start, limit, step)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench import ops
 from workbench.ir import (
     Dim,
     DType,
@@ -19,7 +20,6 @@ from workbench.ir import (
     TensorType,
     Types,
     Value,
-    constant,
     dims,
     evaluate_graph,
     inline,
@@ -178,7 +178,7 @@ class Scan(FusedOp, MultiOutputOp):
             return [going, *inline(self.body, [*operands[:first], *rows, *operands[last:]])]
 
         steps = shape_tensor(inputs[first].shape[:1], inputs[first], shape=())
-        return loop(step, steps, inputs[:first], inputs[first:])
+        return ops.loop(step, steps, inputs[:first], inputs[first:])
 
 
 def either(a: TensorType, b: TensorType) -> TensorType:
@@ -237,60 +237,3 @@ def _stacked(row: TensorType, steps: Dim) -> TensorType:
 def _has_effects(bodies: dict[str, Graph]) -> bool:
     nodes = (node for body in bodies.values() for node in body.nodes.values())
     return any(node.op.effectful and node.op.family not in ("input", "output") for node in nodes)
-
-
-Build = Callable[..., Value | Sequence[Value]]
-
-
-def body_graph(build: Build, inputs: Types, name: str = "body") -> Graph:
-    """The graph that `build` makes from one value for each of these types."""
-    parameters = [Parameter(t.plain())(name=f"input_{i}") for i, t in enumerate(inputs)]
-    return Graph(parameters, _listed(build(*parameters)), name)
-
-
-def _listed(outputs: Value | Sequence[Value]) -> list[Value]:
-    return [outputs] if isinstance(outputs, Value) else list(outputs)
-
-
-def _steady_body(build: Build, fixed: Types, initial: Types, others: Types, skip: int) -> Graph:
-    built: list[Any] = []
-
-    def advance(state: Types) -> Types:
-        types = (*fixed, *state, *others)
-        parameters = [Parameter(t.plain())(name=f"input_{i}") for i, t in enumerate(types)]
-        built[:] = parameters, _listed(build(*parameters))
-        require(len(built[1]) >= skip + len(state), "the body gives too few outputs")
-        return [y.type for y in built[1][skip : skip + len(state)]]
-
-    steady_state(initial, advance)
-    return Graph(built[0], built[1], "body")
-
-
-def if_else(condition: Any, then: Build, otherwise: Build, *operands: Value) -> tuple[Value, ...]:
-    """`then(*operands)` if the condition holds, else `otherwise(*operands)`."""
-    types = [x.type for x in operands]
-    op = If(body_graph(then, types, "then"), body_graph(otherwise, types, "else"))
-    return op(condition, *operands)
-
-
-def loop(
-    step: Build,
-    trip_count: Any,
-    initial: Sequence[Value],
-    others: Sequence[Value] = (),
-    condition: Any = True,
-) -> tuple[Value, ...]:
-    """Repeat `step(index, condition, *carried, *others)`; see `Loop`. None is no limit."""
-    fixed = [TensorType(DType.i64, ()), TensorType(DType.bool, ())]
-    body = _steady_body(step, fixed, [x.type for x in initial], [x.type for x in others], skip=1)
-    limit = constant(UNLIMITED) if trip_count is None else trip_count
-    return Loop(body, len(initial))(limit, condition, *initial, *others)
-
-
-def scan(
-    step: Build, initial: Sequence[Value], scanned: Sequence[Value], others: Sequence[Value] = ()
-) -> tuple[Value, ...]:
-    """Apply `step(*carried, *rows, *others)` down the first axis of `scanned`; see `Scan`."""
-    rest = [*(x.type.with_shape(x.shape[1:]) for x in scanned), *(x.type for x in others)]
-    body = _steady_body(step, [], [x.type for x in initial], rest, skip=0)
-    return Scan(body, len(initial), len(scanned))(*initial, *scanned, *others)

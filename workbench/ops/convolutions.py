@@ -12,6 +12,7 @@ from workbench import ops
 from workbench.ir import Adjoints, Call, Dim, TensorType, Types, Value, dims, require
 from workbench.ir.types import same_dim, same_dtype
 from workbench.ops.linear import matrix_product
+from workbench.ops.operands import optional
 from workbench.ops.window import (
     WindowAxis,
     WindowOp,
@@ -103,4 +104,4 @@ def convolution(
         data_dilations=spread(data_dilations, rank),
         **padding_options(padding, rank),
     )
-    return op(x, filters, *([] if bias is None else [bias]))
+    return op(x, filters, *optional(bias))

@@ -22,6 +22,7 @@ from workbench.ir import (
 from workbench.ir.types import broadcast_shapes, same_dim, same_dtype
 from workbench.ops.elementwise import FLOATS, NUMBERS, require_kind
 from workbench.ops.logic import convert, widened
+from workbench.ops.operands import optional
 
 
 class MatMul(Op):
@@ -37,10 +38,10 @@ class MatMul(Op):
         require(
             a.rank > self.transpose_a and b.rank > self.transpose_b, "an operand has too few axes"
         )
-        rows, depth = (1, *a.shape)[-2:][:: -1 if self.transpose_a else 1]
-        other, columns = (b.shape[-2:] if b.rank > 1 else (*b.shape, 1))[
-            :: -1 if self.transpose_b else 1
-        ]
+        left = a.shape[-2:] if a.rank > 1 else (1, *a.shape)
+        right = b.shape[-2:] if b.rank > 1 else (*b.shape, 1)
+        rows, depth = left[::-1] if self.transpose_a else left
+        other, columns = right[::-1] if self.transpose_b else right
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return batch, rows, same_dim(depth, other, "the inner extents"), columns
 
@@ -144,4 +145,4 @@ def gemm(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> Value:
-    return Gemm(transpose_a, transpose_b, alpha, beta)(a, b, *([] if c is None else [c]))
+    return Gemm(transpose_a, transpose_b, alpha, beta)(a, b, *optional(c))

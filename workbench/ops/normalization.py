@@ -15,8 +15,9 @@ from workbench.ops.elementwise import FLOATS, require_kind
 from workbench.ops.linear import MatMul
 from workbench.ops.logic import convert, is_nan, select, widened
 from workbench.ops.movement import pad
+from workbench.ops.operands import along_channels, optional
 from workbench.ops.reduction import Max, Mean, Sum
-from workbench.ops.shapes import Reshape, as_axes, reshape, shape_tensor, unsqueeze
+from workbench.ops.shapes import Reshape, as_axes, reshape, shape_tensor
 from workbench.ops.unary import exp, log1p, sqrt
 
 
@@ -156,11 +157,6 @@ class LRN(Normalization):
         return convert(result, x.dtype)
 
 
-def along_channels(vector: Value, rank: int) -> Value:
-    """A vector, shaped to broadcast along axis 1 of a tensor of this rank."""
-    return unsqueeze(vector, range(1, rank - 1)) if rank > 2 else vector
-
-
 class Attention(FusedOp):
     """softmax(scale * q @ k.T + mask) @ v.
 
@@ -199,7 +195,7 @@ def log_softmax(x: Value, axis: int | Sequence[int] = -1) -> Value:
 def layer_norm(
     x: Value, scale: Any, bias: Any = None, axis: int = -1, epsilon: float = 1e-5
 ) -> Value:
-    return LayerNorm(axis, epsilon)(x, scale, *([] if bias is None else [bias]))
+    return LayerNorm(axis, epsilon)(x, scale, *optional(bias))
 
 
 def rms_norm(x: Value, scale: Any, axis: int = -1, epsilon: float = 1e-5) -> Value:
@@ -230,4 +226,4 @@ def attention(q: Value, k: Value, v: Value, mask: Any = None, scale: float | Non
         depth = q.shape[-1]
         require(isinstance(depth, int), "attention needs a `scale` when the depth is symbolic")
         scale = 1 / math.sqrt(depth)  # type: ignore[arg-type]
-    return Attention(scale)(q, k, v, *([] if mask is None else [mask]))
+    return Attention(scale)(q, k, v, *optional(mask))

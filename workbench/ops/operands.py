@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.ir import Dim, Value, constant
 from workbench.ops.movement import Pad, Transpose
-from workbench.ops.shapes import Iota, Reshape, shape_tensor
+from workbench.ops.shapes import Iota, Reshape, shape_tensor, unsqueeze
 
 
 def as_value(data: Any, beside: Any = None) -> Value:
@@ -18,6 +18,20 @@ def as_value(data: Any, beside: Any = None) -> Value:
         return data
     follows = isinstance(beside, Value) and (beside.dtype.is_float or not hasattr(data, "dtype"))
     return constant(data, beside.dtype if follows else None)
+
+
+def optional(operand: Any) -> list[Any]:
+    """A last operand that may be None, ready to unpack into a call."""
+    return [] if operand is None else [operand]
+
+
+def along(vector: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along one axis of a tensor of this rank."""
+    return unsqueeze(vector, range(1, rank - axis)) if axis < rank - 1 else vector
+
+
+def along_channels(vector: Value, rank: int) -> Value:
+    return along(vector, 1, rank)
 
 
 def reshaped(x: Value, shape: Sequence[Dim], *like: Value) -> Value:

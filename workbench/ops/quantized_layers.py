@@ -14,8 +14,7 @@ from workbench.ops.activation import relu as rectify
 from workbench.ops.arithmetic import maximum
 from workbench.ops.contraction import contract
 from workbench.ops.logic import convert, equal, select
-from workbench.ops.normalization import along_channels
-from workbench.ops.operands import as_value, dilated
+from workbench.ops.operands import along_channels, as_value, dilated
 from workbench.ops.pooling import avg_pool
 from workbench.ops.quantization import dequantize, integer_convolution, integer_matmul, quantize
 from workbench.ops.unary import floor

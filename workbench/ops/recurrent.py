@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from workbench.ir import (
     Dim,
@@ -18,7 +18,7 @@ from workbench.ir import (
 )
 from workbench.ir.types import same_dim, same_dtype
 from workbench.ops import activation
-from workbench.ops.control import scan
+from workbench.ops.bodies import scan
 from workbench.ops.linear import MatMul
 from workbench.ops.logic import convert, select, widened
 from workbench.ops.movement import concat, reverse, split
@@ -40,6 +40,18 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "scaledtanh": (lambda x, alpha, beta: activation.tanh(x * beta) * alpha, (1.0, 1.0)),
 }
 _times_transposed = MatMul(transpose_b=True)
+
+
+class Layer(NamedTuple):
+    """What one direction of a layer has at every step. `weights` holds r, and what is given."""
+
+    weights: Mapping[str, Value]
+    functions: Sequence[Function]
+
+    def recalled(self, hidden: Value, rows: slice = slice(None)) -> Value:
+        """The hidden state times these rows of r, plus r's bias."""
+        product = _times_transposed(hidden, self.weights["r"][rows])
+        return product + self.weights["bias"][rows] if "bias" in self.weights else product
 
 
 class Recurrent(FusedOp, MultiOutputOp, abstract=True):
@@ -102,13 +114,7 @@ class Recurrent(FusedOp, MultiOutputOp, abstract=True):
             outputs.append(convert(concat(stacked, axis) if parts[1:] else stacked[0], x.dtype))
         return outputs
 
-    def cell(
-        self,
-        projected: Value,
-        state: Sequence[Value],
-        weights: Mapping[str, Value],
-        functions: Sequence[Function],
-    ) -> list[Value]:
+    def cell(self, projected: Value, state: Sequence[Value], layer: Layer) -> list[Value]:
         """The next state. `projected` is this step's input times w, plus w's bias."""
         raise NotImplementedError
 
@@ -131,7 +137,7 @@ class Recurrent(FusedOp, MultiOutputOp, abstract=True):
         def step(*inputs: Value) -> list[Value]:
             state, (row, *rest) = inputs[: len(initial)], inputs[len(initial) :]
             weights = dict(zip(own, rest[-len(own) :], strict=True))
-            new = self.cell(row, state, weights, functions)
+            new = self.cell(row, state, Layer(weights, functions))
             if lengths is None:
                 return [*new, new[0]]
             kept = [select(rest[0], *pair) for pair in zip(new, state, strict=True)]
@@ -159,25 +165,14 @@ class Recurrent(FusedOp, MultiOutputOp, abstract=True):
         return x if self.clip is None else activation.clamp(x, -self.clip, self.clip)
 
 
-def _recurrence(hidden: Value, weights: Mapping[str, Value], rows: slice = slice(None)) -> Value:
-    product = _times_transposed(hidden, weights["r"][rows])
-    return product + weights["bias"][rows] if "bias" in weights else product
-
-
 class RNN(Recurrent):
     """A plain recurrent layer."""
 
     gates = 1
     usual_activations = ("Tanh",)
 
-    def cell(
-        self,
-        projected: Value,
-        state: Sequence[Value],
-        weights: Mapping[str, Value],
-        functions: Sequence[Function],
-    ) -> list[Value]:
-        return [functions[0](self._clipped(projected + _recurrence(state[0], weights)))]
+    def cell(self, projected: Value, state: Sequence[Value], layer: Layer) -> list[Value]:
+        return [layer.functions[0](self._clipped(projected + layer.recalled(state[0])))]
 
 
 class GRU(Recurrent):
@@ -190,21 +185,15 @@ class GRU(Recurrent):
     usual_activations = ("Sigmoid", "Tanh")
     linear_before_reset: bool = False
 
-    def cell(
-        self,
-        projected: Value,
-        state: Sequence[Value],
-        weights: Mapping[str, Value],
-        functions: Sequence[Function],
-    ) -> list[Value]:
-        (hidden,), (gate, squash) = state, functions[:2]
-        edge = 2 * weights["r"].shape[1]
-        both = projected[:, :edge] + _recurrence(hidden, weights, slice(edge))
+    def cell(self, projected: Value, state: Sequence[Value], layer: Layer) -> list[Value]:
+        (hidden,), (gate, squash) = state, layer.functions[:2]
+        edge = 2 * layer.weights["r"].shape[1]
+        both = projected[:, :edge] + layer.recalled(hidden, slice(edge))
         update, reset = split(gate(self._clipped(both)), 2, axis=1)
         if self.linear_before_reset:
-            recalled = reset * _recurrence(hidden, weights, slice(edge, None))
+            recalled = reset * layer.recalled(hidden, slice(edge, None))
         else:
-            recalled = _recurrence(reset * hidden, weights, slice(edge, None))
+            recalled = layer.recalled(reset * hidden, slice(edge, None))
         candidate = squash(self._clipped(projected[:, edge:] + recalled))
         return [(1 - update) * candidate + update * hidden]
 
@@ -221,16 +210,10 @@ class LSTM(Recurrent):
     usual_activations = ("Sigmoid", "Tanh", "Tanh")
     coupled: bool = False
 
-    def cell(
-        self,
-        projected: Value,
-        state: Sequence[Value],
-        weights: Mapping[str, Value],
-        functions: Sequence[Function],
-    ) -> list[Value]:
-        (hidden, cell), (gate, squash, emit) = state, functions[:3]
-        sums = split(projected + _recurrence(hidden, weights), 4, axis=1)
-        peepholes = split(weights["peepholes"], 3) if "peepholes" in weights else ()
+    def cell(self, projected: Value, state: Sequence[Value], layer: Layer) -> list[Value]:
+        (hidden, cell), (gate, squash, emit) = state, layer.functions[:3]
+        sums = split(projected + layer.recalled(hidden), 4, axis=1)
+        peepholes = split(layer.weights["peepholes"], 3) if "peepholes" in layer.weights else ()
 
         def opened(index: int, seen: Value) -> Value:
             total = sums[index] + peepholes[index] * seen if peepholes else sums[index]

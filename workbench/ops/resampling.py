@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Dim, DType, FusedOp, TensorType, Value, constant, dims, require
+from workbench.ir import Dim, DType, FusedOp, TensorType, Value, constant, require
 from workbench.ir.types import normalize_axes
 from workbench.ops import unary
 from workbench.ops.activation import Clamp
@@ -150,12 +150,9 @@ class Resize(FusedOp):
         return constant(np.arange(1 - reach, reach + 1), DType.f32)
 
     def _weights(self, distance: Value) -> Value:
-        is_linear = self.mode == "linear"
-        return (
-            maximum(1 - distance, 0)
-            if is_linear
-            else cubic_weights(distance, self.cubic_coefficient)
-        )
+        if self.mode == "linear":
+            return maximum(1 - distance, 0)
+        return cubic_weights(distance, self.cubic_coefficient)
 
 
 def cubic_weights(distance: Value, a: float) -> Value:
@@ -170,11 +167,7 @@ def _scaled(extent: Dim, scale: float) -> Dim | None:
     if isinstance(extent, int):
         return int(np.float32(extent) * np.float32(scale))
     ratio = Fraction(scale)
-    return (
-        dims.floor_divide(extent * ratio.numerator, ratio.denominator)
-        if ratio.denominator <= 256
-        else None
-    )
+    return extent * ratio.numerator // ratio.denominator if ratio.denominator <= 256 else None
 
 
 def _sampled(x: Value, axis: int, places: Value) -> Value:

@@ -18,8 +18,8 @@ from workbench.ir import (
 )
 from workbench.ir.types import normalize_axes, same_dim, same_dtype
 from workbench.ops.logic import convert, not_equal, widened
-from workbench.ops.normalization import BatchNorm, Normalization, along_channels
-from workbench.ops.operands import as_value, number, reshaped
+from workbench.ops.normalization import BatchNorm, Normalization
+from workbench.ops.operands import along_channels, as_value, number, reshaped
 from workbench.ops.reduction import Mean, Sum
 from workbench.ops.shapes import as_axes
 from workbench.ops.unary import sqrt

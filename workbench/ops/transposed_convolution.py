@@ -9,7 +9,7 @@ from typing import Any
 from workbench.ir import Dim, FusedOp, Types, Value, dims, require
 from workbench.ops.convolution_backprop import ConvolutionBackpropData
 from workbench.ops.convolutions import Convolution
-from workbench.ops.normalization import along_channels
+from workbench.ops.operands import along_channels, optional
 from workbench.ops.shapes import shape_tensor
 from workbench.ops.window import padding_options, per_axis, spread
 
@@ -76,4 +76,4 @@ def convolution_transpose(
         groups=groups,
         **padding_options(padding, rank),
     )
-    return op(x, filters, *([] if bias is None else [bias]))
+    return op(x, filters, *optional(bias))

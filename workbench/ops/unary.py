@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from workbench.ir import Adjoints, Call, Dim, Value, dims
-from workbench.ops.elementwise import FloatUnary, Unary
+from workbench.ops.elementwise import FLOATS, FloatUnary, Unary
 
 
 class Negative(Unary):
@@ -37,44 +37,41 @@ class Abs(Unary):
         return dims.maximum(x, -x)
 
 
-class Sign(Unary):
+class Stepped(Unary, abstract=True):
+    """Flat between its steps, so no gradient flows."""
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        return (None,)
+
+
+class Sign(Stepped):
     """-1, 0 or 1, as x is negative, zero or positive. NaN stays NaN."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.sign(x)
 
-    def gradient(self, call: Call, dy: Value) -> Adjoints:
-        return (None,)  # flat between its steps
 
-
-class Floor(Unary):
+class Floor(Stepped):
     """The greatest integer that is at most x."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.floor(x)
 
-    def gradient(self, call: Call, dy: Value) -> Adjoints:
-        return (None,)  # flat between its steps
 
-
-class Ceiling(Unary):
+class Ceiling(Stepped):
     """The least integer that is at least x."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.ceil(x)
 
-    def gradient(self, call: Call, dy: Value) -> Adjoints:
-        return (None,)  # flat between its steps
 
-
-class Round(FloatUnary):
+class Round(Stepped):
     """The nearest integer; a tie goes to the even one."""
+
+    kinds = FLOATS
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return np.rint(x)
-
-    def gradient(self, call: Call, dy: Value) -> Adjoints:
-        return (None,)  # flat between its steps
 
 
 class Reciprocal(FloatUnary):
