@@ -95,6 +95,23 @@ X = wb.parameter("x", "f32", (2, 3))
 COUNT = wb.parameter("count", "i32", ())
 
 
+class Noisy(ops.FusedOp):
+    def decompose(self, x):
+        return x + ops.random_normal(ops.shape_of(x))
+
+
+def test_a_fused_op_that_says_it_is_random_is_never_merged():
+    class Jittered(Noisy):
+        effectful = True
+
+    graph = wb.Graph([X], [Jittered()(X) - Jittered()(X)])
+    assert wb.compile(graph)(np.zeros((2, 3)))[0].all()
+
+
+def test_a_range_starts_at_zero():
+    assert run(wb.Graph([COUNT], [ops.arange(COUNT)]), 3)[0].tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -108,6 +125,8 @@ COUNT = wb.parameter("count", "i32", ())
         (lambda: wb.parameter("x", "float23", ()), "Unknown element type"),
         (lambda: wb.parameter("x", "f32", (-1,)), "got -1"),
         (lambda: wb.Graph([], [X]), "uses 'x' but does not list it"),
+        (lambda: ops.if_else(True, lambda: -X, lambda: X), "comes from 'x', outside it"),
+        (lambda: Noisy()(X), "uses RandomNormal, so its class must set `effectful = True`"),
         (lambda: wb.Graph([X, X], [X]), "Two parameters are named 'x'"),
         (lambda: wb.Graph([-X], [X]), "it is a Negative"),
         (lambda: with_input_shapes(wb.Graph([X], [X]), {"xx": (2, 3)}), "Did you mean 'x'"),

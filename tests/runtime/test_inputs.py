@@ -17,6 +17,16 @@ class TorchLike:
         return np.float32([[1, 2]])
 
 
+class TorchBfloat16:
+    dtype = "torch.bfloat16"
+
+    def detach(self):
+        return self
+
+    def float(self):
+        return np.float32([[1, 2]])
+
+
 @pytest.mark.parametrize(
     "x",
     [
@@ -26,6 +36,7 @@ class TorchLike:
         np.broadcast_to(np.float32([1, 2]), (1, 2)),
         np.array([[1, 2]], ">f4"),
         TorchLike(),
+        TorchBfloat16(),
     ],
 )
 def test_ordinary_data_is_taken(scale, x):
@@ -56,6 +67,20 @@ def test_outputs_are_new_arrays(scale):
 def test_wrong_inputs_are_named(scale, inputs, message):
     with pytest.raises(wb.WorkbenchError, match=message):
         scale(*inputs)
+
+
+def test_inputs_that_share_a_symbol_by_mistake_can_be_set_free(tmp_path):
+    a, b = (wb.parameter(name, "f32", ("n",)) for name in "ab")
+    wb.save(wb.Graph([a, b], [wb.ops.concat([a, b])]), path := tmp_path / "joined.onnx")
+    with pytest.raises(wb.WorkbenchError, match="give `load` the shapes"):
+        wb.compile(wb.load(path), "interpreter")([1], [2, 3])
+    freed = wb.load(path, shapes={"a": (None,), "b": (None,)})
+    assert wb.compile(freed, "interpreter")([1], [2, 3])[0].tolist() == [1, 2, 3]
+
+
+def test_a_misspelt_extent_is_named(scale):
+    with pytest.raises(wb.WorkbenchError, match="extent 'm'.*'n'"):
+        wb.random_inputs(scale.graph, extents={"m": 3})
 
 
 def test_a_fault_in_the_data_names_its_node():

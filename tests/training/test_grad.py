@@ -106,6 +106,37 @@ def test_wrong_arguments_are_named(layer, arguments, message):
         wb.grad(layer, *arguments)
 
 
+def scaled_rows():
+    """w * (w * sum(x)) if x[0] is positive, else w * sum(x): w lies in three graphs."""
+    x, w = wb.parameter("x", "f32", (3,)), wb.constant([2.0], name="w")
+
+    def scanned(rows):
+        return ops.scan(lambda total, row: total + row * w, [wb.constant([0.0])], [rows])
+
+    (inner,) = ops.if_else(x[0] > 0, scanned, lambda rows: rows.sum(0, True), x)
+    return wb.Graph([x], [(inner * w).sum()]), w
+
+
+@pytest.mark.parametrize("ending", [None, ".wbg", ".onnx"])
+def test_a_weight_in_a_body_gets_its_whole_gradient(ending, tmp_path):
+    graph, w = scaled_rows()
+    if ending:
+        wb.save(graph, tmp_path / f"saved{ending}")
+        graph, w = wb.load(tmp_path / f"saved{ending}"), "w"
+    backward = wb.grad(graph, [w])
+    assert run(backward, [1, 2, 3])[0].tolist() == [2 * 2 * 6]
+    assert run(backward, [-1, 2, 3])[0].tolist() == [4]
+
+
+def test_a_weight_that_only_a_body_holds_is_trained():
+    x, w = wb.parameter("x", "f32", (3, 1)), wb.constant([2.0], name="w")
+    (total,) = ops.scan(lambda total, row: total + row * w, [x[0] * 0], [x])
+    model = wb.Graph([x], [total.sum()])
+    trainer = wb.training.Trainer(model, wb.training.SGD(0.5), backend="interpreter")
+    assert trainer.step([[1], [2], [3]]) == 12
+    assert run(trainer.trained(model), [[1], [1], [1]])[0] == 3 * (2 - 0.5 * 6)
+
+
 def test_repeated_names_are_told_apart_by_scope():
     graph = wb.zoo.image_classifier(size=16)
     with pytest.raises(wb.WorkbenchError, match="constants are named 'filters'.*'stem/filters#1'"):

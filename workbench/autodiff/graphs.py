@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from workbench import ops
+from workbench.autodiff.lifting import with_weights_outside
 from workbench.autodiff.reverse import backpropagate, carries_gradient
 from workbench.autodiff.weights import find_sources
 from workbench.ir import (
@@ -143,6 +144,7 @@ def _differentiated(
         raise InputError(f"Expected a graph, such as `load` gives; got {type(graph).__name__}.")
     if not isinstance(seeds, Mapping):
         raise InputError(f"`seeds` maps outputs to their adjoints; got {seeds!r:.60}.")
+    graph = with_weights_outside(graph)
     module = Module(graph)
     sources = {name: module.value(ref) for name, ref in find_sources(graph, wrt).items()}
     pairs = [_seeded(module, _result(graph, key), seed) for key, seed in seeds.items()]

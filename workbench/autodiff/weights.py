@@ -57,7 +57,8 @@ def find_sources(graph: Graph, keys: Any) -> dict[str, Ref]:
 
 def _find(graph: Graph, leaves: dict[str, Node], key: Any) -> Ref:
     if isinstance(key, Value):
-        if isinstance(key.call, StoredCall) and key.call.table is graph:
+        own = graph.nodes.get(key.node.id) if isinstance(key.call, StoredCall) else None
+        if own and own.origin is key.call.origin:
             return key.ref
         for node in leaves.values():
             if node.op is key.op or (isinstance(key.op, Parameter) and node.name == key.name):

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from workbench.ir.dims import Dim
-from workbench.ir.errors import UnknownRank
+from workbench.ir.errors import GraphError, UnknownRank
 from workbench.ir.evaluation import evaluate_graph
 from workbench.ir.graph import Graph
 from workbench.ir.op import Op, Operands, Types
+from workbench.ir.table import postorder
 from workbench.ir.terminals import Parameter
 from workbench.ir.types import TensorType
 from workbench.ir.value import Value
@@ -35,7 +36,10 @@ class FusedOp(Op, abstract=True):
         return Graph(parameters, self.decomposed(parameters), self.label)
 
     def infer(self, *inputs: Operands, **unused: Operands) -> TensorType | Types:
-        return [y.type for y in self.decomposed([Parameter(t)() for t in inputs])]
+        outputs = self.decomposed([Parameter(t)() for t in inputs])
+        if not self.effectful and not self.is_built_in():
+            _require_repeatable(outputs)
+        return [y.type for y in outputs]
 
     def evaluate(self, *inputs: Operands, **unused: Operands) -> Any:
         arrays: Sequence[np.ndarray] = inputs
@@ -49,6 +53,13 @@ class FusedOp(Op, abstract=True):
             return sum((n.op.flops(graph.input_types(n), n.types) for n in graph.order), start=0)
         except UnknownRank:
             return 0
+
+
+def _require_repeatable(outputs: Sequence[Value]) -> None:
+    """Otherwise the passes would fold a random op, or merge two of them, before it is lowered."""
+    for value in postorder(outputs, lambda value: value.inputs):
+        if value.op.effectful and not isinstance(value.op, Parameter):
+            raise GraphError(f"it uses {value.op.label}, so its class must set `effectful = True`")
 
 
 @lru_cache(maxsize=256)

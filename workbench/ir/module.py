@@ -21,6 +21,8 @@ from workbench.ir.terminals import Parameter
 from workbench.ir.types import TensorType
 from workbench.ir.value import Call, StoredCall, Value
 
+REFINE_TYPES = ("refine_types", "Sharper types spread to the nodes that use them.")
+
 
 class Module(NodeTable):
     """A graph under edit. It stands after `position` of its `steps`; only `edit` adds one."""
@@ -72,7 +74,7 @@ class Module(NodeTable):
 
     def refine_types(self) -> None:
         """Spread the sharper types that replacements brought, in one sweep and one step."""
-        with self.edit("refine_types", "Sharper types spread to the nodes that use them.") as edit:
+        with self.edit(*REFINE_TYPES) as edit:
             for node in self.order:
                 edit.reinfer(node.id)
         self.has_stale_types = False

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from workbench.ir import Graph, GraphError, Module, Node, RewriteError, Step, WorkbenchError
+from workbench.ir.module import REFINE_TYPES
 from workbench.ir.verify import verify_types
 from workbench.rewrite.order import node_order
 from workbench.rewrite.passes import Pass
@@ -95,9 +96,7 @@ def _settle_types(module: Module, steps: Sequence[Step]) -> None:
             first.setdefault(change.id, change.before)
     if module.has_stale_types:
         stale = set(first)
-        with module.edit(
-            "refine_types", "Sharper types spread to the nodes that use them."
-        ) as edit:
+        with module.edit(*REFINE_TYPES) as edit:
             for node in order:
                 was = first.get(node.id)
                 if node.id in stale and (

@@ -46,8 +46,10 @@ def bind_dims(graph: Graph, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
             if (name := dims.symbol_name(dim)) is None:
                 formulas.append((node, shape, dim, extent))
             elif binding.setdefault(name, extent) != extent:
-                raise _wrong_shape(
-                    node, shape, f", and {bound_by[name]!r} has {dim} = {binding[name]}"
+                raise InputError(
+                    f"Input {node.name!r} has shape {list(shape)}, but it is {node.type}, and "
+                    f"{bound_by[name]!r} has {dim} = {binding[name]}. If the two may differ, give "
+                    "`load` the shapes of the inputs, with None for each extent that is free."
                 )
             else:
                 bound_by.setdefault(name, node.name)
@@ -64,7 +66,7 @@ def as_input(node: Node, data: Any) -> np.ndarray:
     if type(data) is np.ndarray and data.dtype == wanted.numpy:
         return data
     try:
-        array = np.asarray(data.detach() if hasattr(data, "detach") else data)
+        array = np.asarray(_from_torch(data) if hasattr(data, "detach") else data)
         given = DType.of(array.dtype)
     except (InputError, TypeError, ValueError, RuntimeError):
         raise InputError(f"Input {node.name!r} is not an array of numbers: {data!r:.60}") from None
@@ -91,7 +93,10 @@ def random_inputs(
     """
     generator = np.random.default_rng(seed)
     binding = usual_extents(graph)
-    binding.update(dict.fromkeys(binding, extents) if isinstance(extents, int) else extents or {})
+    given = dict.fromkeys(binding, extents) if isinstance(extents, int) else extents or {}
+    for name in given.keys() - binding.keys():
+        raise InputError(f"No input has a symbolic extent {name!r}. {suggest(name, binding)}")
+    binding.update(given)
     arrays = []
     for node in graph.parameters:
         if node.type.dims is None or node.type.dtype is DType.unknown:
@@ -129,7 +134,11 @@ def _in_order(graph: Graph, by_name: Mapping[str, Any]) -> list[Any]:
     return [by_name[name] for name in names]
 
 
-def _wrong_shape(node: Node, shape: Sequence[int], detail: str = "") -> InputError:
-    return InputError(
-        f"Input {node.name!r} has shape {list(shape)}, but it is {node.type}{detail}."
-    )
+def _from_torch(tensor: Any) -> Any:
+    """NumPy reads neither a tensor that wants gradients, nor one of bf16."""
+    plain = tensor.detach()
+    return plain.float() if str(plain.dtype) == "torch.bfloat16" else plain
+
+
+def _wrong_shape(node: Node, shape: Sequence[int]) -> InputError:
+    return InputError(f"Input {node.name!r} has shape {list(shape)}, but it is {node.type}.")

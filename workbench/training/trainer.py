@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench import distributed, passes
+from workbench.autodiff.lifting import with_weights_outside
 from workbench.autodiff.weights import named_leaves
 from workbench.formats.loading import load_saved
 from workbench.formats.wbg import write_wbg
@@ -44,6 +45,7 @@ class Trainer:
         optimizer = SGD() if optimizer is None else optimizer
         if not isinstance(loss, Graph) or not isinstance(optimizer, Optimizer):
             raise InputError("A trainer takes a graph and an optimiser, such as `Adam()`.")
+        loss = with_weights_outside(loss)
         self.loss, self.optimizer = loss, optimizer
         self.learning_rate = optimizer.learning_rate  # may be changed between steps
         self.steps = 0
@@ -90,7 +92,7 @@ class Trainer:
 
         Its constants are those that the loss was built from, or have their names and types.
         """
-        model = self.loss if model is None else model
+        model = self.loss if model is None else with_weights_outside(model)
         nodes, leaves = dict(model.nodes), named_leaves(model)
         by_op = {id(node.op): node for node in leaves.values()}
         for name, array in self.weights.items():
