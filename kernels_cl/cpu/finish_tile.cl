@@ -11,8 +11,12 @@
 #endif
 
 // One row of a panel that starts at column `start` of the `columns` that follow `base`.
-static FINISH_INLINING void finish_row(PARAMETERS, const wordv *sums, long row, long base,
-                                       long start, long columns) {
+static FINISH_INLINING void finish_row(PARAMETERS, wordv *sums, long row, long base, long start,
+                                       long columns) {
+#if QUADS
+    UNROLL for (int v = 0; v < VECTORS; v++)
+        sums[v] -= DATA_ZERO(row) * VECTOR(vload)(v, column_sums + base + start);
+#endif
     int last_width = columns % PANEL_WIDTH;
     int width = last_width == 0 || start + PANEL_WIDTH <= columns ? PANEL_WIDTH : last_width;
     if (last_width != 0 && last_width < WIDTH && width == last_width) {

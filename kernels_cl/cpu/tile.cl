@@ -13,10 +13,13 @@
 #define EDGE_ROWS LESSER(ROWS, 2)
 
 #if INTEGERS
-// A word holds two neighbours along the depth as 16-bit integers, their zero point removed.
+// A word holds neighbours along the depth: two 16-bit integers, or four bytes as QUADS.
 typedef int word;
 #define wordv intv
-#ifdef __clang__
+#if QUADS
+// byte_products.cl stands before this file.
+#define MULTIPLY_ADD multiply_add_bytes
+#elif defined(__clang__)
 // In this form compilers find the one instruction that does it (vpmaddwd, vpdpwssd).
 #define PAIRS __attribute__((ext_vector_type(2 * WIDTH)))
 typedef short PAIRS narrow_pairs;

@@ -1,6 +1,8 @@
 import numpy as np
+import pytest
 
 from workbench import ops
+from workbench.backends.opencl.kernels.cpu.byte_products import why_no_byte_products
 from workbench.ops.quantization import dynamic_quantize, integer_convolution, integer_matmul
 
 
@@ -26,6 +28,35 @@ def test_convolutions_pad_with_the_zero_point(cases):
         integer_convolution(x(1, 10, 11, dtype="i1"), w(6, 5, 2, dtype="u1"), -5, 130, groups=2),
     ]
     cases.check(outputs, "conv_integers")
+
+
+@pytest.fixture
+def byte_cases(cases):
+    if reason := why_no_byte_products(cases.device, cases.device.vector_width):
+        pytest.skip(reason)
+    return cases
+
+
+def test_products_of_bytes_are_exact(byte_cases):
+    x, w = byte_cases.input, byte_cases.weights
+    extreme = byte_cases.given(np.full((3, 1100), 255, np.uint8))
+    outputs = [
+        integer_matmul(x(2, 7, 33, dtype="u1"), w(33, 70, dtype="i1"), x(7, dtype="u1")),
+        integer_matmul(x(9, 64, dtype="i1"), w(64, 19, dtype="u1"), x(dtype="i1"), np.uint8(128)),
+        ops.convert(integer_matmul(x(5, 8, dtype="i1"), w(8, 16, dtype="i1")), "f32") * 0.5,
+        integer_matmul(extreme, np.full((1100, 16), -128, np.int8)),
+    ]
+    byte_cases.check(outputs, "matmul_bytes", tolerance=0)
+
+
+def test_convolutions_of_bytes_pad_with_the_zero_point(byte_cases):
+    x, w = byte_cases.input, byte_cases.weights
+    outputs = [
+        integer_convolution(x(2, 3, 9, 8, dtype="u1"), w(20, 3, 3, 3, dtype="i1"), 101, 0, 2, 1),
+        integer_convolution(x(1, 10, 11, dtype="i1"), w(34, 5, 2, dtype="u1"), -5, 128, 1, 1, 1, 2),
+        integer_convolution(x(2, 8, 5, 5, dtype="u1"), w(16, 8, 1, 1, dtype="i1"), 7),
+    ]
+    byte_cases.check(outputs, "conv_bytes")
 
 
 def test_depthwise_convolution_is_exact(cases):

@@ -1,18 +1,23 @@
 """Products of 8-bit integers.
 
-Both operands lose their zero points and become 16-bit pairs, which the float kernels' tiles then
-multiply two at a time. That is exact for any mix of signs and zero points, on any processor.
+The tiles of the float kernels multiply 32-bit words that each hold several steps of the depth. As
+*pairs*, both operands lose their zero points and are widened to 16 bits, which suits any signs,
+zero points and processor. *Quads* of bytes are twice as fast, where the processor has an
+instruction for them and the weights are symmetric. Both are exact.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
+from workbench.backends.opencl.addressing import offset_expression
+from workbench.backends.opencl.candidates import Declined, Lowering, Priority, Site, kernel
+from workbench.backends.opencl.kernels.cpu.byte_products import why_no_byte_products
 from workbench.backends.opencl.kernels.cpu.convolutions import direct_launch, window_kernel
 from workbench.backends.opencl.kernels.cpu.products import product_launch
 from workbench.backends.opencl.kernels.cpu.sliding import (
@@ -20,79 +25,156 @@ from workbench.backends.opencl.kernels.cpu.sliding import (
     filters_last,
     sliding_launch,
 )
-from workbench.backends.opencl.kernels.cpu.staging import stage
+from workbench.backends.opencl.kernels.cpu.staging import sign_shift, stage
 from workbench.backends.opencl.kernels.cpu.tasks import (
     FAMILY_NAME,
     even_shares,
     task_launch,
     vector_width,
 )
-from workbench.backends.opencl.kernels.cpu.tiles import choose_tile, packed_panels
+from workbench.backends.opencl.kernels.cpu.tiles import (
+    WIDEST_PANEL,
+    Tile,
+    choose_tile,
+    packed_panels,
+)
 from workbench.backends.opencl.kernels.cpu.windows import Window
-from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.sizes import ceil_div
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType
 from workbench.ops.quantization import DynamicQuantize, IntegerConvolution, IntegerMatMul
 
 BYTES = (DType.u8, DType.i8)
+_PAIRS, _QUADS = 2, 4  # steps of the depth in one 32-bit word
 
 
-@kernel(
-    IntegerMatMul,
-    family=FAMILY_NAME,
-    priority=Priority.FAST,
-    dtypes=BYTES,
-    epilogue=True,
-    any_layout=True,
-)
+def _product_kernel(priority: Priority) -> Callable[[Lowering], Lowering]:
+    return kernel(
+        IntegerMatMul,
+        family=FAMILY_NAME,
+        priority=priority,
+        dtypes=BYTES,
+        epilogue=True,
+        any_layout=True,
+    )
+
+
+@_product_kernel(Priority.GOOD)
 def matmul_integers(op: IntegerMatMul, site: Site) -> list[Launch] | Declined:
     """Register tiles of 16-bit pairs, summed in 32 bits."""
+    return _multiply(site, _PAIRS)
+
+
+@_product_kernel(Priority.FAST)
+def matmul_bytes(op: IntegerMatMul, site: Site) -> list[Launch] | Declined:
+    """Register tiles of the processor's 8-bit dot products, summed in 32 bits."""
+    return _multiply(site, _QUADS)
+
+
+@window_kernel(IntegerConvolution, priority=Priority.GOOD, dtypes=BYTES)
+def conv_integers(op: IntegerConvolution, site: Site) -> list[Launch] | Declined:
+    """Direct convolution on 16-bit pairs of channels, summed in 32 bits."""
+    return _convolve(op, site, _PAIRS)
+
+
+@window_kernel(IntegerConvolution, priority=Priority.FAST, dtypes=BYTES)
+def conv_bytes(op: IntegerConvolution, site: Site) -> list[Launch] | Declined:
+    """Direct convolution by the processor's 8-bit dot products, summed in 32 bits."""
+    return _convolve(op, site, _QUADS)
+
+
+def _multiply(site: Site, per_word: int) -> list[Launch] | Declined:
     a, b = site.inputs[:2]
     if declined := _unsuitable_operands(site):
         return declined
     if b.rank != 2 or any(zero.rank > 1 for zero in site.inputs[2:]):
         return Declined("it takes one matrix of weights, and zero points of one axis at most")
     rows, (depth, columns) = math.prod(a.shape[:-1]), b.shape
+    tile = choose_tile(site, rows, columns)
+    if per_word == _QUADS and (declined := _unsuitable_for_quads(site, tile)):
+        return declined
     matrix = a.reshaped((rows, depth)) or site.dense(a).reshaped((rows, depth))
     assert matrix
-    staging, left = stage(
-        site, matrix, zero_point=_data_zero(site, a.shape[:-1] or (1,)), paired=True
+    zero_point, launches = _data_zero(site, a.shape[:-1] or (1,)), []
+    if per_word == _QUADS and a.dtype is DType.u8 and matrix.is_dense and depth % _QUADS == 0:
+        left = TensorView(DType.i32, (rows, depth // _QUADS), (depth // _QUADS, 1), matrix.storage)
+    else:
+        staging, left = stage(site, matrix, zero_point=zero_point, per_word=per_word)
+        launches.append(staging)
+
+    def centred(weights: np.ndarray, zero: np.ndarray | int = 0) -> np.ndarray:
+        return weights.astype(np.int16) - zero
+
+    packed = site.pack(
+        _weights(site),
+        ("word panels", per_word, tile.panel_width),
+        lambda *arrays: packed_panels(_in_words(centred(*arrays), per_word), tile.panel_width),
+        DType.i32,
+        (tile.panels(columns), left.shape[1] * tile.panel_width),
     )
-    tile = choose_tile(site, rows, columns)
-
-    def pack(weights: np.ndarray, zero: np.ndarray | int = 0) -> np.ndarray:
-        return packed_panels(_paired(weights.astype(np.int16) - zero), tile.panel_width)
-
-    shape = (tile.panels(columns), left.shape[1] * tile.panel_width)
-    packed = site.pack(_weights(site), ("pairs", tile.panel_width), pack, DType.i32, shape)
-    return [staging, product_launch(site, left, packed, tile, is_packed=True)]
+    product = product_launch(site, left, packed, tile, is_packed=True)
+    if per_word == _QUADS:
+        product = _on_quads(product, site, zero_point, lambda *arrays: centred(*arrays).T)
+    return [*launches, product]
 
 
-@window_kernel(IntegerConvolution, priority=Priority.FAST, dtypes=BYTES)
-def conv_integers(op: IntegerConvolution, site: Site) -> list[Launch] | Declined:
-    """Direct convolution on 16-bit pairs of channels, summed in 32 bits."""
+def _convolve(op: IntegerConvolution, site: Site, per_word: int) -> list[Launch] | Declined:
     images, filters = site.inputs[:2]
     if declined := _unsuitable_operands(site):
         return declined
     groups, features, channels = op.groups, filters.shape[0] // op.groups, filters.shape[1]
     window = _window(op, site)
-    zero_point = _data_zero(site, images.shape[:1])
-    staging, staged = stage(
-        site, images, window.reach, window.pads, groups, zero_point, paired=True
-    )
     tile = choose_tile(site, images.shape[0] * math.prod(window.outputs), features)
+    if per_word == _QUADS and (declined := _unsuitable_for_quads(site, tile)):
+        return declined
+    zero_point = _data_zero(site, images.shape[:1])
+    staging, staged = stage(site, images, window.reach, window.pads, groups, zero_point, per_word)
 
-    def pack(weights: np.ndarray, zero: np.ndarray | int = 0) -> np.ndarray:
-        taps_first = (
-            _centred_filters(weights, zero)
-            .reshape(groups, features, channels, -1)
-            .transpose(0, 3, 2, 1)
-        )
-        return packed_panels(_paired(taps_first), tile.panel_width, depth_axes=2)
+    def pack(*arrays: np.ndarray) -> np.ndarray:
+        grouped = _centred_filters(*arrays).reshape(groups, features, channels, -1)
+        words = _in_words(grouped.transpose(0, 3, 2, 1), per_word)
+        return packed_panels(words, tile.panel_width, depth_axes=2)
 
-    packed = site.pack(_weights(site), ("filter pairs", groups, tile.panel_width), pack, DType.i32)
-    return [staging, direct_launch(site, staged, packed, groups, window.padded(), tile)]
+    key = ("filter words", per_word, groups, tile.panel_width)
+    packed = site.pack(_weights(site), key, pack, DType.i32)
+    convolution = direct_launch(site, staged, packed, groups, window.padded(), tile)
+    if per_word == _QUADS:
+        convolution = _on_quads(convolution, site, zero_point, _centred_filters)
+    return [staging, convolution]
+
+
+def _unsuitable_for_quads(site: Site, tile: Tile) -> Declined | None:
+    weights, *zero = _weights(site)
+    middle = 128 if weights.dtype is DType.u8 else 0
+    if np.any((zero[0].value if zero else 0) != middle):
+        return Declined("less their zero point, the weights may not fit a signed byte")
+    if any(zero.dtype is not site.inputs[0].dtype for zero in site.inputs[2:3]):
+        return Declined("the data and its zero point differ in type")
+    reason = why_no_byte_products(site.device, tile.width)
+    return Declined(reason) if reason else None
+
+
+def _on_quads(
+    launch: Launch, site: Site, zero_point: TensorView | None, by_column: Callable[..., np.ndarray]
+) -> Launch:
+    """`launch` on data that still has its zero point, which finish_tile.cl then takes out.
+
+    `by_column` gives the centred weights with a row for each column of the result.
+    """
+
+    def column_sums(*arrays: np.ndarray) -> np.ndarray:
+        return np.pad(by_column(*arrays).sum(1, dtype=np.int32), (0, WIDEST_PANEL))
+
+    code = Code(reads={"column_sums": site.pack(_weights(site), "sums", column_sums, DType.i32)})
+    zero = str(sign_shift(site.inputs[0].dtype))
+    if zero_point is not None:
+        code.reads["zero_point"] = zero_point
+        rows = {"(row)": range(zero_point.rank)}
+        zero += f" + zero_point[{offset_expression(code, 'zero_point', zero_point, rows)}]"
+    code.text = f"#define DATA_ZERO(row) ({zero})\n"
+    code.include("cpu/byte_products.cl")
+    return replace(launch, defines={**launch.defines, "QUADS": True}, code=[*launch.code, code])
 
 
 @window_kernel(IntegerConvolution, priority=Priority.BEST, dtypes=BYTES)
@@ -183,10 +265,12 @@ def _data_zero(site: Site, shape: tuple[int, ...]) -> TensorView | None:
     return (replace(zero, shape=(), strides=()) if zero.size == 1 else zero).broadcast_to(shape)
 
 
-def _paired(weights: np.ndarray) -> np.ndarray:
-    """[..., depth, columns] as i32 words, each of which holds two steps of the depth."""
+def _in_words(weights: np.ndarray, per_word: int) -> np.ndarray:
+    """[..., depth, columns] as i32 words, each of which holds `per_word` steps of the depth."""
     *batch, depth, columns = weights.shape
-    pairs = np.zeros((*batch, ceil_div(depth, 2), columns, 2), np.int16)
-    pairs[..., 0] = weights[..., 0::2, :]
-    pairs[..., : depth // 2, :, 1] = weights[..., 1::2, :]
-    return pairs.view(np.int32)[..., 0]
+    part = np.int16 if per_word == _PAIRS else np.int8
+    parts = np.zeros((*batch, ceil_div(depth, per_word), columns, per_word), part)
+    for place in range(per_word):
+        steps = weights[..., place::per_word, :]
+        parts[..., : steps.shape[-2], :, place] = steps
+    return parts.view(np.int32)[..., 0]

@@ -14,6 +14,12 @@ from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType
 
 AXES = "ZYX"
+_STAGED = {1: DType.f32, 2: DType.i16, 4: DType.u8}  # by the number of them in a word
+
+
+def sign_shift(dtype: DType) -> int:
+    """What is added to bytes of this type to make them unsigned."""
+    return 128 if dtype is DType.i8 else 0
 
 
 def along_axes(name: str, values: Sequence[int], default: int) -> dict[str, int]:
@@ -29,16 +35,16 @@ def stage(
     pads: Sequence[int] = (),
     groups: int = 1,
     zero_point: TensorView | None = None,
-    paired: bool = False,
+    per_word: int = 1,
 ) -> tuple[Launch, TensorView]:
     """A channels-last copy of `images`, `pads` into images of zeros with these `extents`.
 
-    The copy is a matrix with a row for each pixel, of f32, or if `paired` of i32 words that each
-    hold two channels. `zero_point` has one value an image, in any shape.
+    The copy is a matrix with a row for each pixel, of f32, or of i32 words that each hold
+    `per_word` channels. `zero_point` has one value an image, in any shape.
     """
     count, channels = images.shape[0], images.shape[1] // groups
-    pitch = round_up(channels, 2) if paired else channels
-    staged = site.scratch(DType.i16 if paired else DType.f32, (count, *extents, groups * pitch))
+    pitch = round_up(channels, per_word)
+    staged = site.scratch(_STAGED[per_word], (count, *extents, groups * pitch))
     reads, code = {"input": images}, [offset_macro("IMAGE_OFFSET", images, {"image": (0,)})]
     if zero_point is not None:
         reads["zero_point"] = zero_point
@@ -50,7 +56,11 @@ def stage(
         site.device,
         even_shares(site.device, count * math.prod(extents[:-1]), staged.size),
         vector_width(site.device),
-        {"HAS_ZERO_POINT": zero_point is not None},
+        {
+            "HAS_ZERO_POINT": zero_point is not None,
+            "QUADS": staged.dtype is DType.u8,
+            "SIGN_SHIFT": sign_shift(images.dtype),
+        },
         reads=reads,
         writes={"staged": staged},
         sizes={
@@ -66,6 +76,5 @@ def stage(
         },
         code=code,
     )
-    words = groups * (pitch // 2 if paired else pitch)
-    shape = (count * math.prod(extents), words)
-    return launch, TensorView(DType.i32 if paired else DType.f32, shape, (words, 1), staged.storage)
+    words, word = groups * pitch // per_word, DType.f32 if per_word == 1 else DType.i32
+    return launch, TensorView(word, (count * math.prod(extents), words), (words, 1), staged.storage)

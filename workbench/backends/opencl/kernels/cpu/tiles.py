@@ -21,6 +21,7 @@ CACHED_BYTES = 512 << 10  # what stays in a core's second-level cache while othe
 _ALIGNMENT = 128  # bytes
 _MOST_ROWS = 8  # each row takes a general register for its address
 _MOST_VECTORS = 5
+WIDEST_PANEL = _MOST_VECTORS * 16
 _COST_OF_A_LOAD = 0.25  # in multiply-adds
 
 
