@@ -137,6 +137,12 @@ def test_mistakes_name_their_cause(mistake, message):
         mistake()
 
 
+def test_a_pool_far_larger_than_its_data_takes_no_room():
+    x = wb.parameter("x", "f32", (1, 1, 2, 2))
+    pools = [pool(x, 10**6, ceil_mode=True) for pool in (ops.avg_pool, ops.max_pool)]
+    assert [y.item() for y in run(wb.Graph([x], pools), [[[[1, 2], [3, 6]]]])] == [3, 6]
+
+
 def test_a_pool_cannot_both_crop_its_end_and_overhang_it():
     x = wb.parameter("x", "f32", (1, 1, 8))
     with pytest.raises(wb.WorkbenchError, match="overhang into what `pads_after` crops"):

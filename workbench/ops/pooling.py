@@ -26,6 +26,12 @@ class Pool(WindowOp, abstract=True):
     def window(self, x: Sequence[Dim]) -> list[WindowAxis]:
         return self.slide(x[2:], self.kernel, self.ceil_mode)
 
+    def _reachable_window(self, x: np.ndarray) -> list[Any]:
+        """Less the taps that meet only overhang: a global pool may state a huge kernel."""
+        window: list[Any] = self.window(x.shape)
+        most = (max(1, -(-(a.extent + a.before + a.after) // a.dilation)) for a in window)
+        return [a._replace(kernel=min(a.kernel, n)) for a, n in zip(window, most, strict=True)]
+
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank >= 3, "the data needs a batch, a channel and a spatial axis")
         require(
@@ -42,7 +48,7 @@ class MaxPool(Pool):
     """The greatest element of each window. Padding never wins."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
-        return reduce(np.maximum, taps(x, self.window(x.shape), extremes(x)[0]))
+        return reduce(np.maximum, taps(x, self._reachable_window(x), extremes(x)[0]))
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
         return (ops.MaxPoolBackprop(self)(call.inputs[0], dy),)
@@ -54,7 +60,7 @@ class AvgPool(Pool):
     count_padding: bool = False
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
-        window: list[Any] = self.window(x.shape)
+        window = self._reachable_window(x)
         counted = padded(
             np.ones(x.shape[2:]), [(a.before, a.after) for a in window], self.count_padding
         )

@@ -61,6 +61,10 @@ class Place(ABC):
         """The outputs of a whole loop, if it can run here without the host's help."""
         return None
 
+    def declines_bodies(self, op: ControlFlow) -> str | None:
+        """Why a later place should run `op` whole, and not this one its bodies."""
+        return None
+
     def needed_first(self, graph: Graph) -> Collection[Ref]:
         """The values that a stage here cannot both compute and use: they decide its shapes."""
         return ()
@@ -103,7 +107,8 @@ def assign(
     assignments = {}
     for node in graph.order:
         pinned = (pins or {}).get(node.id)
-        if isinstance(node.op, Terminal | Transfer) or (is_control_flow(node.op) and not pinned):
+        is_driven = is_control_flow(node.op) and not (pinned or places[0].declines_bodies(node.op))
+        if isinstance(node.op, Terminal | Transfer) or is_driven:
             continue
         refusals: dict[str, str] = {}
         for place in [pinned] if pinned else places:
