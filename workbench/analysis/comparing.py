@@ -55,7 +55,8 @@ class TensorReport:
     def __repr__(self) -> str:
         subject = f"kernel {self.kernel} for {self.node}" if self.kernel else str(self.node)
         counts = f"{self.nans} NaN, {self.infinities} infinite"
-        facts = f"error {self.error:.2g}, range [{self.low:.4g}, {self.high:.4g}], {counts}"
+        span = "" if math.isnan(self.low) else f"range [{self.low:.4g}, {self.high:.4g}], "
+        facts = f"error {self.error:.2g}, {span}{counts}"
         return f"{subject}: {facts}" + (f"; {self.remark}" if self.remark else "")
 
 
@@ -76,7 +77,8 @@ class Comparison:
 
     def __repr__(self) -> str:
         worst = max((row.error for row in self.tensors), default=0.0)
-        lines = [f"All {len(self.tensors)} tensors agree with the interpreter, to {worst:.2g}."]
+        closely = f", to {worst:.2g}" if worst else " exactly"
+        lines = [f"All {len(self.tensors)} tensors agree with the interpreter{closely}."]
         if bad := self.first_bad:
             sources = ", ".join(bad.node.origins[:_ROWS_SHOWN])
             lines = [f"First to depart from the interpreter: {bad}", f"It comes from: {sources}"]
@@ -96,7 +98,7 @@ class Comparison:
                 "" if row.ok else "wrong",
                 row.node.name,
                 row.kernel or row.node.op.label,
-                *(f"{number:.3g}" for number in (row.error, row.low, row.high)),
+                *("" if math.isnan(n) else f"{n:.3g}" for n in (row.error, row.low, row.high)),
                 row.nans,
                 row.infinities,
             )

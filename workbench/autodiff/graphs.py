@@ -87,10 +87,10 @@ def gradients_in(
 
     def mark(forward: Call, values: Iterable[Value]) -> None:
         parents = (forward.origin,) if forward.origin else ()
-        origin = Origin(f"gradient of {forward.name}", parents=parents)
         new = list(postorder(unmarked(values), lambda call: unmarked(call.inputs)))
         for number, call in enumerate(new):
-            call.name, call.origin = f"{forward.name}.grad.{number}", origin
+            call.name = f"{forward.name}.grad.{number}"
+            call.origin = Origin(f"gradient of {forward.name}", parents=parents)
             call.scope = f"backward/{forward.scope}".rstrip("/")
         marked.update(new)
 

@@ -26,7 +26,7 @@ def duration(seconds: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}" + ("es" if noun.endswith("s") else "s") * (count != 1)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from workbench.ir import Graph, Module, Step
 from workbench.ir.display import Displayable
+from workbench.ir.wording import plural
 from workbench.rewrite.passes import Pass
 
 
@@ -64,6 +65,6 @@ class Trace(Displayable):
 
     def __repr__(self) -> str:
         before, after = (graph.op_counts().total() for graph in (self.source, self.graph))
-        work = f"{len(self.steps)} rewrites in {len(self.passes)} passes"
+        work = f"{plural(len(self.steps), 'rewrite')} in {plural(len(self.passes), 'pass')}"
         verdict = f"; the first bad one is {self.first_bad}" if self.first_bad else ""
         return f"Trace: {before} -> {after} ops, {work}{verdict}"

@@ -119,8 +119,9 @@ class Executable(Displayable, ABC):
             runs.append(self.run_timed(arrays))
             # Reading the counters afterwards is no part of the run.
             profiled.append(max((event.start + event.duration for event in runs[-1]), default=0.0))
-        buffers = self.buffer_plan(arrays)
-        return Profile(self, runs, Timing(tuple(profiled)), Timing(tuple(plain)), buffers)
+        latencies = Timing(tuple(profiled)), Timing(tuple(plain))
+        extents = bind_dims(self.trace.graph, [array.shape for array in arrays])
+        return Profile(self, runs, *latencies, self.buffer_plan(arrays), extents)
 
     def release(self) -> None:
         """Free the device's memory now. The executable cannot be called again."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -82,7 +82,10 @@ class Counter:
 
 
 class Profile(Displayable):
-    """`latency` is of runs with no counters on; `profiled_latency` of those that gave `runs`."""
+    """`latency` is of runs with no counters on; `profiled_latency` of those that gave `runs`.
+
+    `extents` holds the value that each symbol of the inputs' shapes had.
+    """
 
     def __init__(
         self,
@@ -91,13 +94,14 @@ class Profile(Displayable):
         profiled_latency: Timing,
         latency: Timing,
         buffers: Sequence[BufferUse] = (),
+        extents: Mapping[str, int] | None = None,
     ) -> None:
         self.executable = executable
         self.device = executable.device_name
         self.compile_seconds = executable.compile_seconds
         self.runs = tuple(map(tuple, runs))
         self.profiled_latency, self.latency = profiled_latency, latency
-        self.buffers = tuple(buffers)
+        self.buffers, self.extents = tuple(buffers), dict(extents or {})
         self.counters = self._count()
 
     def time_of(self, kind: Kind) -> Timing:
