@@ -5,6 +5,7 @@
 // takes one panel of queries of one head through the keys a block at a time, rescaling what it
 // has summed whenever the running maximum grows.
 
+#include "cpu/attend_alone.cl"
 #include "cpu/finish.cl"
 #include "cpu/functions.cl"
 #include "cpu/panel.cl"
@@ -38,8 +39,7 @@ INLINE floatv mask_scores(PARAMETERS, floatv *scores, long head, long query, lon
 // shrink what was summed while it was `before`.
 INLINE void weigh_scores(floatv *scores, int keys, floatv before, floatv after, floatv *sums,
                          floatv *total) {
-    // While every key so far is masked, there is no maximum to subtract.
-    floatv shift = after == -INFINITY ? (floatv)(0.0f) : after;
+    floatv shift = softmax_shift(after);
     floatv shrink = exp_of_negative(before - shift), sum = *total * shrink;
     for (int k = 0; k < keys; k++) {
         scores[k * VECTORS] = exp_of_negative(scores[k * VECTORS] - shift);
@@ -106,10 +106,14 @@ INLINE void finish_queries(PARAMETERS, const floatv *sums, floatv total, long ro
 }
 
 kernel TASK void attention(PARAMETERS) {
-    // The vectors of queries that do not fill a panel are tasks of their own.
-    long query_vectors = CEIL_DIVIDE(QUERIES, WIDTH), panels = query_vectors / VECTORS;
-    long parts = panels + query_vectors % VECTORS;
+    // Vectors of queries that do not fill a panel are tasks of their own, as are the last ALONE.
+    long query_vectors = CEIL_DIVIDE(QUERIES - ALONE, WIDTH), panels = query_vectors / VECTORS;
+    long parts = panels + query_vectors % VECTORS + ALONE;
     long head = get_global_id(0) / parts, part = get_global_id(0) % parts;
+    if (ALONE > 0 && part >= parts - ALONE) {
+        attend_alone(ARGUMENTS, head, QUERIES - (parts - part));
+        return;
+    }
     int vectors = part < panels ? VECTORS : 1;
     long first_query = (part < panels ? part * VECTORS : panels * VECTORS + part - panels) * WIDTH;
 

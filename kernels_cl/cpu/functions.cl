@@ -51,6 +51,11 @@ INLINE floatv exp_of_negative(floatv x) {
     return vanishes ? (floatv)(0.0f) : fraction * power_of_two(power);
 }
 
+// What a running softmax subtracts. While every score so far is masked, there is no maximum.
+INLINE floatv softmax_shift(floatv largest) {
+    return largest == -INFINITY ? (floatv)(0.0f) : largest;
+}
+
 // `value`, an odd function of x, set to exactly 1 or -1 from `limit` on.
 INLINE floatv saturated(floatv value, floatv x, float limit) {
     value = x >= limit ? (floatv)(1.0f) : bounded(value, -1.0f, 1.0f);

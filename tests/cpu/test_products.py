@@ -50,6 +50,19 @@ def test_attention(cases):
     cases.check(outputs, "attention_lanes")
 
 
+def test_attention_for_a_query_or_two(cases):
+    x = cases.input
+    mask = np.zeros((3, 2, 70), np.float32)
+    mask[0, :, :40], mask[1, 0], mask[2, 1, 33] = -np.inf, -np.inf, np.nan
+    operands = x(3, 2, 23), x(3, 70, 23), x(3, 70, 5), mask
+    outputs = [
+        ops.Attention(0.5, zero_nan_weights=True)(*operands),
+        ops.Attention(0.5)(*operands),
+        ops.attention(x(2, 20, 17).transpose(0, 2, 1), x(2, 3, 20), x(2, 3, 32), x(17, 1)),
+    ]
+    cases.check(outputs, "attention_lanes")
+
+
 def test_a_new_length_builds_nothing(local_cases):
     cases = local_cases
     x = cases.given(cases.weights(2, 5, 24), ("batch", "length", 24))

@@ -11,7 +11,8 @@ from workbench.backends.opencl.kernels.cpu.products import batch_offset
 from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, task_launch
 from workbench.backends.opencl.kernels.cpu.tiles import choose_tile
 from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import Varying, ceil_div, varies
+from workbench.backends.opencl.sizes import Varying, always_equal, ceil_div, derived, varies
+from workbench.backends.opencl.tensors import TensorView
 
 _MOST_DEPTH = 1024  # a task keeps a panel of queries and one of sums in private memory
 
@@ -35,7 +36,8 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
     # Left-over vectors of queries go one by one, so their number need not shape the tile.
     tile = choose_tile(site, Varying(keys), Varying(queries), most_vectors=4)
     reads = {"all_queries": query, "all_keys": key, "all_values": value}
-    sizes = {"QUERIES": queries, "KEYS": keys}
+    alone = _queries_alone(queries, tile.width, key, value)
+    sizes = {"QUERIES": queries, "KEYS": keys, "ALONE": alone}
     code = finish_code(site, [site.output.rank - 1], tile.width)
     for name, tensor in (("QUERY", query), ("KEY", key), ("VALUE", value)):
         sizes[f"{name}_ROW_STRIDE"], sizes[f"{name}_COLUMN_STRIDE"] = tensor.strides[-2:]
@@ -44,11 +46,11 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
         reads["mask"] = mask = masks[0].broadcast_to((*heads, queries, keys))
         sizes["MASK_ROW_STRIDE"], sizes["MASK_COLUMN_STRIDE"] = mask.strides[-2:]
         code.append(batch_offset("MASK_OFFSET", mask, heads))
-    panels, left_over = divmod(ceil_div(queries, tile.width), tile.vectors)
+    panels, left_over = divmod(ceil_div(queries - alone, tile.width), tile.vectors)
     return task_launch(
         "attention",
         site.device,
-        math.prod(heads) * (panels + left_over),
+        math.prod(heads) * (panels + left_over + alone),
         tile.width,
         {
             **tile.defines,
@@ -63,3 +65,11 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
         sizes=sizes,
         code=code,
     )
+
+
+def _queries_alone(queries: int, width: int, key: TensorView, value: TensorView) -> int:
+    """How many of the last queries go one by one, because they would leave most lanes idle."""
+    if not (always_equal(key.strides[-1], 1) and always_equal(value.strides[-1], 1)):
+        return 0
+    last = queries % width
+    return derived(last if last <= width // 4 else 0, queries)
