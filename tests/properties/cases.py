@@ -51,18 +51,19 @@ class Case:
         return f"random_case({self.seed}):\n{wb.to_text(self.graph)}"
 
 
-def random_case(seed, size=None, steps=None):
+def random_case(seed, size=None, steps=None, dtype=None, nonfinite=False):
     """With one seed, a smaller size gives the start of a larger one, so failures shrink.
 
-    `steps` names the ones to grow by, without their `grow_`.
+    `steps` names the ones to grow by, without their `grow_`. With `nonfinite`, the inputs are
+    floats with a NaN or some infinities among them.
     """
-    return _Growth(seed).case(size or 2 + seed % 5, steps or _STEP_NAMES)
+    return _Growth(seed, dtype, nonfinite).case(size or 2 + seed % 5, steps or _STEP_NAMES)
 
 
 class _Growth(Steps):
-    def __init__(self, seed):
-        self.seed, self.random = seed, np.random.default_rng(seed)
-        self.dtype = self.pick(*FLOATS, *FLOATS, *INTEGERS)
+    def __init__(self, seed, dtype, nonfinite):
+        self.seed, self.random, self.nonfinite = seed, np.random.default_rng(seed), nonfinite
+        self.dtype = dtype or self.pick(*FLOATS, *FLOATS, *INTEGERS * (not nonfinite))
         # Symbols are the seed's own, so that graphs can be packed into one.
         self.extents = {f"{name}{seed}": self.pick(0, 1, 1, 2, 3, 3, 5, 8) for name in "nm"}
         extents = (1, 1, 2, 2, 3, 4, 4, 5, 6, 7, 8, 16, 17, 33) + (0,) * self.pick(0, 0, 0, 0, 3)
@@ -76,7 +77,12 @@ class _Growth(Steps):
                 break
         self.parameters, self.runs = [], {}
         like = wb.constant(0, self.dtype)
-        self.inputs = [self.parameter(self.data(like, *shape).array, declared.dims) for _ in "xz"]
+        arrays = [self.data(like, *shape).array.copy() for _ in "xz"]
+        if nonfinite and arrays[0].size:
+            places = self.random.integers(arrays[0].size, size=self.pick(1, 2, arrays[0].size // 3))
+            odd = self.pick([np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf])
+            arrays[0].flat[places] = self.random.choice(odd, len(places))
+        self.inputs = [self.parameter(array, declared.dims) for array in arrays]
         self.values = list(self.inputs)
 
     def parameter(self, array, shape):
@@ -128,6 +134,8 @@ class _Growth(Steps):
             plain = evaluate_op(call.op, [runs[0] for runs in operands], dtypes)
             if operands and _is_open_to_choice(call.op, *operands[0]):
                 raise ValueError("engines may differ here")
+            if not all(map(_is_finite, plain)) and all(_is_finite(runs[0]) for runs in operands):
+                raise ValueError("an engine with more headroom may not overflow here")
             for declared, array in zip(call.types, plain, strict=True):
                 self.check(call, declared, array)
             self.runs[call] = [plain, *(self.noisy(call, operands, plain, run) for run in (1, 2))]
@@ -158,9 +166,8 @@ class _Growth(Steps):
             return array
         signs = np.random.default_rng(len(self.runs)).choice((-1, 1), array.shape) * (-1) ** run
         wide = array.astype(float)
-        return np.asarray(wide + signs * _unit(array) * (abs(wide) + _size(array))).astype(
-            array.dtype
-        )
+        noise = signs * _unit(array) * (np.where(np.isfinite(wide), abs(wide), 0) + _size(array))
+        return np.asarray(wide + noise).astype(array.dtype)
 
     def is_stable(self, value):
         plain, *noisy = self.results(value)
@@ -179,14 +186,32 @@ _STEP_NAMES = [name[5:] for name in dir(_Growth) if name.startswith("grow_")]
 
 
 def _is_open_to_choice(op, x, *noisy):
-    """What the noise may miss: a product that wraps or saturates, and a near tie for first."""
+    """What the noise may miss: a wrapping product, a near tie for first, and some uses of NaN."""
+    if not _is_finite(x) and _needs_finite_data(op):
+        return True
+    if isinstance(op, ops.Power) and (x == -np.inf).any():  # to the power 0.5, NumPy takes a root
+        return True
     if isinstance(op, ops.Product) and not _unit(x):
         with np.errstate(all="ignore"):
             return _size(np.prod(x.astype(float), op.axes)) >= 2**31
     if isinstance(op, ops.ArgMax | ops.ArgMin) and x.shape[op.axis] > 1 and _distance(x, noisy[0]):
-        ranked = np.sort(x.astype(float) * (-1 if isinstance(op, ops.ArgMax) else 1), op.axis)
+        numbers = np.nan_to_num(x.astype(float), nan=1e9, posinf=1e8, neginf=-1e8)
+        ranked = np.sort(numbers * (-1 if isinstance(op, ops.ArgMax) else 1), op.axis)
         return bool(np.any(np.diff(ranked, axis=op.axis).take(0, op.axis) <= _unit(x) * _size(x)))
     return False
+
+
+def _needs_finite_data(op):
+    """No integer stands for NaN; a sample of weight 0 may go unread."""
+    return (
+        op.family == "quantization"
+        or (isinstance(op, ops.Convert) and op.dtype.is_integer)
+        or (isinstance(op, ops.Resize) and op.mode != "nearest")
+    )
+
+
+def _is_finite(array):
+    return bool(np.isfinite(array.astype(float)).all())
 
 
 def _unit(array):
@@ -198,8 +223,15 @@ def _unit(array):
 
 
 def _size(array):
-    return float(np.abs(array.astype(float)).max(initial=0))
+    """The greatest finite magnitude."""
+    sizes = np.abs(array.astype(float))
+    return float(sizes.max(initial=0, where=np.isfinite(sizes)))
 
 
 def _distance(first, second):
-    return _size(first.astype(float) - second.astype(float))
+    """Infinite unless each NaN and infinity stands in both."""
+    a, b = first.astype(float), second.astype(float)
+    finite = np.isfinite(a) & np.isfinite(b)
+    if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+        return math.inf
+    return _size(a[finite] - b[finite])

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import onnx
 
 import workbench as wb
@@ -9,8 +10,11 @@ from tests.opencl.checking import device_as
 from tests.properties.onnxruntime_process import run_onnxruntime
 from workbench.ir import Constant, UnsupportedError, evaluate_graph, verify
 from workbench.ir.copying import inline
+from workbench.ir.table import with_bodies
+from workbench.passes import LIBRARY, ConvertToF16, QuantizeInt8
 
 TARGETS = ("cpu", "gpu", "intel-gpu", "portable")
+_EXACT_PASSES = [name for name, each in LIBRARY.items() if not each.changes_values]
 # How it refuses what the standard allows.
 _ONNX_RUNTIME_GAPS = (
     "NOT_IMPLEMENTED",
@@ -33,6 +37,53 @@ def check_passes(case, folder):
     graph = wb.optimize(case.graph).graph
     verify(graph)
     case.assert_gives(evaluate_graph(graph, case.inputs), "passes")
+
+
+def check_passes_in_any_order(case, folder):
+    """The opt-in ones too. The checker must raise no false alarm on any step."""
+    passes = np.random.default_rng(case.seed).permutation(_EXACT_PASSES).tolist()
+    trace = wb.optimize(case.graph, passes, check=True, inputs=case.inputs)
+    verify(trace.graph)
+    case.assert_gives(evaluate_graph(trace.graph, case.inputs), "passes in any order")
+    assert trace.first_bad is None
+
+
+def check_lossy_passes(case, folder):
+    """Their error has no bound, but what they make must be valid, and run."""
+    for lossy in (QuantizeInt8([case.inputs]), ConvertToF16()):
+        graph = wb.optimize(case.graph, ["default", lossy], inputs=case.inputs).graph
+        verify(graph)
+        outputs = evaluate_graph(graph, case.inputs)
+        assert [y.dtype for y in outputs] == [y.dtype for y in case.outputs]
+
+
+def check_gradients(case, folder):
+    """The slope of a weighted sum of the outputs along one random direction, in f64."""
+    graph, random = case.graph, np.random.default_rng(case.seed)
+    for node in with_bodies(graph.order):
+        is_narrow = any(t.dtype.is_float and t.dtype.bits < 64 for t in node.types)
+        if is_narrow or node.op.label == "StopGradient" or node.op.family == "quantization":
+            raise Declined("finite differences do not see what the gradient does")
+    weights = {n: random.normal(size=y.shape) for n, y in enumerate(case.outputs) if y.dtype == "d"}
+    steps = {n: random.normal(size=x.shape) for n, x in enumerate(case.inputs) if x.dtype == "d"}
+
+    def rise(length):
+        moved = [x + length * steps[n] if n in steps else x for n, x in enumerate(case.inputs)]
+        outputs = evaluate_graph(graph, list(map(np.asarray, moved)))
+        if [y.shape for y in outputs] != [y.shape for y in case.outputs]:
+            raise Declined("a shape depends on the data")
+        return sum(((outputs[n] - case.outputs[n]) * w).sum() for n, w in weights.items())
+
+    ahead, behind = rise(1e-7) / 1e-7, rise(-1e-7) / -1e-7
+    if not weights or not np.isclose(ahead, behind, 1e-4, 1e-4):
+        raise Declined("it has no slope here")
+    try:
+        backward = wb.grad(graph, [graph.input_names[n] for n in steps], weights)
+    except UnsupportedError as error:
+        raise Declined(str(error)) from None
+    gradients = evaluate_graph(wb.optimize(backward).graph, case.inputs)
+    slope = sum((dx * step).sum() for dx, step in zip(gradients, steps.values(), strict=True))
+    np.testing.assert_allclose(slope, (ahead + behind) / 2, 1e-4, 1e-4)
 
 
 def check_wbg(case, folder):
@@ -82,20 +133,31 @@ def check_onnxruntime(case, folder):
     case.assert_gives(outputs, "ONNX Runtime", _ATTRIBUTE_ERROR)
 
 
-HOST_CHECKS = (check_passes, check_wbg, check_text, check_ngraph, check_onnx, check_onnxruntime)
+_ALWAYS = (check_passes, check_passes_in_any_order, check_wbg, check_text, check_onnx)
+# For each kind of graph, the arguments of `random_case` and the checks.
+KINDS = {
+    "ordinary": ({}, (*_ALWAYS, check_onnxruntime, check_ngraph, check_lossy_passes)),
+    "nonfinite": ({"nonfinite": True}, _ALWAYS),  # the other engines have their own ways with NaN
+    "f64": ({"dtype": "f64"}, (check_gradients,)),
+}
 
 
-def run_packed(cases, target, optimize=True):
-    """Each case's outputs from one OpenCL executable, as building a program is what takes time."""
+def run_packed(cases, target, optimize=True, saved_in=None):
+    """Each case's outputs from one OpenCL executable, as building a program is what takes time.
+
+    With `saved_in`, a folder, the executable goes through a file first.
+    """
     parameters, outputs = [], []
     for case in cases:
         inputs = [wb.parameter(x.name, x.dtype, x.shape) for x in case.graph.inputs]
         parameters += inputs
         outputs += inline(case.graph, inputs)
     device = device_as("gpu" if target.endswith("gpu") else "cpu")
-    with wb.compile(
-        wb.Graph(parameters, outputs), "opencl", device, target, optimize
-    ) as executable:
+    executable = wb.compile(wb.Graph(parameters, outputs), "opencl", device, target, optimize)
+    if saved_in:
+        wb.save(executable, saved_in / "packed.wbg")
+        executable = wb.load_executable(saved_in / "packed.wbg", device)
+    with executable:
         results = iter(executable(*(x for case in cases for x in case.inputs)))
     return [[next(results) for _ in case.outputs] for case in cases]
 

@@ -7,30 +7,32 @@ import contextlib
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 from tests.properties.cases import random_case
-from tests.properties.checks import HOST_CHECKS, TARGETS, Declined, run_packed
+from tests.properties.checks import KINDS, TARGETS, Declined, run_packed
 from workbench.backends.opencl.discovery import choose_device
 from workbench.ir import Op
 
 LONG_SWEEP = 10_000
-cases = st.builds(random_case, st.integers(0, 2**32), st.integers(1, 8))
 seeded = settings(derandomize=True, deadline=None, database=None)
 
 
-@settings(seeded, max_examples=150)
-@given(cases)
-def test_passes_formats_and_onnx_runtime(folder, case):
-    for check in HOST_CHECKS:
+@pytest.mark.parametrize("kind", KINDS)
+@settings(seeded, max_examples=120)
+@given(seed=st.integers(0, 2**32), size=st.integers(1, 8))
+def test_on_the_host(folder, kind, seed, size):
+    options, checks = KINDS[kind]
+    note(case := random_case(seed, size, **options))
+    for check in checks:
         with contextlib.suppress(Declined):
             check(case, folder)
 
 
-def check_kernels(packed, target, optimize=True):
+def check_kernels(packed, target, **options):
     faults = []
-    for case, outputs in zip(packed, run_packed(packed, target, optimize), strict=True):
+    for case, outputs in zip(packed, run_packed(packed, target, **options), strict=True):
         try:
             case.assert_gives(outputs, target)
         except AssertionError as error:
@@ -40,9 +42,10 @@ def check_kernels(packed, target, optimize=True):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_kernel_families(target):
+def test_kernel_families(target, folder):
     first = LONG_SWEEP + 100 * TARGETS.index(target)
-    check_kernels([random_case(seed) for seed in range(first, first + 10)], target)
+    packed = [random_case(first + n, nonfinite=n >= 10) for n in range(14)]
+    check_kernels(packed, target, saved_in=folder)
 
 
 @pytest.mark.parametrize(
@@ -58,10 +61,11 @@ def test_chains_of_views(turn):
 
 @pytest.mark.long
 @pytest.mark.parametrize("first", range(0, LONG_SWEEP, 250))
-def test_sweep_on_the_host(first, folder):
-    counts, faults = Counter(), []
-    for case in map(random_case, range(first, first + 250)):
-        for check in HOST_CHECKS:
+@pytest.mark.parametrize("kind", KINDS)
+def test_sweep_on_the_host(kind, first, folder):
+    (options, checks), counts, faults = KINDS[kind], Counter(), []
+    for case in (random_case(seed, **options) for seed in range(first, first + 250)):
+        for check in checks:
             try:
                 check(case, folder)
                 counts[check.__name__] += 1
@@ -69,18 +73,20 @@ def test_sweep_on_the_host(first, folder):
                 pass
             except Exception as error:
                 faults.append(f"seed {case.seed}, {check.__name__}: {error!r}")
-    print(dict(counts), *faults, sep="\n")
+    print(kind, dict(counts), *faults, sep="\n")
     assert not faults
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("first", range(0, LONG_SWEEP, 50))
-def test_sweep_on_the_device(first, monkeypatch):
+@pytest.mark.parametrize("kind", ["ordinary", "nonfinite"])
+def test_sweep_on_the_device(kind, first, folder, monkeypatch):
     turn, target = divmod(first // 50, len(TARGETS))
     if turn % 10:  # the driver's optimiser takes most of the time, so it gets one turn in ten
         programs = choose_device().session.programs
         monkeypatch.setattr(programs, "_options", programs._options + b" -cl-opt-disable")
-    check_kernels([random_case(seed) for seed in range(first, first + 50)], TARGETS[target])
+    packed = [random_case(seed, **KINDS[kind][0]) for seed in range(first, first + 50)]
+    check_kernels(packed, TARGETS[target], saved_in=folder if turn % 2 else None)
 
 
 @pytest.mark.long
