@@ -61,8 +61,8 @@ class Place(ABC):
         """The outputs of a whole loop, if it can run here without the host's help."""
         return None
 
-    def declines_bodies(self, op: ControlFlow) -> str | None:
-        """Why a later place should run `op` whole, and not this one its bodies."""
+    def declines_bodies(self, call: StoredCall) -> str | None:
+        """Why a later place should run this control flow whole, and not this one its bodies."""
         return None
 
     def needed_first(self, graph: Graph) -> Collection[Ref]:
@@ -107,12 +107,13 @@ def assign(
     assignments = {}
     for node in graph.order:
         pinned = (pins or {}).get(node.id)
-        is_driven = is_control_flow(node.op) and not (pinned or places[0].declines_bodies(node.op))
+        call = graph.call(node.id)
+        is_driven = is_control_flow(node.op) and not (pinned or places[0].declines_bodies(call))
         if isinstance(node.op, Terminal | Transfer) or is_driven:
             continue
         refusals: dict[str, str] = {}
         for place in [pinned] if pinned else places:
-            reason = place.declines(graph.call(node.id))
+            reason = place.declines(call)
             if reason is None:
                 assignments[node.id] = Assignment(place, refusals)
                 break
