@@ -8,6 +8,7 @@ from typing import Any
 from workbench.formats.loading import load_graph, load_saved
 from workbench.ir import FormatError, Graph, InputError
 from workbench.ir.files import PathLike, as_path
+from workbench.ir.graph import require_graph
 from workbench.rewrite import Trace
 from workbench.rewrite.manager import Progress
 from workbench.runtime import Backend, Executable, Profile, create_backend
@@ -149,9 +150,4 @@ def _graph_or_trace(item: Any) -> Graph | Trace:
 
 
 def _final_graph(item: Any) -> Graph:
-    if isinstance(item, Executable):
-        return item.graph
-    graph = item.graph if isinstance(item, Trace) else item
-    if not isinstance(graph, Graph):
-        raise InputError(f"Expected a graph, such as `load` gives; got {type(item).__name__}.")
-    return graph
+    return item.graph if isinstance(item, Executable | Trace) else require_graph(item)

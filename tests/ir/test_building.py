@@ -1,5 +1,7 @@
 """Building by hand, against NumPy."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -127,6 +129,13 @@ def test_a_range_starts_at_zero():
         (lambda: wb.Graph([], [X]), "uses 'x' but does not list it"),
         (lambda: ops.if_else(True, lambda: -X, lambda: X), "comes from 'x', outside it"),
         (lambda: Noisy()(X), "uses RandomNormal, so its class must set `effectful = True`"),
+        (lambda: ops.select(X == 0, 1, X), "`ops.equal` and `ops.not_equal` compare elements"),
+        (lambda: X[[0], [1]], "one array at a time"),
+        (lambda: X[[True, False, True]], "of its mask differ: 2 and 3"),
+        (lambda: wb.Graph([X], {1: X}), "A name is a string; got 1"),
+        (lambda: wb.Graph([X], [X], output_names="ab"), "2 names for 1 outputs"),
+        (lambda: wb.to_text(wb.optimize(wb.Graph([X], [X]))), "got Trace. Pass its `.graph`"),
+        (lambda: pickle.dumps(wb.Graph([X], [X])), "Save it as .wbg"),
         (lambda: wb.Graph([X, X], [X]), "Two parameters are named 'x'"),
         (lambda: wb.Graph([-X], [X]), "it is a Negative"),
         (lambda: with_input_shapes(wb.Graph([X], [X]), {"xx": (2, 3)}), "Did you mean 'x'"),

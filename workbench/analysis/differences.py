@@ -12,7 +12,6 @@ import numpy as np
 from workbench.ir import (
     Constant,
     Graph,
-    InputError,
     Node,
     Op,
     Ref,
@@ -22,6 +21,7 @@ from workbench.ir import (
     dims,
 )
 from workbench.ir.display import Displayable
+from workbench.ir.graph import require_graph
 from workbench.rewrite import Trace
 
 _NODES_SHOWN = 8
@@ -85,11 +85,7 @@ class Diff(Displayable):
 
 def diff(before: Graph | Trace, after: Graph | Trace) -> Diff:
     """The nodes added, removed and changed from one graph to another. A new name is no change."""
-    graphs = [item.graph if isinstance(item, Trace) else item for item in (before, after)]
-    for graph in graphs:
-        if not isinstance(graph, Graph):
-            raise InputError(f"Expected a graph, such as `load` gives; got {type(graph).__name__}.")
-    return Diff(*graphs)
+    return Diff(*(x.graph if isinstance(x, Trace) else require_graph(x) for x in (before, after)))
 
 
 class _Pairing:

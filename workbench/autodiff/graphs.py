@@ -26,6 +26,7 @@ from workbench.ir import (
     replay,
     suggest,
 )
+from workbench.ir.graph import require_graph
 from workbench.ops.operands import as_value
 
 
@@ -140,11 +141,9 @@ def _varies_with(value: Value) -> Sequence[Value]:
 def _differentiated(
     graph: Graph, wrt: Any, seeds: Mapping[str | int, Any]
 ) -> tuple[Module, list[Value], dict[str, Value]]:
-    if not isinstance(graph, Graph):
-        raise InputError(f"Expected a graph, such as `load` gives; got {type(graph).__name__}.")
     if not isinstance(seeds, Mapping):
         raise InputError(f"`seeds` maps outputs to their adjoints; got {seeds!r:.60}.")
-    graph = with_weights_outside(graph)
+    graph = with_weights_outside(require_graph(graph))
     module = Module(graph)
     sources = {name: module.value(ref) for name, ref in find_sources(graph, wrt).items()}
     pairs = [_seeded(module, _result(graph, key), seed) for key, seed in seeds.items()]

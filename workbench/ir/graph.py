@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 from workbench.ir.display import Displayable
-from workbench.ir.errors import GraphError, InputError
+from workbench.ir.errors import GraphError, InputError, UnsupportedError
 from workbench.ir.limits import check_nesting, check_node_count
 from workbench.ir.node import Node, Ref
 from workbench.ir.provenance import Origin
@@ -17,7 +17,7 @@ from workbench.ir.storing import CallStore
 from workbench.ir.table import NodeTable, index_uses
 from workbench.ir.terminals import Parameter, Result
 from workbench.ir.types import TensorType
-from workbench.ir.value import Call, Value
+from workbench.ir.value import Call, Value, checked_name
 
 
 class UnlistedParameter(GraphError):
@@ -54,11 +54,13 @@ class Graph(NodeTable, Displayable):
             if isinstance(node.op, Parameter):
                 raise UnlistedParameter(node.name)
             nodes.append(node)
-        for value, label in zip(values, output_names or _output_names(values), strict=True):
+        for value, label in zip(values, _output_names(values, output_names), strict=True):
             id, ref = len(nodes), store.ref(value)
             types = (nodes[ref.node].types[ref.output],)
             nodes.append(Node(id, Result(), (ref,), types, label, Origin(label, id)))
-        self._adopt({node.id: node for node in nodes}, name, metadata or {}, len(nodes))
+        self._adopt(
+            {node.id: node for node in nodes}, checked_name(name), metadata or {}, len(nodes)
+        )
         self.check_limits()
 
     @classmethod
@@ -146,6 +148,17 @@ class Graph(NodeTable, Displayable):
         """The first output of the node with this name or id."""
         return self.value(Ref(self.node(key).id))
 
+    __iter__ = None  # or Python would count through `__getitem__`
+
+    def __copy__(self) -> Graph:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Graph:
+        return self
+
+    def __reduce__(self) -> Any:
+        raise UnsupportedError("A graph cannot be pickled. Save it as .wbg, which loses nothing.")
+
     def __repr__(self) -> str:
         def listed(nodes: Sequence[Node]) -> str:
             shown = [f"{node.name}: {node.type}" for node in nodes[:4]]
@@ -153,6 +166,15 @@ class Graph(NodeTable, Displayable):
 
         signature = f"({listed(self.parameters)}) -> ({listed(self.results)})"
         return f"Graph {self.name!r} {signature}, {self.op_counts().total()} ops"
+
+
+def require_graph(item: Any) -> Graph:
+    """`item`, which a user gave where a graph belongs."""
+    if not isinstance(item, Graph):
+        kind, has_graph = type(item).__name__, isinstance(getattr(item, "graph", None), Graph)
+        hint = " Pass its `.graph`." if has_graph else ""
+        raise InputError(f"Expected a graph, such as `load` gives; got {kind}.{hint}")
+    return item
 
 
 def _values(items: Any, what: str) -> list[Value]:
@@ -175,5 +197,9 @@ def _check_parameters(parameters: Sequence[Value]) -> None:
         names.add(value.name)
 
 
-def _output_names(outputs: Sequence[Value]) -> list[str]:
-    return ["output"] if len(outputs) == 1 else [f"output_{i}" for i in range(len(outputs))]
+def _output_names(outputs: Sequence[Value], given: Sequence[str] | None) -> list[str]:
+    if not given:
+        return ["output"] if len(outputs) == 1 else [f"output_{i}" for i in range(len(outputs))]
+    if len(given) != len(outputs):
+        raise InputError(f"`output_names` has {len(given)} names for {len(outputs)} outputs.")
+    return list(map(checked_name, given))

@@ -72,10 +72,12 @@ class Op:
     def __post_init__(self) -> None:
         # Lists, NumPy scalars and type names are welcome, but attributes must hash and compare.
         for name, value in self.attributes.items():
-            if value is not None and "DType" in str(self.__dataclass_fields__[name].type):
-                object.__setattr__(self, name, DType.of(value))
-            else:
-                object.__setattr__(self, name, _frozen(value))
+            annotation, frozen = str(self.__dataclass_fields__[name].type), _frozen(value)
+            if frozen is not None and "DType" in annotation:
+                frozen = DType.of(value)
+            elif type(frozen) is int and annotation == "tuple[int, ...]":  # as in Sum(0)
+                frozen = (frozen,)
+            object.__setattr__(self, name, frozen)
 
     @property
     def label(self) -> str:

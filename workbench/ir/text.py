@@ -18,7 +18,7 @@ from typing import Any
 from workbench.ir import dims
 from workbench.ir.dtypes import DType
 from workbench.ir.errors import FormatError, InputError, WorkbenchError, suggest
-from workbench.ir.graph import Graph
+from workbench.ir.graph import Graph, require_graph
 from workbench.ir.limits import check_node_count
 from workbench.ir.node import Node, Ref
 from workbench.ir.op import Op
@@ -32,7 +32,7 @@ _FLOATS = {"inf": float("inf"), "nan": float("nan")}
 
 def to_text(graph: Graph, names: bool = True, types: bool = True) -> str:
     """With `names` off, values are numbered, so graphs of the same structure read the same."""
-    identifiers = _identifiers(graph, names)
+    identifiers = _identifiers(require_graph(graph), names)
     lines = []
     for node in graph.order:
         if isinstance(node.op, Parameter):
@@ -94,10 +94,11 @@ def parse(text: str, **arrays: Any) -> Graph:
     if not isinstance(text, str):
         raise InputError(f"`parse` takes a graph's text; got {type(text).__name__}.")
     check_node_count(text.count("\n"))
+    lines = text.removeprefix("\ufeff").replace("\r\n", "\n")
     reader = _Reader(arrays)
     line = 1
     try:
-        for statement in ast.parse(textwrap.dedent(text)).body:
+        for statement in ast.parse(textwrap.dedent(lines)).body:
             line = statement.lineno
             reader.read(statement)
         return Graph(reader.parameters, reader.outputs)

@@ -195,6 +195,7 @@ class Value:
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rshift__ = _operator("shift_left"), _operator("shift_right")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
     __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("invert")
@@ -215,6 +216,12 @@ class Value:
 def parameter(name: str, dtype: Any, shape: Iterable[Any] | None) -> Value:
     """An input of a graph. An extent is an int, a symbol's name, or None if unknown."""
     return Parameter(TensorType.of(dtype, shape))(name=name)
+
+
+def checked_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise InputError(f"A name is a string; got {name!r:.60}.")
+    return name
 
 
 def constant(data: Any, dtype: Any = None, name: str = "") -> Value:
@@ -246,7 +253,7 @@ def apply_op(op: Op, operands: Sequence[Any], name: str, scope: str, after: Sequ
     inputs = tuple(x if isinstance(x, Value) else _as_operand(op, x, operands) for x in operands)
     types = infer_types(op, [x.type for x in inputs], name)
     waits = tuple(item.call if isinstance(item, Value) else item for item in after)
-    return Call(op, inputs, types, name, scope or _current_scope.get(), waits)
+    return Call(op, inputs, types, checked_name(name), scope or _current_scope.get(), waits)
 
 
 def _as_array(data: Any) -> np.ndarray:

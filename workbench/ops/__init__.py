@@ -155,7 +155,6 @@ from workbench.ops.movement import (
     pad,
     reverse,
     split,
-    subscript,
     tile,
     transpose,
 )
@@ -286,6 +285,7 @@ from workbench.ops.statistics import (
     normalize,
     variance,
 )
+from workbench.ops.subscripts import subscript
 from workbench.ops.transposed_convolution import ConvolutionTranspose, convolution_transpose
 from workbench.ops.unary import (
     Abs,

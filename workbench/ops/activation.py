@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -203,6 +205,8 @@ def hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return HardSigmoid(alpha, beta)(x)
 
 
-def clamp(x: Value, low: float, high: float) -> Value:
-    require(low <= high, f"clamp needs low <= high; got {low} and {high}")
+def clamp(x: Value, low: Any, high: Any) -> Value:
+    """Each bound is a number, an array or a value."""
+    if isinstance(low, Real) and isinstance(high, Real):
+        require(low <= high, f"clamp needs low <= high; got {low} and {high}")
     return Clamp()(x, low, high)

@@ -234,7 +234,16 @@ invert = Not()
 shift_left = ShiftLeft()
 shift_right = ShiftRight()
 is_nan = IsNaN()
-select = Select()
+
+
+def select(condition: Any, a: Any, b: Any, **options: Any) -> Value:
+    """a where the condition holds, else b."""
+    require(
+        type(condition) is not bool,
+        "The condition of `select` is a plain True or False. `==` and `!=` ask whether two are the "
+        "same value; `ops.equal` and `ops.not_equal` compare elements.",
+    )
+    return Select()(condition, a, b, **options)
 
 
 def convert(x: Value, dtype: Any) -> Value:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -15,7 +15,6 @@ from workbench.ir import (
     Dim,
     DType,
     FusedOp,
-    GraphError,
     MultiOutputOp,
     TensorType,
     Value,
@@ -24,8 +23,7 @@ from workbench.ir import (
     require,
 )
 from workbench.ir.types import normalize_axes, normalize_axis, same_dim, same_dtype
-from workbench.ops.indexing import Gather
-from workbench.ops.shapes import Movement, Unsqueeze, as_axes, as_shape, known_or_new, shape_tensor
+from workbench.ops.shapes import Movement, as_axes, as_shape, known_or_new, shape_tensor
 
 END = 2**63 - 1  # as a bound of a slice: past the end of any axis
 
@@ -253,7 +251,7 @@ def concat(parts: Sequence[Any], axis: int = 0) -> Value:
 
 def split(x: Value, sizes: int | Sequence[Dim], axis: int = 0) -> tuple[Value, ...]:
     """`sizes` lists the parts' extents, or is a number of equal parts."""
-    if isinstance(sizes, int):
+    if not isinstance(sizes, Iterable):
         require(sizes > 0, f"x cannot be split into {sizes} parts")
         sizes = [x.shape[normalize_axis(axis, x.rank)] // sizes] * sizes
     return Split(axis, len(sizes))(x, shape_tensor(sizes, x))
@@ -274,28 +272,3 @@ def pad(
 
 def tile(x: Value, repeats: Any) -> Value:
     return Tile()(x, as_shape(repeats, x))
-
-
-def subscript(x: Value, index: Any) -> Value:
-    """`x[index]`, with integers, slices, None, one `...`, and at most one array of indices."""
-    items = list(index) if isinstance(index, tuple) else [index]
-    missing = x.rank - sum(item is not None and item is not ... for item in items)
-    require(missing >= 0, f"too many indices for {x}")
-    rest = next((place for place, item in enumerate(items) if item is ...), len(items))
-    items[rest : rest + 1] = [slice(None)] * missing
-    if sum(isinstance(item, Value | list | np.ndarray) for item in items) > 1:
-        raise GraphError(f"{x} can be indexed by one array at a time; see `ops.gather_nd`.")
-    if added := [place for place, item in enumerate(items) if item is None]:
-        x = Unsqueeze(tuple(added))(x)
-    ranges = {a: s for a, s in enumerate(items) if isinstance(s, slice) and s != slice(None)}
-    if ranges:
-        steps = tuple(1 if s.step is None else s.step for s in ranges.values())
-        pairs = list(zip(ranges.values(), steps, strict=True))
-        starts = [(0 if step > 0 else -1) if s.start is None else s.start for s, step in pairs]
-        stops = [(END if step > 0 else -END) if s.stop is None else s.stop for s, step in pairs]
-        op = Slice(tuple(ranges), () if set(steps) == {1} else steps)
-        x = op(x, shape_tensor(starts, x), shape_tensor(stops, x))
-    for axis, item in reversed(list(enumerate(items))):
-        if item is not None and not isinstance(item, slice):
-            x = Gather(axis)(x, item)
-    return x

@@ -11,9 +11,9 @@ from workbench.ir import FusedOp, TensorType, Value, require
 from workbench.ir.types import normalize_axes, same_dtype
 from workbench.ops.activation import Clamp
 from workbench.ops.indexing import Gather
-from workbench.ops.logic import convert, select
+from workbench.ops.logic import convert
 from workbench.ops.movement import END, Concat, Slice
-from workbench.ops.operands import counting, number
+from workbench.ops.operands import as_value, counting, number
 from workbench.ops.reduction import Max, Min
 from workbench.ops.shapes import Iota, as_shape, shape_tensor, unsqueeze
 
@@ -154,7 +154,8 @@ def _sliced(x: Value, axis: int, start: Any, stop: Any, step: Any) -> Value:
     def place(bound: Any, if_open: Any) -> Value:
         if bound is None:
             return if_open - backward
-        return Clamp()(select(bound < 0, bound + extent, bound), -backward, extent - backward)
+        from_start = as_value(bound) + convert(as_value(bound) < 0, "i64") * extent
+        return Clamp()(from_start, -backward, extent - backward)
 
     first, last = place(start, backward * extent), place(stop, (1 - backward) * extent)
     return Gather(axis)(x, first + Iota()(-((first - last) // step)) * step)

@@ -294,11 +294,23 @@ identity = Identity()
 
 
 def as_shape(shape: Any, *like: Value) -> Value:
-    """A shape operand from a value, one extent, or a sequence of ints, dims and symbol names."""
+    """A shape operand from a value, one extent, or a sequence of extents.
+
+    An extent is an int, a dim, a symbol's name or a scalar value.
+    """
     if isinstance(shape, Value):
         return shape
-    single = isinstance(shape, str) or not isinstance(shape, Iterable)
-    return shape_tensor([shape] if single else shape, *like)
+    extents = [shape] if isinstance(shape, str) or not isinstance(shape, Iterable) else list(shape)
+    if not any(isinstance(extent, Value) for extent in extents):
+        return shape_tensor(extents, *like)
+
+    def part(extent: Any) -> Value:
+        if not isinstance(extent, Value):
+            return shape_tensor([extent], *like)
+        require(extent.dtype.is_integer, f"an extent is an integer; got {extent}")
+        return reshape(ops.convert(extent, DType.i64), 1)
+
+    return ops.concat(list(map(part, extents)))
 
 
 def reshape(x: Value, *shape: Any) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -105,7 +105,7 @@ def spatial_slice(x: np.ndarray, ranges: Sequence[slice]) -> np.ndarray:
 
 def spread(value: int | Sequence[int], rank: int) -> tuple[int, ...]:
     """A builder's argument, given once or for each spatial axis."""
-    return (value,) * rank if isinstance(value, int) else tuple(value)
+    return tuple(value) if isinstance(value, Iterable) else (value,) * rank
 
 
 def padding_options(padding: Any, rank: int) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, dims, suggest
+from workbench.ir.graph import require_graph
+from workbench.ir.wording import plural
 
 _USUAL_IMAGE = (1, 3, 224, 224)
 _USUAL_LENGTH = 16
@@ -19,8 +21,8 @@ def prepare_inputs(graph: Graph, arguments: Sequence[Any]) -> list[np.ndarray]:
         arguments = _in_order(graph, arguments[0])
     if len(arguments) != len(graph.parameters):
         names = ", ".join(graph.input_names[:8]) + ", ..." * (len(graph.parameters) > 8)
-        count = len(graph.parameters)
-        raise InputError(f"The graph takes {count} inputs ({names}), but got {len(arguments)}.")
+        count = plural(len(graph.parameters), "input")
+        raise InputError(f"The graph takes {count} ({names}), but got {len(arguments)}.")
     arrays = [as_input(node, data) for node, data in zip(graph.parameters, arguments, strict=True)]
     bind_dims(graph, [array.shape for array in arrays])
     return arrays
@@ -92,7 +94,7 @@ def random_inputs(
     `extents` gives symbolic dims their values: one for all, or by name. See `usual_extents`.
     """
     generator = np.random.default_rng(seed)
-    binding = usual_extents(graph)
+    binding = usual_extents(require_graph(graph))
     given = dict.fromkeys(binding, extents) if isinstance(extents, int) else extents or {}
     for name in given.keys() - binding.keys():
         raise InputError(f"No input has a symbolic extent {name!r}. {suggest(name, binding)}")
