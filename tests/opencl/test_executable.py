@@ -1,6 +1,7 @@
 import dataclasses
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tests.opencl.checking import assert_agrees, device_as
 from workbench import ops
 from workbench.backends.opencl import OpenCLBackend, runner
 from workbench.backends.opencl.memory import assign_slots
+from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tensors import Storage
 from workbench.ir import DeviceError, InputError, RunError
 
@@ -73,6 +75,36 @@ def test_a_growing_cache_of_keys_is_planned_again_only_where_it_reaches(rng):
         plans.append(executable.kernels)
         assert_agrees(executable, [arrays[0], cache[: step // 2]], 1e-4)
     assert sum(kernel in plans[-2] for kernel in plans[-1]) >= 2
+
+
+def test_layers_that_repeat_a_problem_share_its_lowering_but_not_its_memory(monkeypatch, rng):
+    caches = [wb.parameter(f"past{n}", "f32", ("length", 24)) for n in range(6)]
+    grown = [ops.concat([past, past[:1]]) for past in caches]
+    # The same shapes with another scalar, another constant or one operand twice are other problems.
+    products = [
+        caches[0] @ WEIGHTS[0] * 2,
+        caches[1] @ WEIGHTS[0] * 3,
+        caches[2] @ WEIGHTS[1] * 3,
+        caches[3] @ WEIGHTS[1] * 3,
+        caches[4] @ caches[4].T,
+        caches[4] @ caches[5].T,
+    ]
+    executable = wb.compile(wb.Graph(caches, [*grown, *products]), optimize=False)
+    assert_agrees(executable, list(rng.standard_normal((6, 5, 24), np.float32)), 1e-4)
+    select = mock.create_autospec(Selector.select, side_effect=Selector.select)
+    monkeypatch.setattr(Selector, "select", select)
+    assert_agrees(executable, list(rng.standard_normal((6, 7, 24), np.float32)), 1e-4)
+    assert [call.args[1].op.label for call in select.call_args_list].count("Concat") == 1
+
+
+def test_a_concatenation_of_steady_shape_is_not_planned_again(rng):
+    x, past = wb.parameter("x", "f32", (1, 24)), wb.parameter("past", "f32", ("length", 24))
+    executable = wb.compile(wb.Graph([x, past], [past + ops.concat([-x[:, 12:], x[:, :12]], 1)]))
+    plans = []
+    for length in (3, 4):
+        assert_agrees(executable, [data(1), data(length)])
+        plans.append(executable.kernels)
+    assert len(plans[1]) > 1 and plans[0][:-1] == plans[1][:-1]
 
 
 def test_the_cache_of_plans_is_bounded_and_weights_are_uploaded_once():

@@ -6,6 +6,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -73,7 +74,8 @@ class BoundPlan:
             memory.upload(self._device, np.array([NO_FAULT], np.int32)) if can_fault else None
         )
         self._token = object()
-        self._fixed_arguments: list[tuple[cl.Kernel, int, np.integer | cl.Buffer]] = []
+        self._size_arguments: list[tuple[Any, int, np.integer]] = []
+        self._fixed_arguments: list[tuple[cl.Kernel, int, cl.Buffer]] = []
         self._external_arguments: list[tuple[cl.Kernel, int, Storage]] = []
         self._slot_arguments: list[tuple[cl.Kernel, int, int]] = []
         for position, handle in enumerate(built):
@@ -136,9 +138,6 @@ class BoundPlan:
         self, position: int, handle: cl.Kernel, storages: Sequence[Storage]
     ) -> None:
         assembly = self.kernels[position].assembly
-        rest: list[np.integer | cl.Buffer] = [*assembly.sizes.values()]
-        if assembly.fault and self._fault:
-            rest += [self._fault.buffer, np.int32(position)]
         for index, storage in enumerate(storages):
             if storage in self._filled:
                 self._fixed_arguments.append((handle, index, self._filled[storage].buffer))
@@ -146,15 +145,21 @@ class BoundPlan:
                 self._slot_arguments.append((handle, index, self.slot_of[storage]))
             else:
                 self._external_arguments.append((handle, index, storage))
-        for index, argument in enumerate(rest, len(storages)):
-            self._fixed_arguments.append((handle, index, argument))
+        for index, size in enumerate(assembly.sizes.values(), len(storages)):
+            self._size_arguments.append((handle, index, size))
+        if assembly.fault and self._fault:
+            index = len(storages) + len(assembly.sizes)
+            self._fixed_arguments.append((handle, index, self._fault.buffer))
+            self._size_arguments.append((handle, index + 1, np.int32(position)))
 
     def _point_at(self, externals: Externals) -> None:
         if self._objects.arguments_are_for != (self._token, self._pool.generation):
             self._objects.arguments_are_for = None  # in case of an interrupt
             self._pool.reserve(self.slot_sizes)
-            for handle, index, argument in self._fixed_arguments:
-                handle.set_arg(index, argument)
+            for handle, index, size in self._size_arguments:
+                handle._set_arg_buf(index, size)  # `set_arg` takes 200 times as long over a number
+            for handle, index, buffer in self._fixed_arguments:
+                handle.set_arg(index, buffer)
             for handle, index, slot in self._slot_arguments:
                 handle.set_arg(index, self._pool.slots[slot].buffer)
             self._objects.arguments_are_for = self._token, self._pool.generation

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from workbench import ops
 from workbench.backends.opencl.fused_kernel import anchor_of
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import Graph, Node
+from workbench.ir import Graph, Node, Ref
 
 
 class Part(NamedTuple):
@@ -43,27 +43,27 @@ def find_parts(graph: Graph, selector: Selector) -> dict[int, Part]:
     return parts
 
 
-class Wholes:
-    """The memory of one plan's concatenations, which is laid out when the first part is."""
+def place_of(
+    node: Node,
+    alone: TensorView,
+    parts: Mapping[int, Part],
+    allocate: Callable[[Ref, tuple[int, ...]], TensorView],
+) -> TensorView:
+    """Where the first output of `node` lies, given the view that it would have on its own.
 
-    def __init__(self, parts: Mapping[int, Part]) -> None:
-        self._parts = parts
-        self._views: dict[int, TensorView] = {}
-
-    def output(self, node: Node, alone: TensorView) -> TensorView:
-        """Where the first output of `node` lies, given the view that it would have on its own."""
-        chain = []  # up to a node that is laid out already, or is part of nothing
-        while node.id not in self._views and node.id in self._parts:
-            whole, axis, start = self._parts[node.id]
-            chain.append((node, axis, start, alone))
-            shape = (*alone.shape[:axis], whole.type.shape[axis], *alone.shape[axis + 1 :])
-            node, alone = whole, TensorView.allocate(alone.dtype, shape, whole.type.layout)  # type: ignore[arg-type]
-        view = self._views.setdefault(node.id, alone)
-        for part, axis, start, own in reversed(chain):
-            inside = view.sliced(axis, start, own.shape[axis])
-            # Parts that do not fit together are for the Concat to report.
-            view = self._views[part.id] = inside if inside and inside.shape == own.shape else own
-        return view
+    `allocate` gives the memory of a whole, and the same again while its shape is the same.
+    """
+    chain, view = [], alone  # up to the whole that is part of nothing
+    while node.id in parts:
+        whole, axis, start = parts[node.id]
+        chain.append((axis, start, view.shape[axis]))
+        shape: Any = (*view.shape[:axis], whole.type.shape[axis], *view.shape[axis + 1 :])
+        node, view = whole, allocate(Ref(whole.id), shape)
+    for axis, start, count in reversed(chain):
+        inside = view.sliced(axis, start, count)
+        assert inside, "wholes have no blocks"
+        view = inside
+    return view
 
 
 def _writes_anyhow(node: Node, selector: Selector) -> bool:

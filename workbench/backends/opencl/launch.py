@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -60,4 +61,9 @@ class Launch:
 
     @property
     def entry_name(self) -> str:
-        return self.entry or Path(self.file).stem
+        return self.entry or _stem(self.file)
+
+
+@functools.cache
+def _stem(file: str | Path) -> str:
+    return Path(file).stem

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from workbench.backends.opencl.programs import Source
-from workbench.backends.opencl.selection import Selection
-from workbench.backends.opencl.source import Assembly
+from workbench.backends.opencl.selection import Lowered, Selection
+from workbench.backends.opencl.sizes import round_up
+from workbench.backends.opencl.source import Assembly, assemble
 from workbench.ir import Node
 from workbench.ir.provenance import source_names
 
@@ -18,6 +21,15 @@ class Version(NamedTuple):
     source: str
     work: tuple[int, ...]
     group: tuple[int, ...] | None
+
+
+class Assembled(NamedTuple):
+    """A launch with its source, which belongs to no node yet."""
+
+    candidate: str
+    family: str
+    assembly: Assembly
+    version: Version
 
 
 @dataclass(eq=False, repr=False)
@@ -67,3 +79,32 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"Kernel {self.name} for {self.node}"
+
+
+def assembled(launches: Sequence[Lowered]) -> list[Assembled]:
+    """The launches of one node with their sources, but for those that have no work."""
+    # A kernel goes by its candidate's name, unless that launches several different ones.
+    entries = Counter(name for name, _ in {(x.name, x.launch.entry_name) for x in launches})
+    found = []
+    for candidate, family, launch in launches:
+        group = launch.group and tuple(map(int, launch.group))
+        work = tuple(map(int, map(round_up, launch.work, group) if group else launch.work))
+        if all(work):
+            assembly = assemble(launch, candidate if entries[candidate] == 1 else None)
+            version = Version(assembly.source.text, work, group)
+            found.append(Assembled(candidate, family, assembly, version))
+    return found
+
+
+def as_kernels(
+    launches: Sequence[Assembled],
+    node: Node,
+    folded: tuple[Node, ...],
+    selection: Selection | None = None,
+) -> list[Kernel]:
+    """The launches as those of `node`."""
+    declined = selection.declined if selection else {}
+    return [
+        Kernel(candidate, family, node, folded, assembly, version, selection, declined)
+        for candidate, family, assembly, version in launches
+    ]

@@ -12,13 +12,13 @@ import numpy as np
 from workbench.backends.opencl.candidates import Site
 from workbench.backends.opencl.epilogue import Epilogue
 from workbench.backends.opencl.fused_kernel import FusedKernel
-from workbench.backends.opencl.joining import Wholes, find_parts
+from workbench.backends.opencl.joining import find_parts, place_of
 from workbench.backends.opencl.kernels.portable.views import VIEWS
-from workbench.backends.opencl.planned_kernel import Kernel, Version
-from workbench.backends.opencl.selection import Lowered, Selection, Selector, copied
+from workbench.backends.opencl.planned_kernel import Assembled, Kernel, as_kernels
+from workbench.backends.opencl.repeats import Repeats
+from workbench.backends.opencl.selection import Selection, Selector
 from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic
-from workbench.backends.opencl.sizes import Varying, round_up
-from workbench.backends.opencl.source import assemble
+from workbench.backends.opencl.sizes import Varying
 from workbench.backends.opencl.tensors import Storage, TensorView
 from workbench.ir import (
     Constant,
@@ -87,12 +87,12 @@ class Planner:
         """The inputs whose contents, and not only whose shapes, a plan depends on."""
         self._arithmetic = arithmetic.nodes
         self._parts = find_parts(graph, selector)
-        self._joined = {*self._parts, *(part.whole.id for part in self._parts.values())}
         self._expansions: dict[int, Planner] = {}
         self._latest: dict[int, _Planned] = {}
         self._allocated: dict[Ref, TensorView] = {}
         # Of the latest plan, whose layers mostly repeat each other.
         self._inferred: dict[tuple[Op, tuple[TensorType, ...]], Sequence[TensorType]] = {}
+        self._repeats = Repeats(selector)
 
     def plan(self, shapes: Sequence[tuple[int, ...]], contents: Mapping[int, np.ndarray]) -> Plan:
         """`contents` has the array of each of `host_inputs`."""
@@ -121,23 +121,19 @@ class Planner:
     ) -> dict[Ref, _Value]:
         """Plan every node. In a decomposition, the kernels are put down to its `owner`."""
         values = {Ref(node.id): x for node, x in zip(self.graph.parameters, inputs, strict=True)}
-        wholes = Wholes(self._parts)
-        self._inferred.clear()
+        self._inferred, self._repeats = {}, Repeats(self.selector)
         for node in self.graph.order:
             if isinstance(node.op, Parameter):
                 continue
             operands = [values[ref] for ref in node.inputs]
             planned = self._latest.get(node.id)
-            has_state = node.id in self._joined or node.op.effectful
-            if planned is None or planned.operands != operands or has_state:
-                planned = self._latest[node.id] = self._planned(
-                    node, operands, owner or node, wholes
-                )
+            if planned is None or planned.operands != operands or node.op.effectful:
+                planned = self._latest[node.id] = self._planned(node, operands, owner or node)
             kernels += planned.kernels
             values.update(zip(node.outputs, planned.outputs, strict=True))
         return values
 
-    def _planned(self, node: Node, operands: list[_Value], owner: Node, wholes: Wholes) -> _Planned:
+    def _planned(self, node: Node, operands: list[_Value], owner: Node) -> _Planned:
         kernels: list[Kernel] = []
         if isinstance(node.op, Result):
             outputs = operands
@@ -150,7 +146,7 @@ class Planner:
                 pairs = zip(before.outputs, outputs, strict=True)
                 outputs = [old if old.type == new.type else new for old, new in pairs]
         else:
-            outputs = self._computed(node, operands, kernels, owner, wholes)
+            outputs = self._computed(node, operands, kernels, owner)
         return _Planned(operands, outputs, kernels)
 
     def _allocate(self, ref: Ref, shape: tuple[int, ...]) -> TensorView:
@@ -161,7 +157,7 @@ class Planner:
         return view
 
     def _computed(
-        self, node: Node, operands: list[_Value], kernels: list[Kernel], owner: Node, wholes: Wholes
+        self, node: Node, operands: list[_Value], kernels: list[Kernel], owner: Node
     ) -> list[_Value]:
         types = self._concrete_types(node, [x.type for x in operands])
         pairs = zip(node.outputs, types, strict=True)
@@ -171,12 +167,12 @@ class Planner:
             return list(map(_Value, outputs, types))
         if type(node.op) in VIEWS:
             return self._viewed(node, operands, outputs, types, kernels, owner)
-        outputs[0] = wholes.output(node, outputs[0])
-        selection = self._select(node, [x.view for x in operands], outputs, owner)
-        if selection.launches is None:
+        outputs[0] = place_of(node, outputs[0], self._parts, self._allocate)
+        selection, launches = self._select(node, [x.view for x in operands], outputs, owner)
+        if selection.choice is None:
             return self._expanded(node, operands, selection, kernels, owner)
-        kernels += as_kernels(selection.launches, owner, folded, selection)
-        folded = () if selection.launches else (*folded, owner)
+        kernels += as_kernels(launches, owner, folded, selection)
+        folded = () if launches else (*folded, owner)
         return [_Value(view, type, folded) for view, type in zip(outputs, types, strict=True)]
 
     def _concrete_types(self, node: Node, inputs: list[TensorType]) -> Sequence[TensorType]:
@@ -211,15 +207,15 @@ class Planner:
         if None in views:
             site = Site(node.op, (source,), (), Epilogue(()), self.selector.device)
             views = make(node.op, shapes, site.dense(source), *others)
-            copies = [copied(*pair, site.device) for pair in site.copies]
-            kernels += as_kernels(copies, owner, folded)
+            for pair in site.copies:
+                kernels += as_kernels(self._repeats.copied(*pair), owner, folded)
             folded = ()
         pairs = zip(filter(None, views), types, strict=True)
         return [_Value(view, type, (*folded, owner)) for view, type in pairs]
 
     def _select(
         self, node: Node, inputs: list[TensorView], outputs: list[TensorView], owner: Node
-    ) -> Selection:
+    ) -> tuple[Selection, list[Assembled]]:
         op, types = node.op, self.graph.input_types(node)
         epilogue = Epilogue((outputs[0].dtype,))
         if isinstance(op, FusedKernel) and op.anchor:
@@ -229,7 +225,7 @@ class Planner:
             op = op.anchor.op
         site = Site(op, tuple(inputs), tuple(outputs), epilogue, self.selector.device)
         override = self.selector.overrides.get(node.id) if node is owner else None
-        return self.selector.select(site, types, override)
+        return self._repeats.selected(site, types, override)
 
     def _expanded(
         self,
@@ -264,33 +260,10 @@ class Planner:
         if not fills_storage or view.storage in taken:
             view = TensorView.allocate(view.dtype, view.shape)
             *folded, owner = value.folded or (self.graph.nodes[node.inputs[0].node],)
-            copies = [copied(value.view, view, self.selector.device)] if view.size else []
+            copies = self._repeats.copied(value.view, view) if view.size else []
             kernels += as_kernels(copies, owner, tuple(folded))
         taken.add(view.storage)
         return view
-
-
-def as_kernels(
-    launches: Sequence[Lowered],
-    node: Node,
-    folded: tuple[Node, ...],
-    selection: Selection | None = None,
-) -> list[Kernel]:
-    """The launches of one node, with their sources."""
-    kernels = []
-    # A kernel goes by its candidate's name, unless that launches several different ones.
-    entries = Counter(name for name, _ in {(x.name, x.launch.entry_name) for x in launches})
-    for candidate, family, launch in launches:
-        group = launch.group and tuple(map(int, launch.group))
-        work = tuple(map(int, map(round_up, launch.work, group) if group else launch.work))
-        if all(work):
-            assembly = assemble(launch, candidate if entries[candidate] == 1 else None)
-            version = Version(assembly.source.text, work, group)
-            declined = selection.declined if selection else {}
-            kernels.append(
-                Kernel(candidate, family, node, folded, assembly, version, selection, declined)
-            )
-    return kernels
 
 
 def _marked(shape: Sequence[int], declared: TensorType) -> tuple[int, ...]:

@@ -34,14 +34,13 @@ class Lowered(NamedTuple):
 
 @dataclass
 class Selection:
-    """The outcome for one node. `launches` is None if every candidate declined."""
+    """The outcome for one node. `choice` is None if every candidate declined."""
 
     site: Site
     types: Types
     """The declared types of `site.inputs`."""
     choice: Choice | None = None
     chosen_by: str = "priority"
-    launches: list[Lowered] | None = None
     declined: dict[str, str] = field(default_factory=dict)
     """For each other candidate, why it does not run."""
     space: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
@@ -70,14 +69,16 @@ class Selector:
             raise InputError(f"There is no kernel {name!r} {where}. {suggest(name, candidates)}")
         return candidates[name]
 
-    def select(self, site: Site, types: Types, override: Choice | None = None) -> Selection:
+    def select(
+        self, site: Site, types: Types, override: Choice | None = None
+    ) -> tuple[Selection, list[Lowered]]:
         """Ask the candidates in turn. `types` are the declared ones of `site.inputs`."""
         order = [(each, Choice(each.name), "priority") for each in self.candidates(site.op)]
         if override:
             order.insert(0, (self.named(site.op, override.name), override, "user"))
         elif tuned := self.tuned(site):
             order[:0] = [(each, tuned, "tuning") for each, *_ in order if each.name == tuned.name]
-        selection = Selection(site, types)
+        selection, launches = Selection(site, types), []
         for candidate, choice, chosen_by in order:
             if selection.choice:
                 if choice.name != selection.choice.name:
@@ -94,13 +95,13 @@ class Selector:
                 outcome = Declined(str(error))  # a stored option that the candidate no longer has
             if not isinstance(outcome, Declined):
                 selection.choice, selection.chosen_by = choice, chosen_by
-                selection.launches, selection.space = outcome, trial.space
+                launches, selection.space = outcome, trial.space
                 selection.declined.pop(choice.name, None)
             elif chosen_by == "user":
                 raise InputError(f"The kernel {choice.name} declines: {outcome.reason}.")
             else:
                 selection.declined[choice.name] = outcome.reason
-        return selection
+        return selection, launches
 
 
 def lower(candidate: Candidate, site: Site) -> list[Lowered] | Declined:

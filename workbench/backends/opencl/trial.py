@@ -9,8 +9,7 @@ import numpy as np
 from workbench.backends.opencl import memory
 from workbench.backends.opencl.binding import BoundPlan
 from workbench.backends.opencl.candidates import Choice
-from workbench.backends.opencl.planned_kernel import Kernel
-from workbench.backends.opencl.planner import as_kernels
+from workbench.backends.opencl.planned_kernel import Kernel, as_kernels, assembled
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tensors import TensorView
 
@@ -33,8 +32,8 @@ class Trial:
 
     def bind(self, choice: Choice) -> BoundPlan:
         """Build a candidate's kernels. It is an InputError if the candidate declines."""
-        selection = self._selector.select(self.site, self._types, choice)
-        kernels = as_kernels(selection.launches or [], self._node, (), selection)
+        selection, launches = self._selector.select(self.site, self._types, choice)
+        kernels = as_kernels(assembled(launches), self._node, (), selection)
         return BoundPlan(kernels, list(self._externals), self._pool)
 
     def outputs(self, bound: BoundPlan) -> list[np.ndarray]:
