@@ -13,11 +13,11 @@ _TOLERANCES = {DType.f64: 1e-11, DType.f32: 2e-5, DType.f16: 4e-3, DType.bf16: 3
 
 
 def device_as(kind):
-    """The device, treated as a CPU or as a GPU with its own memory, whatever it really is."""
+    """The device, treated as a "cpu", a "gpu" with its own memory, or an "integrated" GPU."""
     device = choose_device()
-    if kind == "gpu":
-        return dataclasses.replace(device, kind="gpu", shares_host_memory=False)
-    return device
+    if kind == "cpu":
+        return device
+    return dataclasses.replace(device, kind="gpu", shares_host_memory=kind == "integrated")
 
 
 class Inputs:

@@ -1,6 +1,7 @@
 """Host fallback, control flow and shapes that depend on data; then the hybrid backend."""
 
 import dataclasses
+import mmap
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import workbench as wb
 from tests.opencl.checking import assert_agrees, device_as
 from workbench import ops
 from workbench.ir import InputError, RunError, UnsupportedError
-from workbench.ops.control import if_else, loop, scan
+from workbench.ops import if_else, loop, scan
 from workbench.ops.elementwise import Unary
 from workbench.runtime import Interpreter
 from workbench.runtime.placement import Transfer
@@ -78,13 +79,13 @@ def test_only_the_data_dependent_op_leaves_the_device():
     assert [each.node.op.label for each in executable.host_nodes] == ["NonZero"]
 
 
-@pytest.mark.parametrize("kind", ["cpu", "gpu"])
+@pytest.mark.parametrize("kind", ["cpu", "gpu", "integrated"])
 def test_branches_and_loops_run_their_bodies_on_the_device(kind):
     x, count = wb.parameter("x", "f32", (2, 3)), wb.parameter("count", "i64", ())
 
     def grow(index, going, rows, base):
         [row] = if_else(index > 0, lambda b: ops.tanh(b) * 2, lambda b: b, base)
-        return rows.sum() < 40, ops.concat([rows, abs(row)], 0), row.sum()
+        return rows.sum() < 40, ops.concat([rows, abs(row)], 0), (row @ X.T).sum()
 
     totals = scan(lambda total, row: [total + row, total * row], [x[0]], [x])
     graph = wb.Graph([x, count], [*loop(grow, count, [x], [x]), *totals])
@@ -114,6 +115,47 @@ def test_a_counted_loop_is_queued_without_the_host_driving_its_turns(kind, monke
     for array, wanted in zip(data, expected, strict=True):
         for actual, each in zip(executable(array), wanted, strict=True):
             np.testing.assert_allclose(actual, each, atol=1e-4)
+
+
+def test_an_integrated_gpu_reads_a_read_only_operand_back():
+    x, count = wb.parameter("x", "f32", (2, 3)), wb.parameter("count", "i64", ())
+    graph = wb.Graph([x, count], loop(lambda i, going, y: [going, y * 2], count, [x]))
+    page = np.frombuffer(mmap.mmap(-1, 4096), np.int64)
+    page[0], page.flags.writeable = 3, False
+    [y] = wb.compile(graph, device=device_as("integrated"), target="portable")(X, page[0, ...])
+    np.testing.assert_array_equal(y, X * 8)
+
+
+def bag_sums(turns, finish=lambda total: total):
+    x, ends = wb.parameter("x", "f32", ("n", 3)), wb.parameter("ends", "i64", ("bags",))
+
+    def step(index, going, x, ends):
+        bounds = (ops.gather(ends, index + n).reshape(1) for n in (0, 1))
+        return [going, finish(ops.Slice((0,))(x, *bounds).sum(0))]
+
+    return wb.Graph([x, ends], loop(step, turns, [], [x, ends]))
+
+
+@pytest.mark.parametrize(
+    ("graph", "is_on_host"),
+    [(bag_sums(40), True), (bag_sums(4), False), (bag_sums(40, lambda y: y @ X.T), False)],
+    ids=["long and light", "short", "heavy"],
+)
+def test_a_light_loop_that_would_plan_each_turn_is_left_to_the_host(graph, is_on_host, rng):
+    executable = wb.compile(graph, target="portable")
+    arrays = [rng.normal(size=(99, 3)).astype(np.float32), np.sort(rng.integers(0, 99, 41))]
+    assert_agrees(executable, arrays, 1e-4)
+    assert ["new plan" in each.reason for each in executable.host_nodes] == [True] * is_on_host
+    kinds = {counter.kind for counter in executable.profile(*arrays, iterations=1).counters}
+    assert ("host" in kinds, "kernel" in kinds) == (is_on_host, not is_on_host)
+
+
+def test_a_light_loop_that_adds_a_row_on_each_turn_is_left_to_the_host():
+    x = wb.parameter("x", "f32", (2, 3))
+    rows = loop(lambda i, going, rows: [going, ops.concat([rows, rows[-1:] + 1])], 40, [x])
+    executable = wb.compile(wb.Graph([x], rows))
+    np.testing.assert_array_equal(executable(X)[0][2:], X[1] + np.arange(1, 41)[:, None])
+    assert [each.node.op.label for each in executable.host_nodes] == ["Loop"]
 
 
 def test_a_fault_in_a_body_names_the_loop_and_the_node():

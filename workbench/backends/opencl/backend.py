@@ -16,6 +16,7 @@ from workbench.backends.opencl.discovery import choose_device, list_devices
 from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.families import choose_family
 from workbench.backends.opencl.fusion import Fusion
+from workbench.backends.opencl.light_loops import why_left_to_host
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tuning_cache import TuningCache
 from workbench.ir import Graph, InputError, Module, Origin, StoredCall, TensorType
@@ -132,7 +133,7 @@ class _BodyCompilation(Pass):
 
     def run(self, module: Module) -> None:
         for node in module.order:
-            if is_control_flow(node.op) and node.op.bodies:
+            if is_control_flow(node.op) and not why_left_to_host(module.call(node.id)):
                 compiled = {
                     name: self._lowered(body, node.origin) for name, body in node.op.bodies.items()
                 }

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.backends.opencl.device_tensor import DeviceArray
+from workbench.backends.opencl.light_loops import why_left_to_host
 from workbench.backends.opencl.loops import run_counted_loop
 from workbench.backends.opencl.memory import Memory
 from workbench.backends.opencl.runner import DeviceRunner, Stopwatch
@@ -31,7 +32,10 @@ class DevicePlace(Place):
         self.stopwatch = Stopwatch()
 
     def declines(self, call: StoredCall) -> str | None:
-        return declines(self.selector, call)
+        return self.declines_bodies(call) or declines(self.selector, call)
+
+    def declines_bodies(self, call: StoredCall) -> str | None:
+        return why_left_to_host(call)
 
     def prepare(self, stage: Graph, whole: Graph) -> DeviceRunner:
         # Each runner has its own choices, as ids in a body may repeat those outside it.

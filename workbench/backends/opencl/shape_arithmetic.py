@@ -29,7 +29,7 @@ def find_shape_arithmetic(graph: Graph) -> ShapeArithmetic:
         if _is_pure(node) and (follows or reads_only_extents(node)):
             known.add(node.id)
     needed: set[Ref] = set()
-    pending = [ref for node in graph.order for ref in _shape_operands(node)]
+    pending = [ref for node in graph.order for ref in shape_operands(node)]
     while pending:
         ref = pending.pop()
         node = graph.nodes[ref.node]
@@ -44,7 +44,8 @@ def find_shape_arithmetic(graph: Graph) -> ShapeArithmetic:
     return ShapeArithmetic(frozenset(known - constants), frozenset(needed))
 
 
-def _shape_operands(node: Node) -> list[Ref]:
+def shape_operands(node: Node) -> list[Ref]:
+    """The operands whose contents decide the shapes of the node's outputs."""
     return [node.inputs[index] for index in node.op.shape_operands if index < len(node.inputs)]
 
 
