@@ -4,9 +4,10 @@
 
 __attribute__((vec_type_hint(VECTOR)))
 kernel void peak_bandwidth(global const VECTOR *values, global VECTOR *totals, const int repeats) {
-    global const VECTOR *own = values + get_global_id(0) * ITEM_STRIDE;
     VECTOR first = 0.0f, second = 0.0f, third = 0.0f, fourth = 0.0f;
     for (int repeat = 0; repeat < repeats; repeat++) {
+        // The shift gives 0, but no compiler knows that: it would keep short streams in registers.
+        global const VECTOR *own = values + get_global_id(0) * ITEM_STRIDE + (repeat >> 30);
         for (int step = 0; step < STEPS; step++) {
             first += own[step * STEP_STRIDE];
             second += own[(step + STEPS) * STEP_STRIDE];

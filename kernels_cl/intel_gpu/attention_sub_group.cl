@@ -38,13 +38,15 @@ INLINE void multiply_key(PARAMETERS, float scores[TILE_QUERIES], const INDEX bat
     }
 }
 
-// Adds the values of the keys in four lanes. Past the end the last key repeats, with no weight.
+// Adds the values of the keys in four lanes. The lanes from `keys` on repeat the last key. They
+// have no weight, but that would not hide an infinite value.
 INLINE void add_values(PARAMETERS, float sums[TILE_QUERIES][BLOCKS], const float *weights,
-                       const INDEX batch, const INDEX key, const int first_lane) {
+                       const INDEX batch, const INDEX key, const int keys, const int first_lane) {
     UNROLLED for (int lane = first_lane; lane < first_lane + 4; lane++) {
         const INDEX row = FROM_LANE(key, lane);
         UNROLLED for (int block = 0; block < BLOCKS; block++) {
-            const float right = READ_ROW(v, V_AT, LOAD_V, row, block * LANES, COLUMNS);
+            const float value = READ_ROW(v, V_AT, LOAD_V, row, block * LANES, COLUMNS);
+            const float right = lane < keys ? value : 0.0f;
             FOR_QUERIES(query) sums[query][block] += FROM_LANE(weights[query], lane) * right;
         }
     }
@@ -75,10 +77,11 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
             UNROLLED for (int block = 0; block < BLOCKS; block++) sums[query][block] *= fading;
         }
         // Written out, as Intel's compiler does not unroll so long a loop.
-        add_values(ARGUMENTS, sums, weights, batch, key, 0);
-        if (first_key + 4 < KEYS) add_values(ARGUMENTS, sums, weights, batch, key, 4);
-        if (first_key + 8 < KEYS) add_values(ARGUMENTS, sums, weights, batch, key, 8);
-        if (first_key + 12 < KEYS) add_values(ARGUMENTS, sums, weights, batch, key, 12);
+        const int keys = LANES_BEFORE(KEYS, first_key);
+        add_values(ARGUMENTS, sums, weights, batch, key, keys, 0);
+        if (keys > 4) add_values(ARGUMENTS, sums, weights, batch, key, keys, 4);
+        if (keys > 8) add_values(ARGUMENTS, sums, weights, batch, key, keys, 8);
+        if (keys > 12) add_values(ARGUMENTS, sums, weights, batch, key, keys, 12);
     }
 
     FOR_QUERIES(query) {

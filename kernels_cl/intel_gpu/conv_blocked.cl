@@ -4,7 +4,7 @@
 #include "intel_gpu/conv_tile.cl"
 #include "intel_gpu/line.cl"
 
-#define STEPS (CEIL_DIV(GROUP_CHANNELS, LANES) * KERNEL_Z * KERNEL_Y)
+#define STEPS (CEIL_DIV(GROUP_CHANNELS, LANES) * WINDOW_ROWS)
 #define TAP_WEIGHTS (LANES * TILE_COLUMNS)
 
 SUB_GROUP_KERNEL void conv_blocked(PARAMETERS) {
@@ -13,26 +13,25 @@ SUB_GROUP_KERNEL void conv_blocked(PARAMETERS) {
     const uint steps = tile.image < IMAGES ? STEPS : 0;
 
     float sums[TILE_ROWS][BLOCKS] = {{0.0f}};
-    ROLLED for (uint step = SLICE; step < steps; step += SLICES) {
-        const INDEX z = INPUT_Z(tile.z, (INDEX)(step / KERNEL_Y % KERNEL_Z));
-        const INDEX y = INPUT_Y(tile.y, (INDEX)(step % KERNEL_Y));
-        if (!INSIDE_Z(z) || !INSIDE_Y(y)) continue;
-        const INDEX first = step / (KERNEL_Z * KERNEL_Y) * LANES;
+    ROLLED for (uint number = SLICE; number < steps; number += SLICES) {
+        const Step step = step_of(ARGUMENTS, tile, number, STEPS);
+        if (!INSIDE_Z(step.z) || !INSIDE_Y(step.y)) continue;
+        const INDEX first = step.channels * LANES;
         const int channels = LANES_BEFORE(GROUP_CHANNELS, first);
         const INDEX channel =
             tile.group * GROUP_CHANNELS + first + (BLOCK_READS ? 0 : min(LANE, channels - 1));
-        const INDEX taps = ((tile.group * PANELS + tile.panel) * STEPS + step) * KERNEL_X;
 
         ROLLED for (int first_tap = 0; first_tap < KERNEL_X; first_tap += LINE_TAPS) {
             float line[LINE];
-            read_line(ARGUMENTS, line, tile.image, channel, z, y, INPUT_X(tile.x, first_tap), 0.0f);
+            read_line(ARGUMENTS, line, tile.image, channel, step.z, step.y,
+                      INPUT_X(tile.x, first_tap), 0.0f);
             // The padding of the last block may hold NaN, which a weight of zero would not hide.
             if (channels < LANES)
                 UNROLLED for (int at = 0; at < LINE; at++)
                     line[at] = LANE < channels ? line[at] : 0.0f;
             ROLLED for (int tap = first_tap; tap < first_tap + LINE_TAPS; tap++) {
-                multiply_blocks(sums, line, LINE_AT(1, 0), weights + (taps + tap) * TAP_WEIGHTS,
-                                channels);
+                multiply_blocks(sums, line, LINE_AT(1, 0),
+                                weights + (step.taps + tap) * TAP_WEIGHTS, channels);
                 // Moving the line keeps every register's number fixed without unrolling the taps.
                 UNROLLED for (int at = DILATION_X; at < LINE; at++)
                     line[at - DILATION_X] = line[at];

@@ -23,6 +23,25 @@ INLINE Tile this_tile(PARAMETERS) {
     return tile;
 }
 
+// The sum over a tile's depth goes in steps: one row of the window each, for some channels.
+#define WINDOW_ROWS (KERNEL_Z * KERNEL_Y)
+
+typedef struct {
+    INDEX channels;  // which channel, or which block of them
+    INDEX z, y;      // in the input
+    INDEX taps;      // the row's first, counted over all the weights
+} Step;
+
+// Step `number` of `count`. It may lie in the padding.
+INLINE Step step_of(PARAMETERS, const Tile tile, const uint number, const INDEX count) {
+    Step step;
+    step.channels = number / WINDOW_ROWS;
+    step.z = INPUT_Z(tile.z, (INDEX)(number / KERNEL_Y % KERNEL_Z));
+    step.y = INPUT_Y(tile.y, (INDEX)(number % KERNEL_Y));
+    step.taps = ((tile.group * PANELS + tile.panel) * count + number) * KERNEL_X;
+    return step;
+}
+
 INLINE void store_tile(PARAMETERS, const Tile tile, float sums[TILE_ROWS][BLOCKS],
                        local float *shared) {
     add_slices(ARGUMENTS, sums, shared);

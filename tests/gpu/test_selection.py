@@ -63,6 +63,14 @@ def test_selection_follows_the_limits_and_gives_reasons(limits, chosen, loser, r
     assert kernel.candidate == chosen and reason in kernel.declined[loser]
 
 
+def test_a_kernel_leaves_the_driver_some_local_memory():
+    """With heads of 96, 32 queries and 64 keys would take NVIDIA's 48 KiB to the byte."""
+    heads = wb.parameter("heads", "f32", (8, 32, 512, 96))
+    graph = wb.Graph([heads], [ops.attention(heads, heads, heads)])
+    [roomy], [exact] = (planned(graph, "gpu", local_memory_bytes=n) for n in (50000, 49152))
+    assert "#define TILE_KEYS 64" in roomy.source and "#define TILE_KEYS 32" in exact.source
+
+
 def test_f16_block_reads_need_their_extension():
     extensions = device_for("intel-gpu").extensions - {"cl_intel_subgroups_short"}
     kernel = heavy(planned(convolution(32, 32, 3, dtype="f16"), "intel-gpu", extensions=extensions))

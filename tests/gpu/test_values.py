@@ -92,6 +92,7 @@ def test_nan_and_infinity_stay_where_the_interpreter_has_them(target, rng):
     mask[0] = mask[1, :66] = -np.inf
     x, masks = parameter(image), parameter(mask)
     q, k = parameter(rng.normal(size=(5, 16))), parameter(rng.normal(size=(70, 16)))
+    last_is_infinite = parameter(np.where(np.arange(70)[:, None] < 69, np.ones((70, 16)), np.inf))
     grouped = ops.convolution(x, np.float32(rng.normal(size=(16, 9, 1, 1))), groups=2)
     outputs = [
         ops.max_pool(grouped, 2, 1),
@@ -100,10 +101,11 @@ def test_nan_and_infinity_stay_where_the_interpreter_has_them(target, rng):
         ops.log_softmax(parameter(np.array([0, -20.0]))) * 1e9,
         ops.Attention(0.25)(q, k, k, masks),
         ops.Attention(0.25, zero_nan_weights=True)(q, k, k, masks),
+        ops.Attention(0.25)(q, k, last_is_infinite),
     ]
     graph = wb.Graph(parameters, outputs)
     expected = evaluate_graph(graph, arrays)
-    assert [np.isnan(y).sum() for y in expected] == [8, 1, 70, 0, 16, 0]
+    assert [np.isnan(y).sum() for y in expected] == [8, 1, 70, 0, 16, 0, 0]
     for actual, wanted in zip(compiled(graph, target)(*arrays), expected, strict=True):
         np.testing.assert_allclose(actual, wanted, 1e-4, 1e-5)
 

@@ -55,21 +55,16 @@ def allocate(device: Device, nbytes: int, arena: Arena | None = None) -> Allocat
 
 def borrow(device: Device, array: np.ndarray) -> Allocation | None:
     """A buffer that is the array's own memory, if the device and the array allow that."""
-    if not (device.shares_host_memory and array.size and array.flags.c_contiguous):
-        return None
-    if array.ctypes.data % _LEAST_BORROWED_ALIGNMENT:
+    if not (array.size and array.flags.c_contiguous and _can_share(device, array)):
         return None
     host = _bytes_of(array)
     access, lent = cl.mem_flags.READ_WRITE, host.data
-    if not array.flags.writeable:
-        if _is_aligned(array):
-            access = cl.mem_flags.READ_ONLY
-        elif device.kind == "cpu":
-            # Intel's runtime quietly copies a read-only buffer that is not fully aligned. No
-            # kernel writes to this one, so it may pass for writable; `host` keeps it alive.
-            lent = memoryview((ctypes.c_uint8 * host.size).from_address(host.ctypes.data))
-        else:
-            return None
+    if not array.flags.writeable and _is_aligned(array):
+        access = cl.mem_flags.READ_ONLY
+    elif not array.flags.writeable:
+        # Intel's runtime quietly copies a read-only buffer that is not fully aligned. No kernel
+        # writes to this one, so it may pass for writable; `host` keeps it alive.
+        lent = memoryview((ctypes.c_uint8 * host.size).from_address(host.ctypes.data))
     buffer = cl.Buffer(device.session.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=lent)
     return Allocation(buffer, array.nbytes, host)
 
@@ -199,6 +194,15 @@ def _release(key: Hashable) -> None:
         key.release()
     for part in key if isinstance(key, tuple) else ():
         _release(part)
+
+
+def _can_share(device: Device, array: np.ndarray) -> bool:
+    if not device.shares_host_memory:
+        return False
+    if device.kind == "cpu":
+        return array.ctypes.data % _LEAST_BORROWED_ALIGNMENT == 0
+    # A GPU's driver pins whole pages, for writing, so it would refuse a read-only mapped file.
+    return array.flags.writeable and array.ctypes.data % _PAGE == 0
 
 
 def _is_aligned(array: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from workbench import ops
 from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Declined, Site
-from workbench.backends.opencl.kernels.portable.matrix import as_matrices as as_matrices
+from workbench.backends.opencl.kernels.portable.matrix import as_matrices
 from workbench.backends.opencl.launch import Code
 from workbench.backends.opencl.sizes import always_equal, varies
 from workbench.backends.opencl.tensors import TensorView

@@ -12,8 +12,9 @@ from workbench.backends.opencl.sizes import ceil_div, varies
 from workbench.ir import DType
 
 FLOATS = (DType.f32, DType.f16)
-FLOAT_BYTES = 4
-LARGEST_GROUP = 256  # the most that AMD's and Intel's drivers all allow
+_FLOAT_BYTES = 4
+_DRIVERS_LOCAL_BYTES = 64  # NVIDIA's driver adds a few bytes of its own to each kernel's
+_LARGEST_GROUP = 256  # the most that AMD's and Intel's drivers all allow
 
 # Intel reports each execution unit, with 7 threads of 16 lanes. The others report a whole
 # multiprocessor, which hides its latencies from about 16 warps on.
@@ -53,7 +54,12 @@ def power_of_two_above(size: int) -> int:
 
 def largest_group(device: Device) -> int:
     """The largest power of two that kernels use as a work-group's size on `device`."""
-    return min(LARGEST_GROUP, power_of_two_above(device.max_group_size + 1) // 2)
+    return min(_LARGEST_GROUP, power_of_two_above(device.max_group_size + 1) // 2)
+
+
+def local_room(device: Device) -> int:
+    """How many floats a kernel may keep in local memory."""
+    return (device.local_memory_bytes - _DRIVERS_LOCAL_BYTES) // _FLOAT_BYTES
 
 
 def beyond_limits(device: Device, group: int, local_floats: int = 0) -> Declined | None:
@@ -62,10 +68,9 @@ def beyond_limits(device: Device, group: int, local_floats: int = 0) -> Declined
         return Declined(
             f"it needs work-groups of {group}, and the device allows {device.max_group_size}"
         )
-    needed = local_floats * FLOAT_BYTES
-    if needed > device.local_memory_bytes:
+    if local_floats > local_room(device):
         return Declined(
-            f"it needs {needed} bytes of local memory, and the device has "
-            f"{device.local_memory_bytes}"
+            f"it needs {local_floats * _FLOAT_BYTES + _DRIVERS_LOCAL_BYTES} bytes of local memory, "
+            f"and the device has {device.local_memory_bytes}"
         )
     return None

@@ -5,11 +5,11 @@ from __future__ import annotations
 from workbench import ops
 from workbench.backends.opencl.candidates import Declined, Priority, Site
 from workbench.backends.opencl.kernels.gpu.occupancy import (
-    FLOAT_BYTES,
     beyond_limits,
     even_tile,
     gpu_kernel,
     largest_group,
+    local_room,
     typical,
 )
 from workbench.backends.opencl.kernels.gpu.windows import (
@@ -21,7 +21,7 @@ from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, round_up
 
 _GROUP = 128
-_PATCH_BYTES = 16384  # leaves room for several work-groups on a compute unit
+_PATCH_FLOATS = 4096  # leaves room for several work-groups on a compute unit
 
 
 @gpu_kernel(ops.Convolution, priority=Priority.FAST, check=check_planes)
@@ -40,7 +40,7 @@ def pool_tiled(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Declined:
 def _tiled(window: Window, site: Site) -> Launch | Declined:
     device, y, x = site.device, window.y, window.x
     group = min(_GROUP, largest_group(device))
-    room = min(_PATCH_BYTES, device.local_memory_bytes) // FLOAT_BYTES
+    room = min(_PATCH_FLOATS, local_room(device))
     item_y = site.option("rows", 2 if typical([y.outputs]) > 8 else 1, (1, 2, 4))
     tile_x = even_tile(x.outputs, min(group, 32) if typical([y.outputs]) > 1 else group)
     tile_y = round_up(even_tile(y.outputs, group // tile_x * item_y), item_y)

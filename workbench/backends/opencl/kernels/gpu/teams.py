@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from workbench.backends.opencl.candidates import Site
 from workbench.backends.opencl.kernels.gpu.matrices import is_adjacent_along
 from workbench.backends.opencl.kernels.gpu.occupancy import (
-    FLOAT_BYTES,
     largest_group,
+    local_room,
     power_of_two_above,
     typical,
 )
@@ -61,7 +61,7 @@ class Team:
 def plan(site: Site, data: TensorView, axes: Sequence[int], cooperation: Cooperation) -> Team:
     """The team for rows that run along `axes` of `data`."""
     length = typical((data.shape[axis] for axis in axes), _TYPICAL_ROW)
-    room = power_of_two_above(site.device.local_memory_bytes // FLOAT_BYTES + 1) // 2
+    room = power_of_two_above(local_room(site.device) + 1) // 2
     largest = min(largest_group(site.device), room)
     others = [axis for axis in range(data.rank) if axis not in axes]
     is_interleaved = not is_adjacent_along(data, axes) and bool(data.runs(others))

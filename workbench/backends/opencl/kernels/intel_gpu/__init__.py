@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from workbench.backends.opencl.families import Family
-from workbench.backends.opencl.kernels.intel_gpu import attention, convolutions, products, rows
+from workbench.backends.opencl.kernels.intel_gpu import (  # noqa: F401 (they register candidates)
+    attention,
+    convolutions,
+    products,
+    rows,
+)
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import FAMILY_NAME
 from workbench.backends.opencl.layouts import AssignLayouts
-
-__all__ = ["attention", "convolutions", "products", "rows"]
 
 FAMILY = Family(
     FAMILY_NAME,
