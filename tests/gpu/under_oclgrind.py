@@ -3,12 +3,14 @@
 import json
 import sys
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pyopencl as cl
 
 import workbench as wb
 from workbench import ops
+from workbench.backends.opencl import source
 from workbench.backends.opencl.discovery import choose_device
 from workbench.backends.opencl.programs import Source
 from workbench.bench.kernel_cases import Cases, Sampler
@@ -33,6 +35,10 @@ def tuned_layers(draw):
         ops.max(rows, 1),
         rows.transpose(0, 2, 1),
         ops.attention(*heads),
+        ops.argmin(rows, 2),
+        ops.cumsum(ops.abs(rows), 2),
+        ops.top_k(draw.data(700), 3)[1],
+        ops.scatter_nd(draw.data(5, 3), np.arange(40)[:, None] % 4, draw.data(40, 3)),
     ]
 
 
@@ -63,11 +69,11 @@ def run_family(target, kind):
     cases = Cases(wb.Graph(draw.parameters, outputs), draw.arrays, 1e-4)
     limits = {"kind": kind, "compute_units": 8, "vector_width": 4, "shares_host_memory": False}
     device = replace(choose_device("Oclgrind"), **limits)
-    executable = wb.compile(cases.graph, device=device, target=target, optimize=False)
-    errors = cases.errors(executable(*cases.inputs))
+    with mock.patch.object(source, "_text_of", wraps=source._text_of) as reader:
+        executable = wb.compile(cases.graph, device=device, target=target, optimize=False)
+        errors = cases.errors(executable(*cases.inputs))
     assert max(errors.values()) <= cases.tolerance, errors
-    selections = (kernel.selection for kernel in executable.kernels if kernel.selection)
-    return sorted({each.launch.file for chosen in selections for each in chosen.launches})
+    return sorted({call.args[0] for call in reader.call_args_list})
 
 
 def run_faulty_kernel():

@@ -139,6 +139,13 @@ class TensorView:
             block = None
         return replace(self, shape=tuple(shape), strides=(0,) * added + (*strides,), block=block)
 
+    def along_channels(self, rank: int) -> TensorView:
+        """This vector, shaped to broadcast along axis 1 of a tensor of `rank`."""
+        spatial = rank - 2
+        return self.broadcast_to((*[1] * spatial, *self.shape)).transposed(
+            (spatial, *range(spatial))
+        )
+
     def sliced(self, axis: int, start: int, count: int, step: int = 1) -> TensorView | None:
         """`count` elements of an axis, or None if that cuts through its blocks."""
         block = self._block_of(axis)

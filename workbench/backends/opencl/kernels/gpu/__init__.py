@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from workbench.backends.opencl.families import Family
-from workbench.backends.opencl.kernels.gpu import attention, products, reorder, rows, sliding
+from workbench.backends.opencl.kernels.gpu import (  # noqa: F401 (they register candidates)
+    attention,
+    products,
+    reorder,
+    rows,
+    scatters,
+    sequences,
+    sliding,
+)
 from workbench.backends.opencl.layouts import AssignLayouts
-
-__all__ = ["attention", "products", "reorder", "rows", "sliding"]
 
 # No kernel wishes for a layout, but the pass also folds transposes into the kernels before them.
 FAMILY = Family(

@@ -53,7 +53,7 @@ def reduce_team(op: ops.Reduction, site: Site) -> list[Launch]:
 
 def softmax_launch(op: ops.Softmax | ops.LogSoftmax, site: Site, how: Cooperation) -> Launch:
     defines = {"LOGARITHM": isinstance(op, ops.LogSoftmax)}
-    return _row_launch("gpu/softmax.cl", {"data": site.inputs[0]}, op.axes, defines, site, how)
+    return row_launch("gpu/softmax.cl", {"data": site.inputs[0]}, op.axes, defines, site, how)
 
 
 def norm_launch(op: Norm, site: Site, how: Cooperation) -> Launch | Declined:
@@ -61,20 +61,14 @@ def norm_launch(op: Norm, site: Site, how: Cooperation) -> Launch | Declined:
     if data.shape != site.output.shape:
         return Declined("the scale or the bias broadcasts the data")
     if isinstance(op, ops.GroupNorm | ops.InstanceNorm):
-        factors = [_along_channels(vector, data.rank) for vector in factors]
+        factors = [vector.along_channels(data.rank) for vector in factors]
     named = zip(("data", "scale", "bias"), (data, *factors), strict=False)
     reads = {name: tensor.broadcast_to(data.shape) for name, tensor in named}
     defines = {"CENTRED": not isinstance(op, ops.RMSNorm), "EPSILON": float(op.epsilon)}
     if isinstance(op, ops.GroupNorm):
         return _group_norm_launch(op, reads, defines, site, how)
     first_axis = 2 if isinstance(op, ops.InstanceNorm) else op.axis % data.rank
-    return _row_launch("gpu/layer_norm.cl", reads, range(first_axis, data.rank), defines, site, how)
-
-
-def _along_channels(vector: TensorView, rank: int) -> TensorView:
-    return vector.broadcast_to((*[1] * (rank - 2), *vector.shape)).transposed(
-        (rank - 2, *range(rank - 2))
-    )
+    return row_launch("gpu/layer_norm.cl", reads, range(first_axis, data.rank), defines, site, how)
 
 
 def _group_norm_launch(
@@ -101,8 +95,8 @@ def _group_norm_launch(
 
 def reduce_launches(op: ops.Reduction, site: Site, how: Cooperation) -> list[Launch]:
     [data] = site.inputs
-    coordinates = _rows_along(data, op.axes)
-    rows, length = _extents(data, coordinates)
+    coordinates = rows_along(data, op.axes)
+    rows, length = extents_of(data, coordinates)
     divisor = length if isinstance(op, ops.Mean) else 1
     parts = site.option("parts", _parts(data, coordinates, site, how), (1, 4, 16, 64))
     if parts == 1:
@@ -133,8 +127,8 @@ def _reduce_launch(
     divisor: int = 1,
     parts: int = 1,
 ) -> Launch:
-    coordinates = _rows_along(data, axes)
-    rows, length = _extents(data, coordinates)
+    coordinates = rows_along(data, axes)
+    rows, length = extents_of(data, coordinates)
     result = (
         {"row": [0], "part": [1]} if parts > 1 else {"row": range(site.output.rank), "part": []}
     )
@@ -148,7 +142,7 @@ def _reduce_launch(
     )
 
 
-def _row_launch(
+def row_launch(
     file: str,
     reads: dict[str, TensorView],
     axes: Iterable[int],
@@ -156,9 +150,10 @@ def _row_launch(
     site: Site,
     how: Cooperation,
 ) -> Launch:
+    """A kernel with a team for each row, and a result for each element."""
     data = reads["data"]
-    coordinates = _rows_along(data, axes)
-    rows, length = _extents(data, coordinates)
+    coordinates = rows_along(data, axes)
+    rows, length = extents_of(data, coordinates)
     team = teams.plan(site, data, coordinates["at"], how)
     addresses = (offset_macro(f"{name.upper()}_AT", t, coordinates) for name, t in reads.items())
     return team.launch(
@@ -171,11 +166,12 @@ def _row_launch(
     )
 
 
-def _rows_along(data: TensorView, axes: Iterable[int]) -> dict[str, list[int]]:
+def rows_along(data: TensorView, axes: Iterable[int]) -> dict[str, list[int]]:
     """The axes that pick a row, and those that pick an element in it."""
     along = sorted(axis % data.rank for axis in axes)
     return {"row": [axis for axis in range(data.rank) if axis not in along], "at": along}
 
 
-def _extents(data: TensorView, coordinates: Mapping[str, list[int]]) -> list[int]:
+def extents_of(data: TensorView, coordinates: Mapping[str, list[int]]) -> list[int]:
+    """How many values each coordinate takes."""
     return [math.prod(data.shape[axis] for axis in axes) for axes in coordinates.values()]

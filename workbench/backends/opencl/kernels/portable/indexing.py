@@ -13,11 +13,12 @@ from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.kernels.portable import grid
 from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
 from workbench.backends.opencl.launch import Code, Launch
-from workbench.backends.opencl.sizes import ceil_div
+from workbench.backends.opencl.sizes import ceil_div, derived, round_up
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType
 
 BAD_INDEX = "an index is out of range"
+_CACHE_LINE_ELEMENTS = 16  # and a multiple of every vector's width
 _COMBINED = {
     "none": "update",
     "add": "old + update",
@@ -57,13 +58,12 @@ def gather_launch(
 def gather_elements(op: ops.GatherElements, site: Site) -> Launch:
     """One work-item an element."""
     (x, indices), y = site.inputs, site.output
-    sizes, addressing = _lines("X_AT", x, indices, op.axis % x.rank)
     return Launch(
         "portable/gather_elements.cl",
         reads={"x": x.as_bits(), "indices": indices},
         writes={"y": y.as_bits()},
-        sizes={**sizes, "COUNT": y.size},
-        code=[addressing],
+        sizes={"COUNT": y.size},
+        code=[lines_code("X_AT", x, indices, op.axis % x.rank)],
         fault=BAD_INDEX,
         **grid.items(y.size, site.device),
     )
@@ -74,32 +74,39 @@ def scatter_elements(op: ops.ScatterElements, site: Site) -> list[Launch]:
     """Copies the data; then one work-item applies each line's updates in order."""
     (x, indices, updates), y = site.inputs, site.output
     axis = op.axis % x.rank
-    sizes, addressing = _lines("Y_AT", y, indices, axis)
-    lines = math.prod((*indices.shape[:axis], *indices.shape[axis + 1 :]))
+    outer, inner = math.prod(indices.shape[:axis]), math.prod(indices.shape[axis + 1 :])
+    span = _span(inner, 1, site.device)
     scatter = Launch(
         "portable/scatter_elements.cl",
         reads={"indices": indices, "updates": updates},
         writes={"y": y},
-        sizes={**sizes, "LINES": lines},
+        sizes={"OUTER": outer, "SPAN": span},
         defines={"COMBINED": _combined(op.reduction, y.dtype)},
-        code=[addressing],
+        code=[lines_code("Y_AT", y, indices, axis)],
         fault=BAD_INDEX,
-        **grid.items(lines, site.device),
+        **grid.items(outer * ceil_div(inner, span), site.device, heavy=True),
     )
     return [copy_launch(x, y, site.device), scatter]
 
 
-def _lines(
-    macro: str, data: TensorView, indices: TensorView, axis: int
-) -> tuple[dict[str, int], Code]:
+def _span(columns: int, width: int, device: Device) -> int:
+    """How many neighbouring columns a work-item of a scatter owns. A core takes a whole share."""
+    if device.kind != "cpu":
+        return width
+    share = ceil_div(columns, device.compute_units)
+    return derived(round_up(max(share, 1), _CACHE_LINE_ELEMENTS), columns)
+
+
+def lines_code(macro: str, data: TensorView, indices: TensorView, axis: int) -> Code:
     """The indices as (outer, PICKS, INNER), and a macro for the same places in the data."""
     reached = replace(
         data, shape=(*indices.shape[:axis], data.shape[axis], *indices.shape[axis + 1 :])
     )
     coordinates = {"outer": range(axis), "index": [axis], "inner": range(axis + 1, data.rank)}
     inner = math.prod(indices.shape[axis + 1 :])
-    sizes = {"EXTENT": data.shape[axis], "PICKS": indices.shape[axis], "INNER": inner}
-    return sizes, offset_macro(macro, reached, coordinates)
+    code = offset_macro(macro, reached, coordinates)
+    code.sizes |= {"EXTENT": data.shape[axis], "PICKS": indices.shape[axis], "INNER": inner}
+    return code
 
 
 @kernel(ops.GatherND)
@@ -119,7 +126,7 @@ def gather_slices(op: ops.GatherND, site: Site) -> Launch:
             "INNER": inner,
             "COUNT": y.size,
         },
-        code=[_tuples(x.shape[op.batch_axes : end])],
+        code=[tuples_code(x.shape[op.batch_axes : end])],
         width=width,
         fault=BAD_INDEX,
         **grid.items(y.size // width, site.device),
@@ -133,21 +140,23 @@ def scatter_slices(op: ops.ScatterND, site: Site) -> list[Launch]:
     depth = indices.shape[-1]
     inner = math.prod(x.shape[depth:])
     width = grid.dividing_width(inner, site.device, x.dtype)
+    span = _span(inner, width, site.device)
     scatter = Launch(
         "portable/scatter_slices.cl",
         reads={"indices": indices, "updates": updates},
         writes={"y": y},
-        sizes={"TUPLES": math.prod(indices.shape[:-1]), "INNER": inner},
+        sizes={"TUPLES": math.prod(indices.shape[:-1]), "INNER": inner, "SPAN": span},
         defines={"COMBINED": _combined(op.reduction, y.dtype)},
-        code=[_tuples(x.shape[:depth])],
+        code=[tuples_code(x.shape[:depth])],
         width=width,
         fault=BAD_INDEX,
-        **grid.items(inner // width, site.device, heavy=True),
+        **grid.items(ceil_div(inner, span), site.device, heavy=True),
     )
     return [copy_launch(x, y, site.device), scatter]
 
 
-def _tuples(extents: Sequence[int]) -> Code:
+def tuples_code(extents: Sequence[int]) -> Code:
+    """What `portable/tuples.cl` reads."""
     sizes = {f"EXTENT{axis}": extent for axis, extent in enumerate(extents)}
     each = " ".join(f"DO({name})" for name in sizes)
     return Code(f"#define DEPTH {len(extents)}\n#define FOR_EXTENTS(DO) {each}\n", sizes=sizes)
