@@ -119,6 +119,22 @@ class Grower:
         parts = ops.split(x, [x.shape[axis] // 2, x.shape[axis] - x.shape[axis] // 2], axis)
         return self.pick(parts[1], ops.concat(parts[:: self.pick(1, -1)], axis))
 
+    def grow_parts(self, x):
+        """The same steps on each part of a tensor."""
+        axis = self.axis(x) % x.rank
+        parts = [x[(slice(None),) * axis + (cut,)] for cut in (slice(0, 1), slice(1, None))]
+        for _ in range(self.pick(1, 2, 3)):
+            place = int(self.random.integers(x.rank))
+            step = self.pick(
+                abs,
+                lambda y: y - self.operand(y),
+                lambda y: y * (x.sum() * self.data(x, y.shape[-1])),
+                lambda y, place=place: ops.unsqueeze(y, place),
+                lambda y, at=place: ops.reshape(y, *y.shape[:at], math.prod(y.shape[at:])),
+            )
+            parts = list(map(step, parts))
+        return parts[0].sum() + parts[1]
+
     def grow_pad(self, x):
         before, after = (
             [0, 0, *self.random.integers(0, 2, x.rank).tolist()][: x.rank] for _ in "ab"

@@ -29,6 +29,12 @@ SAME = "return x"
         ("x: f32[n, 1]", "y = Max(x, axes=[1])", "y = Squeeze(x, axes=[1])"),
         (X, "y = MaxPool(x, kernel=[1])", SAME),
         (X, "y = MaxPool(x, kernel=[1], strides=[2])", None),
+        (
+            X,
+            "y = AvgPool(x, kernel=[99], strides=[99], ceil_mode=True, count_padding=True)",
+            "y = Mean(x, axes=[2], keep_dims=True)",
+        ),
+        (X, "y = MaxPool(x, kernel=[3], strides=[3])", None),
         ("x: f32[0]", "y = Exp(Relu(x))", "y = f32([])"),
     ],
 )
@@ -206,6 +212,7 @@ def test_sinking_transposes(inputs, before, after):
 
 
 HALVES = "a = Slice(x, [0], [1], axes=[2]); b = Slice(x, [1], [4], axes=[2])"
+PARTS = "a, b = Split(x, [1, 3], axis=2, count=2)"
 
 
 @pytest.mark.parametrize(
@@ -219,7 +226,36 @@ HALVES = "a = Slice(x, [0], [1], axes=[2]); b = Slice(x, [1], [4], axes=[2])"
         ),
         ("x: f32[n, 1]", "y = Concat(x, x, x, axis=1)", "y = Broadcast(x, [1, 3])"),
         (X, f"{HALVES}; y = Concat(a, b, axis=2)", SAME),
-        (X, f"{HALVES}; y = Concat(b, a, axis=2)", None),
+        (
+            X,
+            f"{HALVES}; y = Concat(b, a, axis=2)",
+            "a, b = Split(x, [1, 3], axis=2, count=2); y = Concat(b, a, axis=2)",
+        ),
+        (X, "return Slice(x, [0], [1], axes=[2]), Slice(x, [1], [3], axes=[2])", None),
+        (
+            X,
+            f"{PARTS}; c, d = Split(b, [2, 1], axis=-1, count=2); return a, c, d",
+            "a, c, d = Split(x, [1, 2, 1], axis=2, count=3); return a, c, d",
+        ),
+        (X, f"{PARTS}; c, d = Split(b, [2, 1], axis=1, count=2); return a, c, d", None),
+        (
+            X,
+            f"{PARTS}; return Unsqueeze(a, axes=[3]), Unsqueeze(b, axes=[3])",
+            "a, b = Split(Unsqueeze(x, axes=[3]), [1, 3], axis=2, count=2); return a, b",
+        ),
+        (
+            "x: f32[2, 3, 4]",
+            f"{PARTS}; return Reshape(a, [2, 3]), Reshape(b, [2, 9])",  # which mixes the rows
+            None,
+        ),
+        (
+            X,
+            f"{PARTS}; return Add(Exp(a), f32(1)), Add(Exp(b), f32([2, 3, 4]))",
+            "a, b = Split(Add(Exp(x), f32([1, 2, 3, 4])), [1, 3], axis=2, count=2); return a, b",
+        ),
+        (X, f"{PARTS}; return Subtract(a, f32(1)), Subtract(f32(1), b)", None),
+        (X, f"{PARTS}; return Add(a, f32([1, 2, 3])), Add(b, f32([1, 2, 3]))", None),
+        (X, f"{PARTS}; y = Multiply(a, b)", None),
         (X, "a, b = Split(x, [1, 2], axis=1, count=2); y = Concat(a, b, axis=1)", SAME),
         (X, "y = Slice(Concat(Exp(x), x, axis=1), [3], [6], axes=[1])", SAME),
         (X, "y = Slice(Concat(Exp(x), x, axis=1), [2], [5], axes=[1])", None),

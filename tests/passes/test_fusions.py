@@ -89,6 +89,39 @@ def test_normalizations(build, expected):
     assert ops_of(optimized(graph_of(build, ("n", 3, 4)))) == expected
 
 
+def test_a_norm_over_a_length_that_varies_is_instance_norm():
+    graph = graph_of(lambda x: layer_norm(x) * weights(3, 1) + weights(3, 1, seed=1), (2, 3, "t"))
+    assert ops_of(optimized(graph)) == {"InstanceNorm": 1}
+
+
+@pytest.mark.parametrize(("groups", "op"), [(2, "GroupNorm"), (6, "InstanceNorm"), (4, None)])
+def test_group_norm_as_pytorch_exports_it(groups, op):
+    def build(x):
+        grouped = ops.Reshape(copy_zeros=True)(x, [0, groups, -1])
+        normalized = ops.InstanceNorm()(grouped, weights(groups), weights(groups, seed=1))
+        return ops.Reshape()(normalized, ops.shape_of(x)) * weights(6, 1, 1) + weights(6, 1, 1)
+
+    found = ops_of(optimized(graph_of(build, ("n", 6, "h", 2))))
+    assert found == {op: 1} if op else "Reshape" in found
+
+
+def test_transposes_cancel_across_a_merging_of_heads_with_two_symbols():
+    def build(x):
+        return (
+            x.transpose(0, 1, 2, 4, 3).reshape(x.shape[0], 6, 4, x.shape[3]).transpose(0, 1, 3, 2)
+        )
+
+    assert ops_of(optimized(graph_of(build, ("n", 2, 3, "t", 4)))) == {"Dims": 1, "Reshape": 1}
+
+
+def test_equal_shapes_are_computed_once():
+    def build(a, b):
+        caches = [ops.concat([a * k, b], 1)[:, None] for k in (2, 3)]
+        return [ops.broadcast_to(x, (x.shape[0], 3, x.shape[2])) for x in caches]
+
+    assert ops_of(optimized(graph_of(build, ("n", "past"), ("n", "new"))))["Dims"] == 1
+
+
 @pytest.mark.parametrize("options", [{"axis": 0}, {"keep": False}])
 def test_norms_over_other_axes_stay(options):
     assert "Mean" in ops_of(optimized(graph_of(lambda x: layer_norm(x, **options), (4, 4))))

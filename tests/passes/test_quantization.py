@@ -93,6 +93,27 @@ def test_int8_fusions_match_onnx_runtime(build, expected, rng, tmp_path):
         assert np.mean(got != wanted) < 0.01
 
 
+def test_dynamically_quantized_q_k_and_v_become_one_product(rng):
+    def build(x):
+        data, scale, zero = ops.dynamic_quantize(x)
+
+        def layer(width, weight_zero):
+            matrix = wb.constant(weights(8, width) * 127, "i8")
+            total = ops.integer_matmul(data, matrix, zero, np.int8(weight_zero))
+            return weights(width) + total.astype("f32") * (scale * weights(width, seed=1))
+
+        return [layer(4, 0), layer(6, 3), layer(2, [1, -2])]
+
+    graph = graph_of(build, ("n", 3, 8))
+    merged = wb.optimize(graph).graph
+    once = dict.fromkeys(["DynamicQuantize", "IntegerMatMul", "Convert", "Add", "Split"], 1)
+    assert ops_of(merged) == {**once, "Multiply": 2}
+    inputs = [rng.standard_normal((2, 3, 8), np.float32)]
+    expected = interpret(graph, inputs)
+    for got, wanted in zip(interpret(merged, inputs), expected, strict=True):
+        np.testing.assert_array_equal(got, wanted)
+
+
 def test_a_quantized_layer_with_its_add_and_relu_is_fused_whole(rng):
     graph = graph_of(lambda x: whole(ops.relu(convolved(x) + real(x))), (1, 4, 6, 6), dtype="u8")
     executable = wb.compile(graph)

@@ -9,7 +9,8 @@ def check_seed(seed):
     graph = random_graph(seed)
     result = optimized(graph).graph
     for extents in ({"n": 1, "m": 4}, {"n": 0, "m": 2}):
-        inputs = wb.random_inputs(graph, seed, extents)
+        symbols = graph.parameters[0].type.symbols
+        inputs = wb.random_inputs(graph, seed, {name: extents[name] for name in symbols})
         try:
             wb.compile(graph, "interpreter", optimize=False)(*inputs)
         except wb.WorkbenchError:

@@ -1,14 +1,19 @@
-"""Concatenations and splits."""
+"""Concatenations, and the slices and splits that undo them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from workbench import ops
-from workbench.ir import Dim, Value, dims
+from workbench.ir import Dim, Value
 from workbench.passes.facts import only_user, same_shape
-from workbench.passes.reshapes import reshaped
-from workbench.rewrite import Label, RulePass, fixed, rule
+from workbench.passes.splits import (
+    compute_before_split,
+    merge_splits,
+    reshape_before_split,
+    transpose_before_split,
+)
+from workbench.rewrite import Label, RulePass, rule
 
 _CONCAT = ops.Concat.of(..., bind="op")
 
@@ -112,44 +117,21 @@ def _part_at(piece: Value, joined: Value, axis: int) -> Value | None:
     return None
 
 
-_SPLIT = Label("part", ops.Split.of("x", fixed("sizes"), bind="split"))
-
-
-def _users_of_parts(part: Value, op: type) -> list[Value] | None:
-    """What reads each output of a split, if each is read by one such op and nothing else."""
-    users = [only_user(each) for each in part.call.outputs]
-    found = [user for user in users if user is not None and isinstance(user.op, op)]
-    return found if len(found) == len(users) > 1 else None
-
-
-@rule(ops.Reshape.of(_SPLIT, ...))
-def reshape_before_split(part: Value, x: Value, split: ops.Split) -> dict[Value, Value] | None:
-    """All parts are cut into heads of one size, so the whole can be, before it is split."""
-    users = _users_of_parts(part, ops.Reshape)
-    if users is None or split.axis % x.rank != x.rank - 1 or users[0].rank != x.rank + 1:
+@rule(ops.Slice.of("x", ..., bind="op"))
+def split_for_slices(root: Value, x: Value, op: ops.Slice) -> dict[Value, Value] | None:
+    """Slices that take each run of a tensor once are one Split."""
+    if len(op.axes) != 1 or piece_of(root, axis := op.axes[0]) != (x, 0):
         return None
-    *leading, _, width = users[0].shape
-    if tuple(leading) != x.shape[:-1] or not isinstance(width, int) or width == 0:
+    slices = (Value(user) for user in x.users if user.op == op)
+    by_start = {piece_of(each, axis): each for each in slices if each.shape[axis] != 0}
+    parts: list[Value] = []
+    position: Dim = 0
+    while (part := by_start.get((x, position))) is not None and isinstance(part.shape[axis], int):
+        parts.append(part)
+        position += part.shape[axis]
+    if len(parts) < 2 or position != x.shape[axis]:
         return None
-    if any(user.shape[:-2] + user.shape[-1:] != (*leading, width) for user in users):
-        return None
-    heads = [user.shape[-2] for user in users]
-    whole = None if dims.symbols_of(heads) else reshaped(x, (*leading, sum(heads), width))
-    if whole is None:
-        return None
-    return dict(zip(users, ops.split(whole, heads, x.rank - 1), strict=True))
-
-
-@rule(ops.Transpose.of(_SPLIT, bind="move"))
-def transpose_before_split(
-    part: Value, x: Value, sizes: Value, split: ops.Split, move: ops.Transpose
-) -> dict[Value, Value] | None:
-    """All parts are transposed alike, so the whole can be, before it is split."""
-    users = _users_of_parts(part, ops.Transpose)
-    if users is None or any(user.op != move for user in users):
-        return None
-    parts = ops.Split(move.perm.index(split.axis % x.rank), split.count)(move(x), sizes)
-    return dict(zip(users, parts, strict=True))
+    return dict(zip(parts, ops.split(x, [part.shape[axis] for part in parts], axis), strict=True))
 
 
 simplify_concats = RulePass(
@@ -161,8 +143,11 @@ simplify_concats = RulePass(
         rejoin_pieces,
         slice_to_part,
         split_to_parts,
+        split_for_slices,
+        merge_splits,
         reshape_before_split,
         transpose_before_split,
+        compute_before_split,
     ],
-    "Merges concatenations, and cancels them against slices and splits.",
+    "Merges concatenations, cancels them against slices, and does work once before a split.",
 )

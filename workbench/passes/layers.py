@@ -1,4 +1,4 @@
-"""Convolutions and products with weights, seen alike: output channel = weights * x + bias."""
+"""Convolutions, products and norms with weights, seen alike: channel = weights * x + bias."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 from workbench import ops
 from workbench.ir import Value
+from workbench.ops.operands import optional
 from workbench.passes.facts import same_shape
 from workbench.rewrite import AnyOf, Label, fixed
 
 PRODUCTS = (ops.MatMul, ops.Gemm)
+_CHANNEL_NORMS = (ops.BatchNorm, ops.GroupNorm, ops.InstanceNorm)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Layer:
 def layer_pattern(name: str) -> Label:
     """Matches what `as_layer` may take, if nothing else reads it."""
     product = ops.MatMul.of("x", fixed("weights"), single_use=True)
-    kinds = (ops.Convolution, ops.ConvolutionTranspose, ops.Gemm, ops.BatchNorm)
+    kinds = (ops.Convolution, ops.ConvolutionTranspose, ops.Gemm, *_CHANNEL_NORMS)
     return Label(
         name,
         AnyOf(
@@ -70,13 +72,13 @@ def as_layer(y: Value) -> Layer | None:
     bias = rest[0] if rest else None
 
     def build(weights: Value, bias: Value | None) -> Value:
-        return op(x, weights, *([] if bias is None else [bias]))
+        return op(x, weights, *optional(bias))
 
     if isinstance(op, ops.Convolution):
         return Layer(x, weights, bias, 1, _along(0), build)
     if isinstance(op, ops.ConvolutionTranspose):
         return Layer(x, weights, bias, 1, _by_group(op.groups), build)
-    if isinstance(op, ops.BatchNorm):
+    if isinstance(op, _CHANNEL_NORMS) and weights.shape == y.shape[1:2]:
         return Layer(x, weights, bias, 1, _along(0), lambda w, b: op(x, w, b, *rest[1:]))
     if isinstance(op, ops.MatMul) and weights.rank == 2:
         scaled = _along(0 if op.transpose_b else 1)

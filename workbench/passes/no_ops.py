@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from workbench import ops
-from workbench.ir import Module, Terminal, Value, constant
+from workbench.ir import Module, Terminal, Value, constant, dims
 from workbench.ops.pooling import Pool
 from workbench.ops.reduction import Reduction
 from workbench.passes.facts import is_pure, same_shape
@@ -71,6 +71,19 @@ def remove_idle_pool(x: Value, op: Pool) -> Value | None:
     return x if is_idle else None
 
 
+@rule(AnyOf(ops.MaxPool.of("x", bind="op"), ops.AvgPool.of("x", bind="op")))
+def pool_as_reduction(x: Value, op: Pool) -> Value | None:
+    """One window, larger than the image, is a reduction of the whole image."""
+    window = op.window(x.shape)
+    if any(a.positions != 1 or a.dilation != 1 or a.before != 0 or a.after != 0 for a in window):
+        return None
+    fits = all(dims.is_at_most(1, a.extent) and dims.is_at_most(a.extent, a.kernel) for a in window)
+    if not fits or x.shape[2:] == op.kernel or not x.dtype.is_float:
+        return None
+    reduction = ops.Max if isinstance(op, ops.MaxPool) else ops.Mean
+    return reduction(tuple(range(2, x.rank)), keep_dims=True)(x)
+
+
 class RemoveNoOps(RulePass):
     def run(self, module: Module) -> None:
         # From the outputs back, so that one step takes all that only fed an empty tensor.
@@ -96,6 +109,7 @@ remove_no_ops = RemoveNoOps(
         remove_single_part,
         remove_idle_reduction,
         remove_idle_pool,
+        pool_as_reduction,
     ],
     "Removes nodes that change nothing, and work on empty tensors.",
 )

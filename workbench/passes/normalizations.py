@@ -1,13 +1,14 @@
-"""LayerNorm and RMSNorm, recognised from their parts. Scale and bias join in steps of their own."""
+"""Normalisations, recognised from their parts. Scale and bias join in steps of their own."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from workbench import ops
-from workbench.ir import Value, constant
+from workbench.ir import Shape, Value, constant
 from workbench.passes.facts import axes_of, same_shape, scalar, uniform
 from workbench.passes.folding import folded, folded_if_constant
+from workbench.passes.reshapes import view_of
 from workbench.rewrite import AnyOf, Declined, Label, Maybe, RulePass, fixed, rule
 
 
@@ -42,9 +43,20 @@ def _normalized(
     if amount is None or not same_shape(root, x):
         return Declined("epsilon is not one number")
     extents = x.shape[-count:]
-    if not all(isinstance(extent, int) and extent > 0 for extent in extents):
-        return Declined(f"the normalised extents {list(extents)} are not fixed")
-    return op(-count, amount)(x, folded(ops.broadcast_to(constant(1, x.dtype), extents)))
+    if _are_fixed(extents):
+        return op(-count, amount)(x, _filled(1, x, extents))
+    channels = x.shape[1:2]
+    if op is ops.LayerNorm and count == x.rank - 2 and _are_fixed(channels):
+        return ops.InstanceNorm(amount)(x, _filled(1, x, channels), _filled(0, x, channels))
+    return Declined(f"the normalised extents {list(extents)} are not fixed")
+
+
+def _are_fixed(extents: Shape) -> bool:
+    return all(isinstance(extent, int) and extent > 0 for extent in extents)
+
+
+def _filled(number: int, like: Value, shape: Shape) -> Value:
+    return folded(ops.broadcast_to(constant(number, like.dtype), shape))
 
 
 _CENTRED = Label("centred", ops.Subtract.of("x", ops.Mean.of("x", bind="mean")))
@@ -54,7 +66,7 @@ _CENTRED = Label("centred", ops.Subtract.of("x", ops.Mean.of("x", bind="mean")))
 def recognize_layer_norm(
     root: Value, x: Value, epsilon: Value | None, mean: ops.Mean, spread: ops.Mean
 ) -> Value | Declined:
-    """x less its mean, over its standard deviation, is LayerNorm."""
+    """x less its mean, over its standard deviation, is LayerNorm or InstanceNorm."""
     return _normalized(ops.LayerNorm, root, x, epsilon, mean, spread)
 
 
@@ -64,6 +76,27 @@ def recognize_rms_norm(
 ) -> Value | Declined:
     """x over its root mean square is RMSNorm."""
     return _normalized(ops.RMSNorm, root, x, epsilon, spread)
+
+
+_BY_GROUP = ops.InstanceNorm.of(
+    Label("grouped", view_of("x")), fixed("scale"), fixed("bias"), bind="op", single_use=True
+)
+
+
+@rule(view_of(_BY_GROUP))
+def recognize_group_norm(
+    root: Value, x: Value, grouped: Value, scale: Value, bias: Value, op: ops.InstanceNorm
+) -> Value | None:
+    """An InstanceNorm of channels that are reshaped into groups, and back, is GroupNorm."""
+    if x.rank < 3 or not same_shape(root, x) or grouped.shape[0] != x.shape[0]:
+        return None
+    channels, groups = x.shape[1], grouped.shape[1]
+    if not _are_fixed((channels, groups)) or channels % groups != 0:
+        return None
+    if any(vector.shape != (groups,) for vector in (scale, bias)):
+        return None
+    vectors = (constant(vector.array.repeat(channels // groups)) for vector in (scale, bias))
+    return (op if channels == groups else ops.GroupNorm(groups, op.epsilon))(x, *vectors)
 
 
 def _as_weights(vector: Value, norm: Value) -> Value | None:
@@ -101,6 +134,12 @@ def absorb_norm_bias(norm: Value, x: Value, scale: Value, term: Value) -> Value 
 
 recognize_normalizations = RulePass(
     "recognize_normalizations",
-    [recognize_layer_norm, recognize_rms_norm, absorb_norm_scale, absorb_norm_bias],
-    "Finds LayerNorm and RMSNorm in their parts.",
+    [
+        recognize_layer_norm,
+        recognize_rms_norm,
+        recognize_group_norm,
+        absorb_norm_scale,
+        absorb_norm_bias,
+    ],
+    "Finds LayerNorm, RMSNorm, InstanceNorm and GroupNorm in their parts.",
 )

@@ -7,7 +7,7 @@ import dataclasses
 import numpy as np
 
 from workbench import ops
-from workbench.ir import DType, Value, constant
+from workbench.ir import DType, Op, Value, constant
 from workbench.passes.facts import as_scaling, only_user, same_shape
 from workbench.passes.folding import folded, would_be_copied
 from workbench.passes.layers import PRODUCTS, Layer, as_layer
@@ -98,12 +98,39 @@ def merge_sibling_products(
     return dict(zip(layers, ops.split(merged, widths, merged.rank - 1), strict=True))
 
 
+@rule(ops.IntegerMatMul.of("x", fixed("weights"), ..., bind="op"))
+def merge_integer_products(root: Value, x: Value, op: Op) -> dict[Value, Value] | None:
+    """Integer products of one value with constant weights are one wider product."""
+    if not 1 < x.user_count <= _MOST_SIBLINGS:
+        return None
+
+    def kind(y: Value) -> object:
+        return y.op, y.inputs[::2], [each.dtype for each in y.inputs]
+
+    siblings = [y for y in map(Value, x.users) if kind(y) == kind(root) and _has_own_matrix(y)]
+    if len(siblings) < 2:
+        return None
+    widths = [y.shape[-1] for y in siblings]
+    operands = [x, folded(ops.concat([y.inputs[1] for y in siblings], 1)), *root.inputs[2:]]
+    if zeros := [ops.broadcast_to(z, y.shape[-1:]) for y in siblings for z in y.inputs[3:]]:
+        operands[3] = folded(ops.concat(zeros))
+    merged = op(*operands)
+    return dict(zip(siblings, ops.split(merged, widths, merged.rank - 1), strict=True))
+
+
+def _has_own_matrix(product: Value) -> bool:
+    """Whether an integer product has one matrix of constant weights that may be changed."""
+    weights, *zero = product.inputs[1::2]
+    is_fixed = all(x.is_constant for x in (weights, *zero)) and all(x.rank < 2 for x in zero)
+    return is_fixed and weights.rank == 2 and not would_be_copied(weights)
+
+
 unflatten_products = RulePass(
     "unflatten_products", [multiply_unflattened], "Removes the reshapes around matrix products."
 )
 merge_products = RulePass(
     "merge_products",
-    [merge_sibling_products],
+    [merge_sibling_products, merge_integer_products],
     "Makes one wide product of those that read the same value.",
 )
 fuse_gemm = RulePass(

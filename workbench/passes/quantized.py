@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.ir import DType, Value, constant, dims
-from workbench.ops.normalization import along_channels
+from workbench.ops.operands import along_channels
 from workbench.passes.algebra import keeps_nan
 from workbench.passes.facts import axes_of, uniform
 from workbench.passes.folding import folded, would_be_copied

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench import ops
-from workbench.ir import Dim, Shape, Value, dims
+from workbench.ir import Dim, GraphError, Shape, Value, dims
 from workbench.ops.elementwise import Unary
 from workbench.ops.reduction import Reduction
 from workbench.passes.facts import axes_of, is_pure, same_shape
@@ -43,6 +43,13 @@ def reshaped(x: Value, shape: Sequence[Dim]) -> Value | None:
         return None
     result = ops.Reshape(copy_zeros=0 in entries)(x, entries)
     return result if result.shape == shape else None
+
+
+def in_shape(x: Value, shape: Sequence[Dim], like: Value | None = None) -> Value:
+    """`x` in this shape, which is computed from that of `like`, or its own, if it has to be."""
+    if (simple := reshaped(x, shape)) is not None:
+        return simple
+    return ops.Reshape()(x, ops.shape_tensor(shape, x if like is None else like))
 
 
 def reshaped_like(x: Value, view: Value) -> Value | None:
@@ -134,7 +141,10 @@ def merge_transposes_across(
     if groups is None:
         return None
     perm = [inner.perm[axis] for at in outer.perm for axis in groups[at]]
-    return reshaped(transposed(x, perm), root.shape)
+    try:
+        return in_shape(transposed(x, perm), root.shape, x)
+    except GraphError:  # no tensor at hand has one of the extents
+        return None
 
 
 def _merged_groups(fine: Shape, coarse: Shape) -> list[list[int]] | None:

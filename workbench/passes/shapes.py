@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 
 from workbench import ops
-from workbench.ir import DType, GraphError, Module, Node, Ref, Terminal, Value, constant, dims
+from workbench.ir import Dim, DType, GraphError, Module, Node, Ref, Terminal, Value, constant, dims
 from workbench.passes.reshapes import reshaped
 from workbench.rewrite import RulePass, rule
 from workbench.rewrite.order import node_order
@@ -55,7 +55,10 @@ def _fold(module: Module, value: Value, holders: dict[str, list[Ref]]) -> None:
             next((ref for ref in holders[symbol] if ref.node in module.nodes), None)
             for symbol in sorted(value.type.symbols)
         ]
-        like = [*(module.value(ref) for ref in earliest if ref), *_measured(value)]
+        like = [module.value(ref) for ref in earliest if ref]
+        # Where the earliest tensors suffice, equal shapes become equal nodes, which then merge.
+        if len(like) < len(earliest) or not all(map(_is_polynomial, content)):
+            like += _measured(value)
         try:
             result = ops.shape_tensor(content, *like, shape=None if len(shape) == 1 else shape)
         except GraphError:  # no tensor has one of the symbols as an extent
@@ -64,6 +67,11 @@ def _fold(module: Module, value: Value, holders: dict[str, list[Ref]]) -> None:
             return
     with module.edit(name, sentence) as edit:
         edit.replace(value, result)
+
+
+def _is_polynomial(dim: Dim) -> bool:
+    """Whether it is made of symbols by sums and products alone."""
+    return not any(atom.arguments for monomial, _ in dims.terms_of(dim) for atom in monomial)
 
 
 def _measured(value: Value) -> list[Value]:

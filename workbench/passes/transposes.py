@@ -17,6 +17,7 @@ from workbench.passes.layers import PRODUCTS
 from workbench.passes.reshapes import (
     keeps_order,
     merge_transposes,
+    merge_transposes_across,
     reshaped,
     transpose_as_reshape,
     transposed,
@@ -127,6 +128,7 @@ sink_transposes = RulePass(
     "sink_transposes",
     [
         merge_transposes,
+        merge_transposes_across,
         transpose_as_reshape,
         sink_through_elementwise,
         sink_through_concat,
