@@ -107,6 +107,8 @@ class AssignLayouts(Pass):
             return Wish(wish.output, {positions[at]: to for at, to in wish.operands.items()})
         if isinstance(op, Reorder):
             return Wish(op.layout, {})
+        if isinstance(op, ops.Concat) and _is_mostly_row_major(types, op.axis):
+            return Wish(None, {} if self._takes_any_layout(op) else dict.fromkeys(positions))
         if _is_pointwise(node) or (isinstance(op, _FOLLOWERS) and self._takes_any_layout(op)):
             return Wish(_followed(types, node.type, _is_pointwise(node)), {})
         source = types[0]
@@ -176,6 +178,13 @@ def _followed(types: Types, output: TensorType, broadcasts: bool) -> Layout | No
     """The layout of the first operand that has one and is not broadcast."""
     full = (t for t in types if (t.dims == output.dims if broadcasts else t.rank == output.rank))
     return next((t.layout for t in full if t.layout), None)
+
+
+def _is_mostly_row_major(parts: Types, axis: int) -> bool:
+    """Whether the row-major parts outweigh the others, or grow as a cache of keys does."""
+    plain = sum(part.shape[axis] for part in parts if part.layout is None)
+    others = sum(part.shape[axis] for part in parts if part.layout)
+    return not isinstance(plain, int) or (isinstance(others, int) and plain > others)
 
 
 def _order(of: TensorType) -> Order:

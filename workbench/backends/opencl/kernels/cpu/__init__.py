@@ -17,6 +17,7 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     sliding,
     winograd,
 )
+from workbench.backends.opencl.kernels.cpu.heads import read_heads_in_place
 from workbench.backends.opencl.kernels.cpu.operands import FLOATS
 from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME
 from workbench.backends.opencl.kernels.cpu.windows import check_images
@@ -60,5 +61,6 @@ def _layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
 FAMILY = Family(
     FAMILY_NAME,
     joins_in_place=True,
+    before_fusion=lambda _: [read_heads_in_place],
     after_fusion=lambda _: [AssignLayouts(_layout_wish, [FAMILY_NAME])],
 )
