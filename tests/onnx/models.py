@@ -18,6 +18,7 @@ def oracle(proto, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
+    onnxruntime.set_default_logger_severity(4)
     source = proto.SerializeToString() if isinstance(proto, onnx.ModelProto) else str(proto)
     session = onnxruntime.InferenceSession(source, options)
     return session.run(None, {x.name: a for x, a in zip(session.get_inputs(), inputs, strict=True)})

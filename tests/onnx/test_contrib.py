@@ -8,6 +8,7 @@ import workbench as wb
 from tests.onnx.models import assert_same, check_model, floats, model, op_types, oracle
 from tests.support import interpret
 from workbench.formats.onnx import to_model
+from workbench.ir import DType
 
 
 def single(op_type, inputs, outputs="y", **attributes):
@@ -51,6 +52,7 @@ BLOCKS = {"K": 40, "N": 6, "block_size": 16}
 UNITS = [(np.float32(0.0313),), (np.uint8(41),)]
 FINE_UNITS = [(np.float32(1 / 256),), (np.uint8(0),)]
 BYTES, WEIGHTS = whole("u1", 2, 3, 4, 4), (whole("i1", 8, 5, below=50),)
+TABLE = (whole("u1", 6, 24, below=256),)
 SCALES = (abs(floats(5)) / 50,)
 
 
@@ -122,6 +124,23 @@ CASES = [
     ),
     ("MatMulNBits", PACKED, BLOCKS),
     ("MatMulNBits", [*PACKED, (whole("u1", 12, below=256),), None, (floats(6),)], BLOCKS),
+    ("GatherBlockQuantized", [TABLE, i32([5, 0], [-1, 2]), (floats(6, 3),)], {"block_size": 16}),
+    (
+        "GatherBlockQuantized",
+        [TABLE, i32(4), (floats(6, 3),), (whole("u1", 6, 2, below=256),)],
+        {"block_size": 16},
+    ),
+    (
+        "GatherBlockQuantized",
+        [(whole(DType.i4.numpy, 6, 40, below=16),), i32(3, 1), (floats(6, 3),)],
+        {"block_size": 16},
+    ),
+    (
+        "QAttention",
+        [BYTES[0], (whole("i1", 4, 12),), floats(12), *UNITS[:1] * 2, i32(2, 4, 3), UNITS[1]],
+        {"num_heads": 2, "scale": 0.05},
+    ),
+    ("QLinearWhere", [BYTES > 50, BYTES, *UNITS, BYTES[0], *FINE_UNITS, *UNITS], {}),
     ("DynamicQuantizeMatMul", [X, WEIGHTS, SCALES, None, floats(5)], {}),
     ("MatMulIntegerToFloat", [whole("u1", 3, 8), WEIGHTS, UNITS[0], SCALES, UNITS[1]], {}),
     ("QGemm", [whole("u1", 3, 8), *UNITS, WEIGHTS, UNITS[0], (np.int8(0),), whole("i4", 5)], {}),

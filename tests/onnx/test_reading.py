@@ -1,13 +1,15 @@
 import types
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
-from tests.onnx.models import assert_same, check_model, exported, floats, model, op_types
+from tests.onnx.models import assert_same, check_model, exported, floats, model, op_types, oracle
 from tests.support import interpret
 from workbench import ops
 from workbench.formats.onnx import read_onnx
+from workbench.formats.onnx.registry import find_reader
 from workbench.ir import with_input_shapes
 
 IMAGE = floats(2, 4, 7, 6)
@@ -80,6 +82,21 @@ FORMS = {
         "y = DFT<inverse=1>(x)",
         floats(1, 1024, 2),
     ),
+    "affine": (8, X, "s = Scale<scale=3.>(x) y = Affine<alpha=2., beta=-1.>(s)", IMAGE),
+    "image_scaler": (7, X, "y = ImageScaler<scale=0.5, bias=[1.,2.,3.,4.]>(x)", IMAGE),
+    "crop": (7, X, "y = Crop<border=[1,2,0,3]>(x)", IMAGE),
+    "crop_to_size": (7, X, "y = Crop<border=[1,2,0,0], scale=[3,4]>(x)", IMAGE),
+    "scaled_tanh": (9, X, "y = ScaledTanh<alpha=2., beta=0.5>(x)", IMAGE),
+    "parametric_softplus": (9, X, "y = ParametricSoftplus<alpha=2., beta=0.5>(x)", IMAGE),
+    "early_thresholded_relu": (9, X, "y = ThresholdedRelu<alpha=0.5>(x)", IMAGE),
+    "early_mean_variance": (8, X, "y = MeanVarianceNormalization<across_channels=1>(x)", IMAGE),
+    "early_mean": (8, X, "y = MeanVarianceNormalization<normalize_variance=0>(x)", IMAGE),
+    "dynamic_slice": (
+        9,
+        f"{X}, int64[2] a, int64[2] b",
+        "y = DynamicSlice(x, a, b)",
+        *(IMAGE, np.array([1, 0]), np.array([2, -1])),
+    ),
     "einsum": (
         17,
         f"{X}, float[6,4,4] w",
@@ -113,6 +130,48 @@ def test_form_agrees_with_onnx_runtime(name):
     proto = model(f"g ({inputs}) => (float[] y) {{ {nodes} }}", opset)
     proto.ir_version = 8
     check_model(proto, arrays)
+
+
+def test_forms_from_before_opset_7_which_onnx_runtime_does_not_run():
+    text = """g (float[2,3,4] x, float[3] b) => (float[] y) {
+        t = Add<broadcast=1, axis=1, consumed_inputs=[0,0]>(x, b)
+        u = Relu<consumed_inputs=[0]>(t)
+        v = Reshape<shape=[0,-1]>(u)
+        y = Concat(v, v)
+    }"""
+    x, b = floats(2, 3, 4), floats(3)
+    graph, expected = (
+        wb.load(model(text, 3)),
+        np.tile(np.maximum(x + b[:, None], 0).reshape(2, 12), 2),
+    )
+    assert_same(interpret(graph, [x, b]), [expected])
+    assert_same(oracle(exported(graph), [x, b]), [expected])
+
+
+@pytest.mark.parametrize("length", ["20", "n"])
+def test_an_stft_of_rank_2_as_torch_exports_it_is_saved_as_a_valid_one(length):
+    text = f"""g (float[2,{length}] x) => (float[] y) <int64 step = {{3}}, int64 size = {{8}}> {{
+        y = STFT(x, step, "", size)
+    }}"""
+    graph = check_model(model(text), [floats(2, 20)])
+    assert op_types(exported(graph)) == ["Unsqueeze", "STFT"]
+
+
+@pytest.mark.parametrize(("length", "parts"), [(1031, 1), (2 * 1031, 2), (100_003, 2)])
+def test_a_dft_whose_length_has_a_large_prime_factor(length, parts):
+    graph = wb.load(model(f"g (float[2,{length},{parts}] x) => (float[] y) {{ y = DFT(x) }}"))
+    x = floats(2, length, parts) / np.float32(length**0.5)
+    expected = np.fft.fft(x @ np.array([1, 1j])[:parts])
+    np.testing.assert_allclose(interpret(graph, [x])[0] @ [1, 1j], expected, atol=2e-5)
+
+
+def test_each_reader_takes_what_every_version_of_its_op_may_have():
+    """Up to the newest opset that was checked. A later one's new attributes make a node opaque."""
+    for schema in onnx.defs.get_all_schemas_with_history():
+        reader = find_reader(schema.domain, schema.name, schema.since_version)
+        if reader and schema.since_version <= 29:
+            names = {n for n in schema.attributes if "string" not in n and n != "consumed_inputs"}
+            reader.signature.bind_partial(*[None] * schema.min_input, **dict.fromkeys(names))
 
 
 def test_multinomial_follows_its_logits():

@@ -24,6 +24,7 @@ from workbench.formats.onnx import (  # noqa: F401  (importing them registers th
     recurrent,
     reductions,
     resampling,
+    retired,
     sampling,
     sequences,
     shapes,

@@ -35,6 +35,24 @@ def read_elu(x: Value, *, alpha: float) -> Value:
     return ops.elu(x, float(alpha))
 
 
+@reads("Celu", whole=True)
+def read_celu(x: Value, *, alpha: float) -> Value:
+    return ops.select(x > 0, x, ops.expm1(x / alpha) * alpha)
+
+
+@reads("ThresholdedRelu", whole=lambda node: node.opset >= 10)
+def read_thresholded_relu(x: Value, *, alpha: float) -> Value:
+    return ops.select(x > alpha, x, 0)
+
+
+@reads("Shrink", whole=True)
+def read_shrink(x: Value, *, bias: float, lambd: float) -> Value:
+    """ONNX's function body would round the two numbers to the type of integer data."""
+    wide = ops.convert(x, x.dtype.widened if x.dtype.is_float else DType.f64)
+    shrunk = ops.select(wide < -lambd, wide + bias, ops.select(wide > lambd, wide - bias, 0))
+    return ops.convert(shrunk, x.dtype)
+
+
 @reads("HardSigmoid")
 def read_hard_sigmoid(x: Value, *, alpha: float, beta: float) -> Value:
     return ops.hard_sigmoid(x, float(alpha), float(beta))

@@ -40,6 +40,15 @@ def read_attribute(proto: AttributeProto, weights: Weights) -> Any:
     return proto.SerializeToString() if value is None else value
 
 
+def is_empty_list(value: Any) -> bool:
+    """A list with nothing in it is kept as its message, which remembers what it is a list of."""
+    if not isinstance(value, bytes):
+        return False
+    proto = AttributeProto.FromString(value)
+    is_list = proto.type in (AttributeProto.FLOATS, AttributeProto.STRINGS)
+    return is_list and not proto.floats and not proto.strings
+
+
 def write_attribute(name: str, value: Any) -> AttributeProto:
     if isinstance(value, bytes):
         proto = AttributeProto.FromString(value)

@@ -10,6 +10,7 @@ import numpy as np
 from workbench import ops
 from workbench.formats.onnx.attention import heads_apart, heads_together, repeated_heads
 from workbench.formats.onnx.contrib_layers import plus, reads_contrib
+from workbench.formats.onnx.contrib_quantization import read_matmul_integer_to_float
 from workbench.formats.onnx.registry import Site, Unreadable, fixed, present
 from workbench.ir import DType, Value, constant
 from workbench.ops.arrangement import as_scalar, extent_of, positions
@@ -61,6 +62,38 @@ def read_projected_attention(
     score_bias: Value | None = None,
     past_length: Value | None = None,
     *,
+    node: Site,
+    **options: Any,
+) -> list[Value]:
+    return _self_attention(plus(x @ weights, bias), mask, past, score_bias, node=node, **options)
+
+
+@reads_contrib("QAttention")
+def read_quantized_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    *,
+    node: Site,
+    **options: Any,
+) -> list[Value]:
+    units = x_scale, weight_scale, x_zero, weight_zero
+    projected = read_matmul_integer_to_float(x, weights, *units, bias)
+    return _self_attention(projected, mask, past, None, node=node, **options)
+
+
+def _self_attention(
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    score_bias: Value | None,
+    *,
     num_heads: int,
     qkv_hidden_sizes: tuple[int, ...] = (),
     do_rotary: int = 0,
@@ -70,7 +103,7 @@ def read_projected_attention(
 ) -> list[Value]:
     if do_rotary or past_present_share_buffer:
         raise Unreadable
-    parts = ops.split(plus(x @ weights, bias), qkv_hidden_sizes or 3, 2)
+    parts = ops.split(projected, qkv_hidden_sizes or 3, 2)
     q, k, v = (heads_apart(part, num_heads) for part in parts)
     if past is not None:
         k, v = ops.concat([past[0], k], 2), ops.concat([past[1], v], 2)

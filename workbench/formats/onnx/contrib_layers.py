@@ -11,8 +11,9 @@ from typing import Any
 
 from workbench import ops
 from workbench.formats.onnx.convolutions import read_conv
+from workbench.formats.onnx.normalization import layer_statistics
 from workbench.formats.onnx.registry import Unreadable, reads
-from workbench.ir import DType, Value
+from workbench.ir import Value
 from workbench.ops.arrangement import positions
 
 reads_contrib = partial(reads, domain="com.microsoft", whole=True)
@@ -111,14 +112,6 @@ def read_quick_gelu(x: Value, *, alpha: float = 1.702) -> Value:
     return ops.silu(x) if alpha == 1 else x * ops.sigmoid(x * alpha)
 
 
-def _statistics(total: Value, epsilon: float, is_centred: bool) -> list[Value]:
-    """The mean and the inverse standard deviation, which only training asks for."""
-    wide = ops.convert(total, DType.f32)
-    mean = ops.mean(wide, -1, keepdims=True)
-    offsets = wide - mean if is_centred else wide
-    return [mean, 1 / ops.sqrt(ops.mean(offsets * offsets, -1, keepdims=True) + epsilon)]
-
-
 @reads_contrib("SkipLayerNormalization")
 def read_skip_layer_normalization(
     x: Value,
@@ -131,7 +124,7 @@ def read_skip_layer_normalization(
 ) -> list[Value]:
     total = plus(x, bias) + skip
     result = ops.layer_norm(total, scale, shift, epsilon=epsilon)
-    return [result, *_statistics(total, epsilon, is_centred=True), total]
+    return [result, *layer_statistics(total, -1, epsilon, is_centred=True), total]
 
 
 @reads_contrib("SkipSimplifiedLayerNormalization")
@@ -140,7 +133,7 @@ def read_skip_rms_normalization(
 ) -> list[Value]:
     total = plus(x, bias) + skip
     result = ops.rms_norm(total, scale, epsilon=epsilon)
-    return [result, *_statistics(total, epsilon, is_centred=False), total]
+    return [result, *layer_statistics(total, -1, epsilon, is_centred=False), total]
 
 
 @reads_contrib("EmbedLayerNormalization")

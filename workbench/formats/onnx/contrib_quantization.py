@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from workbench import ops
 from workbench.formats.onnx.contrib_layers import plus, reads_contrib
 from workbench.formats.onnx.normalization import read_softmax
@@ -12,8 +14,9 @@ from workbench.formats.onnx.pooling import read_average_pool
 from workbench.formats.onnx.quantization import read_dequantize, read_matmul_integer, read_quantize
 from workbench.formats.onnx.recurrent import recurrent_reader
 from workbench.formats.onnx.reductions import read_global_average_pool
-from workbench.formats.onnx.registry import Site, Unreadable, present
+from workbench.formats.onnx.registry import Site, Unreadable, fixed, present
 from workbench.ir import DType, Value, dims
+from workbench.ops.operands import reshaped
 
 reads_contrib("QuantizeLinear", whole=False)(read_quantize)
 reads_contrib("DequantizeLinear", whole=False)(read_dequantize)
@@ -77,6 +80,13 @@ def read_qlinear_concat(scale: Value, zero: Value, *triples: Value, axis: int) -
     return _quantized(ops.concat(parts, axis), scale, zero, zero)
 
 
+@reads_contrib("QLinearWhere")
+def read_qlinear_where(condition: Value, *operands: Value) -> Value:
+    chosen, otherwise, (scale, zero) = operands[:3], operands[3:6], operands[6:]
+    real = ops.select(condition, read_dequantize(*chosen), read_dequantize(*otherwise))
+    return _quantized(real, scale, zero, zero)
+
+
 @reads_contrib("QGemm")
 def read_quantized_gemm(
     a: Value,
@@ -135,10 +145,11 @@ def read_quantized_lstm(
     return recurrent_reader(ops.LSTM)(x, *weights, *optional, direction=direction, **options)
 
 
-def _unpacked(packed: Value, rows: int, bits: int) -> Value:
+def _unpacked(packed: Value, bits: int) -> Value:
     """The numbers in each row of bytes. The low bits of a byte come first."""
     shifted = [ops.shift_right(packed, shift)[..., None] for shift in range(0, 8, bits)]
-    return ops.reshape(ops.bitwise_and(ops.concat(shifted, -1), 2**bits - 1), rows, -1)
+    numbers = ops.bitwise_and(ops.concat(shifted, -1), 2**bits - 1)
+    return reshaped(numbers, (*packed.shape[:-1], packed.shape[-1] * len(shifted)))
 
 
 @reads_contrib("MatMulNBits")
@@ -159,11 +170,41 @@ def read_matmul_n_bits(
     if block_of_row is not None or bits not in (2, 4, 8):
         raise Unreadable
     blocks = dims.ceil_divide(K, block_size)
-    levels = ops.reshape(_unpacked(packed, N, bits), N, blocks, block_size).astype(a.dtype)
+    levels = ops.reshape(_unpacked(packed, bits), N, blocks, block_size).astype(a.dtype)
     if zeros is None:
         levels = levels - 2 ** (bits - 1)
     else:
-        zeros = _unpacked(zeros, N, bits)[:, :blocks] if zeros.dtype is DType.u8 else zeros
+        if zeros.dtype is DType.u8:
+            zeros = _unpacked(ops.reshape(zeros, N, -1), bits)[:, :blocks]
         levels = levels - ops.reshape(zeros, N, blocks, 1).astype(a.dtype)
     weights = ops.reshape(levels * ops.reshape(scales, N, blocks, 1), N, -1)[:, :K]
     return plus(ops.MatMul(transpose_b=True)(a, weights), bias)
+
+
+@reads_contrib("GatherBlockQuantized")
+def read_gather_block_quantized(
+    table: Value,
+    indices: Value,
+    scales: Value,
+    zeros: Value | None = None,
+    *,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    block_size: int = 128,
+    bits: int = 4,
+) -> Value:
+    """Only the form of an embedding table: each row is in blocks, and whole rows are gathered."""
+    if table.rank != 2 or (gather_axis % 2, quantize_axis % 2) != (0, 1) or table.dtype.is_float:
+        raise Unreadable
+    is_packed = table.dtype is DType.u8
+
+    def rows_of(x: Value) -> Value:
+        rows = ops.gather(x, indices)
+        return (_unpacked(rows, bits) if is_packed else rows).astype(scales.dtype)
+
+    levels = rows_of(table)
+    blocks = np.arange(*fixed(levels.shape[-1:])) // block_size
+    middle = (
+        2 ** (bits - 1) * is_packed if zeros is None else ops.gather(rows_of(zeros), blocks, -1)
+    )
+    return (levels - middle) * ops.gather(ops.gather(scales, indices), blocks, -1)

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from workbench import ops
 from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.nodes import Subgraph
+from workbench.formats.onnx.ragged import Extents, Ragged, shared_extents
 from workbench.formats.onnx.registry import Unreadable, known, reads, writes
-from workbench.formats.onnx.sequences import Listed, Slices, tensors_in, with_tensors
+from workbench.formats.onnx.sequences import Listed, Slices, as_ragged, tensors_in, with_tensors
 from workbench.formats.onnx.source import Item
-from workbench.ir import DType, Value, constant
+from workbench.ir import DType, Value, constant, dims
 from workbench.ir.types import normalize_axis
 from workbench.ops.arrangement import as_scalar
+from workbench.ops.bodies import Build
 from workbench.ops.control import UNLIMITED
 from workbench.ops.operands import permuted
+
+_LoopOf = Callable[[Build, Sequence[Value]], Sequence[Value]]  # of a step and its carried values
 
 
 class _Closure:
@@ -45,28 +51,78 @@ def _tensors(items: Sequence[Item]) -> list[Value]:
     return list(items)
 
 
+class _Slots:
+    """Takes items across the edge of a body, which only tensors can cross. A sequence goes as two.
+
+    `extents` has an entry for each place that holds a sequence, and covers all that were sent.
+    """
+
+    def __init__(self) -> None:
+        self.extents: dict[int, Extents | None] = {}
+
+    def send(self, items: Sequence[Item]) -> list[Value]:
+        tensors = []
+        for place, item in enumerate(items):
+            if isinstance(item, Value):
+                tensors.append(item)
+                continue
+            ragged = as_ragged(item)
+            self.extents[place] = shared_extents(self.extents.get(place), ragged.extents)
+            tensors += [ragged.elements, ragged.index]
+        return tensors
+
+    def receive(self, tensors: Sequence[Value]) -> list[Item]:
+        items: list[Item] = list(tensors)
+        for place, extents in sorted(self.extents.items()):
+            items[place : place + 2] = [Ragged(items[place], items[place + 1], extents)]
+        return items
+
+
 @reads("If")
 def read_if(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Item]:
     if condition.type.integers is not None:
         taken = then_branch if condition.type.integers[0] else else_branch
         return taken.apply([], taken.captures, certain=True)
-    closure = _Closure(then_branch, else_branch)
-    return ops.if_else(
-        condition,
-        lambda *captured: _tensors(closure.read(then_branch, [], captured)),
-        lambda *captured: _tensors(closure.read(else_branch, [], captured)),
-        *closure.operands,
-    )
+    closure, slots = _Closure(then_branch, else_branch), _Slots()
+
+    def branch(body: Subgraph, *captured: Value) -> list[Value]:
+        outputs = closure.read(body, [], captured)
+        if body is else_branch and _sequence_places(outputs) != slots.extents.keys():
+            raise Unreadable  # one branch has a sequence that is opaque
+        return slots.send(outputs)
+
+    branches = partial(branch, then_branch), partial(branch, else_branch)
+    return slots.receive(ops.if_else(condition, *branches, *closure.operands))
+
+
+def _sequence_places(items: Sequence[Item]) -> set[int]:
+    return {place for place, item in enumerate(items) if not isinstance(item, Value)}
 
 
 @reads("Loop")
 def read_loop(
     trip_count: Value | None = None, condition: Value | None = None, *initial: Item, body: Subgraph
 ) -> list[Item]:
-    """A sequence that starts empty and gains one item an iteration is a stacked output."""
     closure = _Closure(body)
+
+    def loop(step: Build, carried: Sequence[Value]) -> tuple[Value, ...]:
+        start = True if condition is None else condition
+        return ops.loop(step, trip_count, carried, closure.operands, start)
+
+    if _sequence_places(initial):
+        with contextlib.suppress(Unreadable):
+            return _collecting_loop(loop, closure, body, initial)
+    return _carrying_loop(loop, closure, body, initial)
+
+
+def _collecting_loop(
+    loop: _LoopOf, closure: _Closure, body: Subgraph, initial: Sequence[Item]
+) -> list[Item]:
+    """Each sequence starts empty and gains one item of one shape a turn: it is a stacked output."""
     lists = [place for place, x in enumerate(initial) if isinstance(x, Listed) and not x.items]
     carried = _tensors([x for place, x in enumerate(initial) if place not in lists])
+    if any(initial[place].is_tail for place in lists):
+        raise Unreadable
 
     def step(index: Value, going: Value, *operands: Value) -> list[Value]:
         state: list[Item] = list(operands[: len(carried)])
@@ -78,11 +134,34 @@ def read_loop(
             raise Unreadable
         return _tensors([going, *outputs, *(x.items[0] for x in grown)])
 
-    start = True if condition is None else condition
-    results: list[Item] = list(ops.loop(step, trip_count, carried, closure.operands, start))
+    results: list[Item] = list(loop(step, carried))
+    steady = frozenset().union(*(x.type.symbols for x in (*carried, *closure.operands)))
     for place in lists:
-        results.insert(place, Slices(results.pop(), 0))
+        stack = results.pop()
+        if not dims.symbols_of((stack.type.dims or ())[1:]) <= steady:
+            raise Unreadable
+        results.insert(place, Slices(stack, 0))
     return results
+
+
+def _carrying_loop(
+    loop: _LoopOf, closure: _Closure, body: Subgraph, initial: Sequence[Item]
+) -> list[Item]:
+    slots = _Slots()
+    carried = slots.send(initial)
+
+    def step(index: Value, going: Value, *operands: Value) -> list[Value]:
+        state = slots.receive(operands[: len(carried)])
+        going, *outputs = closure.read(body, [index, going, *state], operands[len(carried) :])
+        if _sequence_places(outputs) != slots.extents.keys():
+            raise Unreadable
+        return [going, *slots.send(outputs)]
+
+    while True:  # the body is read again if it adds items that the extents did not cover
+        assumed = dict(slots.extents)
+        results = loop(step, carried)
+        if slots.extents == assumed:
+            return slots.receive(results)
 
 
 def _scan(

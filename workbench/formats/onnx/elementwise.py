@@ -63,9 +63,11 @@ def _variadic_reader(op: Op) -> Callable[..., Value]:
 def _power(base: Value, exponent: Value) -> Value:
     if base.dtype.is_integer and exponent.dtype.is_float:
         return ops.convert(ops.convert(base, "f64") ** ops.convert(exponent, "f64"), base.dtype)
-    if exponent.is_constant and exponent.dtype is not base.dtype is not DType.unknown:
-        exponent = constant(exponent.array, base.dtype)
-    return base ** (exponent if base.dtype is DType.unknown else ops.convert(exponent, base.dtype))
+    if base.dtype in (exponent.dtype, DType.unknown):
+        return base**exponent
+    if exponent.is_constant:
+        return base ** constant(exponent.array, base.dtype)
+    return base ** ops.convert(exponent, base.dtype)
 
 
 for _name, _op in UNARY.items():

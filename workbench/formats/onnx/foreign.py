@@ -49,8 +49,10 @@ def write_opaque(out: Lowering, op: ops.Opaque, *inputs: Value) -> Written:
 def _unchanged(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> Planned:
     if op.domain:
         out.target.opsets[op.domain] = op.opset
-    wires = out.wires(Source.of(op, inputs).inputs)
-    node = Planned(op.op_type, wires, dict(op.settings), op.wanted, op.domain)
+    slots = Source.of(op, inputs).inputs
+    if (op.domain, op.op_type) == ("", "STFT") and len(slots[0].type.dims or ()) == 2:
+        slots[0] = ops.unsqueeze(slots[0], 2)  # torch leaves out the axis of a real signal's parts
+    node = Planned(op.op_type, out.wires(slots), dict(op.settings), op.wanted, op.domain)
     out.plan(node)
     return node
 

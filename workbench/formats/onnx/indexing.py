@@ -11,7 +11,8 @@ from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.registry import is_given, number, operand, reads, writes
 from workbench.formats.onnx.shapes import as_vector
 from workbench.ir import DType, Op, Value, constant
-from workbench.ops.arrangement import along, extent_of, positions
+from workbench.ops.arrangement import extent_of, positions
+from workbench.ops.operands import along
 
 
 @reads("Gather")

@@ -33,7 +33,7 @@ def read_transpose(x: Value, *, perm: tuple[int, ...] | None = None) -> Value:
 
 
 @reads("Concat")
-def read_concat(*parts: Value, axis: int) -> Value:
+def read_concat(*parts: Value, axis: int = 1) -> Value:
     # Exporters join a placeholder of no elements to anything, and runtimes let them.
     solid = [x for x in parts if x.type.dims != (0,)]
     return ops.concat(solid if any(x.type.dims and x.rank > 1 for x in solid) else parts, axis)
@@ -58,7 +58,7 @@ def read_slice(
 
 @reads("Split")
 def read_split(
-    x: Value, split: Ints | None = None, *, axis: int, num_outputs: int = 0, node: Site
+    x: Value, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, node: Site
 ) -> tuple[Value, ...]:
     if split is None or split == ():
         extent = x.shape[normalize_axis(axis, x.rank)]
@@ -68,7 +68,7 @@ def read_split(
     return ops.Split(axis, node.outputs)(x, operand(split))
 
 
-@reads("Pad")
+@reads("Pad", since=2)
 def read_pad(
     x: Value, pads: Ints, value: Any = None, axes: Value | None = None, *, mode: str
 ) -> Value:
@@ -84,7 +84,7 @@ def read_pad(
     return ops.Pad(mode)(x, amounts, *([operand(value, x.dtype)] if has_fill else []))
 
 
-@reads("Tile")
+@reads("Tile", since=6)
 def read_tile(x: Value, repeats: Value) -> Value:
     return ops.Tile()(x, repeats)
 

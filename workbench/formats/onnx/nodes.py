@@ -13,6 +13,7 @@ from workbench.formats.onnx.attributes import default_attributes, read_attribute
 from workbench.formats.onnx.custom import user_op
 from workbench.formats.onnx.names import read_scope
 from workbench.formats.onnx.ordering import FunctionKey, free_names, in_order
+from workbench.formats.onnx.ragged import Ragged
 from workbench.formats.onnx.registry import Unreadable, find_reader, present
 from workbench.formats.onnx.sequences import as_operand, tensors_in
 from workbench.formats.onnx.source import GraphAttribute, Item, Source
@@ -40,6 +41,7 @@ class Model:
     functions: Mapping[FunctionKey, FunctionProto] = field(default_factory=dict)
     custom_domains: dict[str, str] = field(default_factory=dict)  # of the user's own ops
     named: set[Call] = field(default_factory=set)
+    allows_ragged: bool = True  # else the nodes that make such sequences stay opaque
 
 
 @dataclass
@@ -181,7 +183,10 @@ class Namespace:
             if source.lacks_types:
                 raise NotKnownYet
             try:
-                return source.only_wanted(source.read())
+                results = source.only_wanted(source.read())
+                if not self.model.allows_ragged and any(isinstance(y, Ragged) for y in results):
+                    raise Unreadable
+                return results
             except Unreadable:
                 return self._call(source.function_body(), source, prefix)
         except (NotKnownYet, UnknownRank) as error:

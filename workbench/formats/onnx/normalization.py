@@ -6,14 +6,20 @@ from typing import Any
 
 from workbench import ops
 from workbench.formats.onnx.lowering import Lowering, Written
-from workbench.formats.onnx.registry import Site, Unreadable, reads, writes
-from workbench.ir import Value
+from workbench.formats.onnx.registry import Site, reads, writes
+from workbench.formats.onnx.types import dtype_of
+from workbench.ir import DType, Op, Value, constant, dims
 from workbench.ir.types import normalize_axis
+from workbench.ops.operands import along_channels, reshaped
+
+
+def _axes_from(x: Value, axis: int) -> Any:
+    return axis if axis == -1 else range(normalize_axis(axis, x.rank), x.rank)
 
 
 def _softmax_axes(x: Value, axis: int, opset: int) -> Any:
     """Before opset 13, all axes from `axis` on were normalised together."""
-    return axis if opset >= 13 or axis == -1 else range(normalize_axis(axis, x.rank), x.rank)
+    return axis if opset >= 13 else _axes_from(x, axis)
 
 
 @reads("Softmax")
@@ -36,17 +42,54 @@ def read_layer_normalization(
     epsilon: float,
     stash_type: int,
     node: Site,
-) -> Value:
-    if node.outputs > 1:
-        raise Unreadable
-    return ops.layer_norm(x, scale, bias, axis, epsilon)
+) -> list[Value]:
+    result = ops.layer_norm(x, scale, bias, axis, epsilon)
+    if node.outputs == 1:
+        return [result]
+    measured = layer_statistics(x, axis, epsilon, is_centred=True)
+    return [result, *(ops.convert(each, dtype_of(stash_type)) for each in measured)]
 
 
 @reads("RMSNormalization", "SimplifiedLayerNormalization")
 def read_rms_normalization(
-    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Value,
+    scale: Value,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    node: Site,
+) -> list[Value]:
+    result = ops.convert(ops.rms_norm(x, scale, axis, epsilon), scale.dtype)
+    if node.outputs == 1:
+        return [result]
+    return [result, layer_statistics(x, axis, epsilon, is_centred=False)[1]]
+
+
+def layer_statistics(x: Value, axis: int, epsilon: float, is_centred: bool) -> list[Value]:
+    """The mean and the inverse standard deviation, which only training asks for."""
+    wide, axes = ops.convert(x, DType.f32), _axes_from(x, axis)
+    mean = ops.mean(wide, axes, keepdims=True)
+    offsets = wide - mean if is_centred else wide
+    return [mean, 1 / ops.sqrt(ops.mean(offsets * offsets, axes, keepdims=True) + epsilon)]
+
+
+@reads("MeanVarianceNormalization", whole=lambda node: node.opset >= 9)
+def read_mean_variance_normalization(
+    x: Value,
+    *,
+    axes: tuple[int, ...],
+    epsilon: float = 1e-9,
+    across_channels: int = 0,
+    normalize_variance: int = 1,
 ) -> Value:
-    return ops.convert(ops.rms_norm(x, scale, axis, epsilon), scale.dtype)
+    """Before opset 29, ONNX's function body takes only f32, and its variance can cancel."""
+    if across_channels or not axes:
+        axes = tuple(range(x.rank))
+    wide = ops.widened(x)
+    centred = wide - ops.mean(wide, axes, keepdims=True)
+    deviation = ops.sqrt(ops.mean(centred * centred, axes, keepdims=True)) + epsilon
+    return ops.convert(centred / deviation if normalize_variance else centred, x.dtype)
 
 
 @reads("BatchNormalization", whole=lambda node: node.outputs > 1)
@@ -116,45 +159,46 @@ def write_softmax(out: Lowering, op: ops.Softmax | ops.LogSoftmax, x: Value) -> 
     return out.node(op.label, x, axis=op.axes[0]) if len(op.axes) == 1 else None
 
 
-def _write_layer(
-    out: Lowering, op_type: str, since: int, *inputs: Value, **options: Any
-) -> Written:
+# Each layer's name in ONNX, and the first opset that has it in our meaning.
+_LAYERS: dict[type[Op], tuple[str, int]] = {
+    ops.BatchNorm: ("BatchNormalization", 9),
+    ops.GroupNorm: ("GroupNormalization", 21),
+    ops.InstanceNorm: ("InstanceNormalization", 6),
+    ops.LayerNorm: ("LayerNormalization", 17),
+    ops.LRN: ("LRN", 1),
+    ops.RMSNorm: ("RMSNormalization", 23),
+}
+_FLOATS = ("epsilon", "alpha", "beta", "bias")
+
+
+@writes(ops.BatchNorm, ops.InstanceNorm, ops.LayerNorm, ops.RMSNorm)
+def write_layer(out: Lowering, op: Op, *inputs: Value) -> Written:
+    op_type, since = _LAYERS[type(op)]
     if out.opset < since or len({x.dtype for x in inputs}) > 1:
         return None
-    floats = {
-        name: float(options[name]) for name in {"epsilon", "alpha", "beta", "bias"} & {*options}
-    }
-    return out.node(op_type, *inputs, **(options | floats))
-
-
-@writes(ops.LayerNorm)
-def write_layer_norm(out: Lowering, op: ops.LayerNorm, *inputs: Value) -> Written:
-    return _write_layer(out, "LayerNormalization", 17, *inputs, **op.attributes)
-
-
-@writes(ops.RMSNorm)
-def write_rms_norm(out: Lowering, op: ops.RMSNorm, *inputs: Value) -> Written:
-    return _write_layer(out, "RMSNormalization", 23, *inputs, **op.attributes)
-
-
-@writes(ops.BatchNorm)
-def write_batch_norm(out: Lowering, op: ops.BatchNorm, *inputs: Value) -> Written:
-    return _write_layer(out, "BatchNormalization", 9, *inputs, **op.attributes)
-
-
-@writes(ops.InstanceNorm)
-def write_instance_norm(out: Lowering, op: ops.InstanceNorm, *inputs: Value) -> Written:
-    return _write_layer(out, "InstanceNormalization", 6, *inputs, **op.attributes)
+    options = {name: float(x) if name in _FLOATS else x for name, x in op.attributes.items()}
+    options["num_groups"] = options.pop("groups", None)
+    return out.node(op_type, *inputs, **options)
 
 
 @writes(ops.GroupNorm)
 def write_group_norm(out: Lowering, op: ops.GroupNorm, *inputs: Value) -> Written:
-    return _write_layer(
-        out, "GroupNormalization", 21, *inputs, num_groups=op.groups, epsilon=op.epsilon
-    )
+    def formula(x: Value, scale: Value, bias: Value) -> Value:
+        """As torch exports it, since runtimes have a kernel for InstanceNormalization."""
+        width = x.shape[1] // op.groups * dims.product(x.shape[2:])
+        ones, zeros = (constant([n] * op.groups, x.dtype) for n in (1, 0))
+        rows = ops.instance_norm(
+            reshaped(x, (x.shape[0], op.groups, width)), ones, zeros, op.epsilon
+        )
+        scaled = reshaped(rows, x.shape, x) * along_channels(scale, x.rank)
+        return scaled + along_channels(bias, x.rank)
+
+    if out.opset < 21 and {x.dtype for x in inputs} in ({DType.f32}, {DType.f16}):
+        return out.function(formula)
+    return write_layer(out, op, *inputs)
 
 
 @writes(ops.LRN)
 def write_lrn(out: Lowering, op: ops.LRN, x: Value) -> Written:
     is_usual = op.size % 2 and (x.type.dims is None or x.rank == 4)  # all that runtimes take
-    return _write_layer(out, "LRN", 1, x, **op.attributes) if is_usual else None
+    return write_layer(out, op, x) if is_usual else None

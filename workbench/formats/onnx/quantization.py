@@ -10,7 +10,7 @@ from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.registry import find_schema, present, reads, writes
 from workbench.formats.onnx.types import dtype_of, schema_name
 from workbench.ir import DType, Value, constant
-from workbench.ops.normalization import along_channels
+from workbench.ops.operands import along_channels
 from workbench.ops.quantization import saturate
 
 

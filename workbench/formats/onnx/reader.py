@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from workbench.formats.onnx.names import with_valid_text
 from workbench.formats.onnx.nodes import Model, Namespace, read_opsets
@@ -29,6 +30,7 @@ from workbench.ir import (
     Origin,
     Parameter,
     UnsupportedError,
+    Value,
     with_input_shapes,
 )
 from workbench.ir.files import as_path
@@ -77,7 +79,7 @@ def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None) -> 
     opsets.setdefault("", 1)
     functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
     check_node_count(inlined_size(proto.graph.node, functions))
-    model, source = Model(Weights(path), functions), proto.graph
+    source = proto.graph
     weights = {
         t.name for t in (*source.initializer, *(s.values for s in source.sparse_initializer))
     }
@@ -89,13 +91,7 @@ def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None) -> 
     if shapes:
         shaped = with_input_shapes(Graph(inputs, []), shapes)
         inputs = [Parameter(x.type)(name=x.name) for x in shaped.inputs]
-    model.named.update(x.call for x in inputs)
-    namespace = Namespace(model, opsets, {x.name: x for x in inputs})
-    outputs = namespace.read_graph(source)
-    try:
-        results = [as_operand(y) for y in outputs]
-    except Unreadable:
-        raise UnsupportedError("One of its outputs is an empty optional.") from None
+    namespace, results = _read_nodes(source, Model(Weights(path), functions), opsets, inputs)
     untyped = {x.name for x in inputs if x.dtype is DType.unknown}
     untyped |= {
         y.name for y, x in zip(source.output, results, strict=True) if x.dtype is DType.unknown
@@ -106,9 +102,22 @@ def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None) -> 
         source.name or (path.stem if path else "graph"),
         output_names=[y.name for y in source.output],
         keep=[call for call in namespace.unused if not isinstance(call.op, Constant)],
-        metadata={"onnx": _metadata(proto, untyped, model.custom_domains)},
+        metadata={"onnx": _metadata(proto, untyped, namespace.model.custom_domains)},
     )
     return _with_origins(graph)
+
+
+def _read_nodes(
+    source: GraphProto, model: Model, opsets: Mapping[str, int], inputs: Sequence[Value]
+) -> tuple[Namespace, list[Value]]:
+    """If a ragged sequence reaches an output or an opaque node, all is read again without them."""
+    model.named.update(x.call for x in inputs)
+    for allows_ragged in (True, False):
+        values = {x.name: x for x in inputs}
+        namespace = Namespace(replace(model, allows_ragged=allows_ragged), opsets, values)
+        with contextlib.suppress(Unreadable):
+            return namespace, [as_operand(y) for y in namespace.read_graph(source)]
+    raise UnsupportedError("One of its outputs is an empty optional.")
 
 
 def _metadata(proto: ModelProto, untyped: set[str], domains: dict[str, str]) -> dict[str, Any]:

@@ -88,6 +88,8 @@ def read_arg_min(x: Value, *, axis: int, keepdims: int, select_last_index: int =
 def read_hardmax(x: Value, *, axis: int, node: Site) -> Value:
     rows = x if node.opset >= 13 else ops.flatten(x, axis)
     axis = normalize_axis(axis if node.opset >= 13 else 1, rows.rank)
+    if rows.shape[axis] == 0:
+        return ops.identity(x)
     marked = ops.equal(positions(rows, axis), ops.argmax(rows, axis, keepdims=True))
     return reshaped(ops.convert(marked, x.dtype), x.shape, x)
 

@@ -20,7 +20,7 @@ def _floats(item: Any) -> tuple[float, ...]:
     return tuple(known(item).astype(float).ravel().tolist())
 
 
-@reads("Upsample", "Resize")
+@reads("Upsample", "Resize", since=7)
 def read_upsample(x: Value, scales: Any, *, mode: str) -> Value:
     factors = _floats(scales)
     # Shrinking came with opset 10, whose runtimes round up for it.

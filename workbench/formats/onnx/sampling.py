@@ -14,9 +14,8 @@ from workbench import ops
 from workbench.formats.onnx.convolutions import read_window
 from workbench.formats.onnx.registry import fixed, reads
 from workbench.ir import DType, Value, constant, dims
-from workbench.ops.arrangement import along, extent_of, positions
-from workbench.ops.normalization import along_channels
-from workbench.ops.operands import reshaped
+from workbench.ops.arrangement import extent_of, positions
+from workbench.ops.operands import along, along_channels, reshaped
 from workbench.ops.resampling import cubic_weights
 
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}  # their names before opset 20
@@ -106,7 +105,7 @@ def read_roi_align(
         start, end = corners[..., 3 - axis], corners[..., 5 - axis]
         size = (end - start if is_centred else ops.maximum(end - start, 1)) / bins
         count = constant(sampling_ratio, wide.dtype) if sampling_ratio > 0 else ops.ceiling(size)
-        most: Any = sampling_ratio or ops.convert(ops.maximum(ops.max(count), 1), DType.i64)
+        most = max(sampling_ratio, 0) or ops.convert(ops.maximum(ops.max(count), 1), DType.i64)
         sample = along(ops.Iota(wide.dtype)(most), 2 * axis - 2, 5)
         place = along(constant(np.arange(bins), wide.dtype), 2 * axis - 3, 5)
         counts.append(ops.maximum(count, 1))

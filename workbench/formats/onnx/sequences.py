@@ -1,6 +1,7 @@
 """Sequences and optionals that live between tensors. They exist only while a model is read.
 
-One that enters or leaves the graph is the value of an opaque node instead.
+A sequence is `Listed`, `Slices` or, failing those, `Ragged`. One that enters or leaves the graph
+is the value of an opaque node instead.
 """
 
 from __future__ import annotations
@@ -10,11 +11,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench import ops
-from workbench.formats.onnx.registry import Unreadable, fixed, reads
-from workbench.formats.onnx.types import CODES
+from workbench.formats.onnx.ragged import Ragged
+from workbench.formats.onnx.registry import Unreadable, number, present, reads
+from workbench.formats.onnx.types import CODES, dtype_of
 from workbench.ir import Dim, DType, Value, constant, dims, require
+from workbench.ir.limits import check_node_count
 from workbench.ir.types import normalize_axis
-from workbench.ops.arrangement import as_scalar
+from workbench.ops.arrangement import as_scalar, extent_of
 from workbench.ops.operands import permuted, reshaped
 
 _UNKNOWN = ((DType.unknown, None),)
@@ -47,6 +50,8 @@ def tensors_in(items: Iterable[Any]) -> list[Value]:
     for item in items:
         if isinstance(item, Value):
             found.append(item)
+        elif isinstance(item, Ragged):
+            found += [item.elements, item.index]
         elif item is not None:
             found += item.items if isinstance(item, Listed) else [item.whole]
     return found
@@ -57,11 +62,13 @@ def with_tensors(item: Any, swap: Callable[[Value], Value]) -> Any:
         return replace(item, items=tuple(map(swap, item.items)))
     if isinstance(item, Slices):
         return replace(item, whole=swap(item.whole))
+    if isinstance(item, Ragged):
+        return replace(item, elements=swap(item.elements), index=swap(item.index))
     return None if item is None else swap(item)
 
 
 def as_operand(item: Any) -> Value:
-    """A value for any item, so that an opaque node or an output can take it."""
+    """A value that an opaque node or an output can take. A ragged sequence has none."""
 
     def opaque(op_type: str, *inputs: Value, **settings: Any) -> Value:
         given = (True,) * len(inputs)
@@ -80,21 +87,47 @@ def as_operand(item: Any) -> Value:
     return item
 
 
-def _items(sequence: Any) -> list[Value]:
+def as_ragged(sequence: Any) -> Ragged:
     if isinstance(sequence, Slices):
-        (count,) = fixed([sequence.count])
-        return [read_at(sequence, constant(place)) for place in range(count)]
-    if not isinstance(sequence, Listed) or sequence.is_tail:
-        raise Unreadable
-    return list(sequence.items)
+        x, axis, size = sequence.whole, sequence.axis, sequence.size
+        return Ragged.split(x, axis, _equal_lengths(x, axis, size or 1), size is not None)
+    if isinstance(sequence, Ragged):
+        return sequence
+    return Ragged.of(_items(sequence), dtype_of(sequence.dtype))
 
 
-def _position(position: Value, count: int, room: int = 0) -> int:
-    if position.type.integers is None:
+def _equal_lengths(x: Value, axis: int, size: Any) -> Value:
+    """Of the parts of this size along `axis`. The last may be shorter."""
+    extent = extent_of(x, axis)
+    return ops.minimum(extent - ops.Iota()((extent + size - 1) / size) * size, size)
+
+
+def _is_listable(sequence: Any, position: Value | None = None) -> bool:
+    """Whether the count of items is known, and so is the position among them."""
+    if position is not None and position.type.integers is None:
+        return False
+    if isinstance(sequence, Slices):
+        return isinstance(sequence.count, int)
+    return isinstance(sequence, Listed) and not sequence.is_tail
+
+
+def _items(sequence: Any) -> list[Value]:
+    if not _is_listable(sequence):
         raise Unreadable
-    (place,) = position.type.integers
+    if isinstance(sequence, Listed):
+        return list(sequence.items)
+    check_node_count(sequence.count)
+    return [_slice_at(sequence, constant(place)) for place in range(sequence.count)]
+
+
+def _place(position: Value, count: int, room: int = 0) -> int:
+    place = number(position)
     require(-count <= place < count + room, f"position {place} is outside a sequence of {count}")
     return place
+
+
+def _as_index(position: Value) -> Value:
+    return ops.convert(as_scalar(position), DType.i64)
 
 
 @reads("SequenceEmpty")
@@ -108,29 +141,35 @@ def read_construct(*items: Value) -> Listed:
 
 
 @reads("SplitToSequence")
-def read_split(
-    x: Value, split: Value | None = None, *, axis: int, keepdims: int
-) -> Listed | Slices:
+def read_split(x: Value, split: Value | None = None, *, axis: int, keepdims: int) -> Any:
+    if any(each.type.dims is None for each in present(x, split)):
+        raise Unreadable  # a deferred node gives only tensors
     axis = normalize_axis(axis, x.rank)
-    if split is None:
+    # The standard ignores `keepdims` beside a `split`, but torch's `unbind` counts on it.
+    if split is None or (split.rank == 0 and split.type.integers == (1,)):
         return Slices(x, axis, 1 if keepdims else None)
     if split.rank == 0 and split.type.integers is not None:
         require(split.type.integers[0] > 0, "the size of the parts is not positive")
         return Slices(x, axis, split.type.integers[0])
     if split.rank == 0:
-        raise Unreadable
-    return Listed(ops.Split(axis, *fixed(split.shape))(x, split))
+        return Ragged.split(x, axis, _equal_lengths(x, axis, _as_index(split)))
+    if split.type.is_static:
+        return Listed(ops.Split(axis, *split.type.static_shape)(x, split))
+    return Ragged.split(x, axis, split)
 
 
 @reads("SequenceAt")
 def read_at(sequence: Any, position: Value) -> Value:
-    if isinstance(sequence, Listed) and position.type.integers is None:
-        if len({x.type.plain() for x in _items(sequence)}) != 1:
-            raise Unreadable
-        sequence = Slices(read_concat(sequence, axis=0, new_axis=1), 0)
-    if not isinstance(sequence, Slices):
-        items = _items(sequence)
-        return items[_position(position, len(items))]
+    if isinstance(sequence, Slices):
+        return _slice_at(sequence, position)
+    if _is_listable(sequence, position):
+        return sequence.items[_place(position, len(sequence.items))]
+    if _is_listable(sequence) and len({x.type.plain() for x in sequence.items}) == 1:
+        return ops.gather(read_concat(sequence, axis=0, new_axis=1), as_scalar(position))
+    return as_ragged(sequence).at(_as_index(position))
+
+
+def _slice_at(sequence: Slices, position: Value) -> Value:
     x, axis, size = sequence.whole, sequence.axis, sequence.size
     if size is None:
         return ops.gather(x, as_scalar(position), axis)
@@ -148,34 +187,44 @@ def read_at(sequence: Any, position: Value) -> Value:
 def read_length(sequence: Any) -> Value:
     if isinstance(sequence, Slices):
         return ops.shape_tensor([sequence.count], sequence.whole, shape=())
-    return constant(len(_items(sequence)))
+    return sequence.count if isinstance(sequence, Ragged) else constant(len(_items(sequence)))
 
 
 @reads("SequenceInsert")
-def read_insert(sequence: Any, item: Value, position: Value | None = None) -> Listed:
+def read_insert(sequence: Any, item: Value, position: Value | None = None) -> Listed | Ragged:
     if isinstance(sequence, Listed) and position is None:
         return replace(sequence, items=(*sequence.items, item))
+    if not _is_listable(sequence, position):
+        place = None if position is None else _as_index(position)
+        return as_ragged(sequence).with_item(item, place)
     items = _items(sequence)
-    items.insert(len(items) if position is None else _position(position, len(items), 1), item)
+    items.insert(len(items) if position is None else _place(position, len(items), 1), item)
     return Listed(tuple(items))
 
 
 @reads("SequenceErase")
-def read_erase(sequence: Any, position: Value | None = None) -> Listed:
+def read_erase(sequence: Any, position: Value | None = None) -> Listed | Ragged:
+    position = constant(-1) if position is None else position
+    if not _is_listable(sequence, position):
+        return as_ragged(sequence).without(_as_index(position))
     items = _items(sequence)
-    gone = items.pop(-1 if position is None else _position(position, len(items)))
+    gone = items.pop(_place(position, len(items)))
     return Listed(tuple(items), CODES[gone.dtype])
 
 
 @reads("ConcatFromSequence")
 def read_concat(sequence: Any, *, axis: int, new_axis: int) -> Value:
-    if not isinstance(sequence, Slices) or sequence.size is not None:
-        is_cut = isinstance(sequence, Slices) and not new_axis
-        if is_cut and normalize_axis(axis, sequence.whole.rank) == sequence.axis:
-            return ops.identity(sequence.whole)
-        return ops.concat(
-            [ops.unsqueeze(x, axis) if new_axis else x for x in _items(sequence)], axis
-        )
+    if isinstance(sequence, Slices) and sequence.size is None:
+        return _rejoined(sequence, axis, new_axis)
+    is_cut = isinstance(sequence, Slices) and not new_axis
+    if is_cut and normalize_axis(axis, sequence.whole.rank) == sequence.axis:
+        return ops.identity(sequence.whole)
+    if not _is_listable(sequence):
+        return as_ragged(sequence).stacked(axis) if new_axis else as_ragged(sequence).joined(axis)
+    return ops.concat([ops.unsqueeze(x, axis) if new_axis else x for x in _items(sequence)], axis)
+
+
+def _rejoined(sequence: Slices, axis: int, new_axis: int) -> Value:
     x = sequence.whole
     axis = normalize_axis(axis, x.rank - 1 + bool(new_axis))
     order = [other for other in range(x.rank) if other != sequence.axis]

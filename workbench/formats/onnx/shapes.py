@@ -14,6 +14,7 @@ from workbench.formats.onnx.registry import (
     Unreadable,
     fixed,
     integers,
+    operand,
     present,
     reads,
     writes,
@@ -40,7 +41,7 @@ def read_constant(
     if whole_numbers := present(value_int, value_ints):
         return constant(whole_numbers[0], "i64")
     (numbers,) = present(value_float, value_floats)
-    return constant(() if isinstance(numbers, bytes) else numbers, "f32")
+    return constant(numbers, "f32")
 
 
 @reads("ConstantOfShape")
@@ -71,7 +72,8 @@ def read_identity(x: Any) -> Any:
 
 
 @reads("Reshape")
-def read_reshape(x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def read_reshape(x: Value, shape: Ints, *, allowzero: int = 0) -> Value:
+    shape = operand(shape)
     entries = shape.type.content
     has_no_zero = entries is not None and all(isinstance(n, int) and n != 0 for n in entries)
     return ops.Reshape(copy_zeros=not allowzero and not has_no_zero)(x, shape)

@@ -15,6 +15,7 @@ from workbench.ir.types import normalize_axis
 from workbench.ops.operands import counting, padded_axes, permuted, reshaped
 
 _LONGEST_DIRECT = 512  # a longer transform is split into two shorter ones
+_LONGEST_PRIME = 1024  # up to here, a length that does not split is still one matrix
 
 
 def _turns(rows: int, columns: int, length: int, sign: int) -> np.ndarray:
@@ -35,6 +36,8 @@ def _transform(x: Value, sign: int) -> Value:
     outer, (length, parts) = x.shape[:-2], fixed(x.shape[-2:])
     require(length > 0, "the transform has no length")
     low = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
+    if length > _LONGEST_PRIME and low == 1:
+        return _as_convolution(x, length, sign)
     if length <= _LONGEST_DIRECT or low == 1:
         matrix = _as_real(_turns(length, length, length, sign))[:, :, :parts].swapaxes(1, 2)
         product = reshaped(x, (*outer, length * parts)) @ matrix.reshape(length * parts, -1)
@@ -42,9 +45,25 @@ def _transform(x: Value, sign: int) -> Value:
     # Cooley and Tukey: transform the columns of a matrix, twiddle, and transform its rows.
     high, swap = length // low, (*range(len(outer)), -2, -3, -1)
     columns = _transform(ops.transpose(reshaped(x, (*outer, high, low, parts)), swap), sign)
-    twiddled = ops.sum(columns[..., None] * _as_real(_turns(low, high, length, sign)), -2)
+    twiddled = _times(columns, _turns(low, high, length, sign))
     rows = _transform(ops.transpose(twiddled, swap), sign)
     return reshaped(ops.transpose(rows, swap), (*outer, length, 2))
+
+
+def _as_convolution(x: Value, length: int, sign: int) -> Value:
+    """Bluestein's transform: between two chirps it is a convolution, whose length we can choose."""
+    chirp = np.exp(sign * 1j * np.pi * (np.arange(length) ** 2 % (2 * length)) / length)
+    size = 2 ** (2 * length - 2).bit_length()
+    taps = np.concatenate([chirp, np.zeros(size - 2 * length + 1), chirp[:0:-1]]).conj()
+    spectrum = _transform(_resized(_times(x, chirp), size), -1)
+    convolved = _transform(_times(spectrum, np.fft.fft(taps) / size), 1)
+    return _times(convolved[..., :length, :], chirp)
+
+
+def _times(x: Value, factors: np.ndarray) -> Value:
+    """Real or complex x, with its parts on the last axis, times complex numbers."""
+    (parts,) = fixed(x.shape[-1:])
+    return ops.sum(x[..., None] * _as_real(factors)[..., :parts, :], -2)
 
 
 def _resized(x: Value, length: int) -> Value:

@@ -16,7 +16,7 @@ from onnx import (
     shape_inference,
 )
 
-from workbench.formats.onnx.attributes import write_attribute
+from workbench.formats.onnx.attributes import is_empty_list, write_attribute
 from workbench.formats.onnx.registry import Site, Unreadable, find_reader, find_schema
 from workbench.formats.onnx.types import declared_shape, dtype_of, type_proto
 from workbench.ir import DType, GraphError, Value
@@ -106,9 +106,12 @@ class Source:
         reader = find_reader(self.domain, self.op_type, self.opset)
         if reader is None:
             raise Unreadable
-        site = {"node": self.site} if "node" in reader.signature.parameters else {}
+        options = {name: () if is_empty_list(x) else x for name, x in self.attributes.items()}
+        options.pop("consumed_inputs", None)  # before opset 6, a hint on reusing memory
+        if "node" in reader.signature.parameters:
+            options["node"] = self.site
         try:
-            return reader.function(*self.inputs, **(self.attributes | site))
+            return reader.function(*self.inputs, **options)
         except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
             if isinstance(error, TypeError) and "unexpected keyword" in str(error):
                 raise Unreadable from None
