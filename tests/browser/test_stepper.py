@@ -21,7 +21,7 @@ stepper = ui.Stepper(trace); stepper"""
     output.get_by_role("button", name="Check", exact=True).click()
     expect(output.locator(".wb-verdict.wb-wrong")).to_be_visible()
     output.get_by_role("slider").press("Home")
-    expect(output.locator(".wb-verdict.wb-right")).to_be_visible()
+    expect(output.locator(".wb-caption .wb-right")).to_be_visible()
     output.get_by_role("button", name="First bad step").click()
     expect(output.locator(".wb-caption")).to_contain_text("Most values are positive")
     notebook.box_point(output, "− Relu")

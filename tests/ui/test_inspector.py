@@ -75,7 +75,7 @@ def test_a_click_on_a_large_graph_does_not_run_the_passes_unasked():
 def test_a_group_and_a_node_in_a_body():
     inspector = Inspector(stacked(6))
     inspector.inspect(Pick(inspector.graph, "/layer.2"))
-    assert facts(inspector, "Totals") == {"nodes": "10", "weights": "64, 256 B"}
+    assert facts(inspector, "Totals") == {"nodes": "10", "weights": "64 (256 B)"}
     inspector = Inspector(branching())
     inspector.inspect(Pick(inspector.graph, f"n{inspector.graph.node('choose').id}:1:n1"))
     assert (inspector.details["title"], rows(inspector, "Inside")[0]["note"]) == ("Exp", "choose")

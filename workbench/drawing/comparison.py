@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from workbench.analysis import Diff
 from workbench.drawing.accents import Accent
 from workbench.drawing.describe import outline_of_nodes
-from workbench.drawing.figures import Box, Scene, Text
+from workbench.drawing.figures import Box, Rect, Scene, Text
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.text import text_width
@@ -75,14 +75,9 @@ def sides_of_rewrite(before: Graph, after: Graph) -> tuple[Side, Side]:
 
 
 def _differs(was: Node, now: Node, old: Mapping[int, str], new: Mapping[int, str]) -> bool:
-    if (was.op, was.types, was.after, len(was.inputs)) != (
-        now.op,
-        now.types,
-        now.after,
-        len(now.inputs),
-    ):
+    if (was.op, was.types, was.after) != (now.op, now.types, now.after):
         return True
-    return any(
+    return len(was.inputs) != len(now.inputs) or any(
         a != b and old.get(a.node) != "removed" and new.get(b.node) != "added"
         for a, b in zip(was.inputs, now.inputs, strict=True)
     )
@@ -113,16 +108,17 @@ def close_up(before: Side, after: Side) -> tuple[Picture, Picture]:
     return before.around(ids), after.around(ids)
 
 
-def beside(panels: Mapping[str, Scene]) -> Scene:
-    """Scenes in a row, each under its title."""
+def beside(panels: Mapping[str, Scene], tops: Sequence[float] = ()) -> Scene:
+    """Scenes in a row, each under its title, and if `tops` are given, from that height on."""
     row = Scene()
-    for title, scene in panels.items():
+    for (title, scene), top in zip(panels.items(), tops or [0.0] * len(panels), strict=True):
         title = printable(title)
-        width = text_width(title, 13, True)
-        heading = Box(title, "node", title, width, 20, "paper", x=row.width + 16, y=8)
-        heading.texts.append(Text(0, 15, width, title, 13, True, "muted"))
-        row.boxes.append(heading)
-        row.include(scene, row.width, PANEL_HEADING)
-        row.width += max(scene.width, width + 32) + 24
-        row.height = max(row.height, scene.height + PANEL_HEADING)
+        text = Text(16, 23, text_width(title, 13, True), title, 13, True, "muted")
+        width = max(scene.width, text.width + 32) + 24
+        heading = Box(title, "node", title, width, PANEL_HEADING, "paper", x=row.width)
+        heading.rects, heading.texts = [Rect(0, 0, width, PANEL_HEADING, 0, "paper")], [text]
+        row.include(scene, row.width, PANEL_HEADING - top)
+        row.boxes.append(heading)  # last, to cover what lies above `top`
+        row.width += width
+        row.height = max(row.height, scene.height - top + PANEL_HEADING)
     return row

@@ -11,7 +11,8 @@ from typing import Any
 
 from workbench.drawing.outline import Item, Kind, Outline
 from workbench.drawing.theme import family_of
-from workbench.ir import Constant, Dim, FusedOp, Graph, Node, Op, TensorType, dims
+from workbench.ir import Constant, Dim, FusedOp, Graph, Node, Op, Tensor, TensorType, dims
+from workbench.ops.shapes import Dims
 
 LONGEST_EXTENT = 18  # characters; a longer formula is left to the inspector
 LONGEST_DETAIL = 34
@@ -19,7 +20,7 @@ LONGEST_LITERAL = 6  # elements
 
 _KINDS: dict[str, Kind] = {"input": "input", "output": "output", "constant": "constant"}
 # True of most nodes, or plain from the shapes on the edges.
-_UNREMARKABLE = {"pads_before", "pads_after", "auto_pad", "epsilon", "keep_dims", "reads", "type"}
+_UNREMARKABLE = {"pads_before", "pads_after", "auto_pad", "epsilon", "keep_dims", "type"}
 
 
 def outline_of(graph: Graph) -> Outline:
@@ -40,11 +41,11 @@ def _item(node: Node) -> Item:
         item.family = "shape"  # so that the path of the data stands out
     if isinstance(op, Constant):
         item.shapes = (shape_text(node.type.plain()),)
-        item.detail = _literal(op)
+        item.detail = literal_text(op.tensor)
     elif bodies := op.bodies:
         item.bodies = tuple((label, outline_of(body)) for label, body in bodies.items())
         item.detail = "" if op.family == "fused" else _body_summary(bodies.values())
-    elif op.attribute_names:
+    elif op.attribute_names and not isinstance(op, Dims):  # whose edge shows its values better
         item.detail = _attribute_summary(op)
     if item.kind in ("constant", "input") and node.type.is_static:
         item.weights = math.prod(node.type.static_shape)
@@ -119,11 +120,12 @@ def _formula(dim: Dim) -> str:
     return "?" if len(text) > LONGEST_EXTENT or "?" in text else text
 
 
-def _literal(constant: Constant) -> str:
-    type = constant.tensor.type
-    if type.rank > 1 or not isinstance(type.size, int) or type.size > LONGEST_LITERAL:
+def literal_text(tensor: Tensor, longest: int = LONGEST_LITERAL) -> str:
+    """A scalar or a short vector, written out. Anything else gives no text."""
+    type = tensor.type
+    if type.rank > 1 or math.prod(type.static_shape) > longest:
         return ""
-    array = constant.tensor.array.astype(type.dtype.widened.numpy)
+    array = tensor.array.astype(type.dtype.widened.numpy)
     text = ", ".join(map(_number, array.ravel().tolist()))
     return f"[{text}]" if type.rank else text
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from workbench.drawing.accents import SIGNS, Accent, Accents
+from workbench.drawing.boxes import MOST_ROWS
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.outline import Item
 from workbench.drawing.scopes import Group
 from workbench.ir.wording import duration, printable
+
+LONGEST_LINE = 200  # characters; Graphviz refuses a string of over 16,384 bytes
 
 
 def to_dot(panels: list[tuple[str, Hierarchy, Accents]], colours: dict[str, str]) -> str:
@@ -23,18 +27,25 @@ def to_dot(panels: list[tuple[str, Hierarchy, Accents]], colours: dict[str, str]
     ]
     for index, (title, hierarchy, accents) in enumerate(panels):
         inner = _Writer(hierarchy, accents, colours, f"g{index}").lines()
-        lines += _cluster(f"g{index}", title, inner) if len(panels) > 1 else inner
+        lines += _cluster(f"g{index}", title, inner) if title else inner
     return "\n".join([*lines, "}\n"])
 
 
 def _quoted(*lines: str) -> str:
     """Backslashes start escapes and ampersands start entities, even inside quotes."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return '"' + "\\n".join(printable(line).translate(escapes) for line in lines if line) + '"'
+    shown = (printable(_clipped(line)).translate(escapes) for line in lines if line)
+    return '"' + "\\n".join(shown) + '"'
+
+
+def _clipped(line: str) -> str:
+    half = LONGEST_LINE // 2
+    return line if len(line) <= LONGEST_LINE else f"{line[:half]}…{line[-half:]}"
 
 
 def _cluster(key: str, label: str, lines: Iterator[str]) -> Iterator[str]:
-    yield f"subgraph {_quoted('cluster ' + key)} {{"
+    """`key` is ours, never a model's name: Graphviz merges clusters whose keys read the same."""
+    yield f'subgraph "cluster {key}" {{'
     yield f'  label={_quoted(label)} style="rounded" color="gray"'
     yield from ("  " + line for line in lines)
     yield "}"
@@ -46,6 +57,7 @@ class _Writer:
     ) -> None:
         self.hierarchy, self.accents, self.colours = hierarchy, accents, colours
         self.items, self.prefix = hierarchy.outline.items, prefix
+        self.group_numbers = itertools.count()
 
     def lines(self) -> Iterator[str]:
         yield from self._group(self.hierarchy.root)
@@ -58,12 +70,13 @@ class _Writer:
                     yield f"{self._name(source)} -> {self._name(id)} [{style}]"
 
     def _name(self, id: int) -> str:
-        return _quoted(self.prefix + self.hierarchy.key(id))
+        return f'"{self.prefix}{self.hierarchy.key(id)}"'
 
     def _group(self, group: Group) -> Iterator[str]:
         for child in group.children:
             if isinstance(child, Group):
-                yield from _cluster(self.prefix + child.key, child.label, self._group(child))
+                key = f"{self.prefix}{self.hierarchy.root.key}/{next(self.group_numbers)}"
+                yield from _cluster(key, child.label, self._group(child))
                 continue
             yield self._node(self.items[child])
             for label, body in self.hierarchy.bodies(child):
@@ -75,7 +88,10 @@ class _Writer:
         accent = self.accents.get(item.id, Accent())
         lines = [f"{SIGNS.get(accent.mark, '')} {item.op}".strip(), item.name, item.detail]
         folded = (self.items[id] for id, _ in item.inputs if id in self.hierarchy.folded)
-        lines += [f"{source.name}: {source.detail or source.shape()}" for source in folded]
+        rows = [f"{source.name}: {source.detail or source.shape()}" for source in folded]
+        if len(rows) > MOST_ROWS:
+            rows[MOST_ROWS - 1 :] = [f"and {len(rows) - MOST_ROWS + 1:,} more"]
+        lines += rows
         lines += [duration(accent.seconds) if accent.seconds else "", accent.note]
         fill = accent.mark or (item.family if item.kind == "op" else "terminal")
         ink = "ink" if fill == "terminal" else "white"

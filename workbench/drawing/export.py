@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from workbench.analysis import Diff
 from workbench.drawing.comparison import (
+    PANEL_HEADING,
     beside,
     close_up,
     groups_with_changes,
@@ -121,6 +122,14 @@ def still_of(scene: Scene) -> bytes:
     """A small PNG of a scene, or of its top if it is long."""
     scale = max(0.6, min(1.0, STILL_WIDTH / scene.width))
     width, height = min(scene.width, STILL_WIDTH / scale), min(scene.height, STILL_HEIGHT / scale)
-    first = min(scene.boxes, key=lambda box: box.y, default=None)
+    first = min((box for box in scene.boxes if box.y >= 0), key=lambda box: box.y, default=None)
     left = min(max(0.0, first.x - width / 2), scene.width - width) if first else 0.0
     return to_png(scene, palette(), scale, (left, 0.0, width, height))
+
+
+def top_for_still(scene: Scene, keys: Collection[str]) -> float:
+    """The height from which a still shows the first of these boxes."""
+    first = min((box.y for box in scene.boxes if box.key in keys), default=0.0)
+    if first < STILL_HEIGHT / 2:
+        return 0.0
+    return max(0.0, min(first - STILL_HEIGHT / 6, scene.height + PANEL_HEADING - STILL_HEIGHT))

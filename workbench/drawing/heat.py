@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from workbench.drawing.accents import Accent
 from workbench.ir import Cost, Graph, Node, Terminal, WorkbenchError, dims
-from workbench.ir.provenance import Origin, ancestry
+from workbench.ir.provenance import Origin
 from workbench.runtime import Profile
 
-NOMINAL_EXTENT = 64  # for symbolic dims, where only proportions matter
+NOMINAL_EXTENT = 64  # for dims that depend on the data; only proportions matter
 
 
 def heat(profile: Profile, graph: Graph) -> dict[int, Accent]:
@@ -26,22 +26,38 @@ def heat(profile: Profile, graph: Graph) -> dict[int, Accent]:
         if node is None or isinstance(node.op, Terminal):  # copying inputs in is no node's work
             continue
         parts = [node] if graph is ran else _parts(node, graph, by_origin)
-        weights = [_weight(graph, part) for part in parts]
+        weights = [_weight(graph, part, profile.extents) for part in parts]
         for part, weight in zip(parts, weights, strict=True):
             seconds[part.id] += counter.time.median * weight / sum(weights)
     return {id: Accent(seconds=time) for id, time in seconds.items()}
 
 
+def ancestry_until(origins: Iterable[Origin], stops: Container[Origin]) -> set[Origin]:
+    """These origins and what they derive from, but nothing beyond one of `stops`.
+
+    A gradient derives from its forward node, yet that node did none of the gradient's work.
+    """
+    found = set(origins)
+    pending = list(found)
+    while pending:
+        if (origin := pending.pop()) not in stops:
+            fresh = [parent for parent in origin.parents if parent not in found]
+            found.update(fresh)
+            pending += fresh
+    return found
+
+
 def _parts(node: Node, graph: Graph, by_origin: Mapping[Origin, list[Node]]) -> list[Node]:
-    parts = {part.id: part for o in ancestry([node.origin]) for part in by_origin.get(o, ())}
+    origins = ancestry_until([node.origin], by_origin)
+    parts = {part.id: part for origin in origins for part in by_origin.get(origin, ())}
     if node.id in graph.nodes:
         parts[node.id] = graph.nodes[node.id]
-    return list(parts.values())
+    return [parts[id] for id in sorted(parts)]
 
 
-def _weight(graph: Graph, node: Node) -> float:
+def _weight(graph: Graph, node: Node, extents: Mapping[str, int]) -> float:
     symbols = {name for type in (*graph.input_types(node), *node.types) for name in type.symbols}
-    cost = modelled_cost(graph, node, dict.fromkeys(symbols, NOMINAL_EXTENT))
+    cost = modelled_cost(graph, node, {name: extents.get(name, NOMINAL_EXTENT) for name in symbols})
     return 1.0 + (max(0, cost[0]) + max(0, cost[1]) if cost else 0)
 
 

@@ -95,9 +95,15 @@ def _adopted_scopes(outline: Outline, ids: list[int]) -> dict[int, Scope]:
         for id in order:
             if nearby := [found[other] for other in links[id] if other in found]:
                 found[id] = _common_scope(nearby)
-    for id in missing:
-        known[id] = _common_scope([found[id] for found in (above, below) if id in found])
-    return known
+    known |= {id: _common_scope([above[id], below[id]]) for id in above.keys() & below.keys()}
+    # With scopes on one side only, it follows its neighbours there. To take a scope that they
+    # have left would make an edge out of that group and another back into it.
+    for found, order, links in sweeps:
+        for id in order:
+            if id in found and id not in known:
+                settled = (other for other in links[id] if other in found and other in known)
+                known[id] = _common_scope([known[other] for other in settled])
+    return dict.fromkeys(ids, ()) | known
 
 
 def _common_scope(scopes: list[Scope]) -> Scope:

@@ -42,5 +42,6 @@ def shorten(text: str, width: float, size: float, bold: bool = False) -> str:
     shown = text if keep == len(text) else ""
     while keep > 0 and (not shown or text_width(shown, size, bold) > width):
         keep -= 1
-        shown = text[: keep - keep // 2] + "…" + text[len(text) - keep // 2 :]
+        head, tail = text[: keep - keep // 2], text[len(text) - keep // 2 :]
+        shown = f"{head.rstrip('… ')}…{tail.lstrip('… ')}"
     return shown

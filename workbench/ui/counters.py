@@ -105,7 +105,7 @@ class Counters(View):
     def on_export(self, ending: str) -> None:
         text = self.picture["svg"] if ending == ".svg" else WRITERS[ending](self.profile)
         name = self.chart if ending == ".svg" else "profile"
-        self.send({"file": name + ending}, [text.encode(errors="backslashreplace")])
+        self.download(name + ending, text)
 
     @property
     def _trace(self) -> Trace:

@@ -77,7 +77,8 @@ class DiffView(SideBySide):
                 "title": title,
                 "sentence": "A node that was only renamed is no change.",
             }
-            self._show_whole(self._around(*self.changes[0]) if len(self.changes) == 1 else None)
+            first = self._around(*self.changes[0]) if self.changes else ([], [])
+            self._show_whole(first, opening=len(self.changes) == 1)
             return
         self._explain(*self.changes[self.change])
         self._show_whole(self._around(*self.changes[self.change]))

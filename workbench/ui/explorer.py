@@ -55,7 +55,9 @@ class Explorer(ipywidgets.VBox):
 
     def __init__(self, item: Any, inputs: Any = None, **traits: Any) -> None:
         self.subject, self.inputs = Subject.of(item), inputs
-        extents = extents_of(self.subject.source, inputs)
+        extents = (
+            self.subject.extents if inputs is None else extents_of(self.subject.source, inputs)
+        )
         super().__init__()
         self._stages = session.stages_of(self.subject)
         self._views: dict[str, tuple[View, list[Any]]] = {}
@@ -64,7 +66,7 @@ class Explorer(ipywidgets.VBox):
             self.backend = self.executable.backend.name
         self.toolbar = Toolbar(self._choose, self.run)
         self.toolbar.has_inputs = inputs is not None
-        self.toolbar.outcome = session.outcome_of(self.profile, {}) if self.profile else ""
+        self.toolbar.outcome = session.outcome_of(self.profile) if self.profile else ""
         for name in ("tab", "stage", "backend", "extents", "theme", "show_inspector"):
             traitlets.dlink((self, name), (self.toolbar, name))
         self.inspector.add_class("wb-side").observe(self._answer, "request")
@@ -72,7 +74,7 @@ class Explorer(ipywidgets.VBox):
         self._body = ipywidgets.HBox([self._main, self.inspector]).add_class("wb-body")
         self.add_class("wb-explorer")
         self.observe(lambda _: self._arrange(), ["tab", "show_inspector", "backend"])
-        self.observe(lambda _: self._show_stage(), "stage")
+        self.observe(self._on_stage, "stage")
         self._arrange()
         configure(self, traits)
 
@@ -110,15 +112,15 @@ class Explorer(ipywidgets.VBox):
         if self.tab == "build" or (self.tab == "kernels" and subject is not self.subject):
             self.tab = "graph"  # the times would not show there
         self._adopt(Subject.of(profile))
-        self.toolbar.outcome = session.outcome_of(profile, self.extents)
+        self.toolbar.outcome = session.outcome_of(profile)
         return profile
 
     def close(self) -> None:
         """Remove the explorer and its views from the page, and let go of the model."""
-        for view, _ in getattr(self, "_views", {}).values():
-            view.close()
-        for child in self.children:
-            child.close()
+        if hasattr(self, "_body"):  # also called on an explorer whose constructor raised
+            views = (view for view, _ in self._views.values())
+            for widget in (*views, self.toolbar, self._main, self._body):
+                widget.close()
         super().close()
 
     @property
@@ -232,6 +234,12 @@ class Explorer(ipywidgets.VBox):
                 self.toolbar.outcome = ""
         self.children = [self.toolbar, self._body, *filter(None, [self.counters])]
 
+    def _on_stage(self, _: Any) -> None:
+        """A selected node that this graph lacks gives way to the one that stands for it."""
+        self._show_stage()
+        if len(nodes := self.nodes) == 1:
+            self.selected = nodes[0].id
+
     def _show_stage(self) -> None:
         for view, _ in list(self._views.values()):
             if isinstance(view, NodeView):
@@ -277,10 +285,14 @@ class Explorer(ipywidgets.VBox):
 
     def _take_built_graph(self) -> None:
         if "build" in self._views and (graph := self.builder.graph) is not self.subject.source:
+            # After a cut, these are the values that reached it. Edits may leave none that fit.
+            self.inputs = self.builder.suitable_inputs() or None
+            self.toolbar.has_inputs = self.inputs is not None
             self._adopt(Subject(graph))
-            self.extents = {
-                name: self.extents.get(name, n) for name, n in extents_of(graph).items()
-            }
+            self.inspector.inputs = self.inputs
+            extents = extents_of(graph, self.inputs)
+            kept = {} if self.inputs else self.extents
+            self.extents = {name: kept.get(name, extent) for name, extent in extents.items()}
 
     def _answer(self, change: Any) -> None:
         """Follow one of the inspector's links into another tab."""

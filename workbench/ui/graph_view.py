@@ -10,7 +10,8 @@ from workbench.drawing.describe import shape_text
 from workbench.drawing.export import still_of
 from workbench.drawing.heat import heat
 from workbench.drawing.picture import Picture, hierarchy_of
-from workbench.drawing.theme import family_of
+from workbench.drawing.svg import to_svg
+from workbench.drawing.theme import family_of, palette
 from workbench.ir import InputError, Node, suggest
 from workbench.ui.node_view import NodeView, Pick
 from workbench.ui.search import SearchIndex
@@ -80,6 +81,9 @@ class GraphView(NodeView):
     def on_overview(self) -> None:
         self._picture.opened = self._picture.hierarchy.first_sight()
         self._draw(restart=True)
+
+    def on_export(self) -> None:
+        self.download("graph.svg", to_svg(self._picture.scene(), palette(self.dark)))
 
     def on_hit(self, index: int) -> None:
         self._current_hit = index

@@ -10,27 +10,31 @@ from typing import Any
 
 from workbench import analysis
 from workbench.drawing.accents import Accents, seconds_of
-from workbench.drawing.describe import attribute_text, operand_names, summary_of
+from workbench.drawing.describe import attribute_text, literal_text, operand_names, summary_of
 from workbench.drawing.heat import modelled_cost
 from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
 from workbench.drawing.theme import family_of
 from workbench.ir import Constant, Graph, Node, Ref, Terminal, WorkbenchError
-from workbench.ir.provenance import Origin, sources
+from workbench.ir.provenance import Origin, ancestry, sources
 from workbench.ir.wording import amount, duration, plural
 from workbench.ui.inputs import extents_text
-from workbench.ui.lineage import counterparts, rewrites_of
+from workbench.ui.lineage import counterparts, rewrites_of, source_nodes
 from workbench.ui.node_view import Subject
 from workbench.ui.values import Summary, summarise
 
-MOST_ROWS = 60
-MOST_TERMINALS = 5
+MOST_ROWS = 500
+FIRST_ROWS = 30  # the others are behind a button
+FIRST_TERMINALS = 5
+MOST_HISTOGRAMS = 60
+LONGEST_LITERAL = 32  # elements; a larger constant is weights, and stays out of the browser
 LONGEST_VALUE = 1000
 SLOWEST_SHOWN = 6
 MOST_NEAR_MISSES = 5
+_COMPUTE_VALUES = ["Compute values", "compute_values"]  # a button's label and action
 
 Row = dict[str, Any]  # label, value and note; `node` or `step` makes it a link
-Section = dict[str, Any]  # title and rows; perhaps a histogram, code or a button
+Section = dict[str, Any]  # title, rows and how many show at first; perhaps a histogram or a button
 Report = dict[str, Any]  # title, name, about, family and sections
 
 
@@ -39,15 +43,19 @@ def row(label: str, value: object = "", note: str = "", **links: Any) -> Row:
     return {key: text[:LONGEST_VALUE] for key, text in shown.items()} | links
 
 
-def section(title: str, rows: Iterable[Row] = (), most: int = MOST_ROWS, **extras: Any) -> Section:
+def section(
+    title: str, rows: Iterable[Row] = (), first: int = FIRST_ROWS, **extras: Any
+) -> Section:
     listed = list(rows)
-    if len(listed) > most + 1:
-        listed[most:] = [row(f"and {len(listed) - most:,} more")]
-    return {"title": title, "rows": listed} | extras
+    if len(listed) > MOST_ROWS + 1:
+        listed[MOST_ROWS:] = [row(f"and {len(listed) - MOST_ROWS:,} more")]
+    return {"title": title, "rows": listed, "first": first} | extras
 
 
 def _report(title: str, name: str, sections: Iterable[Section], **extras: str) -> Report:
-    filled = [each for each in sections if each["rows"] or len(each) > 2]
+    filled = [
+        each for each in sections if each["rows"] or "button" in each or each.get("histogram")
+    ]
     return {"title": title[:200], "name": name[:LONGEST_VALUE], "sections": filled} | extras
 
 
@@ -74,25 +82,28 @@ class Inspection:
         graph = self.graph
         terminals = (("Inputs", graph.parameters), ("Outputs", graph.results))
         listed = [
-            section(title, (row(n.name, n.type, node=n.id) for n in nodes), MOST_TERMINALS)
+            section(title, (row(n.name, n.type, node=n.id) for n in nodes), FIRST_TERMINALS)
             for title, nodes in terminals
         ]
-        totals, *rest = self._of_many(graph.order)
+        totals, slowest, ops = self._of_many(graph.order)
+        metadata = section("Metadata", _metadata_rows(graph.metadata), FIRST_TERMINALS)
+        sections = [totals, slowest, *listed, self._nonfinite(), ops, metadata]
         made = "" if graph is self.subject.source else "The graph after passes. "
         about = made + "Select a node to inspect it."
-        return _report(graph.name, "", [totals, *rest[:-1], *listed, rest[-1]], about=about)
+        return _report(graph.name, "", sections, about=about)
 
     def of_group(self, group: Group) -> Report:
         ids = [*group.members, *hierarchy_of(self.graph).constants_of(group)]
         sections = self._of_many([self.graph.nodes[id] for id in ids])
-        return _report(group.label, "/".join(group.scope), sections)
+        scope = "/".join(group.scope)
+        return _report(group.label, scope * (scope != group.label), sections)
 
     def of_node(self, node: Node) -> Report:
         itself, history = [*self._operands(node), *self._values(node)], list(self._history(node))
         # Of a node that passes made, the first question is where it came from.
         middle = itself + history if self.graph is self.subject.source else history + itself
-        sections = [self._cost(node), *self._kernels(node), *middle, *self._near_misses(node)]
-        return self._titled(node, sections)
+        first = [self._forward_nodes(node), self._cost(node), *self._kernels(node)]
+        return self._titled(node, [*first, *middle, *self._near_misses(node)])
 
     def of_inner_node(self, node: Node, owner: Node) -> Report:
         """A node of a body. Its ids mean nothing outside the body, so only its owner is a link."""
@@ -113,9 +124,12 @@ class Inspection:
         if constants:
             elements = sum(t.size for t in constants if isinstance(t.size, int))
             nbytes = sum(t.nbytes for t in constants if isinstance(t.nbytes, int))
-            totals.append(row("weights", f"{amount(elements)}, {amount(nbytes, 'B')}"))
+            totals.append(row("weights", f"{amount(elements)} ({amount(nbytes, 'B')})"))
         if seconds := seconds_of(self.heat, (node.id for node in working)):
-            totals.append(row("time", self._time(seconds)))
+            is_whole = len(nodes) == len(self.graph.order)
+            totals.append(
+                row("time in nodes", duration(seconds)) if is_whole else self._time(seconds)
+            )
         timed = sorted((n for n in working if n.id in self.heat), key=lambda n: -self._seconds(n))
         slowest = (_link(node, duration(self._seconds(node))) for node in timed[:SLOWEST_SHOWN])
         counts = Counter(node.op.label for node in working)
@@ -126,15 +140,36 @@ class Inspection:
     def _seconds(self, node: Node) -> float:
         return seconds_of(self.heat, [node.id])
 
-    def _time(self, seconds: float) -> str:
-        return f"{duration(seconds)} ({seconds / seconds_of(self.heat, self.heat):.1%})"
+    def _time(self, seconds: float, note: str = "") -> Row:
+        share = seconds / seconds_of(self.heat, self.heat)
+        percent = f"{share:.1%}" if share >= 0.001 else "<0.1%"
+        return row("time", f"{duration(seconds)} ({percent})", note)
+
+    def _nonfinite(self) -> Section:
+        """Where NaN and infinity arise: the nodes that give some, though they are given none."""
+        title = "NaN and infinity"
+        if self.values is None:
+            return section(title, button=_COMPUTE_VALUES)
+        spoilt = {ref for ref, each in self.values.items() if each.nans or each.infinities}
+        rows = [
+            _link(node) | {"alarm": True}
+            for node in self.graph.order
+            if spoilt.intersection(node.outputs) and spoilt.isdisjoint(node.inputs)
+        ]
+        if not rows:
+            return section(title, [row("", "", "No computed value holds any.")])
+        return section(f"{title} arise at", rows, FIRST_TERMINALS)
+
+    def _forward_nodes(self, node: Node) -> Section:
+        origins = sources(filter(_is_gradient, ancestry([node.origin])))
+        return section("Gradient of", (_source_row(self.subject.source, o) for o in origins))
 
     def _cost(self, node: Node) -> Section:
         rows = []
         if seconds := self._seconds(node):
             is_own = self.graph is self.subject.final
             note = "" if is_own else "its share of the kernels that it is in"
-            rows.append(row("time", self._time(seconds), note))
+            rows.append(self._time(seconds, note))
         flops, moved = modelled_cost(self.graph, node, self.extents) or (0, 0)
         if flops or moved:
             used = {name for type in self.graph.input_types(node) for name in type.symbols}
@@ -170,7 +205,11 @@ class Inspection:
 
     def _values(self, node: Node) -> Iterator[Section]:
         if isinstance(node.op, Constant):
-            yield _histogram("Values", summarise(node.op.tensor.array))
+            tensor = node.op.tensor
+            if literal := literal_text(tensor, LONGEST_LITERAL):
+                yield section("Values", [row("", literal)])
+            else:
+                yield _histogram("Values", summarise(tensor.array))
             return
         operands = (self.graph.nodes[ref.node].op for ref in node.inputs)
         tensors = [op.tensor for op in operands if isinstance(op, Constant)]
@@ -178,17 +217,18 @@ class Inspection:
         if largest and largest.type.content is None and largest.type.size != 1:
             yield _histogram("Weights", summarise(largest.array), str(largest.type))
         if self.values is None:
-            yield section("Values", button=["Compute values", "compute_values"])
+            yield section("Values", button=_COMPUTE_VALUES)
             return
-        for ref in node.outputs[:MOST_ROWS]:
+        for ref in node.outputs[:MOST_HISTOGRAMS]:
             title = f"Values of output {ref.output}" if len(node.types) > 1 else "Values"
             yield _histogram(title, self.values[ref])
 
     def _history(self, node: Node) -> Iterator[Section]:
         trace, source = self.subject.trace, self.subject.source
-        if self.graph is not source or node.origin.node is None:
+        if trace is not None and self.graph is not source:
+            yield section("Source nodes", map(_link, source_nodes(trace, node)))
+        elif node.origin.node is None and not _is_gradient(node.origin):
             rows = [_source_row(source, origin) for origin in sources([node.origin])]
-            rows.sort(key=lambda each: each["label"] == "Constant")
             yield section("Source nodes", rows)
         if trace is None:
             return
@@ -246,6 +286,19 @@ def _source_row(source: Graph, origin: Origin) -> Row:
     return _link(node) if node and node.origin is origin else row(origin.name)
 
 
+def _is_gradient(origin: Origin) -> bool:
+    return origin.node is None and origin.name.startswith("gradient of ")
+
+
+def _metadata_rows(metadata: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[Row]:
+    """What the file says of itself, such as its producer. Each format has a key of its own."""
+    for key, value in metadata.items():
+        if isinstance(value, Mapping):
+            yield from _metadata_rows(value, (*path, key))
+        elif isinstance(value, str | int | float):
+            yield row(" ".join((*path, key)[bool(path) :]).strip(), value)
+
+
 def _folded_into(kernel: Any) -> set[int]:
     """Nodes such as transposes, which a kernel does by the way it reads its operands."""
     return {node.id for node in getattr(kernel, "folded", ())}
@@ -253,7 +306,10 @@ def _folded_into(kernel: Any) -> set[int]:
 
 def _origin(graph: Graph, ref: Ref) -> str:
     node = graph.nodes[ref.node]
-    return f"{node.op.label} {node.name}" + f", output {ref.output}" * (len(node.types) > 1)
+    if isinstance(node.op, Constant) and (literal := literal_text(node.op.tensor)):
+        return f"= {literal}"
+    op = f"{node.op.label} " * (node.op.label not in node.name)
+    return f"{op}{node.name}" + f", output {ref.output}" * (len(node.types) > 1)
 
 
 def _attribute(value: Any) -> str:

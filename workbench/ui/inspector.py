@@ -13,7 +13,7 @@ from workbench.drawing.heat import heat
 from workbench.drawing.picture import hierarchy_of
 from workbench.ir import Graph, Ref
 from workbench.runtime.interpreter import require_runnable
-from workbench.ui.inputs import extents_of, inputs_for
+from workbench.ui.inputs import inputs_for
 from workbench.ui.inspection import Inspection
 from workbench.ui.lineage import graph_holding
 from workbench.ui.node_view import NodeView, Pick
@@ -108,7 +108,11 @@ class Inspector(NodeView):
         self._inspected = graph
         inspection = self._inspection(graph)
         node = None if id is None else graph.nodes.get(id)
-        self.details = inspection.of_node(node) if node else inspection.of_graph()
+        details = inspection.of_node(node) if node else inspection.of_graph()
+        if node and node.id not in self.graph.nodes:
+            is_source = node.id in self.subject.source.nodes
+            details["place"] = "From the source graph" if is_source else "Made by a pass"
+        self.details = details
 
     def _inspection(self, graph: Graph) -> Inspection:
         profile = self.subject.profile
@@ -117,5 +121,5 @@ class Inspector(NodeView):
         values = self._values[1] if self._values and self._values[0] is graph else None
         explains = bool(self.subject.trace) or len(graph.nodes) <= QUICK_TO_OPTIMIZE
         explains |= graph is self._explained
-        extents = extents_of(self.subject.source) | self.extents
+        extents = self.subject.extents | self.extents
         return Inspection(self.subject, graph, extents, self._heats[graph], values, explains)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from weakref import WeakKeyDictionary
 
-from workbench.ir import Constant, Graph, Node, Step
-from workbench.ir.provenance import Origin, ancestry
+from workbench.drawing.heat import ancestry_until
+from workbench.ir import Constant, Graph, Node, Result, Step
+from workbench.ir.provenance import Origin
 from workbench.rewrite import Trace
 
 _histories: WeakKeyDictionary[Trace, _History] = WeakKeyDictionary()
@@ -17,6 +18,7 @@ class _History:
 
     def __init__(self, trace: Trace) -> None:
         self.latest: dict[int, Node] = dict(trace.source.nodes)
+        self.roots = {node.origin for node in trace.source.nodes.values()}
         self.removed_at: dict[int, int] = {}
         self.steps_making: dict[Origin, list[Step]] = defaultdict(list)
         self.steps_touching: dict[int, list[Step]] = defaultdict(list)
@@ -36,17 +38,18 @@ class _History:
                     or before.types != after.types
                 ):
                     self.steps_touching[id].append(step)
-        for origin in ancestry(self.steps_making):
+        for origin in ancestry_until(self.steps_making, self.roots) - self.roots:
             for parent in origin.parents:
                 self.children[parent].append(origin)
 
-    def descendants(self, origin: Origin) -> set[Origin]:
+    def relatives(self, origin: Origin) -> set[Origin]:
+        """What this origin was made from and what was made from it, within the trace."""
         found, pending = {origin}, [origin]
         while pending:
             fresh = [child for child in self.children.get(pending.pop(), ()) if child not in found]
             found.update(fresh)
             pending += fresh
-        return found
+        return found | ancestry_until([origin], self.roots)
 
 
 def _history(trace: Trace) -> _History:
@@ -65,13 +68,18 @@ def counterparts(graph: Graph, trace: Trace | None, id: int | None) -> list[int]
     history = _history(trace)
     if (node := history.latest.get(id)) is None:
         return []
-    related = history.descendants(node.origin).union(ancestry([node.origin]))
-    found = [other for other in graph.order if other.origin in related]
-    return [other.id for other in _without_constants(found)]
+    return [other.id for other in _holders(graph, history.relatives(node.origin))]
 
 
-def _without_constants(nodes: list[Node]) -> list[Node]:
-    return [node for node in nodes if not isinstance(node.op, Constant)] or nodes
+def source_nodes(trace: Trace, node: Node) -> list[Node]:
+    """The nodes of the trace's source that a node was made from."""
+    return _holders(trace.source, ancestry_until([node.origin], _history(trace).roots))
+
+
+def _holders(graph: Graph, origins: set[Origin]) -> list[Node]:
+    """The nodes with these origins. Constants and outputs count only when alone."""
+    nodes = [node for node in graph.order if node.origin in origins]
+    return [node for node in nodes if not isinstance(node.op, Constant | Result)] or nodes
 
 
 def graph_holding(trace: Trace, id: int) -> Graph | None:
@@ -86,7 +94,7 @@ def graph_holding(trace: Trace, id: int) -> Graph | None:
 def rewrites_of(trace: Trace, node: Node) -> list[Step]:
     """In order, the steps that led to a node and those that went on from it."""
     history = _history(trace)
-    related = history.descendants(node.origin).union(ancestry([node.origin]))
+    related = history.relatives(node.origin)
     steps = {step for origin in related for step in history.steps_making.get(origin, ())}
     steps.update(history.steps_touching.get(node.id, ()))
     return sorted(steps, key=lambda step: step.index)

@@ -9,6 +9,7 @@ import traitlets
 from workbench.ir import Graph, InputError, Node
 from workbench.rewrite import Trace
 from workbench.runtime import Executable, Profile
+from workbench.runtime.inputs import usual_extents
 from workbench.ui.lineage import counterparts
 from workbench.ui.view import View, configure
 
@@ -43,6 +44,11 @@ class Subject(NamedTuple):
         if self.executable is None:
             return 0
         return min(len(list(self.executable.backend.passes())), len(self.executable.trace.passes))
+
+    @property
+    def extents(self) -> dict[str, int]:
+        """The symbolic dims of the profiled run, or else the usual ones."""
+        return usual_extents(self.source) | (self.profile.extents if self.profile else {})
 
     @property
     def final(self) -> Graph:

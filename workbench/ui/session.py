@@ -68,10 +68,10 @@ def keeps_meaning(id: int | None, old: Subject, new: Subject) -> bool:
     return len(makers) == 2 and makers[0] is makers[1]
 
 
-def outcome_of(profile: Profile, extents: dict[str, int]) -> str:
+def outcome_of(profile: Profile) -> str:
     kernels = sum(counter.kind == "kernel" for counter in profile.counters)
     parts = [f"{duration(profile.latency.median)} a run", plural(kernels, "kernel")]
-    parts[0] += f" at {extents_text(extents)}" if extents else ""
+    parts[0] += f" at {extents_text(profile.extents)}" if profile.extents else ""
     if host_nodes := profile.executable.host_nodes:
         parts.append(f"{plural(len(host_nodes), 'node')} on the host")
     return " · ".join([*parts, profile.device])

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import traitlets
 
 from workbench.drawing.comparison import Side, beside
-from workbench.drawing.export import still_of
+from workbench.drawing.export import still_of, top_for_still
 from workbench.drawing.picture import Picture
 from workbench.ir import Terminal
 from workbench.ui.node_view import Pick, PickingView
 
-BOXES_FOR_CHANGE = 150  # groups open for a change until about this many boxes show
+# Groups open for a change until about this many boxes show: a few screens, quick to lay out.
+BOXES_FOR_CHANGE = 60
+
+Focus = tuple[Sequence[int], Sequence[int]]
+"""The nodes to bring into view, before and after."""
 
 
 class SideBySide(PickingView):
@@ -35,9 +39,11 @@ class SideBySide(PickingView):
         super().__init__()
 
     def still(self) -> bytes:
-        scenes = (picture.scene() for picture in self._pictures)
-        titles = (f"Before: {self.caption['title']}"[:60], "After")
-        return still_of(beside(dict(zip(titles, scenes, strict=True))))
+        before, after = scenes = [picture.scene() for picture in self._pictures]
+        foci = (panel["scene"]["focus"] for panel in self.panels)
+        tops = list(map(top_for_still, scenes, foci))
+        panels = {"Before": before, f"After: {self.caption['title']}"[:60]: after}
+        return still_of(beside(panels, tops))
 
     def on_pick(self, side: int, key: str, node: int | None) -> None:
         self._pick(Pick((self.before, self.after)[side].graph, key), node)
@@ -51,24 +57,22 @@ class SideBySide(PickingView):
             picture.opened = self._opened
         self._draw()
 
-    def _show_whole(self, focus: tuple[Iterable[int], Iterable[int]] | None) -> None:
-        """Both graphs in full, opened and framed around `focus`, or else as the user left them."""
+    def _show_whole(self, focus: Focus = ((), ()), *, opening: bool = True) -> None:
+        """Both graphs in full, framed around `focus`, or else as the user left them."""
         self._pictures = self.before.whole(), self.after.whole()
         if self._opened is None:
             self._opened = self._pictures[0].opened | self._pictures[1].opened
         opened = set(self._opened)
-        for picture, ids in zip(self._pictures, focus or ((), ()), strict=True):
+        for picture, ids in zip(self._pictures, focus, strict=True):
             picture.opened = opened
-            picture.open_around(ids, BOXES_FOR_CHANGE)
+            picture.open_around(ids if opening else (), BOXES_FOR_CHANGE)
         self._draw(focus)
 
-    def _draw(self, focus: tuple[Iterable[int], Iterable[int]] | None = None) -> None:
+    def _draw(self, focus: Focus = ((), ())) -> None:
         sides = zip(("Before", "After"), (self.before, self.after), self._pictures, strict=True)
         panels = []
         for index, (title, side, picture) in enumerate(sides):
-            scene = picture.scene().to_json() | {
-                "focus": picture.boxes_of(focus[index] if focus else ())
-            }
+            scene = picture.scene().to_json() | {"focus": picture.boxes_of(focus[index])}
             counts = Counter(side.marks.values())
             ops = sum(not isinstance(node.op, Terminal) for node in side.graph.nodes.values())
             panels.append({"title": title, "ops": ops, "marks": counts, "scene": scene})

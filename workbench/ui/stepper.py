@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter
 from functools import lru_cache
 from itertools import compress
@@ -9,11 +10,13 @@ from pathlib import PurePath
 from typing import Any
 
 import traitlets
+from IPython import get_ipython
 
 from workbench import analysis, passes
+from workbench.analysis.summaries import constant_bytes
 from workbench.drawing.comparison import Side, close_up, sides_of_rewrite
 from workbench.ir import InputError, Step
-from workbench.ir.wording import duration, plural
+from workbench.ir.wording import amount, duration, plural
 from workbench.rewrite import PassRecord, Trace
 from workbench.ui.lineage import counterparts
 from workbench.ui.node_view import Subject
@@ -22,6 +25,7 @@ from workbench.ui.side_by_side import SideBySide
 from workbench.ui.view import configure
 
 LARGEST_CLOSE_UP = 120  # marked nodes
+MOST_BAD_MARKS = 200  # on the track
 
 
 class Stepper(SideBySide):
@@ -63,11 +67,10 @@ class Stepper(SideBySide):
 
     def move(self, count: int = 1, by: str | None = None) -> None:
         """Go forward, or back if `count` is negative. Passes that did nothing are skipped."""
-        stops = range(len(self.trace.steps))
         starts = [p.start for p in self.trace.passes if p.stop > p.start]
-        places = list(stops) if (by or self.by) == "rewrite" or not starts else starts
+        places = starts if (by or self.by) == "pass" and starts else range(len(self.trace.steps))
         if places:
-            here = sum(place <= self.step for place in places) - 1
+            here = bisect_right(places, self.step) - 1
             self.step = places[min(max(here + count, 0), len(places) - 1)]
 
     def show_rewrite(self, index: int) -> None:
@@ -129,11 +132,9 @@ class Stepper(SideBySide):
             self.trace = trace
             self.track = {
                 "steps": len(trace.steps),
-                "bad": [
-                    step.index
-                    for step in trace.steps
-                    if step.check is not None and not step.check.ok
-                ][:200],
+                "bad": [s.index for s in trace.steps if s.check and not s.check.ok][
+                    :MOST_BAD_MARKS
+                ],
                 "checked": any(step.check is not None for step in trace.steps),
                 "passes": [[p.name, p.start, p.stop] for p in trace.passes if p.stop > p.start],
                 "pipeline": [entry.to_json() for entry in entries],
@@ -158,7 +159,7 @@ class Stepper(SideBySide):
                 self._pass_caption(whole_pass) if whole_pass else self._step_caption(step)
             )
             if not self.follow or step is None:
-                self._show_whole(None)
+                self._show_whole()
             elif whole_pass or len(self.before.marks) + len(self.after.marks) > LARGEST_CLOSE_UP:
                 self._show_whole((self._first_change(self.before), self._first_change(self.after)))
             else:
@@ -191,7 +192,7 @@ class Stepper(SideBySide):
             "title": step.rule,
             "sentence": step.description,
             "check": check,
-            "aside": " · ".join(filter(None, [*where, PurePath(step.location).name])),
+            "aside": " · ".join(filter(None, [*where, _rule_source(step.location)])),
         }
 
     def _pass_caption(self, record: PassRecord) -> dict[str, Any]:
@@ -199,11 +200,16 @@ class Stepper(SideBySide):
         wrong = sum(not check.ok for check in checks)
         text = f"{wrong} wrong" if wrong else f"{plural(len(checks), 'rewrite')} checked"
         rewrites = plural(record.stop - record.start, "rewrite")
+        old, new = (
+            amount(constant_bytes(side.graph.nodes.values()), "B")
+            for side in (self.before, self.after)
+        )
+        constants = f" · constants {old} → {new}" * (old != new)
         return {
             "title": record.name,
             "sentence": record.description,
             "check": {"ok": not wrong, "text": text} if checks else None,
-            "aside": f"{rewrites} in {duration(record.seconds)}",
+            "aside": f"{rewrites} in {duration(record.seconds)}{constants}",
         }
 
     def _selected_nodes(self, side: int) -> tuple[list[int], list[int]]:
@@ -215,3 +221,11 @@ class Stepper(SideBySide):
 
     def __repr__(self) -> str:
         return f"Stepper at step {self.step} of {len(self.trace.steps)}"
+
+
+def _rule_source(location: str) -> str:
+    """The file and line. A notebook's cell has a file too, whose name is only a number."""
+    path, _, line = location.rpartition(":")
+    shell = get_ipython()
+    cell = shell and shell.compile.format_code_name(path)
+    return f"{' '.join(cell)}, line {line}" if cell else PurePath(location).name

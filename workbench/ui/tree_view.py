@@ -15,7 +15,7 @@ from workbench.drawing.scopes import Child, Group, members_of
 from workbench.drawing.theme import family_of
 from workbench.ir import Graph, Ref
 from workbench.ir.wording import amount, duration
-from workbench.ui.inputs import extents_of, extents_text
+from workbench.ui.inputs import extents_text
 from workbench.ui.node_view import NodeView, Pick
 
 EXPRESSION_DEPTH = 3  # levels open at first
@@ -84,7 +84,7 @@ class TreeView(NodeView):
 
     @traitlets.observe("extents")
     def _count(self, _: Any = None) -> None:
-        self._extents = extents_of(self.graph) | self.extents
+        self._extents = self.subject.extents | self.extents
         nodes = self.graph.nodes
         costs = {
             id: modelled_cost(self.graph, nodes[id], self._extents) for id in self._hierarchy.order

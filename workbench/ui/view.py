@@ -15,6 +15,8 @@ from workbench.ir import InputError, WorkbenchError
 from workbench.ui.assets import linked_script, style_sheet
 from workbench.ui.still import display_with_still
 
+_STILL_BUSY = "Other work is still going on here. Wait for it to end, or press Stop."
+
 
 def configure(widget: traitlets.HasTraits, traits: dict[str, Any]) -> None:
     """Set a constructor's options, once the widget has something to show."""
@@ -75,17 +77,26 @@ class View(anywidget.AnyWidget):
                         with self._worker_lock:
                             self._worker = None
             finally:
-                self._worker, self.busy = None, ""  # again, in case Stop came at the last moment
+                self._worker = None  # again, in case Stop came at the last moment
+                if self.error == _STILL_BUSY:
+                    self.error = ""
+                self.busy = ""
 
-        if self._worker is None:
-            self.error, self.busy = "", label
-            self._worker = threading.Thread(target=run, name="workbench", daemon=True)
-            self._worker.start()
+        if self.busy:
+            self.error = _STILL_BUSY
+            return
+        self.error, self.busy = "", label
+        self._worker = threading.Thread(target=run, name="workbench", daemon=True)
+        self._worker.start()
 
     def report(self, progress: str) -> None:
         """Say what the work begun with `start` is doing now."""
         if threading.current_thread() is self._worker:
             self.busy = progress
+
+    def download(self, name: str, text: str) -> None:
+        """Have the browser, which may be on another machine, save a file (see messages.js)."""
+        self.send({"file": name}, [text.encode(errors="backslashreplace")])
 
     def on_stop(self) -> None:
         # Jupyter's interrupt reaches only the main thread. This is the same exception, for ours.
@@ -113,7 +124,9 @@ class View(anywidget.AnyWidget):
             super().set_state(sync_data)
 
     def _receive(self, _: object, message: Any, buffers: object) -> None:
-        if isinstance(message, dict) and "action" in message:
+        if message == {"ping": True}:
+            self.send({"pong": True})
+        elif isinstance(message, dict) and "action" in message:
             with self.showing_errors():
                 self.error = ""
                 getattr(self, f"on_{message['action']}")(**message["arguments"])

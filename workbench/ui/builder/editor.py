@@ -117,7 +117,7 @@ class Editor:
             self._set_operand(node, _position(node, operand), OPEN)
 
     def type_operand(self, node: Node, position: int, text: str) -> None:
-        """From an operand's field: nothing, a node as `label_of` writes it, or numbers."""
+        """From an operand's field: nothing, a node as the form names it, or numbers."""
         names = {each.name for each in self.draft.nodes.values()}
         match = re.fullmatch(r"(.*?)(?: ?#(\d+))?(?:\[(\d+)\])?", text.strip(), re.DOTALL)
         if not text.strip():

@@ -156,7 +156,7 @@ class Builder(View):
 
     def run(self, *inputs: Any) -> list[np.ndarray]:
         """Run on `backend`. With no arrays given, it takes those in `inputs`, or random ones."""
-        graph, own = self.graph, self._own_inputs()
+        graph, own = self.graph, self.suitable_inputs()
         arrays = prepare_inputs(graph, inputs or [own]) if inputs or own else random_inputs(graph)
         with create_backend(self.backend).compile(graph) as executable:
             outputs = self.outputs = executable(*arrays)
@@ -174,12 +174,17 @@ class Builder(View):
 
     def save(self, path: PathLike) -> list[Path]:
         """Write .onnx with NAME.inputs.npz, or .py with NAME.weights.npz; gives the files."""
-        writers = files.writers(as_path(path), self.graph, self._code, self._own_inputs())
+        writers = files.writers(as_path(path), self.graph, self._code, self.suitable_inputs())
         for target, write in writers.items():
             write(target)
             self._written.add(target)
         self.notice = {"text": f"Saved {' and '.join(map(str, writers))}."}
         return list(writers)
+
+    def suitable_inputs(self) -> dict[str, np.ndarray]:
+        """Of `inputs`, all that the graph takes, or else none."""
+        own = fitting_inputs(self.graph, self.inputs)
+        return own if len(own) == len(self.graph.parameters) else {}
 
     def still(self) -> bytes | None:
         return still_of(self._picture.scene()) if self._draft.nodes else None
@@ -247,7 +252,7 @@ class Builder(View):
 
     def on_save(self, path: str, replace: bool = False) -> None:
         """Asks before it writes over a file that is not its own."""
-        targets = files.writers(as_path(path), self.graph, self._code, self._own_inputs())
+        targets = files.writers(as_path(path), self.graph, self._code, self.suitable_inputs())
         theirs = [str(file) for file in targets if file.exists() and file not in self._written]
         if theirs and not replace:
             options = [{"label": "Replace", "path": path, "replace": True}]
@@ -265,11 +270,6 @@ class Builder(View):
 
     def _cut(self, nodes: Iterable[Key]) -> Cut:
         return Cut(self._draft, map(self.node, nodes or self.selection))
-
-    def _own_inputs(self) -> dict[str, np.ndarray]:
-        """All that the graph takes, or else none."""
-        own = fitting_inputs(self.graph, self.inputs)
-        return own if len(own) == len(self.graph.parameters) else {}
 
     def _added(self, node: Node) -> int:
         self._changed([node.id])

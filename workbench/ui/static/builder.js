@@ -2,9 +2,10 @@
 
 import { GraphCanvas } from "./canvas.js";
 import { button, fill, h, iconButton } from "./dom.js";
+import { send, update } from "./messages.js";
 import { nodeForm } from "./node_form.js";
 import { DRAGGED_OP, palette } from "./palette.js";
-import { send, update, view } from "./view.js";
+import { view } from "./view.js";
 
 const READABLE = 0.7; // zoom
 const BACKENDS = ["interpreter", "opencl"];

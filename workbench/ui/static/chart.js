@@ -30,6 +30,7 @@ export class Chart {
         onpointerdown: (event) => this.#press(event),
         onpointermove: (event) => this.#move(event),
         onpointerup: (event) => this.#release(event),
+        onpointercancel: () => this.#endDrag(),
         onpointerleave: () => this.#point(-1),
         onkeydown: (event) => this.#key(event),
       },
@@ -99,12 +100,16 @@ export class Chart {
     if (this.#dragStart === null) return;
     const at = this.#at(event);
     const ends = this.#dragged(at.x);
-    this.#dragStart = null;
-    this.#band.hidden = true;
+    this.#endDrag();
     if (!ends) return this.#pick(this.#spotAt(at));
     const { pixels, seconds } = this.picture.time_axis;
     const scale = (seconds[1] - seconds[0]) / (pixels[1] - pixels[0]);
     this.#handlers.onWindow(ends.map((x) => seconds[0] + (x - pixels[0]) * scale));
+  }
+
+  #endDrag() {
+    this.#dragStart = null;
+    this.#band.hidden = true;
   }
 
   #key(event) {

@@ -2,7 +2,8 @@
 
 import { Chart } from "./chart.js";
 import { button, choice, fill, h } from "./dom.js";
-import { send, update, view } from "./view.js";
+import { downloads, send, update } from "./messages.js";
+import { view } from "./view.js";
 
 const CHARTS = {
   summary: "Summary",
@@ -24,7 +25,7 @@ const RESIZE_DELAY = 120;
 
 export default view("wb-counters", ({ model, root, watch }) => {
   const charts = choice("Chart", CHARTS, (chart) => update(model, { chart }));
-  const exports = exportMenu(model);
+  const files = downloads(model);
   const chart = new Chart({
     onPick: (node) => send(model, "pick", { node }),
     onWindow: (window) => update(model, { window }),
@@ -35,7 +36,7 @@ export default view("wb-counters", ({ model, root, watch }) => {
   const page = h("div.wb-scroll", chart.element);
   const details = h("div.wb-details.wb-grow", { role: "status" });
   root.append(
-    h("div.wb-bar", charts.element, h("span.wb-grow"), exports.element),
+    h("div.wb-bar", charts.element, h("span.wb-grow"), exportMenu(files)),
     headline,
     page,
     h("div.wb-foot", details, more, whole),
@@ -48,8 +49,11 @@ export default view("wb-counters", ({ model, root, watch }) => {
     chart.highlight(spots);
     more.hidden = !picture.more_rows;
     whole.hidden = !picture.time_axis || !model.get("window");
-    const hint = `Pick a mark to select its node.${picture.time_axis ? " Drag across to zoom." : ""}`;
-    fill(details, lines.length ? describe(lines) : h("span.wb-muted", hint));
+    const hints = [
+      picture.spots.some((spot) => spot.nodes.length) && "Pick a mark to select its node. ",
+      picture.time_axis && "Drag across to zoom.",
+    ];
+    fill(details, lines.length ? describe(lines) : h("span.wb-muted", hints));
   };
   watch("picture", refresh);
   watch("highlight", refresh);
@@ -67,7 +71,7 @@ export default view("wb-counters", ({ model, root, watch }) => {
   return () => {
     resizes.disconnect();
     clearTimeout(timer);
-    exports.dispose();
+    files.dispose();
   };
 });
 
@@ -81,26 +85,12 @@ function describe([title, time, ...rest]) {
   return [line(h("b", title), " ", [time, ...rest.slice(0, -1)].join(" · ")), line(h("span.wb-muted", last))];
 }
 
-/** The file is made in Python and saved by the browser, which may be on another machine. */
-function exportMenu(model) {
-  let isWaiting = false; // other views of this widget hear the answer too
+function exportMenu(files) {
   const options = Object.entries(EXPORTS).map(([value, text]) => h("option", { value }, text));
-  const onchange = () => {
-    isWaiting = true;
-    send(model, "export", { ending: element.value });
-    element.value = "";
+  const onchange = ({ target }) => {
+    files.request({ ending: target.value });
+    target.value = "";
   };
-  const element = h("select.wb-input", { "aria-label": "Export", onchange }, [
-    h("option", { value: "", hidden: true }, "Export"),
-    options,
-  ]);
-  const receive = (message, buffers) => {
-    if (!isWaiting || !message.file) return;
-    isWaiting = false;
-    const href = URL.createObjectURL(new Blob(buffers));
-    h("a", { href, download: message.file }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60e3);
-  };
-  model.on("msg:custom", receive);
-  return { element, dispose: () => model.off("msg:custom", receive) };
+  const title = h("option", { value: "", hidden: true }, "Export");
+  return h("select.wb-input", { "aria-label": "Export", onchange }, title, options);
 }

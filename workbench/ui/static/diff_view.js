@@ -1,8 +1,9 @@
 // Two graphs compared (see diff_view.py).
 
 import { button, h, iconButton } from "./dom.js";
+import { send, update } from "./messages.js";
 import { sideBySide } from "./side_by_side.js";
-import { send, update, view } from "./view.js";
+import { view } from "./view.js";
 
 export default view("wb-diff", (context) => {
   const { model, root, watch } = context;

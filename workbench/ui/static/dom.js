@@ -39,6 +39,7 @@ const ICONS = {
   close: "M4 4l8 8M12 4l-8 8",
   panel: "M2.5 3h11v10h-11zM10 3v10",
   screen: "M9.5 2.5h4v4M13.5 2.5L9 7M6.5 13.5h-4v-4M2.5 13.5L7 9",
+  download: "M8 2.5v8M4.5 7L8 10.5 11.5 7M3 13.5h10",
   run: "M5 3l8 5-8 5z",
 };
 

@@ -59,7 +59,10 @@ export function listenToPointer(canvas, surface, handlers) {
     else canvas.choose(box, event);
   };
 
-  surface.onpointercancel = () => (press = null);
+  surface.onpointercancel = () => {
+    press = null;
+    canvas.showWire(null);
+  };
   surface.onpointerleave = () => canvas.hover(undefined);
 
   surface.ondblclick = (event) => {
@@ -113,6 +116,7 @@ function keyAction(canvas, event) {
   }
   const page = (sign) => canvas.steer((camera) => camera.pan(0, sign * 0.8 * camera.screen.height));
   const zoom = (factor) => canvas.steer((camera) => camera.zoomBy(factor));
+  const fit = () => canvas.steer((camera) => camera.fit());
   const closeAround = () => {
     const around = framesAt(scene, current.x + 1, current.y + 1).findLast((frame) => frame.opens);
     if (!around) return;
@@ -130,6 +134,7 @@ function keyAction(canvas, event) {
     "=": () => zoom(1.25),
     "-": () => zoom(0.8),
     0: () => zoom(1 / canvas.camera.zoom),
-    f: () => canvas.steer((camera) => camera.fit()),
+    f: fit,
+    F: fit,
   }[event.key];
 }

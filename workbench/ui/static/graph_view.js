@@ -2,8 +2,9 @@
 
 import { GraphCanvas } from "./canvas.js";
 import { h, iconButton } from "./dom.js";
+import { downloads, send, update } from "./messages.js";
 import { searchField } from "./search.js";
-import { send, update, view } from "./view.js";
+import { view } from "./view.js";
 
 export default view("wb-graph", (context) => {
   const { model, root, watch } = context;
@@ -16,12 +17,14 @@ export default view("wb-graph", (context) => {
     "Colour nodes by time. A kernel's time is shared among its source nodes by modelled cost.";
   const legend = h("label.wb-legend", { title }, heat, "Time", h("i"));
   watch("show_heat", (shown) => (heat.checked = shown));
+  const files = downloads(model);
   root.append(
     h("div.wb-bar", [
       search.element,
       legend,
       iconButton("expand", "Open all groups", () => send(model, "open_all")),
       iconButton("collapse", "Back to the overview", () => send(model, "overview")),
+      iconButton("download", "Save this picture as SVG", () => files.request()),
     ]),
   );
 
@@ -58,5 +61,5 @@ export default view("wb-graph", (context) => {
   watch("scene", refresh);
   watch("highlight", refresh);
   watch("hit_boxes", (keys) => canvas.setHits(keys));
-  return () => canvas.dispose();
+  return () => [canvas, files, search].forEach((part) => part.dispose());
 });

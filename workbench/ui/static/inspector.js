@@ -1,7 +1,8 @@
 // The inspector (see inspector.py, and inspection.py for what it is given).
 
 import { button, fill, h, swatch } from "./dom.js";
-import { send, view } from "./view.js";
+import { send } from "./messages.js";
+import { view } from "./view.js";
 
 /** Heights are square roots, so that thin tails can still be seen. */
 function histogram(counts, [low, high]) {
@@ -36,18 +37,30 @@ export default view("wb-inspector", ({ model, root, watch }) => {
     ]);
   }
 
-  function section({ title, rows, histogram: counts, limits, button: action }) {
+  /** The first rows, and a button that gives way to the rest. */
+  function facts(rows, first) {
+    if (rows.length <= first + 1) return rows.map(fact);
+    const onclick = () => {
+      more.replaceWith(...rows.slice(first).map(fact));
+      scroller.focus({ preventScroll: true });
+    };
+    const label = h("span.wb-fact-label", `Show ${rows.length - first} more`);
+    const more = h("button.wb-fact", { onclick }, label);
+    return [rows.slice(0, first).map(fact), more];
+  }
+
+  function section({ title, rows, first, histogram: counts, limits, button: action }) {
     const ontoggle = ({ target }) => (target.open ? closed.delete(title) : closed.add(title));
     const offered = action && (action[1] !== "open_kernel" || model.get("is_joined"));
     return h("details", { open: !closed.has(title), ontoggle, "data-section": title }, [
       h("summary", title),
       counts?.length > 0 && histogram(counts, limits),
-      rows.map(fact),
+      facts(rows, first),
       offered && button(action[0], "", () => send(model, action[1])),
     ]);
   }
 
-  watch("details", ({ title, name, about, family, sections = [] }) => {
+  watch("details", ({ title, name, about, place, family, sections = [] }) => {
     const hadFocus = root.contains(document.activeElement);
     if (header.dataset.subject !== `${title} ${name}`) scroller.scrollTop = 0;
     header.dataset.subject = `${title} ${name}`;
@@ -58,6 +71,7 @@ export default view("wb-inspector", ({ model, root, watch }) => {
           "div.wb-mono.wb-subject-name",
           name.split(/(?<=[/.])/).map((part) => [part, h("wbr")]),
         ),
+      place && h("div.wb-place", place),
       about && h("div.wb-muted", about),
     ]);
     fill(body, sections.map(section));

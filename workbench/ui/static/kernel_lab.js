@@ -2,7 +2,8 @@
 
 import { CodeEditor } from "./code_editor.js";
 import { button, fill, h, swatch } from "./dom.js";
-import { send, view } from "./view.js";
+import { send } from "./messages.js";
+import { view } from "./view.js";
 
 const MOST_ROWS = 500;
 

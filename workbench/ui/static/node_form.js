@@ -1,7 +1,7 @@
 // The builder's side panel: the selected node's fields, or else help (see builder/panel.py).
 
 import { button, fill, h, iconButton } from "./dom.js";
-import { send } from "./view.js";
+import { send } from "./messages.js";
 
 const HELP = [
   ["Add", "click an op, or press A and type"],

@@ -1,7 +1,7 @@
 // The stepper's list of passes, to switch off, reorder and run again (see pipeline.py).
 
 import { button, fill, h, iconButton } from "./dom.js";
-import { send } from "./view.js";
+import { send } from "./messages.js";
 
 export function pipelineEditor({ model, watch }) {
   let passes = [];

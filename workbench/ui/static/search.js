@@ -1,7 +1,7 @@
 // The search field and its list of hits. Python does the searching (see search.py).
 
 import { fill, h, swatch } from "./dom.js";
-import { send, update } from "./view.js";
+import { send, update } from "./messages.js";
 
 const TYPING_PAUSE = 120;
 
@@ -64,5 +64,9 @@ export function searchField({ model, watch }, leave) {
     list.querySelector('[aria-selected="true"]')?.scrollIntoView({ block: "nearest" });
   });
   list.hidden = true;
-  return { element: h("div.wb-search", field, count, list), focus: () => field.select() };
+  return {
+    element: h("div.wb-search", field, count, list),
+    focus: () => field.select(),
+    dispose: () => clearTimeout(timer),
+  };
 }

@@ -2,7 +2,7 @@
 
 import { GraphCanvas } from "./canvas.js";
 import { fill, h } from "./dom.js";
-import { send } from "./view.js";
+import { send } from "./messages.js";
 
 const SIGNS = { removed: "−", added: "+", changed: "~" };
 

@@ -1,9 +1,10 @@
 // The pass stepper (see stepper.py).
 
 import { button, choice, fill, h, iconButton } from "./dom.js";
+import { send, update } from "./messages.js";
 import { pipelineEditor } from "./pipeline.js";
 import { sideBySide } from "./side_by_side.js";
-import { send, update, view } from "./view.js";
+import { view } from "./view.js";
 
 export default view("wb-stepper", (context) => {
   const { model, root, watch } = context;
@@ -29,6 +30,7 @@ export default view("wb-stepper", (context) => {
   const check = button("Check", "Check every rewrite against the values that it replaced", () =>
     send(model, "check"),
   );
+  const allRight = h("span.wb-verdict.wb-right", "✓ No bad step");
   const editor = pipelineEditor(context);
 
   const segments = h("div.wb-segments");
@@ -50,6 +52,7 @@ export default view("wb-stepper", (context) => {
         "Zoom to change",
       ),
       h("span.wb-grow"),
+      allRight,
       firstBad,
       check,
       editor.toggle,
@@ -84,6 +87,7 @@ export default view("wb-stepper", (context) => {
       : `#${step} of ${steps.toLocaleString()}`;
     position.hidden = !steps;
     firstBad.hidden = !bad.length;
+    allRight.hidden = !checked || bad.length > 0;
     check.hidden = checked || !steps;
     by.set(model.get("by"));
   }

@@ -1,7 +1,8 @@
 // The explorer's top row (see toolbar.py).
 
 import { button, choice, fill, h, icon, iconButton } from "./dom.js";
-import { send, view } from "./view.js";
+import { send } from "./messages.js";
+import { view } from "./view.js";
 
 const TABS = { graph: "Graph", tree: "Tree", passes: "Passes", kernels: "Kernels", build: "Build" };
 const STAGES = { source: "Source", optimized: "Optimized", compiled: "Compiled" };
@@ -68,15 +69,10 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
   function refresh() {
     const [tab, stages] = [model.get("tab"), model.get("stages")];
     tabs.forEach((each) => each.setAttribute("aria-selected", each.value === tab));
-    stage.offer(Object.fromEntries(stages.map((name) => [name, STAGES[name]])));
     stage.set(model.get("stage"));
     stage.element.hidden = stages.length < 2 || !["graph", "tree"].includes(tab);
     inspector.disabled = ["kernels", "build"].includes(tab);
     inspector.setAttribute("aria-pressed", model.get("show_inspector"));
-    fill(
-      backend,
-      model.get("backends").map((name) => h("option", name)),
-    );
     backend.value = model.get("backend");
     const given = model.get("has_inputs");
     run.title = `Compile, run on ${given ? "your" : "generated"} inputs, and show the times`;
@@ -86,6 +82,9 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
     extents.hidden = sizes.hidden || !showsExtents;
     status.hidden = !outcome.textContent && extents.hidden && stage.element.hidden;
   }
+  // Only these two make new controls, which would take the focus from the user.
+  watch("stages", (names) => stage.offer(Object.fromEntries(names.map((n) => [n, STAGES[n]]))));
+  watch("backends", (names) => fill(backend, names.map((name) => h("option", name))));
   const traits = [
     "tab",
     "stage",

@@ -1,8 +1,9 @@
 // The tree view (see tree_view.py).
 
 import { h } from "./dom.js";
+import { send } from "./messages.js";
 import { treeRows } from "./tree_rows.js";
-import { send, view } from "./view.js";
+import { view } from "./view.js";
 
 const heading = (title, ...columns) =>
   h(

@@ -1,25 +1,17 @@
-// What every widget shares: the themed root, the error banner and the progress line (see view.py).
+// What every widget shares: the themed root, with the notices at its foot (see view.py).
 
-import { button, h, iconButton } from "./dom.js";
-
-/** Calls `on_<action>` of the Python widget. */
-export function send(model, action, args = {}) {
-  model.send({ action, arguments: args });
-}
-
-/** Sets traits of the Python widget. */
-export function update(model, traits) {
-  for (const [name, value] of Object.entries(traits)) model.set(name, value);
-  model.save_changes();
-}
+import { h } from "./dom.js";
+import { update } from "./messages.js";
+import { errorBanner, progressLine, silenceWarning } from "./notices.js";
 
 /** Wraps `build({model, root, watch})`, which may return a function that cleans up. */
 export function view(className, build) {
   return {
     render({ model, el }) {
       const cleanups = [];
+      const errors = errorBanner(model);
       const watch = (trait, react) => {
-        const listener = () => react(model.get(trait));
+        const listener = () => errors.guard(() => react(model.get(trait)));
         model.on(`change:${trait}`, listener);
         cleanups.push(() => model.off(`change:${trait}`, listener));
         listener();
@@ -32,8 +24,13 @@ export function view(className, build) {
       );
       cleanups.push(keepKeys(root));
       cleanups.push(followTheme(model, root, watch));
-      cleanups.push(build({ model, root, watch }));
-      cleanups.push(addNotices(model, root, watch));
+      watch("error", errors.show);
+      const context = { model, root, watch };
+      cleanups.push(errors.guard(() => build(context)));
+      for (const { element, dispose } of [progressLine(context), errors, silenceWarning(context)]) {
+        root.append(element);
+        cleanups.push(dispose);
+      }
       return () => cleanups.forEach((cleanup) => cleanup?.());
     },
   };
@@ -71,35 +68,4 @@ function followTheme(model, root, watch) {
   const observer = new MutationObserver(apply);
   observer.observe(document.body, { attributes: true });
   return () => observer.disconnect();
-}
-
-function addNotices(model, root, watch) {
-  const message = h("span.wb-grow");
-  const dismiss = iconButton("close", "Dismiss", () => update(model, { error: "" }));
-  const banner = h("div.wb-error", { role: "alert" }, message, dismiss);
-  const activity = h("span");
-  const clock = h("span.wb-muted.wb-grow");
-  const stop = button("Stop", "Interrupt this work", () => send(model, "stop"));
-  const progress = h("div.wb-progress", { role: "status" }, activity, clock, stop);
-  root.append(progress, banner);
-
-  let timer = null;
-  watch("error", (error) => {
-    message.textContent = error;
-    banner.hidden = !error;
-  });
-  watch("busy", (busy) => {
-    activity.textContent = busy;
-    progress.hidden = !busy;
-    if (!busy) {
-      clearInterval(timer);
-      timer = null;
-      clock.textContent = "";
-    } else if (timer === null) {
-      const began = performance.now();
-      const tick = () => (clock.textContent = `${Math.round((performance.now() - began) / 1e3)} s`);
-      timer = setInterval(tick, 1000);
-    }
-  });
-  return () => clearInterval(timer);
 }
