@@ -115,6 +115,23 @@ def test_the_cache_of_plans_is_bounded_and_weights_are_uploaded_once():
     assert executable.constant_bytes < 2 * WEIGHTS.nbytes
 
 
+def test_a_gpu_does_not_fill_with_spare_buffers_of_every_size():
+    device = dataclasses.replace(device_as("gpu"), memory_bytes=1 << 20)
+    x = wb.parameter("x", "f32", ("rows", 24))
+    executable = wb.compile(wb.Graph([x], [-x]), device=device, target="portable")
+    for rows in range(100, 1000, 20):
+        np.testing.assert_array_equal(executable(data(rows))[0], -data(rows))
+        recycler = device.session.recycler
+        assert recycler.managed_bytes - recycler.active_bytes < device.memory_bytes / 2
+
+
+def test_an_input_past_the_largest_buffer_is_refused_by_its_type():
+    device = dataclasses.replace(device_as("gpu"), max_buffer_bytes=4096)
+    x = wb.parameter("x", "f32", ("rows", 24))
+    with pytest.raises(DeviceError, match=r"f32\[99, 24\] does not fit"):
+        wb.compile(wb.Graph([x], [x.sum()]), device=device)(data(99))
+
+
 def test_kernels_are_listed_before_any_call_and_each_builds_alone():
     import pyopencl as cl
 

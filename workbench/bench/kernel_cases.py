@@ -185,6 +185,33 @@ def attention(draw: Sampler) -> Value:
     return ops.attention(q, k, v, mask and draw.data(*mask))
 
 
+def search(draw: Sampler) -> Value:
+    x = draw.data(draw.free(3), draw.extent(20), draw.free(draw.pick(40, 3000)))
+    op = draw.pick(ops.ArgMax, ops.ArgMin)(draw.pick(2, 2, 1), last=draw.pick(False, True))
+    return op(ops.floor(x * 2))  # so that there are ties
+
+
+def ranking(draw: Sampler) -> Value:
+    x = draw.data(draw.free(3), draw.free(3000, least=128))
+    outputs = ops.top_k(x, draw.extent(128), axis=1, largest=draw.pick(False, True))
+    return outputs[draw.pick(0, 1)]
+
+
+def running_sum(draw: Sampler) -> Value:
+    x = ops.abs(draw.data(draw.free(3), draw.extent(20), draw.free(draw.pick(40, 3000))))
+    return ops.CumSum(draw.pick(2, 2, 1), draw.pick(False, True), draw.pick(False, True))(x)
+
+
+def scatter(draw: Sampler) -> Value:
+    rows, columns, count = draw.extent(50), draw.extent(20), 31 + draw.extent(70)
+    x, updates = draw.data(rows, columns), draw.data(count, columns)
+    places = np.array([draw.extent(2 * rows) % rows for _ in range(count * columns)])
+    places = places.reshape(count, columns)
+    return draw.pick(
+        ops.scatter_elements(x, places, updates), ops.scatter_nd(x, places[:, :1], updates)
+    )
+
+
 Kind = Callable[[Sampler], Value]
 
 KINDS: tuple[Kind, ...] = (
@@ -203,6 +230,10 @@ KINDS: tuple[Kind, ...] = (
     reduction,
     attention,
     transposition,
+    search,
+    ranking,
+    running_sum,
+    scatter,
 )
 
 

@@ -26,17 +26,19 @@ class DeviceArray:
 
     @staticmethod
     def empty(device: Device, dtype: DType, shape: tuple[int, ...]) -> DeviceArray:
-        nbytes = math.prod(shape) * dtype.itemsize
-        if nbytes > device.max_buffer_bytes:
-            type = TensorType(dtype, shape)
-            raise DeviceError(f"A tensor of {type} does not fit in the memory of {device}.")
-        return DeviceArray(device, dtype, shape, memory.allocate(device, nbytes))
+        _require_fit(device, dtype, shape)
+        with device.reporting_failures():
+            allocation = memory.allocate(device, math.prod(shape) * dtype.itemsize)
+        return DeviceArray(device, dtype, shape, allocation)
 
     @staticmethod
     def of(device: Device, array: np.ndarray) -> DeviceArray:
         """For reading only: it may be the array's own memory."""
-        allocation = memory.borrow(device, array) or memory.upload(device, array)
-        return DeviceArray(device, DType.of(array.dtype), array.shape, allocation)
+        dtype = DType.of(array.dtype)
+        _require_fit(device, dtype, array.shape)
+        with device.reporting_failures():
+            allocation = memory.borrow(device, array) or memory.upload(device, array)
+        return DeviceArray(device, dtype, array.shape, allocation)
 
     @property
     def nbytes(self) -> int:
@@ -87,3 +89,9 @@ class OpenCLTensor(DeviceTensor):
 
     def _read(self) -> np.ndarray:
         return np.array(self.data)
+
+
+def _require_fit(device: Device, dtype: DType, shape: tuple[int, ...]) -> None:
+    if math.prod(shape) * dtype.itemsize > device.max_buffer_bytes:
+        type = TensorType(dtype, shape)
+        raise DeviceError(f"A tensor of {type} does not fit in the memory of {device}.")

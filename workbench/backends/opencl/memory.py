@@ -25,6 +25,7 @@ _HUGE_PAGE = 2 << 20
 _LEAST_ARENA_BYTES = 64 << 10
 _ARENA_CHUNK_BYTES = 32 << 20
 _LEAST_BORROWED_CONSTANT_BYTES = 1 << 20
+_MOST_SPARE_SHARE = 1 / 4  # of a device's memory
 
 
 @dataclass(eq=False)
@@ -41,7 +42,7 @@ def allocate(device: Device, nbytes: int, arena: Arena | None = None) -> Allocat
     context, flags = device.session.context, cl.mem_flags.READ_WRITE
     size = max(nbytes, 1)  # OpenCL has no empty buffers
     if not device.shares_host_memory:
-        buffer: Any = cl.Buffer(context, flags, size) if arena else device.session.recycler(size)
+        buffer = cl.Buffer(context, flags, size) if arena else _recycled(device, size)
         return Allocation(buffer, nbytes)
     alignment = _ALIGNMENT if device.kind == "cpu" else _PAGE
     size = size if device.kind == "cpu" else round_up(size, _ALIGNMENT)
@@ -194,6 +195,14 @@ def _release(key: Hashable) -> None:
         key.release()
     for part in key if isinstance(key, tuple) else ():
         _release(part)
+
+
+def _recycled(device: Device, nbytes: int) -> Any:
+    recycler = device.session.recycler
+    # It keeps buffers of every size that it has seen, and a cache of keys goes through them all.
+    if recycler.managed_bytes - recycler.active_bytes > device.memory_bytes * _MOST_SPARE_SHARE:
+        recycler.free_held()
+    return recycler(nbytes)
 
 
 def _can_share(device: Device, array: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -57,12 +57,14 @@ class _Entrant(NamedTuple):
 
 
 def tune_kernels(
-    kernels: Iterable[Kernel], selector: Selector, progress: bool
+    kernels: Sequence[Kernel], selector: Selector, progress: bool
 ) -> list[TunedProblem]:
     """Search each distinct problem among `kernels`, but those that the user has decided."""
     problems: dict[str, dict[int, Kernel]] = {}
+    # Made-up indices and divisors could be bad ones.
+    can_fault = {kernel.node.id for kernel in kernels if kernel.assembly.fault}
     for kernel in kernels:
-        selection = kernel.selection
+        selection = None if kernel.node.id in can_fault else kernel.selection
         if not (selection and selection.choice) or selection.chosen_by == "user":
             continue
         if selection.space or len(selector.candidates(selection.site.op)) > 1:
