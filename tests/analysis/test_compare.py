@@ -59,6 +59,16 @@ def test_an_edited_kernel_is_found_with_fusion_left_on():
     assert [row.kernel for row in comparison.tensors if not row.ok] == [kernel.name]
 
 
+@pytest.mark.parametrize(("factor", "is_right"), [("0.9999999f", True), ("0.8f", False)])
+def test_a_flip_is_a_fault_unless_rounding_explains_it(factor, is_right):
+    graph = parse("x: f32[3]; y = Convert(Floor(Multiply(x, f32(10))), dtype=i32)")
+    executable, x = wb.compile(graph, target="portable"), [0.1, 0.25, 0.43]
+    (kernel,) = executable.kernels
+    executable.replace_kernel(kernel, source=kernel.source.replace("floor(", f"floor({factor} * "))
+    assert executable(x)[0][0] == 0  # where the interpreter gives 1
+    assert (wb.compare(executable, [x]).first_bad is None) == is_right
+
+
 def test_it_takes_an_executable():
     with pytest.raises(wb.WorkbenchError, match="such as `compile` gives"):
         wb.compare(parse("x: f32[1]; y = Exp(x)"))

@@ -130,6 +130,7 @@ def test_a_range_starts_at_zero():
         (lambda: ops.if_else(True, lambda: -X, lambda: X), "comes from 'x', outside it"),
         (lambda: Noisy()(X), "uses RandomNormal, so its class must set `effectful = True`"),
         (lambda: ops.select(X == 0, 1, X), "`ops.equal` and `ops.not_equal` compare elements"),
+        (lambda: ops.pad(X[:0], [1, 0], [0, 0], mode="edge"), "an empty axis has nothing"),
         (lambda: X[[0], [1]], "one array at a time"),
         (lambda: X[[True, False, True]], "of its mask differ: 2 and 3"),
         (lambda: wb.Graph([X], {1: X}), "A name is a string; got 1"),

@@ -11,7 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.distance import distance, is_requantized, rounding_step, worst_element
+from workbench.analysis.distance import (
+    are_few,
+    distance,
+    errors,
+    is_requantized,
+    rounding_step,
+    worst_element,
+)
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.analysis.precision import run_precisely
 from workbench.ir import (
@@ -30,6 +37,7 @@ from workbench.ir.evaluation import Arrays
 from workbench.runtime import Executable
 
 _MARGIN = 16  # times the interpreter's own rounding error; kernels sum in longer runs than NumPy
+_DRAWS = 16  # of rounding noise, to see how far it can move each element
 _ROWS_SHOWN = 12
 
 
@@ -210,17 +218,25 @@ def _is_rounding(
     tolerance: float | None,
 ) -> bool:
     node, error = graph.nodes[ref.node], distance(actual, expected)
-    if not DType.of(expected.dtype).is_float:
-        return is_requantized(actual, expected, [node])
-    if tolerance is not None:
+    unit, is_float = rounding_step([node]), DType.of(expected.dtype).is_float
+    if is_float and tolerance is not None:
         return error <= tolerance
-    unit = rounding_step([node])
-    if error <= max(10 * unit, min(1000 * unit, 1e-4)):
+    allowed = max(10 * unit, min(1000 * unit, 1e-4)) if is_float else 0.0
+    if error <= allowed or is_requantized(actual, expected, [node]):
         return True
-    if operands is None:
+    if operands is None or error == math.inf:
         return False
     parameters = tuple(Parameter(type.plain())() for type in graph.input_types(node))
     alone = Graph(parameters, [Call(node.op, parameters, node.types).outputs[ref.output]])
-    (exact,) = run_precisely(alone, operands)
-    noise = distance(expected, exact)
-    return distance(actual, exact) <= (_MARGIN * noise if noise < math.inf else 10 * unit)
+    if is_float:
+        (exact,) = run_precisely(alone, operands)
+        noise = distance(expected, exact)
+        if distance(actual, exact) <= (_MARGIN * noise if noise < math.inf else 10 * unit):
+            return True
+    # Only a fused kernel rounds on the way, where a cast or a cancellation may magnify that.
+    departs = errors(actual, expected).reshape(actual.shape) > allowed
+    if not node.op.bodies or not (is_float or are_few(departs)):
+        return False
+    runs = (run_precisely(alone, operands, 2 * unit, seed)[0] for seed in range(_DRAWS))
+    gap, *spreads = (abs(y.astype(float) - expected.astype(float)) for y in (actual, *runs))
+    return bool(np.all(gap <= np.max(spreads, 0), where=departs))

@@ -76,4 +76,9 @@ def is_requantized(actual: np.ndarray, expected: np.ndarray, nodes: Iterable[Nod
     if not any(node.op.family == "quantization" for node in with_bodies(nodes)):
         return False
     gaps = np.abs(actual.astype(np.int64) - expected.astype(np.int64))
-    return bool(gaps.max(initial=0) <= 1 and gaps.sum() <= max(2, _MOST_FLIPPED * gaps.size))
+    return bool(gaps.max(initial=0) <= 1) and are_few(gaps > 0)
+
+
+def are_few(flipped: np.ndarray) -> bool:
+    """Whether no more elements have flipped than lie near a boundary by chance."""
+    return bool(flipped.sum() <= max(2, _MOST_FLIPPED * flipped.size))

@@ -18,7 +18,9 @@ PathLike = str | os.PathLike[str]
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file; got {type(path).__name__}.")
-    return Path(path).expanduser()
+    if "\0" in os.fspath(path):
+        raise InputError(f"{path!r} cannot be a path: it holds a NUL.")
+    return Path(os.path.expanduser(path))  # which, unlike Path's, leaves an unknown ~name alone
 
 
 @contextmanager

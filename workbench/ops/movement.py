@@ -182,7 +182,10 @@ class Pad(Movement):
         require(len(pads.entries) == 2 * x.rank, "it needs two amounts for each axis")
         same_dtype(x, fill or x)
         sides = zip(x.shape, pads.entries[: x.rank], pads.entries[x.rank :], strict=True)
-        extents = (None if a is None or b is None else n + a + b for n, a, b in sides)
+        extents = [None if a is None or b is None else n + a + b for n, a, b in sides]
+        for before, after in zip(x.shape, extents, strict=True):
+            is_filled = before == 0 and isinstance(after, int) and after > 0
+            require(self.mode == "constant" or not is_filled, "an empty axis has nothing to repeat")
         return x.with_shape(known_or_new(extents))
 
     def evaluate(
