@@ -14,9 +14,13 @@
 #define COMBINE(sum, x, tap) (sum + x)
 #endif
 
+// Bytes are centred and summed as floats.
 #if INTEGERS
+#define CENTRED(pixel) (VECTOR(convert_float)(VECTOR(vload)(0, pixel)) - (float)DATA_ZERO(0))
+#define ELEMENT(pixel, is_inside) (CENTRED(is_inside ? pixel : input) * (is_inside ? 1.0f : 0.0f))
 #define RESULT VECTOR(convert_int)
 #else
+#define ELEMENT(pixel, is_inside) VECTOR(vload)(0, is_inside ? pixel : outside)
 #define RESULT
 #endif
 
@@ -40,8 +44,8 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
         UNROLL_TAPS for (int tap = 0; tap < TAPS_X; tap++)
             UNROLL for (int p = 0; p < PIXELS; p++) {
                 long x = SOURCE(first.x, 0, X) + (p * STRIDE_X + tap * DILATION_X);
-                const global float *pixel = input + start + x * PIXEL_PITCH;
-                floatv element = VECTOR(vload)(0, INSIDE(x, IN_X) ? pixel : outside);
+                const global INPUT_STORED *pixel = input + start + x * PIXEL_PITCH;
+                floatv element = ELEMENT(pixel, INSIDE(x, IN_X));
                 sums[p] = COMBINE(sums[p], element, line * TAPS_X + tap);
             }
     }

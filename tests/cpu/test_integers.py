@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import workbench as wb
 from workbench import ops
 from workbench.backends.opencl.kernels.cpu.byte_products import why_no_byte_products
 from workbench.ops.quantization import dynamic_quantize, integer_convolution, integer_matmul
@@ -56,6 +57,9 @@ def test_convolutions_of_bytes_pad_with_the_zero_point(byte_cases):
         integer_convolution(x(1, 10, 11, dtype="i1"), w(34, 5, 2, dtype="u1"), -5, 128, 1, 1, 1, 2),
         integer_convolution(x(2, 8, 5, 5, dtype="u1"), w(16, 8, 1, 1, dtype="i1"), 7),
     ]
+    for strides in (1, 2):  # channels-last bytes are read where they lie
+        images = x(2, 7, 6, 12, dtype="u1").transpose(0, 3, 1, 2)
+        outputs.append(integer_convolution(images, w(16, 12, 3, 2, dtype="i1"), 9, 0, strides))
     byte_cases.check(outputs, "conv_bytes")
 
 
@@ -63,6 +67,13 @@ def test_depthwise_convolution_is_exact(cases):
     x, filters = cases.input(2, 21, 9, 8, dtype="u1"), cases.weights(21, 1, 5, 5, dtype="i1")
     result = integer_convolution(x, filters, 3, cases.weights(21, dtype="i1"), 2, 2, groups=21)
     cases.check([result], "conv_integers_depthwise")
+
+
+def test_quantized_weights_of_a_float_layer_are_expanded_once(local_cases):
+    x, w = local_cases.input, local_cases.weights
+    matrix = ops.dequantize(wb.constant(w(600, 500, dtype="i1")), w(600), axis=0)
+    executable = local_cases.check([x(2, 500) @ matrix.T], "matmul_panels")
+    assert len(executable.kernels) == 1
 
 
 def test_dynamic_quantization(cases):

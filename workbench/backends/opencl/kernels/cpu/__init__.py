@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workbench import ops
 from workbench.backends.opencl.families import Family
+from workbench.backends.opencl.heads import read_heads_in_place
 from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register their candidates)
     attention,
     backprop,
@@ -17,9 +18,8 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     sliding,
     winograd,
 )
-from workbench.backends.opencl.kernels.cpu.heads import read_heads_in_place
-from workbench.backends.opencl.kernels.cpu.operands import FLOATS
-from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME
+from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, FLOATS
+from workbench.backends.opencl.kernels.cpu.weights import expand_stored_weights
 from workbench.backends.opencl.kernels.cpu.windows import check_images
 from workbench.backends.opencl.layouts import AssignLayouts, Wish, channels_last
 from workbench.ir import Op, TensorType, Types
@@ -61,6 +61,6 @@ def _layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
 FAMILY = Family(
     FAMILY_NAME,
     joins_in_place=True,
-    before_fusion=lambda _: [read_heads_in_place],
+    before_fusion=lambda _: [expand_stored_weights, read_heads_in_place],
     after_fusion=lambda _: [AssignLayouts(_layout_wish, [FAMILY_NAME])],
 )

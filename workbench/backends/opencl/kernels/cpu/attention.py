@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
-from workbench.backends.opencl.kernels.cpu.operands import FLOATS, as_f32, finish_code
+from workbench.backends.opencl.candidates import Declined, Site
+from workbench.backends.opencl.kernels.cpu.operands import as_f32, finish_code
 from workbench.backends.opencl.kernels.cpu.products import batch_offset
-from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, task_launch
+from workbench.backends.opencl.kernels.cpu.tasks import task_kernel, task_launch
 from workbench.backends.opencl.kernels.cpu.tiles import choose_tile
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import Varying, always_equal, ceil_div, derived, varies
@@ -17,14 +17,7 @@ from workbench.backends.opencl.tensors import TensorView
 _MOST_DEPTH = 1024  # a task keeps a panel of queries and one of sums in private memory
 
 
-@kernel(
-    ops.Attention,
-    family=FAMILY_NAME,
-    priority=Priority.FAST,
-    dtypes=FLOATS,
-    epilogue=True,
-    any_layout=True,
-)
+@task_kernel(ops.Attention)
 def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
     """One query a lane, with a running softmax over blocks of keys: no scores reach memory."""
     query, key, value, *masks = (as_f32(site, tensor) for tensor in site.inputs)

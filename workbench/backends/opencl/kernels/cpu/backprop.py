@@ -6,24 +6,23 @@ import math
 from dataclasses import replace
 
 from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Priority, Site, kernel
-from workbench.backends.opencl.kernels.cpu.convolutions import convolve, in_groups, window_kernel
+from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.kernels.cpu.convolutions import convolve, in_groups
 from workbench.backends.opencl.kernels.cpu.operands import (
-    FLOATS,
     as_f32,
     finish_code,
     pixel_rows,
     pixel_sizes,
 )
 from workbench.backends.opencl.kernels.cpu.tasks import (
-    FAMILY_NAME,
     balanced_blocks,
     even_shares,
+    task_kernel,
     task_launch,
     vector_width,
 )
 from workbench.backends.opencl.kernels.cpu.tiles import MOST_TILES, choose_tile
-from workbench.backends.opencl.kernels.cpu.windows import Window
+from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div
 from workbench.ir import DType, Types
@@ -34,7 +33,7 @@ _TAPS_AT_A_TIME = 256
 _LONGEST_LINE = 1024  # a task keeps a line of the delta in private memory
 
 
-@window_kernel(ConvolutionBackpropData, priority=Priority.FAST)
+@task_kernel(ConvolutionBackpropData, check=check_images)
 def conv_transposed(op: ConvolutionBackpropData, site: Site) -> list[Launch]:
     """Direct convolution with the filters turned round, one phase of the strides at a time."""
     filters, delta = site.inputs[:2]
@@ -61,15 +60,7 @@ def _check_filter_gradient(op: ConvolutionBackpropFilters, inputs: Types) -> str
     return None
 
 
-@kernel(
-    ConvolutionBackpropFilters,
-    family=FAMILY_NAME,
-    priority=Priority.FAST,
-    dtypes=FLOATS,
-    check=_check_filter_gradient,
-    epilogue=True,
-    any_layout=True,
-)
+@task_kernel(ConvolutionBackpropFilters, check=_check_filter_gradient)
 def conv_filter_gradient(op: ConvolutionBackpropFilters, site: Site) -> Launch:
     """Register tiles of channels times panels of the delta, along its lines. No patch is copied."""
     images, delta = (as_f32(site, tensor) for tensor in site.inputs)
@@ -109,7 +100,7 @@ def conv_filter_gradient(op: ConvolutionBackpropFilters, site: Site) -> Launch:
     )
 
 
-@window_kernel(MaxPoolBackprop, AvgPoolBackprop, priority=Priority.FAST)
+@task_kernel(MaxPoolBackprop, AvgPoolBackprop, check=check_images)
 def pool_gradient(op: MaxPoolBackprop | AvgPoolBackprop, site: Site) -> list[Launch]:
     """Each pixel gathers from the windows over it, a vector of channels at a time."""
     delta, shape = site.inputs[1 if isinstance(op, MaxPoolBackprop) else 0], site.output.shape

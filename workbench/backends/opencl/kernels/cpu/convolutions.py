@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from workbench import ops
 from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Lowering, Priority, Site, kernel
+from workbench.backends.opencl.candidates import Priority, Site
 from workbench.backends.opencl.kernels.cpu.operands import (
-    FLOATS,
-    along_channels,
     as_f32,
     filled,
     finish_code,
@@ -21,9 +18,9 @@ from workbench.backends.opencl.kernels.cpu.operands import (
 )
 from workbench.backends.opencl.kernels.cpu.staging import stage
 from workbench.backends.opencl.kernels.cpu.tasks import (
-    FAMILY_NAME,
     balanced_blocks,
     even_shares,
+    task_kernel,
     task_launch,
 )
 from workbench.backends.opencl.kernels.cpu.tiles import (
@@ -36,34 +33,19 @@ from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import always_equal, ceil_div, varies
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import DType, Op
+from workbench.ir import DType
 
 FEW_CHANNELS = 8  # up to this many, the run of one tap is too short to pay for its addressing
-
-
-def window_kernel(
-    *op_types: type[Op], priority: Priority, dtypes: Iterable[DType] = FLOATS
-) -> Callable[[Lowering], Lowering]:
-    """Register a candidate of the family that slides a window over images."""
-    return kernel(
-        op_types,
-        family=FAMILY_NAME,
-        priority=priority,
-        dtypes=dtypes,
-        check=check_images,
-        epilogue=True,
-        any_layout=True,
-    )
 
 
 def with_bias(site: Site) -> Site:
     """`site` with the convolution's bias, if it has one, as the first step of the epilogue."""
     if len(site.inputs) < 3:
         return site
-    return followed_by(site, (ops.Add(), along_channels(site.inputs[2], site.output.rank)))
+    return followed_by(site, (ops.Add(), site.inputs[2].along_channels(site.output.rank)))
 
 
-@window_kernel(ops.Convolution, priority=Priority.GOOD)
+@task_kernel(ops.Convolution, priority=Priority.GOOD, check=check_images)
 def conv_direct(op: ops.Convolution, site: Site) -> list[Launch]:
     """Register tiles of pixels times panels of features; also for 1x1 filters and groups."""
     images, filters = site.inputs[:2]

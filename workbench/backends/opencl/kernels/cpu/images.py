@@ -9,10 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Priority, Site, kernel
+from workbench.backends.opencl.candidates import Site
 from workbench.backends.opencl.kernels.cpu.operands import (
-    FLOATS,
-    along_channels,
     finish_code,
     followed_by,
     pixel_rows,
@@ -20,8 +18,8 @@ from workbench.backends.opencl.kernels.cpu.operands import (
 )
 from workbench.backends.opencl.kernels.cpu.staging import AXES, along_axes
 from workbench.backends.opencl.kernels.cpu.tasks import (
-    FAMILY_NAME,
     even_shares,
+    task_kernel,
     task_launch,
     vector_width,
 )
@@ -50,15 +48,7 @@ def _check_resize(op: Resize, inputs: Types) -> str | None:
     return None
 
 
-@kernel(
-    Resize,
-    family=FAMILY_NAME,
-    priority=Priority.FAST,
-    dtypes=FLOATS,
-    check=_check_resize,
-    epilogue=True,
-    any_layout=True,
-)
+@task_kernel(Resize, check=_check_resize)
 def resize_channels(op: Resize, site: Site) -> Launch:
     """Interpolates along all axes at once, from tables of places and weights."""
     images, output = site.inputs[0], site.output
@@ -122,15 +112,7 @@ def _check_group_norm(op: Op, inputs: Types) -> str | None:
     return None
 
 
-@kernel(
-    (GroupNorm, InstanceNorm),
-    family=FAMILY_NAME,
-    priority=Priority.FAST,
-    dtypes=FLOATS,
-    check=_check_group_norm,
-    epilogue=True,
-    any_layout=True,
-)
+@task_kernel(GroupNorm, InstanceNorm, check=_check_group_norm)
 def normalize_groups(op: GroupNorm | InstanceNorm, site: Site) -> list[Launch]:
     """Takes each channel's moments on vectors of channels, then combines them by group."""
     images, *factors = site.inputs
@@ -143,7 +125,7 @@ def normalize_groups(op: GroupNorm | InstanceNorm, site: Site) -> list[Launch]:
         "CHANNELS": channels,
         "PIXELS": math.prod(images.shape[2:]),
     }
-    scale, bias = (along_channels(vector, images.rank) for vector in factors)
+    scale, bias = (vector.along_channels(images.rank) for vector in factors)
     scaled = followed_by(site, (ops.Multiply(), scale), (ops.Add(), bias))
     group_size = channels // op.groups if isinstance(op, GroupNorm) else 1
     return [

@@ -16,9 +16,10 @@ import numpy as np
 
 from workbench import ops
 from workbench.backends.opencl.addressing import offset_expression
-from workbench.backends.opencl.candidates import Declined, Lowering, Priority, Site, kernel
+from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
 from workbench.backends.opencl.kernels.cpu.byte_products import why_no_byte_products
-from workbench.backends.opencl.kernels.cpu.convolutions import direct_launch, window_kernel
+from workbench.backends.opencl.kernels.cpu.convolutions import direct_launch
+from workbench.backends.opencl.kernels.cpu.operands import pixel_rows
 from workbench.backends.opencl.kernels.cpu.products import product_launch
 from workbench.backends.opencl.kernels.cpu.sliding import (
     LEAST_CHANNELS,
@@ -29,6 +30,7 @@ from workbench.backends.opencl.kernels.cpu.staging import sign_shift, stage
 from workbench.backends.opencl.kernels.cpu.tasks import (
     FAMILY_NAME,
     even_shares,
+    task_kernel,
     task_launch,
     vector_width,
 )
@@ -38,9 +40,10 @@ from workbench.backends.opencl.kernels.cpu.tiles import (
     choose_tile,
     packed_panels,
 )
-from workbench.backends.opencl.kernels.cpu.windows import Window
+from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.launch import Code, Launch
-from workbench.backends.opencl.sizes import ceil_div
+from workbench.backends.opencl.layouts import channels_last
+from workbench.backends.opencl.sizes import always_divides, ceil_div
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType
 from workbench.ops.quantization import DynamicQuantize, IntegerConvolution, IntegerMatMul
@@ -49,36 +52,25 @@ BYTES = (DType.u8, DType.i8)
 _PAIRS, _QUADS = 2, 4  # steps of the depth in one 32-bit word
 
 
-def _product_kernel(priority: Priority) -> Callable[[Lowering], Lowering]:
-    return kernel(
-        IntegerMatMul,
-        family=FAMILY_NAME,
-        priority=priority,
-        dtypes=BYTES,
-        epilogue=True,
-        any_layout=True,
-    )
-
-
-@_product_kernel(Priority.GOOD)
+@task_kernel(IntegerMatMul, priority=Priority.GOOD, dtypes=BYTES)
 def matmul_integers(op: IntegerMatMul, site: Site) -> list[Launch] | Declined:
     """Register tiles of 16-bit pairs, summed in 32 bits."""
     return _multiply(site, _PAIRS)
 
 
-@_product_kernel(Priority.FAST)
+@task_kernel(IntegerMatMul, dtypes=BYTES)
 def matmul_bytes(op: IntegerMatMul, site: Site) -> list[Launch] | Declined:
     """Register tiles of the processor's 8-bit dot products, summed in 32 bits."""
     return _multiply(site, _QUADS)
 
 
-@window_kernel(IntegerConvolution, priority=Priority.GOOD, dtypes=BYTES)
+@task_kernel(IntegerConvolution, priority=Priority.GOOD, dtypes=BYTES, check=check_images)
 def conv_integers(op: IntegerConvolution, site: Site) -> list[Launch] | Declined:
     """Direct convolution on 16-bit pairs of channels, summed in 32 bits."""
     return _convolve(op, site, _PAIRS)
 
 
-@window_kernel(IntegerConvolution, priority=Priority.FAST, dtypes=BYTES)
+@task_kernel(IntegerConvolution, dtypes=BYTES, check=check_images)
 def conv_bytes(op: IntegerConvolution, site: Site) -> list[Launch] | Declined:
     """Direct convolution by the processor's 8-bit dot products, summed in 32 bits."""
     return _convolve(op, site, _QUADS)
@@ -97,9 +89,8 @@ def _multiply(site: Site, per_word: int) -> list[Launch] | Declined:
     matrix = a.reshaped((rows, depth)) or site.dense(a).reshaped((rows, depth))
     assert matrix
     zero_point, launches = _data_zero(site, a.shape[:-1] or (1,)), []
-    if per_word == _QUADS and a.dtype is DType.u8 and matrix.is_dense and depth % _QUADS == 0:
-        left = TensorView(DType.i32, (rows, depth // _QUADS), (depth // _QUADS, 1), matrix.storage)
-    else:
+    left = _as_quads(matrix) if per_word == _QUADS else None
+    if left is None:
         staging, left = stage(site, matrix, zero_point=zero_point, per_word=per_word)
         launches.append(staging)
 
@@ -128,8 +119,15 @@ def _convolve(op: IntegerConvolution, site: Site, per_word: int) -> list[Launch]
     tile = choose_tile(site, images.shape[0] * math.prod(window.outputs), features)
     if per_word == _QUADS and (declined := _unsuitable_for_quads(site, tile)):
         return declined
-    zero_point = _data_zero(site, images.shape[:1])
-    staging, staged = stage(site, images, window.reach, window.pads, groups, zero_point, per_word)
+    zero_point, launches = _data_zero(site, images.shape[:1]), []
+    is_ready = images.lies_as(channels_last(images.rank)) and not window.is_padded and groups == 1
+    pixels = _as_quads(pixel_rows(site, images)) if is_ready and per_word == _QUADS else None
+    if pixels is None:
+        staging, pixels = stage(
+            site, images, window.reach, window.pads, groups, zero_point, per_word
+        )
+        window = window.padded()
+        launches.append(staging)
 
     def pack(*arrays: np.ndarray) -> np.ndarray:
         grouped = _centred_filters(*arrays).reshape(groups, features, channels, -1)
@@ -138,10 +136,10 @@ def _convolve(op: IntegerConvolution, site: Site, per_word: int) -> list[Launch]
 
     key = ("filter words", per_word, groups, tile.panel_width)
     packed = site.pack(_weights(site), key, pack, DType.i32)
-    convolution = direct_launch(site, staged, packed, groups, window.padded(), tile)
+    convolution = direct_launch(site, pixels, packed, groups, window, tile)
     if per_word == _QUADS:
         convolution = _on_quads(convolution, site, zero_point, _centred_filters)
-    return [staging, convolution]
+    return [*launches, convolution]
 
 
 def _unsuitable_for_quads(site: Site, tile: Tile) -> Declined | None:
@@ -166,19 +164,33 @@ def _on_quads(
     def column_sums(*arrays: np.ndarray) -> np.ndarray:
         return np.pad(by_column(*arrays).sum(1, dtype=np.int32), (0, WIDEST_PANEL))
 
-    code = Code(reads={"column_sums": site.pack(_weights(site), "sums", column_sums, DType.i32)})
-    zero = str(sign_shift(site.inputs[0].dtype))
+    code = _zero_macro(zero_point, sign_shift(site.inputs[0].dtype))
+    code.reads["column_sums"] = site.pack(_weights(site), "column sums", column_sums, DType.i32)
+    code.include("cpu/byte_products.cl")
+    return replace(launch, defines={**launch.defines, "QUADS": True}, code=[*launch.code, code])
+
+
+def _zero_macro(zero_point: TensorView | None, shift: int = 0) -> Code:
+    """Define DATA_ZERO(row) as the first operand's zero point, plus `shift`."""
+    code, zero = Code(), str(shift)
     if zero_point is not None:
         code.reads["zero_point"] = zero_point
         rows = {"(row)": range(zero_point.rank)}
         zero += f" + zero_point[{offset_expression(code, 'zero_point', zero_point, rows)}]"
     code.text = f"#define DATA_ZERO(row) ({zero})\n"
-    code.include("cpu/byte_products.cl")
-    return replace(launch, defines={**launch.defines, "QUADS": True}, code=[*launch.code, code])
+    return code
 
 
-@window_kernel(IntegerConvolution, priority=Priority.BEST, dtypes=BYTES)
-def conv_integers_depthwise(op: IntegerConvolution, site: Site) -> list[Launch] | Declined:
+def _as_quads(matrix: TensorView) -> TensorView | None:
+    """Unsigned bytes as words where they lie, if their rows are whole words."""
+    rows, length = matrix.shape
+    if matrix.dtype is not DType.u8 or not matrix.is_dense or not always_divides(_QUADS, length):
+        return None
+    return TensorView(DType.i32, (rows, length // _QUADS), (length // _QUADS, 1), matrix.storage)
+
+
+@task_kernel(IntegerConvolution, priority=Priority.BEST, dtypes=BYTES, check=check_images)
+def conv_integers_depthwise(op: IntegerConvolution, site: Site) -> Launch | Declined:
     """The depthwise kernel of floats, in which sums of a few hundred such products are exact."""
     images, filters = site.inputs[:2]
     if declined := _unsuitable_operands(site):
@@ -187,15 +199,15 @@ def conv_integers_depthwise(op: IntegerConvolution, site: Site) -> list[Launch] 
         return Declined(f"it needs one filter a channel, for {LEAST_CHANNELS} or more")
     if math.prod(filters.shape[2:]) * 255**2 > 2**24:
         return Declined("the sums may be too large for a float to hold exactly")
-    staging, rows = stage(site, images, images.shape[2:], (), 1, _data_zero(site, images.shape[:1]))
     weights = site.pack(
         _weights(site),
         "centred, filters last",
         lambda *arrays: filters_last(_centred_filters(*arrays)),
         DType.f32,
     )
-    reads = {"weights": weights}
-    return [staging, sliding_launch(site, rows, _window(op, site), "DEPTHWISE", reads, {})]
+    rows, reads = pixel_rows(site, images), {"weights": weights}
+    launch = sliding_launch(site, rows, _window(op, site), "DEPTHWISE", reads, {})
+    return replace(launch, code=[*launch.code, _zero_macro(_data_zero(site, (1,)))])
 
 
 @kernel(DynamicQuantize, family=FAMILY_NAME, priority=Priority.FAST, dtypes=[DType.f32])

@@ -18,8 +18,6 @@ from workbench.backends.opencl.sizes import always_equal
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Layout, Op
 
-FLOATS = (DType.f32, DType.f16, DType.bf16)
-
 
 def as_f32(site: Site, tensor: TensorView) -> TensorView:
     """`tensor` as it lies if it is of f32, and else a widened copy."""
@@ -36,15 +34,16 @@ def arranged_f32(site: Site, tensor: TensorView, layout: Layout | None) -> Tenso
 
 
 def pixel_rows(site: Site, images: TensorView) -> TensorView:
-    """`images` as a matrix of f32, with a pixel's channels side by side in each row.
+    """`images` as a matrix of f32 or integers, with a pixel's channels side by side in each row.
 
     A slice of the channels of a channels-last tensor is such a matrix as it lies.
     """
     pixels = images.runs((0, *range(2, images.rank)))
     is_matrix = len(pixels) <= 1 and always_equal(images.strides[1], 1) and not images.block
-    if not is_matrix or images.dtype is not DType.f32:
-        images = arranged_f32(site, images, channels_last(images.rank))
-        pixels = []
+    if images.dtype.is_float and not (is_matrix and images.dtype is DType.f32):
+        images, pixels = arranged_f32(site, images, channels_last(images.rank)), []
+    elif not is_matrix:
+        images, pixels = site.arranged(images, channels_last(images.rank)), []
     channels = images.shape[1]
     pitch = pixels[0].stride if pixels else channels
     return replace(images, shape=(images.size // channels, channels), strides=(pitch, 1))
@@ -53,12 +52,6 @@ def pixel_rows(site: Site, images: TensorView) -> TensorView:
 def pixel_sizes(rows: TensorView) -> dict[str, int]:
     """What INPUT_PIXEL in kernels_cl/cpu/window.cl needs to find one of `pixel_rows`."""
     return {"FIRST_PIXEL": rows.offset, "PIXEL_PITCH": rows.strides[0]}
-
-
-def along_channels(vector: TensorView, rank: int) -> TensorView:
-    """A vector, shaped to broadcast along axis 1 of a tensor of this rank."""
-    shape, strides = (*vector.shape, *[1] * (rank - 2)), (*vector.strides, *[0] * (rank - 2))
-    return replace(vector, shape=shape, strides=strides)
 
 
 def filled(count: int, value: float = 0) -> TensorView:

@@ -8,9 +8,13 @@ from dataclasses import replace
 
 from workbench import ops
 from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Priority, Site, kernel
-from workbench.backends.opencl.kernels.cpu.operands import FLOATS, as_f32, finish_code
-from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, balanced_blocks, task_launch
+from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.kernels.cpu.operands import as_f32, finish_code
+from workbench.backends.opencl.kernels.cpu.tasks import (
+    balanced_blocks,
+    task_kernel,
+    task_launch,
+)
 from workbench.backends.opencl.kernels.cpu.tiles import (
     CACHED_BYTES,
     MOST_TILES,
@@ -28,14 +32,7 @@ from workbench.ir import DType
 _PRIVATE_DEPTH = 256  # steps of a panel that a task packs for itself at a time
 
 
-@kernel(
-    ops.MatMul,
-    family=FAMILY_NAME,
-    priority=Priority.FAST,
-    dtypes=FLOATS,
-    epilogue=True,
-    any_layout=True,
-)
+@task_kernel(ops.MatMul)
 def matmul_panels(op: ops.MatMul, site: Site) -> Launch:
     """Register tiles of rows times panels of columns. Constant weights are packed beforehand."""
     a, b = site.inputs

@@ -7,7 +7,6 @@ import math
 from workbench import ops
 from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
 from workbench.backends.opencl.kernels.cpu.operands import (
-    FLOATS,
     arranged_f32,
     finish_code,
     followed_by,
@@ -15,6 +14,7 @@ from workbench.backends.opencl.kernels.cpu.operands import (
 from workbench.backends.opencl.kernels.cpu.tasks import (
     FAMILY_NAME,
     even_shares,
+    task_kernel,
     task_launch,
     vector_width,
 )
@@ -32,14 +32,7 @@ _COMBINATIONS: dict[type[Op], tuple[str, float]] = {
 }
 
 
-@kernel(
-    (ops.LayerNorm, ops.RMSNorm),
-    family=FAMILY_NAME,
-    priority=Priority.FAST,
-    dtypes=FLOATS,
-    epilogue=True,
-    any_layout=True,
-)
+@task_kernel(ops.LayerNorm, ops.RMSNorm)
 def normalize_rows(op: ops.LayerNorm | ops.RMSNorm, site: Site) -> Launch | Declined:
     """A row at a time in vectors, read from memory once."""
     x, *factors = site.inputs

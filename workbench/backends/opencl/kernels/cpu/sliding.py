@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.backends.opencl.candidates import Declined, Priority, Site
-from workbench.backends.opencl.kernels.cpu.convolutions import window_kernel, with_bias
+from workbench.backends.opencl.kernels.cpu.convolutions import with_bias
 from workbench.backends.opencl.kernels.cpu.operands import (
     arranged_f32,
     filled,
@@ -19,10 +19,11 @@ from workbench.backends.opencl.kernels.cpu.operands import (
 )
 from workbench.backends.opencl.kernels.cpu.tasks import (
     even_shares,
+    task_kernel,
     task_launch,
     vector_width,
 )
-from workbench.backends.opencl.kernels.cpu.windows import Window
+from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, varies
 from workbench.backends.opencl.tensors import TensorView
@@ -33,7 +34,7 @@ LEAST_CHANNELS = 4
 _TOO_FEW_CHANNELS = Declined(f"it needs a fixed number of channels, {LEAST_CHANNELS} or more")
 
 
-@window_kernel(ops.Convolution, priority=Priority.BEST)
+@task_kernel(ops.Convolution, priority=Priority.BEST, check=check_images)
 def conv_depthwise(op: ops.Convolution, site: Site) -> Launch | Declined:
     """One filter a channel, on a vector of channels and a few pixels at a time."""
     images, filters = site.inputs[:2]
@@ -52,7 +53,7 @@ def conv_depthwise(op: ops.Convolution, site: Site) -> Launch | Declined:
     )
 
 
-@window_kernel(ops.MaxPool, ops.AvgPool, priority=Priority.FAST)
+@task_kernel(ops.MaxPool, ops.AvgPool, check=check_images)
 def pool_channels(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Declined:
     """Pooling on a vector of channels and a few pixels at a time."""
     (images,) = site.inputs

@@ -2,32 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from workbench.backends.opencl.candidates import Lowering, Priority, kernel
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, derived, varies
+from workbench.ir import DType, Op, Types
 
 FAMILY_NAME = "cpu"
+FLOATS = (DType.f32, DType.f16, DType.bf16)
 
 _LEAST_TASK_ELEMENTS = 8192  # less is done sooner than another core wakes
 _TASKS_A_CORE = 4
 _LEAST_BUSY_SHARE = 0.94
 
 
+def task_kernel(
+    *op_types: type[Op],
+    priority: Priority = Priority.FAST,
+    dtypes: Iterable[DType] = FLOATS,
+    check: Callable[[Any, Types], str | None] | None = None,
+) -> Callable[[Lowering], Lowering]:
+    """Register a candidate of the family that takes operands as they lie, and runs an epilogue."""
+    return kernel(
+        op_types,
+        family=FAMILY_NAME,
+        priority=priority,
+        dtypes=dtypes,
+        check=check,
+        epilogue=True,
+        any_layout=True,
+    )
+
+
 def task_launch(
-    kernel: str,
+    name: str,
     device: Device,
     tasks: int,
     width: int,
     defines: Mapping[str, int | float | str],
     **fields: Any,
 ) -> Launch:
-    """Run `cpu/<kernel>.cl` as `tasks` work-items, on vectors of `width` lanes."""
+    """Run `cpu/<name>.cl` as `tasks` work-items, on vectors of `width` lanes."""
     defines = {"CAN_PREFETCH": device.kind == "cpu", **defines}
     return Launch(
-        f"cpu/{kernel}.cl", work=(tasks,), group=(1,), width=width, defines=defines, **fields
+        f"cpu/{name}.cl", work=(tasks,), group=(1,), width=width, defines=defines, **fields
     )
 
 

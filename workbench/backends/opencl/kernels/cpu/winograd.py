@@ -7,17 +7,17 @@ import math
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site
-from workbench.backends.opencl.kernels.cpu.convolutions import window_kernel, with_bias
+from workbench.backends.opencl.candidates import Declined, Site
+from workbench.backends.opencl.kernels.cpu.convolutions import with_bias
 from workbench.backends.opencl.kernels.cpu.operands import (
     filled,
     finish_code,
     pixel_rows,
     pixel_sizes,
 )
-from workbench.backends.opencl.kernels.cpu.tasks import balanced_blocks, task_launch
+from workbench.backends.opencl.kernels.cpu.tasks import balanced_blocks, task_kernel, task_launch
 from workbench.backends.opencl.kernels.cpu.tiles import CACHED_BYTES, WORD_BYTES, choose_tile
-from workbench.backends.opencl.kernels.cpu.windows import Window
+from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, round_up, varies
 from workbench.ir import DType
@@ -32,7 +32,7 @@ _COST_OF_FETCH = 11  # of one weight, from memory
 _LARGEST_COST_SHARE = 0.85  # of direct convolution's, which rounds less and has smaller weights
 
 
-@window_kernel(ops.Convolution, priority=Priority.FAST)
+@task_kernel(ops.Convolution, check=check_images)
 def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
     """Winograd's minimal filtering: a 3x3 convolution with 2.25 or 4 times fewer products."""
     images, filters = site.inputs[:2]
