@@ -166,3 +166,11 @@ def test_made_up_inputs_are_valid(bert):
     assert valid_inputs(parse("x: f32[n, 2]; y = Squeeze(x, axes=[0])"))[0].shape == (1, 2)
     with pytest.raises(InputError, match="give `inputs`"):
         valid_inputs(parse("x: i32[9]; y = Divide(x, Subtract(x, x))"))
+
+
+def test_made_up_inputs_suit_a_mask_that_spans_a_cache_and_new_tokens():
+    past, new, mask = (
+        wb.parameter(name, "f32", ("batch", name)) for name in ("past", "new", "all")
+    )
+    arrays = valid_inputs(wb.Graph([past, new, mask], [wb.ops.concat([past, new], 1) * mask]))
+    assert arrays[0].shape[1] + arrays[1].shape[1] == arrays[2].shape[1]

@@ -12,6 +12,8 @@ from workbench.ir import Graph, InputError, UnsupportedError, Value, WorkbenchEr
 from workbench.ops.shapes import View
 from workbench.runtime.inputs import given_inputs, random_inputs, usual_extents
 
+_MOST_LENGTHS = 6
+
 
 def given_or_valid_inputs(graph: Graph, inputs: Any) -> list[np.ndarray]:
     """The arrays for an `inputs=` argument, which may be None."""
@@ -35,7 +37,7 @@ def valid_inputs(
         except (WorkbenchError, MemoryError) as error:
             failure = failure or error
             continue
-        if ran is not None and inputs[0].shape != ran[0].shape:
+        if ran is not None and [x.shape for x in inputs] != [x.shape for x in ran]:
             break  # the shapes were not what was wrong
         if not inputs or all(np.isfinite(y).all() for y in outputs):
             return inputs
@@ -48,6 +50,9 @@ def valid_inputs(
 def _candidates(graph: Graph, seed: int, given: Mapping[str, int]) -> Iterator[list[np.ndarray]]:
     usual = usual_extents(graph)
     choices = [{name: max(extent, 2) for name, extent in usual.items()}, usual]
+    # One length may be the sum of two others, as a decoder's mask spans its cache and its tokens.
+    lengths = [name for name, extent in usual.items() if extent > 1][:_MOST_LENGTHS]
+    choices += [{**choices[0], name: 2 * usual[name]} for name in lengths if len(lengths) > 1]
     choices += [dict.fromkeys(usual, extent) for extent in (1, 2, 64)]
     choices = [{**choice, **given} for choice in choices]
     generator = np.random.default_rng(seed)

@@ -18,13 +18,14 @@ from workbench.ir import (
 )
 from workbench.ir.evaluation import Arrays
 from workbench.ops import ControlFlow
+from workbench.ops.unary import Stepped
 
 
 def run_precisely(graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int = 0) -> Arrays:
     """The outputs with all arithmetic in f64, rounded at the end to the graph's own types.
 
-    Explicit conversions still round. With `jitter`, every float that a node gives is moved at
-    random by up to that much of itself, which shows how far rounding alone could take a result.
+    Explicit conversions still round. With `jitter`, every float that a node may have rounded is
+    moved at random by up to that much of itself, which shows how far rounding could take a result.
     """
     generator = np.random.default_rng(seed)
 
@@ -40,7 +41,7 @@ def run_precisely(graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int =
             except (WorkbenchError, TypeError):  # an op that is bound to its element type
                 narrow = [_rounded(x, t.dtype) for x, t in zip(operands, types, strict=True)]
                 outputs = evaluate_node(node, narrow)
-            return [shaken(y) for y in outputs]
+            return outputs if isinstance(node.op, Stepped) else [shaken(y) for y in outputs]
 
         return evaluate_graph(graph, list(map(shaken, inputs)), run_node)
 

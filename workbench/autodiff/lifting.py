@@ -31,7 +31,7 @@ def with_weights_outside(graph: Graph) -> Graph:
             bodies = {role: _taking(body, list(lifted)) for role, body in bodies.items()}
             edit.update(
                 holder.id,
-                op=dataclasses.replace(holder.op, **bodies),  # type: ignore[arg-type]
+                op=dataclasses.replace(holder.op, **bodies),
                 inputs=(*holder.inputs, *(Ref(node.id) for node in lifted)),
                 types=holder.types,
             )

@@ -101,6 +101,8 @@ def parse(text: str, **arrays: Any) -> Graph:
         for statement in ast.parse(textwrap.dedent(lines)).body:
             line = statement.lineno
             reader.read(statement)
+        if reader.outputs is None:
+            raise FormatError("it computes nothing, and has no `return`")
         return Graph(reader.parameters, reader.outputs)
     except SyntaxError as error:
         raise FormatError(f"Line {error.lineno} of the graph's text: {error.msg}.") from None
@@ -129,7 +131,7 @@ class _Reader:
     def __init__(self, arrays: dict[str, Any]) -> None:
         self.values = {name: constant(data, name=name) for name, data in arrays.items()}
         self.parameters: list[Value] = []
-        self.outputs: list[Value] = []
+        self.outputs: list[Value] | None = None
 
     def read(self, statement: ast.stmt) -> None:
         match statement:

@@ -22,7 +22,9 @@ def prepare_inputs(graph: Graph, arguments: Sequence[Any]) -> list[np.ndarray]:
     if len(arguments) != len(graph.parameters):
         names = ", ".join(graph.input_names[:8]) + ", ..." * (len(graph.parameters) > 8)
         count = plural(len(graph.parameters), "input")
-        raise InputError(f"The graph takes {count} ({names}), but got {len(arguments)}.")
+        is_packed = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
+        hint = " If that list holds them, unpack it with `*`." if is_packed else ""
+        raise InputError(f"The graph takes {count} ({names}), but got {len(arguments)}.{hint}")
     arrays = [as_input(node, data) for node, data in zip(graph.parameters, arguments, strict=True)]
     bind_dims(graph, [array.shape for array in arrays])
     return arrays
