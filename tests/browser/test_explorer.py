@@ -81,3 +81,11 @@ def test_odd_names_are_plain_text_in_every_view(notebook):
         expect(output.locator(".wb-caption")).to_be_visible()
         expect(output.locator(".wb-view :is(img, script, u)")).to_have_count(0)
     assert notebook.page.evaluate("window.injected") is None
+
+
+def test_a_gradient_leads_to_its_forward_node(notebook):
+    output = notebook.run(SETUP + "explorer = wb.explore(wb.grad(stacked(1), ['x'])); explorer")
+    output.get_by_label("Search").fill("project_0.grad")
+    notebook.page.keyboard.press("Enter")
+    section(output, "Gradient of").get_by_role("button").click()
+    expect(output.locator(".wb-subject-name")).to_have_text("project_0")

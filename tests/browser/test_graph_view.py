@@ -71,3 +71,20 @@ def test_the_picture_follows_the_theme(notebook):
     notebook.wait_until("view.dark")
     notebook.set_theme(dark=False)
     wait_for_paper(0xFF)
+
+
+def test_the_picture_is_saved_as_svg(notebook):
+    output = notebook.run(SETUP + "ui.GraphView(stacked(6))")
+    with notebook.page.expect_download() as download:
+        output.get_by_label("Save this picture").click()
+    assert ">layer.5</text>" in download.value.path().read_text(encoding="utf-8")
+
+
+def test_a_kernel_that_does_not_answer_is_told_of_until_it_does(notebook):
+    output = notebook.run(SETUP + "view = ui.GraphView(stacked(1)); view")
+    notebook.value("view.on_msg(view._receive, remove=True)")
+    notebook.click_box(output, "MatMul")
+    expect(output.locator(".wb-waiting")).to_be_visible()
+    notebook.value("view.on_msg(view._receive)")
+    notebook.click_box(output, "Relu")
+    expect(output.locator(".wb-waiting")).to_be_hidden()

@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -7,7 +8,7 @@ import pytest
 from PIL import Image, ImageColor
 
 import workbench as wb
-from tests.support import DATA
+from tests.support import DATA, require
 from tests.ui.models import MARKUP, branching, marked_up, stacked, tanh_is_identity
 from workbench.cli.main import main
 from workbench.drawing.theme import palette
@@ -109,3 +110,17 @@ def test_show_draws_the_same_bytes_in_another_process(tmp_path):
     command = [sys.executable, "-m", "workbench", "show", model, "-o", there, "--expand"]
     subprocess.run(command, check=True)
     assert here.read_bytes() == there.read_bytes()
+
+
+def test_graphviz_reads_odd_and_long_names_as_they_are(tmp_path):
+    require(shutil.which("dot"), "Graphviz")
+    names = ['a"b', "back\\", r"\N \G \l", "<b>&amp;", "{x|y}", "名前 é", "x" * 20_000 + "y"]
+    x = y = wb.parameter("x", "f32", (2,))
+    for name in names:
+        with wb.scope(name):
+            y = wb.ops.tanh(wb.ops.exp(-abs(y)), name=name)
+    wb.draw(wb.Graph([x], [y]), tmp_path / "odd.dot")
+    svg = subprocess.run(["dot", "-Tsvg", tmp_path / "odd.dot"], capture_output=True, check=True)
+    texts = [element.text for element in ElementTree.fromstring(svg.stdout).findall(".//{*}text")]
+    for name in [*names[:-1], "x" * 100 + "…" + "x" * 99 + "y"]:
+        assert texts.count(name) == 2  # the group's label and the node's

@@ -80,3 +80,42 @@ def test_weights_that_are_inputs_fold_and_unused_ones_are_bundled():
     hierarchy = hierarchy_of(wb.Graph(inputs, [x]))
     assert hierarchy.folded == set(range(1, 21))
     assert hierarchy.groups["/unused inputs"].members == list(range(21, 41))
+
+
+def test_nodes_after_the_last_scope_do_not_join_it_round_one_that_left():
+    outline = Outline(
+        [
+            Item(0, "MatMul", scope=("head",)),
+            Item(1, "Softmax", inputs=((0, 0),)),
+            Item(2, "Mean", inputs=((1, 0),)),
+            Item(3, "Multiply", inputs=((1, 0),), scope=("backward",)),
+            *(Item(id, "Add", inputs=((0, 0),), scope=("head",)) for id in (4, 5, 6)),
+        ]
+    )
+    assert sorted(Hierarchy(outline).groups["/head"].members) == [0, 4, 5, 6]
+
+
+def decoder(layers):
+    """Each layer reads two inputs of its own, as from a cache."""
+    tokens, mask = (wb.parameter(name, "f32", (4,)) for name in ("tokens", "mask"))
+    y, cache = tokens, []
+    for index in range(layers):
+        cache += [wb.parameter(f"past.{index}.{part}", "f32", (4,)) for part in ("key", "value")]
+        with wb.scope(f"model/layer.{index}"):
+            for _ in range(3):
+                y = ops.tanh(y * cache[-2] + mask) * cache[-1]
+    return wb.Graph([tokens, mask, *cache], {"y": ops.Relu()(y, scope="head")})
+
+
+def test_a_cache_is_stacked_or_folded_and_the_other_inputs_stay():
+    assert set(titles(decoder(5))[:4]) == {"tokens", "mask", "5 × past.key", "5 × past.value"}
+    assert titles(decoder(12))[:3] == ["tokens", "mask", "model"]
+
+
+def test_sources_of_edges_that_a_crowded_frame_cuts_stay_above_it():
+    picture = Picture(hierarchy_of(decoder(6)))
+    picture.open_all()
+    boxes = {box.title: box for box in picture.scene().boxes}
+    assert any(box.kind == "stub" for box in boxes.values())
+    inputs = [box for title, box in boxes.items() if title.startswith("past.")]
+    assert len(inputs) == 12 and all(box.y + box.height < boxes["model"].y for box in inputs)

@@ -33,3 +33,14 @@ def test_a_fused_kernels_time_is_shared_among_its_source_nodes_by_cost():
     assert times(graph) == pytest.approx(
         {"MatMul": 3 * share, "Add": 3 - 3 * share, "Relu": 1}, 1e-3
     )
+
+
+def test_a_gradients_time_stays_off_its_forward_node():
+    x = wb.parameter("x", "f32", (8, 8))
+    graph = wb.grad(wb.Graph([x], [ops.tanh(ops.sin(x, name="forward"))]), ["x"])
+    executable = wb.compile(graph, "interpreter", optimize=False)
+    cosine = next(node for node in graph.order if node.op.label == "Cos")
+    events = [Event("cos", "kernel", cosine.id, 0, 2.0)]
+    profile = Profile(executable, [events], Timing((2.0,)), Timing((2.0,)))
+    same_nodes = wb.Graph.from_nodes(dict(graph.nodes))
+    assert {id: each.seconds for id, each in heat(profile, same_nodes).items()} == {cosine.id: 2.0}

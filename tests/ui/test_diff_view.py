@@ -1,3 +1,7 @@
+import io
+
+from PIL import Image
+
 import workbench as wb
 from workbench.ui import DiffView
 
@@ -27,3 +31,14 @@ def test_equal_graphs():
     view = wb.explore(wb.diff(wb.parse(BEFORE), wb.parse(BEFORE)))
     view.on_move(1)
     assert view.caption["title"] == "No differences"
+
+
+def test_the_overview_opens_on_the_first_difference():
+    start = "x0: f32[2]\n" + "".join(f"x{n + 1} = Exp(x{n})\n" for n in range(30))
+    view = DiffView(wb.parse(start + "y = Relu(x30)"), wb.parse(start + "y = Sin(x30)\nz = Cos(y)"))
+    scene = view.panels[1]["scene"]
+    assert view.change is None and scene["focus"]
+    assert all(box["y"] > 1000 for box in scene["boxes"] if box["key"] in scene["focus"])
+    with Image.open(io.BytesIO(view.still())) as still:
+        colours = [colour for count, colour in still.convert("RGB").getcolors() if count > 500]
+    assert any(green > 2 * red for red, green, _ in colours)

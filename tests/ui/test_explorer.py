@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -97,3 +100,36 @@ def test_every_node_and_step_of_every_case_can_be_shown(path):
             explorer.select(node)
             assert explorer.inspector.details["title"] == node.op.label
             assert explorer.graph_view.highlight["keys"]
+
+
+def test_the_inspector_follows_a_change_of_stage_to_what_the_node_became(explorer):
+    explorer.tab = "passes"
+    explorer.select(first(explorer.subject.source, "BatchNorm"))
+    explorer.stage = "optimized"
+    assert explorer.inspector.details["title"] == "Convolution"
+
+
+def test_a_profile_brings_its_own_sizes_and_a_misspelt_one_is_refused():
+    graph = stacked(1)
+    profile = wb.compile(graph, "interpreter").profile(*[np.ones((5, 8), "f4")] * 2)
+    assert wb.explore(profile).extents == {"batch": 5}
+    with pytest.raises(wb.WorkbenchError, match="Did you mean 'batch'"):
+        wb.explore(graph, extents={"bacth": 2})
+
+
+def test_run_after_a_cut_takes_the_values_that_reached_it():
+    graph = wb.parse("x: f32[n]\na = Exp(x)\nb = Negative(a)\nc = Relu(b)")
+    explorer = wb.explore(graph, [np.zeros(3, "f4")], backend="interpreter", tab="build")
+    explorer.builder.keep_only("b")
+    assert explorer.run().extents == {"n": 3}
+    assert explorer.inputs["a"].tolist() == [1, 1, 1]
+
+
+def test_closing_lets_go_of_the_model():
+    explorer = wb.explore(stacked(1), backend="interpreter", tab="tree")
+    explorer.run()
+    model = weakref.ref(explorer.subject.source)
+    explorer.close()
+    del explorer
+    gc.collect()
+    assert model() is None

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -79,3 +80,36 @@ def test_a_group_and_a_node_in_a_body():
     inspector = Inspector(branching())
     inspector.inspect(Pick(inspector.graph, f"n{inspector.graph.node('choose').id}:1:n1"))
     assert (inspector.details["title"], rows(inspector, "Inside")[0]["note"]) == ("Exp", "choose")
+
+
+def test_a_compiled_gradient_leads_to_its_forward_node_and_not_the_other_way(graph):
+    step = wb.grad(graph, ["x"])
+    gradient = next(node for node in step.order if node.name.startswith("conv.grad"))
+    trace = wb.compile(step, target="portable").trace
+    inspector = Inspector(trace, selected=gradient.id)
+    made = inspector.nodes
+    inspector.select(made[0])
+    assert "conv" in [row["note"] for row in rows(inspector, "Gradient of")]
+    assert all(".grad." in row["note"] for row in rows(inspector, "Source nodes"))
+    inspector.selected = step.node("conv").id
+    assert inspector.nodes and set(inspector.nodes).isdisjoint(made)
+
+
+def test_the_overview_names_where_infinity_arises_not_where_it_goes():
+    graph = wb.parse("x: f32[2]\na = Relu(x)\nb = Log(a)\nc = Negative(b)")
+    inspector = Inspector(graph, inputs=[np.array([-1, 1], "f4")])
+    inspector.compute_values()
+    assert [row["note"] for row in rows(inspector, "NaN and infinity arise at")] == ["b"]
+
+
+def test_short_constants_are_written_out_and_the_files_producer_is_named():
+    x = wb.parameter("x", "f32", (8,))
+    graph = wb.Graph([x], [x * wb.constant(np.arange(8), "f32", "ramp")])
+    inspector = Inspector(graph, selected=graph.node("ramp").id)
+    assert facts(inspector, "Values") == {"": "[0, 1, 2, 3, 4, 5, 6, 7]"}
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17], producer_name: "mill">'
+        "g (float[2] x) => (float[2] y) { y = Relu(x) }"
+    )
+    found = facts(Inspector(wb.load(model)), "Metadata")
+    assert (found["producer_name"], found["opsets"]) == ("mill", "17")

@@ -66,3 +66,13 @@ def test_static_files_fetch_nothing_and_link(file):
     assert not re.search(r"https?://|@import|\bfetch\(", text)
     if "export default view" in text:
         assert "export function view" in linked_script(file.name)
+
+
+def test_a_second_job_is_refused_aloud_until_the_first_ends():
+    view, finish, done = Probe(), threading.Event(), []
+    view.start("First", finish.wait)
+    view.start("Second", lambda: done.append(2))
+    assert view.busy == "First" and "Stop" in view.error
+    finish.set()
+    wait_until_idle(view)
+    assert (view.error, done) == ("", [])

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from itertools import accumulate, groupby
 
 from workbench.drawing.outline import Outline
 from workbench.drawing.reading_order import reading_order
 from workbench.drawing.repeats import SHORTEST_RUN, find_runs
-from workbench.drawing.scopes import SMALLEST_GROUP, Child, Group, group_by_scope, members_of
+from workbench.drawing.scopes import SMALLEST_GROUP, Child, Group, Scope, group_by_scope, members_of
 
 PLAIN_ENOUGH = 48  # boxes that read well without further grouping
+MOST_UNGLUED = 14  # children of a scope, before its loose nodes are boxed
 MOST_CHILDREN = 500
 PART_SIZE = 100
-MOST_UNBUNDLED = 6  # outputs, or unused inputs
+MOST_UNBUNDLED = 6  # inputs or outputs
 MOST_INPUTS = 16  # more inputs than this are weights, and are drawn as such
 FIRST_SIGHT = 20  # boxes in the opening view of a large graph
 
@@ -69,12 +70,13 @@ class Hierarchy:
             return {key for key, group in self.groups.items() if group.parent}
         opened: set[str] = set()
         boxes = len(self.root.children)
+        work = sum(self.outline.items[id].kind == "op" for id in self.order)
         closed = _alike(self.root.subgroups)
         while closed:
             batch = max(closed, key=lambda groups: sum(len(group.members) for group in groups))
             closed.remove(batch)
             more = sum(len(group.children) - 1 for group in batch)
-            share = sum(len(group.members) for group in batch) / len(self.order)
+            share = sum(len(group.members) for group in batch) / max(work, 1)
             nested = all(2 * len(group.subgroups) >= len(group.children) for group in batch)
             is_everything = share > 0.9 and len(batch) == 1 and batch[0].kind == "scope"
             if is_everything or (nested and share > 0.5 and boxes + more <= FIRST_SIGHT):
@@ -92,7 +94,7 @@ class Hierarchy:
         self._subdivide(root)
         if len(ops) > PLAIN_ENOUGH:
             self._gather_glue(root)
-        root.children[:0] = [id for id in inputs if users[id]]
+        root.children[:0] = _numbered_together({id: items[id].name for id in inputs if users[id]})
         root.children += _bundled(outputs, "outputs")
         root.children += _bundled([id for id in inputs if not users[id]], "unused inputs")
         return root
@@ -104,6 +106,7 @@ class Hierarchy:
             _gather_siblings(group)
         if len(group.children) > PLAIN_ENOUGH:
             self._gather_repeats(group)
+        if len(group.children) > MOST_UNGLUED and len(self.order) > PLAIN_ENOUGH:
             self._gather_glue(group)
         _split_by_size(group)
 
@@ -112,7 +115,7 @@ class Hierarchy:
         cuts = self._cuts(children)
         for run in reversed(find_runs(list(map(self._token, children)), cuts.__getitem__)):
             blocks = _blocks(children[run.start : run.stop], run.period, group)
-            children[run.start : run.stop] = [_stack(blocks, "block", group)]
+            children[run.start : run.stop] = [_stack(blocks, "block", group.scope)]
 
     def _gather_glue(self, group: Group) -> None:
         """Where groups are the structure, box the loose nodes between them too."""
@@ -165,11 +168,17 @@ def _flat(outline: Outline, order: list[int]) -> Group:
 
 
 def _foldable(outline: Outline, order: list[int]) -> set[int]:
-    """Constants, and where inputs are many, all but the one at the head of the longest path."""
+    """Constants, and where inputs are many, those that look like weights or a cache.
+
+    The input at the head of the longest path stays, and so do a few unnumbered among numbered ones.
+    """
     used = [outline.items[id] for id in order if outline.users[id]]
     inputs = [item.id for item in used if item.kind == "input"]
     constants = {item.id for item in used if item.kind == "constant" and not item.sources}
-    return constants.union(inputs[1:] if len(inputs) > MOST_INPUTS else ())
+    if len(inputs) <= MOST_INPUTS:
+        return constants
+    plain = {id for id in inputs if not re.search(r"\d", outline.items[id].name)}
+    return constants | (set(inputs[1:]) - (plain if len(plain) <= MOST_UNBUNDLED else set()))
 
 
 def _gather_siblings(group: Group) -> None:
@@ -178,7 +187,7 @@ def _gather_siblings(group: Group) -> None:
     for stem, stretch in groupby(group.children, lambda c: isinstance(c, Group) and _stem(c.label)):
         children = list(stretch)
         is_many = stem and len(children) >= SHORTEST_RUN
-        gathered += [_stack(children, str(stem), group)] if is_many else children
+        gathered += [_stack(children, str(stem), group.scope)] if is_many else children
     group.children = gathered
 
 
@@ -189,8 +198,19 @@ def _blocks(children: list[Child], period: int, around: Group) -> list[Child]:
     ]
 
 
-def _stack(blocks: list[Child], stem: str, around: Group) -> Group:
-    return _split_by_size(Group(f"{len(blocks):,} × {stem}", "run", blocks, around.scope))
+def _stack(blocks: list[Child], stem: str, scope: Scope = ()) -> Group:
+    return _split_by_size(Group(f"{len(blocks):,} × {stem}", "run", blocks, scope))
+
+
+def _numbered_together(names: dict[int, str]) -> list[Child]:
+    """Of many inputs, those whose names differ only by a number, as a cache's do, make a stack."""
+    if len(names) <= MOST_UNBUNDLED:
+        return list(names)
+    alike: dict[str, list[Child]] = defaultdict(list)
+    for id, name in names.items():
+        alike[re.sub(r"[._]?\d+", "", name[:100]) or "input"].append(id)
+    stacks = ([_stack(ids, stem)] if len(ids) > 2 else ids for stem, ids in alike.items())
+    return [child for stack in stacks for child in stack]
 
 
 def _bundled(ids: list[int], label: str) -> list[Child]:

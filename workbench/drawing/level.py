@@ -54,6 +54,7 @@ class Level:
         key: str,
         pieces: dict[Child, Piece],
         stretches: dict[Stretch, list[Child]],
+        unseen: list[Stretch],
         names: Names,
     ) -> None:
         self._key, self._pieces, self._names = key, pieces, names
@@ -64,7 +65,7 @@ class Level:
         self._entries: dict[Child, Vertex] = defaultdict(Vertex)
         self._exits: dict[Child, Vertex] = defaultdict(Vertex)
         self._links: list[tuple[Link, Edge]] = []
-        self._rank(stretches)
+        self._rank([*stretches, *unseen])
         self._connect(stretches)
 
     def lay_out(self) -> Piece:
@@ -91,7 +92,7 @@ class Level:
         axis = last.target.x if last else next(iter(entries.values()), None)
         return Piece(scene, 0.0, entries, exits, axis)
 
-    def _rank(self, stretches: dict[Stretch, list[Child]]) -> None:
+    def _rank(self, stretches: list[Stretch]) -> None:
         index: dict[Child | End, int] = {child: i for i, child in enumerate(self._vertices)}
         edges = [(index[a], index[b]) for a, b, _ in stretches if a in index and b in index]
         ranks = assign_ranks(len(index), edges)

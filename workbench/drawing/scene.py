@@ -38,7 +38,8 @@ class _Composer:
 
     def contents(self, group: Group, depth: int) -> Piece:
         pieces = {child: self._piece(child, depth) for child in group.children}
-        return Level(group.key, pieces, self.wiring.stretches[group], self.names).lay_out()
+        stretches, unseen = self.wiring.stretches[group], self.wiring.unseen[group]
+        return Level(group.key, pieces, stretches, unseen, self.names).lay_out()
 
     def _piece(self, child: Child, depth: int) -> Piece:
         is_open = self.hierarchy.key(child) in self.opened

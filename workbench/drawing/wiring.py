@@ -12,6 +12,7 @@ from workbench.drawing.groups import Hierarchy
 from workbench.drawing.scopes import Child, Group, members_of
 
 MOST_PORTS = 8  # a frame with more edges through its top or bottom gets stubs instead
+KEPT_PORTS = 2  # but for the first of them, which are likely to be the main path
 
 
 class End(Enum):
@@ -31,12 +32,16 @@ class Stretch(NamedTuple):
 
 @dataclass
 class Wiring:
-    """`stretches` maps each open group's stretches to the closed boxes that they lead to."""
+    """`stretches` maps each open group's stretches to the closed boxes that they lead to.
+
+    `unseen` holds those that stubs stand in for. They still put their source above their target.
+    """
 
     leaves: list[Child] = field(default_factory=list)
     stretches: dict[Group, dict[Stretch, list[Child]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
+    unseen: dict[Group, list[Stretch]] = field(default_factory=lambda: defaultdict(list))
     values: dict[Child, dict[tuple[int, int], None]] = field(default_factory=dict)
     carries_data: set[tuple[Child, Child]] = field(default_factory=set)
 
@@ -55,15 +60,18 @@ def wire(hierarchy: Hierarchy, opened: Set[str]) -> Wiring:
     wiring.leaves = list(paths)
 
     routes = [_route(paths[a], paths[b]) for a, b in _connections(hierarchy, wiring)]
-    ports: dict[tuple[Group, bool], set[Child]] = defaultdict(set)
+    ports: dict[tuple[Group, bool], dict[Child, int]] = defaultdict(dict)  # numbered nets
     for route in routes:
         for group, stretch in route:
             if End.PORT in stretch:
-                ports[group, stretch.source is End.PORT].add(stretch.net)
+                nets = ports[group, stretch.source is End.PORT]
+                nets.setdefault(stretch.net, len(nets))
     for route in routes:
         (first_group, first), (last_group, last) = route[0], route[-1]
-        crossed = ((g, s.source is End.PORT) for g, s in route if End.PORT in s)
-        if any(len(ports[side]) > MOST_PORTS for side in crossed):
+        crossed = (ports[g, s.source is End.PORT] for g, s in route if End.PORT in s)
+        if any(len(nets) > MOST_PORTS and nets[first.net] >= KEPT_PORTS for nets in crossed):
+            fork, across = next((g, s) for g, s in route if End.PORT not in s)
+            wiring.unseen[fork].append(across)
             route = [
                 (first_group, first._replace(target=End.STUB)),
                 (last_group, last._replace(source=End.STUB)),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import ipywidgets
 import traitlets
 
-from workbench.ir import GraphError, InputError, Node
+from workbench.ir import GraphError, InputError, Node, suggest
 from workbench.rewrite import Trace
 from workbench.runtime import Executable, Profile
 from workbench.ui import session
@@ -111,6 +111,7 @@ class Explorer(ipywidgets.VBox):
         profile = session.profile(subject, inputs, self.toolbar.report)
         if self.tab == "build" or (self.tab == "kernels" and subject is not self.subject):
             self.tab = "graph"  # the times would not show there
+        self.extents = self.extents | profile.extents
         self._adopt(Subject.of(profile))
         self.toolbar.outcome = session.outcome_of(profile)
         return profile
@@ -207,6 +208,13 @@ class Explorer(ipywidgets.VBox):
                 self.toolbar.error = f"This is the graph from before your edits. {error}"
         getattr(self, TABS[proposal["value"]])
         return proposal["value"]
+
+    @traitlets.validate("extents")
+    def _check_extents(self, proposal: Any) -> dict[str, int]:
+        known = extents_of(self.subject.source)
+        for name in proposal["value"].keys() - known.keys():
+            raise InputError(f"The inputs have no symbolic dim {name!r}. {suggest(name, known)}")
+        return known | proposal["value"]
 
     @traitlets.validate("stage")
     def _check_stage(self, proposal: Any) -> str:

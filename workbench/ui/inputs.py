@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench import analysis
-from workbench.ir import Graph
+from workbench.ir import Graph, InputError
 from workbench.runtime.inputs import bind_dims, given_inputs, usual_extents
 
 
@@ -23,7 +23,14 @@ def extents_text(extents: dict[str, int]) -> str:
 
 
 def inputs_for(graph: Graph, inputs: Any, extents: dict[str, int]) -> list[np.ndarray]:
-    """The user's inputs, checked, or else generated ones."""
+    """The user's inputs, checked, or else generated ones. Sizes left as usual may give way."""
     if inputs is not None:
         return given_inputs(graph, inputs)
-    return analysis.valid_inputs(graph, extents=extents_of(graph) | extents)
+    usual = usual_extents(graph)
+    wanted = {name: extents.get(name, extent) for name, extent in usual.items()}
+    try:
+        return analysis.valid_inputs(graph, extents=wanted)
+    except InputError:
+        if not usual or wanted != usual:
+            raise
+    return analysis.valid_inputs(graph)

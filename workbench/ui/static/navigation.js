@@ -30,8 +30,9 @@ export function nearestTo(boxes, x, y) {
   return least(boxes, (box) => Math.hypot(centre(box) - x, box.y + box.height / 2 - y));
 }
 
+/** Of several in one row, the first, as a scene lists its main path before the rest. */
 export function topmost(boxes) {
-  return least(boxes, (box) => box.y + box.x / 1e4);
+  return least(boxes, (box) => box.y);
 }
 
 /** Up and down follow edges; left and right go to the nearest box on that side. */
