@@ -9,6 +9,15 @@ VECTORISED kernel void gather(PARAMETERS) {
     INDEX at = get_global_id(0) * SPAN;
     const INDEX end = at + min((INDEX)SPAN, (INDEX)COUNT - at);
     INDEX column = at % INNER, pick = at / INNER % PICKS, outer = at / INNER / PICKS;
+    // Single elements go a row at a time, in a loop with one test for each.
+    for (; INNER == 1 && at < end; pick = 0, outer++) {
+        for (const INDEX stop = at + min(end - at, PICKS - pick); at < stop; at++, pick++) {
+            const INDEX index = checked_index(ARGUMENTS, LOAD_INDICES(pick), EXTENT);
+            if (index < 0)
+                return;
+            STORE_Y(at, LOAD_X(outer * EXTENT + index));
+        }
+    }
     while (at < end) {
         const INDEX index = checked_index(ARGUMENTS, LOAD_INDICES(pick), EXTENT);
         if (index < 0)

@@ -95,8 +95,14 @@ def _gelu(op: ops.Gelu, x: Term) -> str:
 
 
 def _clamp(op: ops.Clamp, x: Term, low: Term, high: Term) -> str:
-    raised = "(({0} < {1} || {1} != {1}) ? {1} : {0})"
-    return f"({raised} > {{2}} || {{2}} != {{2}}) ? {{2}} : {raised}"
+    raised = f"(({{0}} < {{1}}{_or_is_nan(low, '{1}')}) ? {{1}} : {{0}})"
+    return f"({raised} > {{2}}{_or_is_nan(high, '{2}')}) ? {{2}} : {raised}"
+
+
+def _or_is_nan(bound: Term, field: str) -> str:
+    """Left out for a plain number, as the test keeps compilers from using max and min."""
+    is_number = bound.constant is not None and bound.constant == bound.constant
+    return "" if is_number else f" || {field} != {field}"
 
 
 def _within_unit(value: str) -> str:
