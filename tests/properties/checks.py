@@ -50,6 +50,8 @@ def check_passes_in_any_order(case, folder):
 
 def check_lossy_passes(case, folder):
     """Their error has no bound, but what they make must be valid, and run."""
+    if any(isinstance(node.op, wb.ops.NonZero | wb.ops.Unique) for node in case.graph.order):
+        raise Declined("their error may change a shape")
     for lossy in (QuantizeInt8([case.inputs]), ConvertToF16()):
         graph = wb.optimize(case.graph, ["default", lossy], inputs=case.inputs).graph
         verify(graph)

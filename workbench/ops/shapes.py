@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from workbench.ir import (
     Call,
     Dim,
     DType,
-    GraphError,
     Op,
     SymbolicDim,
     TensorType,
@@ -25,6 +23,7 @@ from workbench.ir import (
     require,
 )
 from workbench.ir.types import broadcast_shapes, may_equal, normalize_axes
+from workbench.ops.extent_reader import ExtentReader
 
 
 class ShapeOf(Op):
@@ -233,60 +232,11 @@ def shape_tensor(values: Iterable[Any], *like: Value, shape: Sequence[int] | Non
         return constant(
             np.array(entries, np.int64).reshape(len(entries) if shape is None else shape)
         )
-    reader = _ExtentReader(like)
+    reader = ExtentReader(like)
     expressions = tuple(map(reader.express, entries))
     sources = list(dict.fromkeys(value for value, _ in reader.reads))
     reads = tuple((sources.index(value), axis) for value, axis in reader.reads)
     return Dims(expressions, reads, None if shape is None else tuple(shape))(*sources)
-
-
-class _ExtentReader:
-    """Rewrites dims in terms of extents that some value has."""
-
-    def __init__(self, like: Sequence[Value]) -> None:
-        self._like = like
-        self.reads: dict[tuple[Value, int], Dim] = {}
-
-    def express(self, dim: Dim) -> Dim:
-        if not isinstance(dim, SymbolicDim):
-            return dim
-        near = list(self._extents(self._like))
-        for extent, place in near:
-            if isinstance(offset := dim - extent, int):
-                return self._read(place) + offset
-        for extent, place in near:
-            if (quotient := dims.exact_quotient(dim, extent)) is not None:
-                return self._read(place) * self.express(quotient)
-        if dim.atom is None:
-            factors = ((c, map(dims.from_atom, monomial)) for monomial, c in dim.terms)
-            return sum(
-                (c * dims.product(map(self.express, atoms)) for c, atoms in factors), start=0
-            )
-        if dim.atom.arguments:
-            return dims.FUNCTIONS[dim.atom.name](*map(self.express, dim.atom.arguments))
-        for extent, place in self._extents(self._upstream()):
-            linear = dims.terms_of(extent)
-            scale, offset = linear[0][1], extent - linear[0][1] * dim
-            if isinstance(offset, int):
-                return (self._read(place) - offset) // scale
-        raise GraphError(f"No tensor at hand has the extent {dim}.")
-
-    def _read(self, place: tuple[Value, int]) -> Dim:
-        return self.reads.setdefault(place, dims.symbol(f"d{len(self.reads)}"))
-
-    def _extents(self, values: Iterable[Value]) -> Iterator[tuple[Dim, tuple[Value, int]]]:
-        for value in values:
-            for axis, extent in enumerate(value.type.dims or ()):
-                if isinstance(extent, SymbolicDim):
-                    yield extent, (value, axis)
-
-    def _upstream(self) -> Iterator[Value]:
-        pending, seen = deque(self._like), set(self._like)
-        while pending:
-            yield (value := pending.popleft())
-            fresh = [x for x in value.inputs if x not in seen]
-            seen.update(fresh)
-            pending.extend(fresh)
 
 
 shape_of = ShapeOf()
