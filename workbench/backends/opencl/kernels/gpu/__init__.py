@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from workbench.backends.opencl.families import Family
+from workbench.backends.opencl.heads import read_heads_in_place
 from workbench.backends.opencl.kernels.gpu import (  # noqa: F401 (they register candidates)
     attention,
     products,
@@ -18,5 +19,6 @@ from workbench.backends.opencl.layouts import AssignLayouts
 FAMILY = Family(
     "gpu",
     joins_in_place=True,
+    before_fusion=lambda device: [read_heads_in_place],
     after_fusion=lambda device: [AssignLayouts(lambda *node: None, ["gpu"])],
 )

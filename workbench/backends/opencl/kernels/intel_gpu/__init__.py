@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from workbench.backends.opencl.families import Family
+from workbench.backends.opencl.heads import read_heads_in_place
 from workbench.backends.opencl.kernels.intel_gpu import (  # noqa: F401 (they register candidates)
     attention,
     convolutions,
@@ -17,5 +18,6 @@ FAMILY = Family(
     extensions=("cl_intel_subgroups", "cl_intel_required_subgroup_size"),
     inherits=("gpu",),
     joins_in_place=True,
+    before_fusion=lambda device: [read_heads_in_place],
     after_fusion=lambda device: [AssignLayouts(convolutions.layout_wish, [FAMILY_NAME, "gpu"])],
 )
