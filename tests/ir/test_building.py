@@ -153,6 +153,16 @@ def test_a_pool_far_larger_than_its_data_takes_no_room():
     assert [y.item() for y in run(wb.Graph([x], pools), [[[[1, 2], [3, 6]]]])] == [3, 6]
 
 
+@pytest.mark.parametrize("backend", ["interpreter", "opencl"])
+def test_more_parts_than_a_type_can_list(backend):
+    x, sizes = wb.parameter("x", "f32", (100,)), wb.parameter("sizes", "i64", (70,))
+    turned = ops.concat(ops.split(x, 100)[::-1]) * np.arange(100)
+    (gradient,) = wb.compile(wb.grad(wb.Graph([x], [turned]), "x"), backend)(np.zeros(100))
+    assert gradient.tolist() == list(range(99, -1, -1))
+    late = wb.compile(wb.Graph([x, sizes], ops.Split(0, 70)(x, sizes)[-2:]), backend)
+    assert [y.tolist() for y in late(np.arange(100.0), [31] + [1] * 69)] == [[98], [99]]
+
+
 def test_a_pool_cannot_both_crop_its_end_and_overhang_it():
     x = wb.parameter("x", "f32", (1, 1, 8))
     with pytest.raises(wb.WorkbenchError, match="overhang into what `pads_after` crops"):

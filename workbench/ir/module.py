@@ -145,7 +145,8 @@ class Edit:
             return
         if not old.type.is_compatible(new.type):
             raise GraphError(f"{old.node} gives {old.type}, so {new.type} cannot replace it.")
-        users = self.module.users(old.ref)
+        old_ref = old.ref
+        users = self.module.users(old_ref)
         for was, now in zip(old.type.dims or (), new.type.dims or (), strict=False):
             if (name := dims.symbol_name(now)) and dims.is_provisional(name):
                 self._store.renamed.setdefault(name, was)
@@ -158,10 +159,10 @@ class Edit:
             self.update(ref.node, name=old.name)
         for user in users:
             if user.id != ref.node:
-                inputs = tuple(ref if r == old.ref else r for r in user.inputs)
+                inputs = tuple(ref if r == old_ref else r for r in user.inputs)
                 self._put(user.id, replace(user, inputs=inputs))
         self._move_control_edges(old.node, ref.node, first_new_id)
-        self.replaced += ((old.ref, ref),)
+        self.replaced += ((old_ref, ref),)
         self._maybe_dead += [old.node.id, ref.node]
         self.derive_from(old.node)
         if self.module.type_of(ref).with_layout(None) != old.type.with_layout(None):

@@ -22,7 +22,7 @@ from workbench.ir import (
     dims,
     require,
 )
-from workbench.ir.types import normalize_axes, normalize_axis, same_dim, same_dtype
+from workbench.ir.types import CONTENT_LIMIT, normalize_axes, normalize_axis, same_dim, same_dtype
 from workbench.ops.shapes import Movement, as_axes, as_shape, known_or_new, shape_tensor
 
 END = 2**63 - 1  # as a bound of a slice: past the end of any axis
@@ -67,8 +67,7 @@ class Concat(Movement):
         return np.concatenate(parts, self.axis)
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
-        sizes = shape_tensor([part.shape[self.axis] for part in call.inputs], *call.inputs)
-        return Split(self.axis, len(call.inputs))(dy, sizes)
+        return _parts(dy, [part.shape[self.axis] for part in call.inputs], self.axis, call.inputs)
 
     def infer_content(self, *contents: np.ndarray) -> Any:
         return self.evaluate(*contents)
@@ -145,7 +144,9 @@ class Split(FusedOp, MultiOutputOp):
         return (inputs[0].dtype,) * self.count
 
     def infer(self, x: TensorType, sizes: TensorType) -> list[TensorType]:
-        axis, extents = normalize_axis(self.axis, x.rank), known_or_new(sizes.entries)
+        is_too_long = self.count > CONTENT_LIMIT and sizes.dims == (self.count,)
+        extents = known_or_new([None] * self.count if is_too_long else sizes.entries)
+        axis = normalize_axis(self.axis, x.rank)
         require(len(extents) == self.count, f"it needs {self.count} sizes")
         same_dim(sum(extents, start=0), x.shape[axis], "the sum of the sizes and the extent")
         return [x.with_shape((*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in extents]
@@ -257,7 +258,16 @@ def split(x: Value, sizes: int | Sequence[Dim], axis: int = 0) -> tuple[Value, .
     if not isinstance(sizes, Iterable):
         require(sizes > 0, f"x cannot be split into {sizes} parts")
         sizes = [x.shape[normalize_axis(axis, x.rank)] // sizes] * sizes
-    return Split(axis, len(sizes))(x, shape_tensor(sizes, x))
+    return _parts(x, sizes, axis, [])
+
+
+def _parts(x: Value, sizes: Sequence[Dim], axis: int, like: Sequence[Value]) -> tuple[Value, ...]:
+    if len(sizes) <= CONTENT_LIMIT:
+        return Split(axis, len(sizes))(x, shape_tensor(sizes, x, *like))
+    # No type lists more extents than that, so x is cut in two stages.
+    runs = [sizes[at : at + CONTENT_LIMIT] for at in range(0, len(sizes), CONTENT_LIMIT)]
+    pieces = zip(_parts(x, [sum(run, start=0) for run in runs], axis, like), runs, strict=True)
+    return tuple(part for piece, run in pieces for part in _parts(piece, run, axis, like))
 
 
 def reverse(x: Value, axes: int | Sequence[int]) -> Value:
