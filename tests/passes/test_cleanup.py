@@ -270,6 +270,13 @@ def test_concats(inputs, before, after):
     check_rewrite("simplify_concats", inputs, before, after)
 
 
+def test_very_many_pieces_stay_in_several_splits():
+    x = wb.parameter("x", "f32", ("n", 80))
+    halves = [half for part in ops.split(x, 40, 1) for half in (part[:, :1], part[:, 1:])]
+    graph = wb.Graph([x], [*halves, *(ops.exp(x)[:, at : at + 1] for at in range(80))])
+    assert ops_of(optimized(graph)) == {"Split": 41, "Exp": 1, "Slice": 80}
+
+
 def test_duplicates_merge_and_keep_both_sources():
     trace = optimized(
         parse(f"{X}; a = Add(x, 2); b = Add(2, x); y = Multiply(a, b)"), "merge_duplicates"

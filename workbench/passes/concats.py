@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from workbench import ops
 from workbench.ir import Dim, Value
+from workbench.ir.types import CONTENT_LIMIT
 from workbench.passes.facts import only_user, same_shape
 from workbench.passes.splits import (
     compute_before_split,
@@ -129,7 +130,7 @@ def split_for_slices(root: Value, x: Value, op: ops.Slice) -> dict[Value, Value]
     while (part := by_start.get((x, position))) is not None and isinstance(part.shape[axis], int):
         parts.append(part)
         position += part.shape[axis]
-    if len(parts) < 2 or position != x.shape[axis]:
+    if not 1 < len(parts) <= CONTENT_LIMIT or position != x.shape[axis]:
         return None
     return dict(zip(parts, ops.split(x, [part.shape[axis] for part in parts], axis), strict=True))
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from workbench import ops
 from workbench.ir import Shape, Value, dims
+from workbench.ir.types import CONTENT_LIMIT
 from workbench.ops.elementwise import Binary, Unary
 from workbench.ops.operands import along
 from workbench.passes.broadcasts import broadcasts_freely, elementwise_with
@@ -40,7 +41,7 @@ def merge_splits(root: Value, x: Value, split: ops.Split) -> dict[Value, Value] 
         return user.call.outputs if user.inputs[1].is_constant else [part]
 
     pieces = [piece for part in root.call.outputs for piece in pieces_of(part)]
-    if len(pieces) <= split.count:
+    if not split.count < len(pieces) <= CONTENT_LIMIT:  # the most extents that a type can list
         return None
     return dict(zip(pieces, ops.split(x, [p.shape[axis] for p in pieces], axis), strict=True))
 
