@@ -140,11 +140,15 @@ class Split(FusedOp, MultiOutputOp):
     axis: int
     count: int
 
+    @property
+    def data_dependent(self) -> bool:  # type: ignore[override]
+        return self.count > CONTENT_LIMIT  # no type lists that many sizes
+
     def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
         return (inputs[0].dtype,) * self.count
 
     def infer(self, x: TensorType, sizes: TensorType) -> list[TensorType]:
-        is_too_long = self.count > CONTENT_LIMIT and sizes.dims == (self.count,)
+        is_too_long = self.data_dependent and sizes.dims == (self.count,)
         extents = known_or_new([None] * self.count if is_too_long else sizes.entries)
         axis = normalize_axis(self.axis, x.rank)
         require(len(extents) == self.count, f"it needs {self.count} sizes")
