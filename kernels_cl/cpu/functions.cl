@@ -42,6 +42,13 @@ INLINE floatv vector_exp(floatv x) {
     return fraction * power_of_two(power >> 1) * power_of_two(power - (power >> 1));
 }
 
+// 1 + e^-x, by which Sigmoid and Silu divide. One factor will do: 2^128 comes out as infinity.
+INLINE floatv sigmoid_divisor(floatv x) {
+    intv power;
+    floatv fraction = exp_parts(bounded(-x, -87.0f, 88.8f), &power);
+    return fma(fraction, power_of_two(power), (floatv)(1.0f));
+}
+
 // e^x for x <= 0, as softmax needs it. Results below 2e-35 become zero: subnormal numbers,
 // which masked scores would soon give, are many times slower on some processors.
 INLINE floatv exp_of_negative(floatv x) {

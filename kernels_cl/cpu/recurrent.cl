@@ -24,7 +24,7 @@ INLINE void store_part(floatv value, global float *target, int v) {
     store_lanes(value, target + v * WIDTH, 1, LANES(v * WIDTH, HIDDEN));
 }
 
-INLINE floatv gate(floatv x) { return 1.0f / (1.0f + vector_exp(-x)); }
+INLINE floatv gate(floatv x) { return 1.0f / sigmoid_divisor(x); }
 
 // Add `depth` elements of each state, from `k` on, times their rows of weights to the sums.
 INLINE void add_some_products(floatv sums[][GATES][VECTORS], floatv states[][VECTORS], int rows,

@@ -76,6 +76,15 @@ def test_quantized_weights_of_a_float_layer_are_expanded_once(local_cases):
     assert len(executable.kernels) == 1
 
 
+def test_dynamic_quantization_keeps_images_channels_last(local_cases):
+    images = local_cases.input(2, 5, 6, 8).transpose(0, 3, 1, 2)
+    data, _, zero = dynamic_quantize(images)
+    y = integer_convolution(data, local_cases.weights(4, 8, 3, 3, dtype="i1"), zero)
+    executable = local_cases.compile([y.transpose(0, 2, 3, 1)])
+    local_cases.compare(executable, local_cases.arrays)
+    assert not {"reorder", "copy"} & {kernel.name for kernel in executable.kernels}
+
+
 def test_dynamic_quantization(cases):
     for_ties = cases.given(np.arange(-255, 256, dtype=np.float32) / 2)
     inputs = [cases.input(3, 10007), for_ties, cases.given(np.zeros(5, np.float32))]

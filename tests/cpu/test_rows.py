@@ -44,6 +44,16 @@ def test_exp_erf_and_tanh_are_accurate_everywhere(cases):
         np.testing.assert_allclose(got, wanted, rtol=4e-7, atol=2e-45)
 
 
+def test_sigmoid_and_silu_are_accurate_everywhere(local_cases):
+    points = np.float32([*np.linspace(-110, 110, 50_001), 1e38, -1e38, np.inf, -np.inf, np.nan])
+    x = local_cases.given(points)
+    sigmoid, silu = local_cases.compile([ops.sigmoid(x), ops.silu(x)])(points)
+    wanted = scipy.special.expit(points.astype(np.float64))
+    np.testing.assert_allclose(sigmoid, wanted, rtol=4e-7, atol=1e-38)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(silu, points * wanted, rtol=4e-7, atol=1e-36)
+
+
 def test_log_softmax_keeps_a_tiny_loss(local_cases):
     scores = np.float32([[20, 0, 1], [3, 3, -50]])
     (got,) = local_cases.compile([ops.log_softmax(local_cases.given(scores))])(scores)

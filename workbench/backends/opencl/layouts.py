@@ -33,11 +33,12 @@ from workbench.ir import (
     Types,
 )
 from workbench.ir.dims import exact_quotient, is_at_most
+from workbench.ops.quantization import DynamicQuantize
 from workbench.rewrite import Pass
 
 Order = tuple[int, ...]
 
-_FOLLOWERS = (ops.Concat, ops.Pad, ops.MaxPool, ops.AvgPool)
+_FOLLOWERS = (ops.Concat, ops.Pad, ops.MaxPool, ops.AvgPool, DynamicQuantize)
 _KEEP_AXES = (ops.Slice, ops.Split, ops.Identity)
 
 
@@ -98,8 +99,9 @@ class AssignLayouts(Pass):
             with module.edit(self.name, self.description) as edit:
                 for position, layout in wish.operands.items():
                     self._arrange_operand(edit, id, position, layout, reorders)
-                if any(t.layout != wish.output for t in node.types):
-                    edit.update(id, types=tuple(t.with_layout(wish.output) for t in node.types))
+                laid = tuple(t.with_layout(wish.output if t.dims else None) for t in node.types)
+                if laid != node.types:
+                    edit.update(id, types=laid)
 
     def _wish(self, node: Node, types: Types) -> Wish:
         op, positions = anchor_of(node)

@@ -15,12 +15,18 @@ from workbench.backends.opencl.launch import Code, Launch
 from workbench.ir import DType, Op
 
 _BUILT_IN = re.compile(r"\b(exp|erf|tanh)\(")
+_BY_SIGMOID: dict[type[Op], str] = {
+    ops.Sigmoid: "1 / sigmoid_divisor({0})",
+    ops.Silu: "{0} / sigmoid_divisor({0})",
+}
 
 
 def _with_own_functions(op: Op, x: Term) -> str:
     form: Any = EXPRESSIONS[type(op)]
     template: str = form(op, x) if callable(form) else form
-    return _BUILT_IN.sub(r"vector_\1(", template) if x.dtype.widened is DType.f32 else template
+    if x.dtype.widened is not DType.f32:
+        return template
+    return _BY_SIGMOID.get(type(op)) or _BUILT_IN.sub(r"vector_\1(", template)
 
 
 FUNCTIONS = Code('#include "cpu/functions.cl"\n')

@@ -45,7 +45,7 @@ from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.layouts import channels_last
 from workbench.backends.opencl.sizes import always_divides, ceil_div
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import DType
+from workbench.ir import DType, Layout
 from workbench.ops.quantization import DynamicQuantize, IntegerConvolution, IntegerMatMul
 
 BYTES = (DType.u8, DType.i8)
@@ -210,10 +210,13 @@ def conv_integers_depthwise(op: IntegerConvolution, site: Site) -> Launch | Decl
     return replace(launch, code=[*launch.code, _zero_macro(_data_zero(site, (1,)))])
 
 
-@kernel(DynamicQuantize, family=FAMILY_NAME, priority=Priority.FAST, dtypes=[DType.f32])
+@kernel(
+    DynamicQuantize, family=FAMILY_NAME, priority=Priority.FAST, dtypes=[DType.f32], any_layout=True
+)
 def dynamic_quantize_vectors(op: DynamicQuantize, site: Site) -> list[Launch]:
     """Finds the range of each core's share, then combines the ranges and quantizes the shares."""
-    (x,), (quantized, scale, zero) = site.inputs, site.outputs
+    quantized, scale, zero = site.outputs
+    x = site.arranged(site.inputs[0], Layout("as the result", quantized.axis_order))
     width = vector_width(site.device)
     shares = even_shares(site.device, ceil_div(x.size, width), x.size)
     ranges = site.scratch(DType.f32, (shares, 2))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from workbench import ops
 from workbench.ir import Value, WorkbenchError
+from workbench.ops.convolution_backprop import ConvolutionBackpropData
+from workbench.ops.recurrent import Recurrent
 from workbench.passes.facts import is_pure
 from workbench.passes.folding import folded
 from workbench.rewrite import AnyOf, Declined, RulePass, rule
@@ -22,7 +24,13 @@ def _follows_from_constants(weights: Value) -> bool:
     return True
 
 
-@rule(AnyOf(ops.MatMul.of("x", "weights"), ops.Convolution.of("x", "weights", ...)))
+@rule(
+    AnyOf(
+        *(op.of("x", "weights", ...) for op in (ops.MatMul, ops.Convolution, Recurrent)),
+        Recurrent.of("x", "other", "weights", ...),
+        ConvolutionBackpropData.of("weights", ...),
+    )
+)
 def expand_weights(weights: Value) -> dict[Value, Value] | Declined | None:
     """Weights that follow from constants are computed now, so that the kernel can pack them."""
     if weights.is_constant or not weights.dtype.is_float or not _follows_from_constants(weights):
