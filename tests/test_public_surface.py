@@ -1,5 +1,6 @@
 """What is public stays for good. Add to these lists and files; never take from them."""
 
+import enum
 import importlib
 import inspect
 import json
@@ -33,7 +34,7 @@ def public_callables():
 
 def parameters(item):
     """As "name", "name=" if it has a default, and with a "*" for what is not positional."""
-    if isinstance(item, type) and issubclass(item, BaseException):
+    if isinstance(item, type) and issubclass(item, BaseException | enum.Enum):
         return []
     return [
         "*" * (p.kind > p.POSITIONAL_OR_KEYWORD) + p.name + "=" * (p.default is not p.empty)
