@@ -106,6 +106,14 @@ def test_wrong_arguments_are_named(layer, arguments, message):
         wb.grad(layer, *arguments)
 
 
+def test_a_row_of_attention_that_is_all_masked_adds_nothing():
+    q, k, v = (wb.parameter(name, "f32", (2, 3)) for name in "qkv")
+    y = ops.Attention(zero_nan_weights=True)(q, k, v, [[-np.inf, -np.inf], [0, -np.inf]])
+    for_q, for_k, for_v = run(wb.grad(wb.Graph([q, k, v], [y]), ["q", "k", "v"]), X, X, X)
+    assert not for_q.any() and not for_k.any()
+    assert for_v.tolist() == [[1, 1, 1], [0, 0, 0]]
+
+
 def scaled_rows():
     """w * (w * sum(x)) if x[0] is positive, else w * sum(x): w lies in three graphs."""
     x, w = wb.parameter("x", "f32", (3,)), wb.constant([2.0], name="w")

@@ -173,15 +173,25 @@ class Attention(FusedOp):
     def decompose(self, q: Value, k: Value, v: Value, mask: Value | None = None) -> Value:
         same_dtype(q.type, k.type, v.type)
         require(min(q.rank, k.rank, v.rank) >= 2, "q, k and v need two axes or more")
+        return convert(self._weights(q, k, mask) @ widened(v), q.dtype)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        # From the weights as they count: Softmax's own gradient would be NaN in a masked row.
+        q, k, v, *mask = call.inputs
+        weights, dy, across = self._weights(q, k, *mask), widened(dy), MatMul(transpose_a=True)
+        for_weights = MatMul(transpose_b=True)(dy, widened(v))
+        for_scores = weights * (for_weights - Sum((-1,), keep_dims=True)(for_weights * weights))
+        for_q, for_k = for_scores @ widened(k), across(for_scores, widened(q))
+        return for_q * self.scale, for_k * self.scale, across(weights, dy), for_scores
+
+    def _weights(self, q: Value, k: Value, mask: Value | None = None) -> Value:
         scores = MatMul(transpose_b=True)(*_wide_floats(q, k))
         if self.scale != 1:
             scores = scores * self.scale
         if mask is not None:
             scores = scores + _wide_floats(q, mask)[1]
         weights = Softmax()(scores)
-        if self.zero_nan_weights:
-            weights = select(is_nan(weights), 0, weights)
-        return convert(weights @ widened(v), q.dtype)
+        return select(is_nan(weights), 0, weights) if self.zero_nan_weights else weights
 
 
 def softmax(x: Value, axis: int | Sequence[int] = -1) -> Value:
