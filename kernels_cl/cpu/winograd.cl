@@ -1,26 +1,45 @@
-// 3x3 convolution by Winograd's minimal filtering, F(TILE x TILE, 3 x 3) for a TILE of 2 or 4.
+// Convolution by Winograd's minimal filtering, F(TILE, 3) along Y, X or both, for a TILE of 2 or 4.
 //
-// A patch of SIDE x SIDE input pixels is transformed, multiplied element by element with the
-// transformed weights, summed over channels, and transformed back into TILE x TILE outputs: 2.25
-// or 4 times fewer multiplications. The sums over channels are SIDE x SIDE matrix products.
+// A patch of SIDE_Y x SIDE_X input pixels is transformed, multiplied element by element with the
+// transformed weights, summed over channels, and transformed back into TILE_Y x TILE_X outputs: for
+// 3x3 filters, 2.25 or 4 times fewer multiplications. The sums are one matrix product an element.
+//
+// A longer filter is cut into CHUNKS of three taps, which are summed like further channels. With a
+// dilation, the pixels of a patch lie that far apart, and neighbouring patches interleave.
 //
 // A task takes a block of patches through all three stages, so that what lies between them stays
 // in the core's cache. There is one work-item a core, each with its own part of `scratch`.
-// Weights are packed as [panel][element][channel].
+// Weights are packed as [panel][element][chunk][channel].
 
 #include "cpu/finish.cl"
 #include "cpu/tile.cl"
 #include "cpu/window.cl"
 
 #define SIDE (TILE + 2)
+#define SIDE_Y (TILE_Y == 1 ? 1 : SIDE)
+#define SIDE_X (TILE_X == 1 ? 1 : SIDE)
+#define ELEMENTS (SIDE_Y * SIDE_X)
+#define CHUNKS (CHUNKS_Y * CHUNKS_X)
 #define PANELS CEIL_DIVIDE(FEATURES, PANEL_WIDTH)
-#define PATCHES_Y CEIL_DIVIDE(OUT_Y, TILE)
-#define PATCHES_X CEIL_DIVIDE(OUT_X, TILE)
 #define CHANNEL_VECTORS CEIL_DIVIDE(CHANNELS, WIDTH)
+#define DEPTH_VECTORS (CHUNKS * CHANNEL_VECTORS)
+#define DEPTH ((DEPTH_VECTORS - CHANNEL_VECTORS) * WIDTH + CHANNELS)
+
+// Along AXIS: the number of patches, and the output position of step `step` in patch `at`.
+#define PATCHES(AXIS) (CEIL_DIVIDE(OUT_##AXIS, TILE_##AXIS * DILATION_##AXIS) * DILATION_##AXIS)
+#define PLACE(at, step, AXIS) \
+    (((at) / DILATION_##AXIS * TILE_##AXIS + (step)) * DILATION_##AXIS + (at) % DILATION_##AXIS)
 
 // Vectors from one element's matrix to the next. The extra one keeps them in different cache sets.
-#define PATCH_PITCH (MOST_PATCHES * CHANNEL_VECTORS + 1)
+#define PATCH_PITCH (MOST_PATCHES * DEPTH_VECTORS + 1)
 #define PRODUCT_PITCH (MOST_PATCHES * VECTORS + 1)
+
+// Unrolled, a square patch is too much code. A single line then stays in registers.
+#if TILE_Y == 1
+#define COLUMN_LOOP UNROLL
+#else
+#define COLUMN_LOOP ROLLED
+#endif
 
 // The transforms evaluate polynomials at 0, +-NEAR, +-FAR (TILE 4 only) and infinity.
 #define NEAR2 (NEAR * NEAR)
@@ -62,72 +81,74 @@ INLINE void transform_output(floatv *m) {
 #endif
 }
 
-// Transform all channels of one patch into its row of each element's matrix.
-INLINE void transform_patch(PARAMETERS, Pixel patch, global floatv *rows) {
-    const global float *pixels[SIDE * SIDE];
-    ROLLED for (int i = 0; i < SIDE * SIDE; i++) {
-        long y = patch.y * TILE - PAD_Y + i / SIDE, x = patch.x * TILE - PAD_X + i % SIDE;
+// Transform all channels of one chunk of a patch into its row of each element's matrix.
+INLINE void transform_patch(PARAMETERS, Pixel patch, int chunk, global floatv *rows) {
+    const global float *pixels[ELEMENTS];
+    ROLLED for (int i = 0; i < ELEMENTS; i++) {
+        long y = PLACE(patch.y, chunk / CHUNKS_X * 3 + i / SIDE_X, Y) - PAD_Y;
+        long x = PLACE(patch.x, chunk % CHUNKS_X * 3 + i % SIDE_X, X) - PAD_X;
         const global float *pixel = input + INPUT_PIXEL(PIXEL_INDEX(patch.image, 0, y, x, IN));
         pixels[i] = INSIDE(y, IN_Y) & INSIDE(x, IN_X) ? pixel : zeros;
     }
     ROLLED for (long c = 0; c < CHANNEL_VECTORS; c++) {
         int lanes = LANES(c * WIDTH, CHANNELS);
-        floatv d[SIDE][SIDE];
-        ROLLED for (int i = 0; i < SIDE; i++) {
-            UNROLL for (int j = 0; j < SIDE; j++)
-                d[i][j] = load_lanes(pixels[i * SIDE + j] + c * WIDTH, 1, lanes);
-            transform_input(d[i]);
+        floatv d[SIDE_Y][SIDE];
+        ROLLED for (int i = 0; i < SIDE_Y; i++) {
+            UNROLL for (int j = 0; j < SIDE_X; j++)
+                d[i][j] = load_lanes(pixels[i * SIDE_X + j] + c * WIDTH, 1, lanes);
+            if (TILE_X > 1) transform_input(d[i]);
         }
-        ROLLED for (int j = 0; j < SIDE; j++) {
+        COLUMN_LOOP for (int j = 0; j < SIDE_X; j++) {
             floatv line[SIDE];
-            UNROLL for (int i = 0; i < SIDE; i++) line[i] = d[i][j];
-            transform_input(line);
-            UNROLL for (int i = 0; i < SIDE; i++) rows[(i * SIDE + j) * PATCH_PITCH + c] = line[i];
+            UNROLL for (int i = 0; i < SIDE_Y; i++) line[i] = d[i][j];
+            if (TILE_Y > 1) transform_input(line);
+            UNROLL for (int i = 0; i < SIDE_Y; i++)
+                rows[(i * SIDE_X + j) * PATCH_PITCH + c] = line[i];
         }
     }
 }
 
 // Transform one vector of a patch's products back, and hand its pixels to the epilogue.
 INLINE void finish_patch(PARAMETERS, Pixel patch, const floatv *products, long feature) {
-    floatv m[TILE][SIDE];
-    ROLLED for (int j = 0; j < SIDE; j++) {
+    floatv m[TILE_Y][SIDE];
+    COLUMN_LOOP for (int j = 0; j < SIDE_X; j++) {
         floatv line[SIDE];
-        UNROLL for (int i = 0; i < SIDE; i++) line[i] = products[(i * SIDE + j) * PRODUCT_PITCH];
-        transform_output(line);
-        UNROLL for (int i = 0; i < TILE; i++) m[i][j] = line[i];
+        UNROLL for (int i = 0; i < SIDE_Y; i++)
+            line[i] = products[(i * SIDE_X + j) * PRODUCT_PITCH];
+        if (TILE_Y > 1) transform_output(line);
+        UNROLL for (int i = 0; i < TILE_Y; i++) m[i][j] = line[i];
     }
-    long top = patch.y * TILE, left = patch.x * TILE;
-    ROLLED for (int i = 0; i < TILE && top + i < OUT_Y; i++) {
-        long first = PIXEL_INDEX(patch.image, 0, top + i, left, OUT);
-        transform_output(m[i]);
-        ROLLED for (int j = 0; j < TILE && left + j < OUT_X; j++)
-            finish_lanes(ARGUMENTS, m[i][j], first + j, feature, LANES(feature, FEATURES));
+    ROLLED for (int i = 0; i < TILE_Y && PLACE(patch.y, i, Y) < OUT_Y; i++) {
+        long line = PIXEL_INDEX(patch.image, 0, PLACE(patch.y, i, Y), 0, OUT);
+        if (TILE_X > 1) transform_output(m[i]);
+        ROLLED for (int j = 0; j < TILE_X && PLACE(patch.x, j, X) < OUT_X; j++)
+            finish_lanes(ARGUMENTS, m[i][j], line + PLACE(patch.x, j, X), feature,
+                         LANES(feature, FEATURES));
     }
 }
 
 // For each element, multiply `count` transformed patches by one panel of weights.
 INLINE void multiply_patches(PARAMETERS, const global floatv *transformed, int count,
                              long panel_index, floatv *products) {
-    const long length = CHANNELS * VECTORS;
-    const global floatv *panel =
-        (const global floatv *)weights + panel_index * SIDE * SIDE * length;
-    ROLLED for (int element = 0; element < SIDE * SIDE; element++, panel += length) {
+    const long length = DEPTH * VECTORS;
+    const global floatv *panel = (const global floatv *)weights + panel_index * ELEMENTS * length;
+    ROLLED for (int element = 0; element < ELEMENTS; element++, panel += length) {
         const global floatv *start = transformed + element * PATCH_PITCH;
-        Matrix patches = {(const global float *)start, CHANNEL_VECTORS * WIDTH, 1};
+        Matrix patches = {(const global float *)start, DEPTH_VECTORS * WIDTH, 1};
         floatv *sums = products + element * PRODUCT_PITCH;
         Lookahead ahead = look_ahead(panel + length, count);
         ROLLED for (int p = 0; p < count;)
             p += multiply_some_rows(VECTORS, count - p, from_element(patches, p, 0), panel,
-                                    CHANNELS, &ahead, false, sums + p * VECTORS);
+                                    DEPTH, &ahead, false, sums + p * VECTORS);
     }
 }
 
 kernel TASK void winograd(PARAMETERS) {
     global floatv *transformed =
-        (global floatv *)scratch + get_global_id(0) * SIDE * SIDE * PATCH_PITCH;
-    floatv products[SIDE * SIDE * PRODUCT_PITCH];
+        (global floatv *)scratch + get_global_id(0) * ELEMENTS * PATCH_PITCH;
+    floatv products[ELEMENTS * PRODUCT_PITCH];
     // Patches are dealt in pairs, which is what an edge tile takes.
-    long patches = IMAGES * PATCHES_Y * PATCHES_X, pairs = CEIL_DIVIDE(patches, 2);
+    long patches = IMAGES * PATCHES(Y) * PATCHES(X), pairs = CEIL_DIVIDE(patches, 2);
     long transformed_block = -1;
 
     EACH_OF_SHARE(task, BLOCKS * PANELS) {
@@ -135,13 +156,15 @@ kernel TASK void winograd(PARAMETERS) {
         long first = 2 * SHARE_START(pairs, block, BLOCKS);
         int count = LESSER(patches, 2 * SHARE_START(pairs, block + 1, BLOCKS)) - first;
         ROLLED for (int p = 0; p < count && block != transformed_block; p++) {
-            Pixel patch = pixel_at(first + p, 1, PATCHES_Y, PATCHES_X);
-            transform_patch(ARGUMENTS, patch, transformed + p * CHANNEL_VECTORS);
+            Pixel patch = pixel_at(first + p, 1, PATCHES(Y), PATCHES(X));
+            ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++)
+                transform_patch(ARGUMENTS, patch, chunk,
+                                transformed + (p * CHUNKS + chunk) * CHANNEL_VECTORS);
         }
         transformed_block = block;
         multiply_patches(ARGUMENTS, transformed, count, panel_index, products);
         ROLLED for (int p = 0; p < count; p++) {
-            Pixel patch = pixel_at(first + p, 1, PATCHES_Y, PATCHES_X);
+            Pixel patch = pixel_at(first + p, 1, PATCHES(Y), PATCHES(X));
             ROLLED for (int v = 0; v < VECTORS; v++) {
                 long feature = panel_index * PANEL_WIDTH + v * WIDTH;
                 if (feature < FEATURES)

@@ -35,6 +35,16 @@ def test_winograd(cases):
     assert "#define TILE 4" in sources and "#define TILE 2" in sources
 
 
+def test_winograd_on_long_and_dilated_filters(cases):
+    x, w = cases.input, cases.weights
+    outputs = [
+        convolution(x(2, 45, 131), w(70, 45, 11), w(70), padding=[(15, 2)], dilations=3),
+        convolution(x(1, 96, 19, 9), w(96, 96, 5, 1), padding=[(2, 2), (1, -1)]),
+        convolution(x(1, 64, 24, 21), w(64, 64, 5, 3), padding=2, dilations=(1, 2)),
+    ]
+    cases.check(outputs, "conv_winograd")
+
+
 def test_depthwise(cases):
     x, w = cases.input, cases.weights
     outputs = [

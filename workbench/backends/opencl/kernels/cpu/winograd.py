@@ -1,13 +1,16 @@
-"""3x3 convolution with fewer multiplications. kernels_cl/cpu/winograd.cl explains how."""
+"""Convolution with fewer multiplications. kernels_cl/cpu/winograd.cl explains how."""
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from workbench import ops
 from workbench.backends.opencl.candidates import Declined, Site
+from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.kernels.cpu.convolutions import with_bias
 from workbench.backends.opencl.kernels.cpu.operands import (
     filled,
@@ -15,9 +18,15 @@ from workbench.backends.opencl.kernels.cpu.operands import (
     pixel_rows,
     pixel_sizes,
 )
-from workbench.backends.opencl.kernels.cpu.tasks import balanced_blocks, task_kernel, task_launch
-from workbench.backends.opencl.kernels.cpu.tiles import CACHED_BYTES, WORD_BYTES, choose_tile
-from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
+from workbench.backends.opencl.kernels.cpu.staging import along_axes
+from workbench.backends.opencl.kernels.cpu.tasks import (
+    balanced_blocks,
+    task_kernel,
+    task_launch,
+    vector_width,
+)
+from workbench.backends.opencl.kernels.cpu.tiles import CACHED_BYTES, WORD_BYTES, Tile, choose_tile
+from workbench.backends.opencl.kernels.cpu.windows import Extents, Window, check_images
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, round_up, varies
 from workbench.ir import DType
@@ -27,29 +36,57 @@ from workbench.ir import DType
 _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 
 # The costs that decide the size of tile, in multiply-adds.
-_COST_OF_TRANSFORM = 24  # of one element of a patch, for one channel or feature
+_COST_OF_TRANSFORM = {1: 7, 2: 24}  # of an element, for a channel or feature, along so many axes
 _COST_OF_FETCH = 11  # of one weight, from memory
 _LARGEST_COST_SHARE = 0.85  # of direct convolution's, which rounds less and has smaller weights
+_TYPICAL_EXTENTS = {1: 128, 2: 32}  # by the number of axes, for those that vary
+
+
+class _Patching(NamedTuple):
+    """Along each axis: the outputs of a patch, and the runs of three taps that make a filter."""
+
+    tiles: Extents
+    chunks: Extents
+
+    @staticmethod
+    def of(taps: Extents, size: int) -> _Patching:
+        tiles = tuple(size if count > 1 else 1 for count in taps)
+        return _Patching(tiles, tuple(ceil_div(count, 3) for count in taps))
+
+    @property
+    def elements(self) -> int:
+        return math.prod(tile + 2 for tile in self.tiles if tile > 1)
+
+    def depth(self, channels: int, width: int) -> int:
+        """Of the products, in which each chunk's channels start at a whole vector."""
+        return (math.prod(self.chunks) - 1) * round_up(channels, width) + channels
+
+    def patches(self, extents: Extents, dilations: Extents) -> int:
+        axes = zip(extents, self.tiles, dilations, strict=True)
+        return math.prod(ceil_div(extent, tile * step) * step for extent, tile, step in axes)
 
 
 @task_kernel(ops.Convolution, check=check_images)
 def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
-    """Winograd's minimal filtering: a 3x3 convolution with 2.25 or 4 times fewer products."""
+    """Winograd's minimal filtering: up to 4 times fewer products, and half along one axis."""
     images, filters = site.inputs[:2]
     window = Window.of_convolution(op, images.shape, filters.shape, site.output.shape)
-    is_plain = window.strides == window.dilations == (1, 1) and not window.is_spaced
-    if not (filters.is_constant and window.taps == (3, 3) and is_plain and op.groups == 1):
-        return Declined("it takes constant 3x3 filters with no stride, dilation or groups")
+    is_plain = set(window.strides) == {1} and not window.is_spaced and op.groups == 1
+    if not (filters.is_constant and is_plain and len(window.taps) <= 2 and max(window.taps) >= 3):
+        return Declined("it takes constant 1D or 2D filters of 3 taps or more, no stride or groups")
     features, channels = filters.shape[:2]
-    costs = _cost_shares(window, images.shape[0], channels, features)
+    costs = _cost_shares(site.device, window, images.shape[0], channels, features)
     size = site.option("tile", min(costs, key=costs.__getitem__), among=costs)
     if costs[size] > _LARGEST_COST_SHARE and "tile" not in site.options:
         return Declined("the images have too few pixels or channels to repay the transforms")
 
-    elements, patches = (size + 2) ** 2, images.shape[0] * _patches(window.outputs, size)
-    is_cached = elements * channels * features * WORD_BYTES <= 2 * CACHED_BYTES
+    patching = _Patching.of(window.taps, size)
+    elements, chunks = patching.elements, math.prod(patching.chunks)
+    patches_an_image = patching.patches(window.outputs, window.dilations)
+    patches = images.shape[0] * patches_an_image
+    is_cached = elements * chunks * channels * features * WORD_BYTES <= 2 * CACHED_BYTES
     # With few patches the weights come from memory as fast as they can, which narrow panels suit.
-    has_few = not varies(*window.outputs) and _patches(window.outputs, size) <= 16
+    has_few = not varies(patches_an_image) and patches_an_image <= 16
     tile = choose_tile(site, patches, features, most_vectors=2 if has_few else 4)
     most_patches = site.option("patches", 12 if is_cached else 32, among=(12, 24, 32, 50))
     panels = tile.panels(features)
@@ -57,12 +94,12 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
     if not varies(blocks):
         most_patches = 2 * ceil_div(ceil_div(patches, 2), blocks)
     workers = min(site.device.compute_units, blocks * panels)
-    pitch = round_up(channels, tile.width)
+    pitch = chunks * round_up(channels, tile.width)
     pixels = pixel_rows(site, images)
     weights = site.pack(
         filters,
-        ("winograd panels", size, tile.panel_width),
-        lambda array: _transformed_filters(array, size, tile.panel_width),
+        ("winograd panels", size, tile.width, tile.vectors),
+        lambda array: _transformed_filters(array, patching, tile),
         DType.f32,
     )
     return task_launch(
@@ -73,6 +110,8 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
         {
             **tile.defines,
             "TILE": size,
+            **along_axes("TILE", patching.tiles, 1),
+            **along_axes("CHUNKS", patching.chunks, 1),
             "NEAR": _POINTS[size][0],
             "FAR": _POINTS[size][-1],
             "MOST_PATCHES": most_patches,
@@ -99,37 +138,50 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
     )
 
 
-def _patches(extents: tuple[int, ...], size: int) -> int:
-    return math.prod(ceil_div(extent, size) for extent in extents)
-
-
-def _cost_shares(window: Window, images: int, channels: int, features: int) -> dict[int, float]:
+def _cost_shares(
+    device: Device, window: Window, images: int, channels: int, features: int
+) -> dict[int, float]:
     """For each size of tile, its modelled cost over that of direct convolution."""
     # The choice must not change from call to call, so what varies is taken as typical.
-    extents = tuple(32 if varies(extent) else extent for extent in window.outputs)
+    typical = _TYPICAL_EXTENTS[len(window.taps)]
+    extents = tuple(typical if varies(extent) else extent for extent in window.outputs)
     images = 1 if varies(images) else images
-    direct = 9 * channels * features * max(images * math.prod(extents), _COST_OF_FETCH)
+    pixels = max(images * math.prod(extents), _COST_OF_FETCH)
+    direct = math.prod(window.taps) * channels * features * pixels
 
-    def cost(size: int) -> int:
-        patches = images * _patches(extents, size)
-        products = channels * features * max(patches, _COST_OF_FETCH)
-        return (size + 2) ** 2 * (products + patches * (channels + features) * _COST_OF_TRANSFORM)
+    def cost(patching: _Patching) -> int:
+        patches = images * patching.patches(extents, window.dilations)
+        depth = patching.depth(channels, vector_width(device, features))
+        products = depth * features * max(patches, _COST_OF_FETCH)
+        transform = _COST_OF_TRANSFORM[sum(tile > 1 for tile in patching.tiles)]
+        return patching.elements * (products + patches * (depth + features) * transform)
 
-    return {size: cost(size) / direct for size in _POINTS}
+    return {size: cost(_Patching.of(window.taps, size)) / direct for size in _POINTS}
 
 
-def _transformed_filters(filters: np.ndarray, size: int, panel_width: int) -> np.ndarray:
-    """[feature, channel, 3, 3] as [panel, element, channel, panel_width]."""
+def _filter_transform(size: int, taps: int, chunks: int) -> np.ndarray:
+    """Along one axis, [element, chunk, tap]: what each tap adds to each transformed weight."""
+    if size == 1:
+        return np.ones((1, 1, 1))
     points = [0.0, *(sign * point for point in _POINTS[size] for sign in (1, -1))]
     rows = [np.array([1, p, p * p]) / math.prod(p - q for q in points if q != p) for p in points]
-    along_one_axis = np.array([*rows, [0, 0, 1]])
-    transform = np.kron(along_one_axis, along_one_axis).astype(np.float32)
-    features, channels = filters.shape[:2]
-    taps = np.zeros((9, channels, panel_width), np.float32)
-    shape = (ceil_div(features, panel_width), len(transform), channels * panel_width)
-    packed = np.empty(shape, np.float32)
+    of_each_chunk = np.kron(np.eye(chunks), [*rows, [0, 0, 1]])[:, :taps]
+    return of_each_chunk.reshape(chunks, size + 2, taps).swapaxes(0, 1)
+
+
+def _transformed_filters(filters: np.ndarray, patching: _Patching, tile: Tile) -> np.ndarray:
+    """[feature, channel, tap...] as [panel, element, depth, panel_width]."""
+    features, channels, *taps = filters.shape
+    axes = map(_filter_transform, patching.tiles, taps, patching.chunks)
+    transform = functools.reduce(np.kron, axes).astype(np.float32)
+    pitch, width = round_up(channels, tile.width), tile.panel_width
+    depth = patching.depth(channels, tile.width)
+    by_tap = np.zeros((math.prod(taps), channels, width), np.float32)
+    packed = np.zeros((tile.panels(features), len(transform), depth * width), np.float32)
     for index, panel in enumerate(packed):
-        part = filters[index * panel_width : (index + 1) * panel_width].reshape(-1, channels, 9).T
-        taps[..., : part.shape[-1]] = part
-        np.einsum("et,tw->ew", transform, taps.reshape(9, -1), out=panel)
+        part = filters[index * width : (index + 1) * width].reshape(-1, channels, len(by_tap)).T
+        by_tap[..., : part.shape[-1]] = part
+        for chunk, matrix in enumerate(transform.swapaxes(0, 1)):
+            target = panel[:, chunk * pitch * width :][:, : channels * width]
+            np.einsum("et,tw->ew", matrix, by_tap.reshape(len(by_tap), -1), out=target)
     return packed
