@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import tarfile
 
 import numpy as np
 import onnx
@@ -57,6 +58,21 @@ def with_weights_file(path, kept_bytes):
         beside.write_bytes(beside.read_bytes()[:kept_bytes])
 
 
+def weights_pointer(path):
+    with_weights_file(path, None)
+    path.with_name("weights.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+
+
+def arrays(path):
+    with path.open("wb") as file:
+        np.savez(file, x=[1])
+
+
+def archive(path):
+    with tarfile.open(path, "w") as tar:
+        tar.addfile(tarfile.TarInfo("model.onnx"))
+
+
 def absolute(source, name):
     return helper.make_node("Abs", [source], [name])
 
@@ -75,5 +91,14 @@ BAD_FILES = {
     "pointer": (lambda p: p.write_text("version https://git-lfs.github.com/spec/v1\n"), "Git LFS"),
     "page": (lambda p: p.write_text("<!DOCTYPE html><html></html>"), "HTML"),
     "checkpoint": (lambda p: p.write_bytes(pickle.dumps({}, protocol=2)), "PyTorch checkpoint"),
+    "cut checkpoint": (lambda p: p.write_bytes(b"PK\x03\x04" + bytes(40)), "checkpoint.*truncated"),
+    "weights pointer": (weights_pointer, "weights.bin.*Git LFS"),
+    "error text": (lambda p: p.write_text("Entry not found"), "text.*'Entry not found'"),
+    "error json": (lambda p: p.write_text('{"error": "No access"}'), "not nGraph's.*No access"),
+    "zeros": (lambda p: p.write_bytes(bytes(5000)), "begins with zeros"),
+    "tflite": (lambda p: p.write_bytes(b"\x1c\0\0\0TFL3" + bytes(40)), "TensorFlow Lite"),
+    "openvino": (lambda p: p.write_text('<?xml version="1.0"?>\n<net name="m">'), "OpenVINO"),
+    "arrays": (arrays, "NumPy arrays"),
+    "tar": (archive, "an archive"),
     "absent": (lambda p: None, "does not exist"),
 }

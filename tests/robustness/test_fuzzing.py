@@ -1,25 +1,36 @@
-"""Damaged text and .wbg files give a graph or a WorkbenchError, within the caps.
+"""Damaged text, .wbg files and ONNX models give a graph or a WorkbenchError, within the caps.
 
-nGraph's JSON, CPIO and ONNX files are damaged in the tests of their own readers.
+nGraph's JSON, CPIO and the bytes of ONNX files are damaged in the tests of their own readers.
 """
 
+import contextlib
+import copy
+import math
 import random
 import re
 import struct
 import zlib
 from collections import Counter
+from collections.abc import MutableSequence
 
 import pytest
+from google.protobuf.message import Message
 
 import workbench as wb
+from tests.onnx.forms import DRAWERS, VARIANTS, draw_form
+from tests.onnx.sequence_models import SEQUENCES, sequence_model
 from tests.properties.cases import random_case
 from tests.robustness.capped import renew_time_cap
+from workbench.formats.onnx import to_model
+from workbench.formats.onnx.registry import READERS
 from workbench.ir import Constant, DType, Op, verify
 
 _TOKEN = re.compile(rb'"[^"]*"|-?[\w.]+|\W')
 _NUMBERS = (0, 1, -1, 2, 3, 7, 33, -99, 10**6, 10**9, 2**63, 10**30, 0.5, "1e999", "[]", "[[1]]")
 _TEXT_WORDS = ("None", "True", "nan", "''", "'x'", "b'x'", "...", "1j", "n", "f32[2]", "Exp()")
 _JSON_WORDS = ("null", "true", "NaN", '""', '"x"', "{}", '{"dtype":"f32"}', '{"float":"nan"}')
+_INTEGERS = (*range(-2, 30), 0, 0, 0, -1, -1, -99, 10**6, 2**31 - 1, 2**40, 2**63 - 1, -(2**63))
+_FLOATS = (0, -1, 0.5, 1e30, math.inf, math.nan)
 _ROUNDS_A_GRAPH = 50
 
 
@@ -69,6 +80,64 @@ def wbg_readings(graph, chance, folder):
         yield header, lambda: wb.load(path)
 
 
+def onnx_readings(graph, chance, folder):
+    """The models are this graph's, single nodes of any op, and loops over sequences."""
+    models = [sequence_model(chance.choice(list(SEQUENCES.values())))]
+    with contextlib.suppress(wb.WorkbenchError):
+        models.append(to_model(graph))
+    for op_type in chance.sample(list(DRAWERS), 4):
+        models.append(draw_form(op_type, chance.random()).model(chance.choice(VARIANTS))[0])
+
+    def read(model):
+        graph = wb.load(model)
+        to_model(graph)
+        return graph
+
+    while True:
+        model = copy.deepcopy(chance.choice(models))
+        for _ in range(chance.choice((1, 1, 2, 3))):
+            damage_message(model, chance)
+        yield model, lambda model=model: read(model)
+
+
+def fields_in(message):
+    for field, value in message.ListFields():
+        yield message, field
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from fields_in(inner)
+
+
+def damage_message(model, chance):
+    """Clear a field, repeat or drop an entry, or change a value for another of its type."""
+    places = list(fields_in(model))
+    message, field = chance.choice(places)
+    value = getattr(message, field.name)
+    is_list = isinstance(value, MutableSequence)
+
+    def other(old):
+        if field.name == "op_type":
+            return chance.choice(sorted(READERS))[1]
+        if isinstance(old, bytes):
+            return bytes(chance.choice((0, 0, 1, 128, 255)) for _ in old)
+        if isinstance(old, str):
+            names = [getattr(m, f.name) for m, f in places if f.name == "name"]
+            return chance.choice(["", *names])
+        return type(old)(chance.choice(_FLOATS if isinstance(old, float) else _INTEGERS))
+
+    with contextlib.suppress(ValueError):  # the field cannot hold that number
+        if chance.random() < 0.1 or isinstance(value, Message):
+            message.ClearField(field.name)
+        elif not is_list:
+            setattr(message, field.name, other(value))
+        elif chance.random() < 0.3:
+            value.append(chance.choice(value))
+        elif field.message_type or chance.random() < 0.3:
+            del value[chance.randrange(len(value))]
+        else:
+            value[chance.randrange(len(value))] = other(value[0])
+
+
 def fuzz(readings, seeds, folder):
     outcomes = Counter()
     for seed in seeds:
@@ -89,7 +158,7 @@ def fuzz(readings, seeds, folder):
 
 
 @pytest.mark.parametrize("graphs", [12, pytest.param(400, marks=pytest.mark.long)])
-@pytest.mark.parametrize("readings", [text_readings, wbg_readings])
+@pytest.mark.parametrize("readings", [text_readings, wbg_readings, onnx_readings])
 def test_damage_gives_a_graph_or_our_error(readings, graphs, capped, tmp_path):
     outcomes = capped(fuzz, readings, range(graphs), tmp_path)
     print(dict(outcomes))

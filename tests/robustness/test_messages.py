@@ -1,6 +1,7 @@
 """A fault in the user's model or arguments gives one message that names its cause."""
 
 import dataclasses
+import io
 import re
 import subprocess
 import sys
@@ -50,6 +51,49 @@ def test_a_misspelt_input_gets_a_suggestion(command, ending, tmp_path, complaint
     )
 
 
+@pytest.mark.parametrize(
+    ("written", "shape"),
+    [
+        ("Nx3xHxW", "N, 3, H, W"),
+        ("1X3X8X8", "1, 3, 8, 8"),
+        ("batchx3x8xmax_width", "batch, 3, 8, max_width"),
+        ("[1, 3, max_x, 8]", "1, 3, max_x, 8"),
+        ("-1x3x?x8", "'?0.0', 3, '?0.1', 8"),
+    ],
+)
+def test_the_ways_to_write_a_shape(written, shape, tmp_path, capsys):
+    wb.save(wb.parse("x: f32[n, 3, h, w]\ny = Exp(x)"), path := tmp_path / "model.onnx")
+    assert main(["show", str(path), f"--shape=x={written}"]) == 0
+    assert f"x: f32[{shape}]" in capsys.readouterr().out
+
+
+def test_shapes_without_names_and_an_address_for_a_path(tmp_path):
+    wb.save(SMALL, path := tmp_path / "model.onnx")
+    with pytest.raises(wb.WorkbenchError, match="`shapes` maps inputs' names"):
+        wb.load(path, shapes=(1, 2))
+    with pytest.raises(wb.WorkbenchError, match="is an address; download"):
+        wb.load("https://example.invalid/model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["-o", "out.txt"], "ending must be"),
+        (["-o", "absent/out.onnx"], "folder does not exist"),
+        (["--opset", "18"], "for an .onnx file"),
+        (["--inputs", "one.npy"], "not a whole .npz"),
+        (["--inputs", "damaged.npz"], "it is damaged"),
+    ],
+)
+def test_bad_options_are_refused_before_any_work(words, cause, tmp_path, monkeypatch, complaint):
+    monkeypatch.chdir(tmp_path)
+    np.save("one.npy", [1])
+    np.savez_compressed("damaged.npz", x=np.arange(1000))
+    whole = (tmp_path / "damaged.npz").read_bytes()
+    (tmp_path / "damaged.npz").write_bytes(whole[:60] + b"\xff" * 20 + whole[80:])
+    assert cause in complaint("optimize", "never_opened.onnx", *words)
+
+
 @pytest.mark.parametrize("backend", ["interpreter", "opencl"])
 def test_an_index_out_of_range_names_its_node_and_does_no_harm(backend):
     executable = wb.compile(LOOKUP, backend)
@@ -85,6 +129,21 @@ def test_a_real_process_prints_one_line_and_fails(tmp_path):
     (path := tmp_path / "model.onnx").touch()
     done = subprocess.run([*COMMAND, "show", path], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (1, "", f"workbench: {path} is empty.\n")
+
+
+def test_names_that_the_terminal_cannot_encode_are_escaped(tmp_path, monkeypatch):
+    wb.save(wb.parse("画像: f32[2]\ny = Exp(画像)"), path := tmp_path / "model.wbg")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["show", str(path)]) == 0
+    assert rb"\u753b\u50cf: f32[2]" in sys.stdout.buffer.getvalue()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs /dev/full")
+def test_output_to_a_full_disk_gives_one_line(tmp_path):
+    wb.save(SMALL, path := tmp_path / "model.wbg")
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([*COMMAND, "show", path], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
 
 
 def test_output_that_nobody_reads_is_no_error_to_print(tmp_path):

@@ -18,7 +18,7 @@ from workbench.bench.results import ModelResult
 from workbench.bench.runner import Benchmark, find_models
 from workbench.bench.settings import PEERS, Settings
 from workbench.bench.tables import model_text, summary_text
-from workbench.cli.options import add_shape_option, read_inputs
+from workbench.cli.options import add_shape_option, check_output, read_inputs
 from workbench.ir import FormatError, WorkbenchError
 from workbench.ir.files import as_path, atomic_write
 from workbench.runtime import backend_class
@@ -127,9 +127,7 @@ def _check_json_target(target: str | None) -> None:
     """Before the long run. `--json model.json` is one slip away from writing over a model."""
     if target is None or target == "-":
         return
-    path = as_path(target)
-    if not path.parent.is_dir() or path.is_dir():
-        raise FormatError(f"Cannot write {path}: it is a folder, or its folder does not exist.")
+    path = check_output(target)
     if path.is_file() and path.stat().st_size and not is_report(path):
         raise FormatError(f"{path} is not an earlier report, so --json will not replace it.")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -36,16 +37,32 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown and "passed_on" not in arguments:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     arguments.passed_on = unknown
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return arguments.run(arguments) or 0
+        status = arguments.run(arguments)
+        sys.stdout.flush()
+        return status
     except WorkbenchError as error:
         print(f"workbench: {error}", file=sys.stderr)
         return 1
     except MemoryError as error:
         print(f"workbench: Out of memory. {error}".strip(), file=sys.stderr)
         return 1
-    except BrokenPipeError:  # as under `head`; Python would complain again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `head`
+        _drop_output()
         return 141
+    except OSError as error:  # such as output that is sent to a full disk
+        _drop_output()
+        print(f"workbench: {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _drop_output() -> None:
+    """If it cannot be written, since Python would complain again when it flushes at exit."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,7 +10,7 @@ from typing import Any
 from workbench import analysis, api
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.analysis.summaries import sizes
-from workbench.cli.options import add_shape_option, read_inputs
+from workbench.cli.options import add_shape_option, check_output, read_inputs
 from workbench.ir import InputError
 from workbench.ir.wording import amount, duration, printable, table
 from workbench.passes import DEFAULT_PIPELINE, LIBRARY
@@ -50,6 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
     if arguments.model is None:
         raise InputError("Name a model to optimize, or give --list.")
+    _check_outputs(arguments)
     passes = select_passes(_names(arguments.passes) or None, _names(arguments.skip))
     inputs = read_inputs(arguments.inputs) if arguments.inputs else None
     graph = api.load(arguments.model, dict(arguments.shape))
@@ -67,6 +68,14 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output:
         api.save(trace, arguments.output, opset=arguments.opset)
     return 0
+
+
+def _check_outputs(arguments: argparse.Namespace) -> None:
+    for path in filter(None, (arguments.output, arguments.reproducer)):
+        if check_output(path).suffix.lower() not in (".onnx", ".json", ".wbg"):
+            raise InputError(f"Cannot save {path}: its ending must be .onnx, .json or .wbg.")
+    if arguments.opset is not None and not (arguments.output or "").lower().endswith(".onnx"):
+        raise InputError("--opset is for an .onnx file; name one with -o.")
 
 
 def _names(words: Sequence[str] | None) -> list[str]:

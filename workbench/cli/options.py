@@ -5,11 +5,17 @@ from __future__ import annotations
 import argparse
 import re
 import zipfile
+import zlib
+from pathlib import Path
 
 import numpy as np
+from numpy.lib.npyio import NpzFile
 
 from workbench.ir import FormatError
 from workbench.ir.files import as_path
+
+# Where there are no commas. The x of a name such as max_length separates nothing.
+_TIMES = re.compile(r"(?<=[\d?A-Z])x|x(?=[-\d?])|(?<=\d)X|[*\N{MULTIPLICATION SIGN}\s]")
 
 
 def add_shape_option(parser: argparse.ArgumentParser) -> None:
@@ -20,25 +26,49 @@ def add_shape_option(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="INPUT=1x3x224x224",
-        help="set the shape of one input (repeat for more); x or commas separate extents",
+        help="set the shape of one input (repeat for more); x or commas separate extents, "
+        "and a name or ? leaves one open",
     )
 
 
 def read_inputs(path: str) -> dict[str, np.ndarray]:
     """The arrays of an .npz file, by name."""
     try:
-        with np.load(as_path(path), allow_pickle=False) as archive:
+        with as_path(path).open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             return dict(archive)
-    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        raise FormatError(
-            f"Cannot read inputs from {path}, which must be an .npz file: {error}"
-        ) from None
+    except OSError as error:
+        cause = error.strerror or str(error)
+    except zipfile.BadZipFile:
+        cause = "it is not a whole .npz file, such as `numpy.savez(path, name=array)` writes"
+    except (ValueError, EOFError, zlib.error) as error:
+        cause = f"it is damaged, or holds more than numbers ({error})"
+    raise FormatError(f"Cannot read inputs from {path}: {cause}.")
 
 
-def _named_shape(text: str) -> tuple[str, tuple[int | str, ...]]:
+def check_output(path: str) -> Path:
+    """Before long work, whose result could then not be saved."""
+    target = as_path(path)
+    if target.is_dir():
+        raise FormatError(f"Cannot write {target}: it is a folder.")
+    if not target.parent.is_dir():
+        raise FormatError(f"Cannot write {target}: its folder does not exist.")
+    return target
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int | str | None, ...]]:
     name, equals, shape = text.rpartition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form INPUT=1x3x224x224")
-    extents = re.split(r",|(?<=\d)x", shape.strip("()[] "))
-    parts = [extent.strip() for extent in extents if extent.strip()]
-    return name, tuple(int(part) if re.fullmatch(r"-?\d+", part) else part for part in parts)
+    shape = shape.strip("()[] ")
+    words = shape.split(",") if "," in shape else _TIMES.split(shape)
+    return name, tuple(_extent(word.strip()) for word in words if word.strip())
+
+
+def _extent(word: str) -> int | str | None:
+    if word in ("?", "-1", "None"):
+        return None
+    if word.isdecimal():
+        return int(word)
+    if not word.isidentifier():
+        raise argparse.ArgumentTypeError(f"{word!r} is no extent: give a whole number, a name or ?")
+    return word

@@ -16,8 +16,9 @@ MOST_LISTED = 12
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ONNX, nGraph JSON or .wbg file")
     parser.add_argument("-o", "--output", help="draw to this .svg, .png or .dot file")
-    parser.add_argument("--text", action="store_true", help="print every node")
-    parser.add_argument("--diff", metavar="OTHER", help="compare the model with this one")
+    subject = parser.add_mutually_exclusive_group()
+    subject.add_argument("--text", action="store_true", help="print every node")
+    subject.add_argument("--diff", metavar="OTHER", help="compare the model with this one")
     parser.add_argument(
         "--expand", nargs="*", metavar="GROUP", help="open these groups, or all if none is named"
     )

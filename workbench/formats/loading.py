@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from workbench.formats.detection import detect_format
-from workbench.ir import FormatError, Graph, with_input_shapes
+from workbench.ir import FormatError, Graph, InputError, with_input_shapes
 from workbench.ir.files import PathLike, as_path
 
 if TYPE_CHECKING:
@@ -20,7 +20,12 @@ _PACKAGES_WITH_OPS = ("backends.opencl", "backends.hybrid", "formats.onnx", "for
 
 def load_graph(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
     """The work of `workbench.load`. Only the reader that is needed is imported."""
+    if shapes is not None and not isinstance(shapes, Mapping):
+        example = '{"x": (1, 3, 224, 224)}'
+        raise InputError(f"`shapes` maps inputs' names to shapes: {example}; got {shapes!r:.80}.")
     kind = "onnx"
+    if isinstance(source, str) and source.lower().startswith(("http://", "https://")):
+        raise FormatError(f"{source} is an address; download the model, and give its path.")
     if isinstance(source, str | os.PathLike):
         source = as_path(source)
         kind = detect_format(source)
