@@ -125,7 +125,8 @@ def _(d, op):
 
 @draws("ArgMax ArgMin Softmax LogSoftmax Hardmax Flatten LpNormalization CumSum TopK Unique")
 def _(d, op):
-    x = d.tensor(1, may_be_empty=op not in ("ArgMax", "ArgMin", "Unique"))
+    # ONNX's converter, which saves an old Softmax of unknown rank, does not allow for empty data.
+    x = d.tensor(1, may_be_empty=d.opset >= 13 and op not in ("ArgMax", "ArgMin", "Unique"))
     axis = d.axis(x.ndim)
     flags = ["keepdims", "select_last_index", "exclusive", "reverse", "largest"]
     k = d.randint(1, max(x.shape[axis], 1))
@@ -403,7 +404,7 @@ def _(d, op):
 
 @draws("QuantizeLinear DequantizeLinear DynamicQuantizeLinear")
 def _(d, op):
-    shape, dtype = d.shape(1), d.pick(I8, U8)
+    shape, dtype = d.shape(1 if d.opset >= 13 else 2), d.pick(I8, U8)
     axis = d.axis(len(shape))
     layout = d.pick((), (1,), (shape[axis],) if d.opset >= 13 else ())
     scale, zero = d.array(layout, low=0.01, high=0.1), d.maybe(d.array(layout, dtype, 0, 100))

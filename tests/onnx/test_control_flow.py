@@ -3,6 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.onnx.models import assert_same, check_model, exported, floats, model, oracle
+from tests.onnx.sequence_models import PARTS, SEQUENCES, sequence_model
 from tests.support import interpret, require
 from workbench import ops
 from workbench.runtime.backend import backend_class
@@ -67,52 +68,6 @@ def test_sequences_between_tensors_leave_no_trace():
     assert set(check_model(model(text), [floats(2, 7)]).op_counts()) == {"Slice", "Concat"}
 
 
-def sequence_model(nodes):
-    constants = "bool yes = {1}, int64 zero = {0}, int64 one = {1}, int64[1] first = {0}"
-    signature = "(float[n,m,2] x, int64[k] sizes, int64 p) => (float[] y)"
-    return model(f"g {signature} <{constants}> {{ {nodes} }}")
-
-
-def turns(nodes, start="start = SequenceEmpty()"):
-    """Nodes that make the sequence `t` from `s`, once for each `row` of x; `all` is the last."""
-    return f"""{start} shape = Shape(x) count = Gather(shape, zero)
-        all = Loop<body = b (int64 i, bool c, seq(float[]) s) => (bool go, seq(float[]) t) {{
-            go = Identity(c) row = Gather(x, i) {nodes}
-        }}>(count, yes, start)"""
-
-
-PARTS = "parts = SplitToSequence<axis=1>(x, sizes)"
-PREFIXES = turns("e = Unsqueeze(i, first) u = Slice(row, first, e) t = SequenceInsert(s, u)")
-SEQUENCES = {
-    "parts": f"{PARTS} y = SequenceAt(parts, p)",
-    "parts_of_one_size": "q = Abs(p) s = SplitToSequence<axis=1>(x, q) y = SequenceAt(s, p)",
-    "unbind": "s = SplitToSequence<axis=1, keepdims=0>(x, one) y = SequenceAt(s, p)",
-    "moved": f"""{PARTS} u = SequenceAt(parts, p) s = SequenceErase(parts, p)
-        t = SequenceInsert(s, u, one) y = ConcatFromSequence<axis=-2>(t)""",
-    "listed": "u = Concat<axis=0>(x, x) s = SequenceConstruct(x, u, x) y = SequenceAt(s, p)",
-    "growing_items": f"{PREFIXES} y = ConcatFromSequence<axis=0>(all)",
-    "recurrence": turns(
-        "z = SequenceLength(s) j = Sub(z, one) u = SequenceAt(s, j) v = Add(u, row) "
-        "t = SequenceInsert(s, v)",
-        "r = Gather(x, zero) start = SequenceConstruct(r)",
-    )
-    + " y = ConcatFromSequence<axis=1, new_axis=1>(all)",
-    "set_item": turns(
-        "u = SequenceErase(s, i) v = Exp(row) t = SequenceInsert(u, v, i)",
-        "start = SplitToSequence<keepdims=0>(x)",
-    )
-    + " y = ConcatFromSequence<axis=1>(all)",
-    "filtered": turns(
-        """d = Equal(i, one) t = If(d) <
-            then_branch = a () => (seq(float[]) f) { f = Identity(s) },
-            else_branch = e () => (seq(float[]) h) { h = SequenceInsert(s, row) }>"""
-    )
-    + " y = ConcatFromSequence<axis=-1>(all)",
-    "scalars": turns(
-        "u = ReduceSum<keepdims=0>(row) v = SequenceInsert(s, u) t = SequenceInsert(v, u)"
-    )
-    + " y = ConcatFromSequence<axis=0, new_axis=1>(all)",
-}
 SEQUENCE_INPUTS = [
     [floats(3, 5, 2), np.array([2, 0, 3]), np.array(2)],
     [floats(4, 3, 2), np.array([1, 2]), np.array(-1)],
@@ -136,6 +91,47 @@ def test_a_ragged_sequence_that_leaves_the_graph_is_saved_as_it_came():
     proto = model(f"g (float[n,m] x, int64[k] sizes) => (seq(float[n,?]) parts) {{ {PARTS} }}")
     inputs = [floats(2, 3), np.array([1, 2])]
     assert_same(*(oracle(each, inputs)[0] for each in (exported(wb.load(proto)), proto)))
+
+
+def test_a_loop_whose_number_and_condition_are_vectors():
+    text = """g (int64[1] n, bool[1] c, float[5,4] x) => (float[] y) <int64[1] two = {2}> {
+        y = Loop<body = b (int64[1] i, bool[1] going, float[] s) => (bool[1] go, float[] t) {
+            go = Less(i, two) row = Gather(x, i) t = Concat<axis=0>(s, row)
+        }>(n, c, x)
+    }"""
+    check_model(model(text, 11), [np.array([9]), np.array([True]), floats(5, 4)])
+
+
+def test_a_scan_of_opset_8_may_run_backwards():
+    text = """g (float[2,4] s, float[2,3,4] x) => (float[] last, float[] y) {
+        last, y = Scan<num_scan_inputs=1, directions=[1],
+            body = b (float[4] old, float[4] row) => (float[4] new, float[4] seen) {
+                new = Add(old, row) seen = Identity(new)
+            }>("", s, x)
+    }"""
+    check_model(model(text, 8), [floats(2, 4), floats(2, 3, 4)])
+
+
+def test_optionals_between_tensors():
+    text = """g (float[2] x) => (bool has, bool lacks, float[2] y) {
+        some = Optional(x) none = Optional<type=float[2]>()
+        has = OptionalHasElement(some) lacks = OptionalHasElement(none) y = OptionalGetElement(some)
+    }"""
+    check_model(model(text), [floats(2)])
+
+
+def test_an_optional_that_only_one_branch_fills_is_never_taken_to_be_there():
+    text = """g (float[2] x, bool c) => (bool y) {
+        some = Optional(x)
+        either = If(c) <
+            then_branch = a () => (optional(float[2]) p) { p = Identity(some) },
+            else_branch = b () => (optional(float[2]) q) { q = Optional<type=float[2]>() }>
+        y = OptionalHasElement(either)
+    }"""
+    graph, inputs = wb.load(model(text)), [floats(2), np.array(False)]
+    assert_same(oracle(exported(graph), inputs), [np.array(False)])
+    with pytest.raises(wb.WorkbenchError, match="unsupported.*If"):
+        wb.compile(graph, "interpreter")
 
 
 def test_a_branch_that_cannot_take_the_operands_fails_only_if_it_runs():

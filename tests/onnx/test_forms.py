@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.onnx.forms import DRAWERS, VARIANTS, draw_form
+from tests.onnx.forms import DRAWERS, F64, VARIANTS, draw_form
 from tests.onnx.models import assert_same, oracle
 from tests.support import interpret
 from workbench.formats.onnx import to_model
@@ -31,7 +31,8 @@ def agrees(op_type, seed):
         onnx.checker.check_model(saved, full_check=True)
     for candidate in (*graphs, wb.load(saved)):
         assert_same(interpret(candidate, inputs), expected)
-    assert_same(oracle(saved, inputs), expected)
+    if all(x.dtype != F64 for x in inputs):  # in which opsets it has a kernel for f64 is haphazard
+        assert_same(oracle(saved, inputs), expected)
     return True
 
 

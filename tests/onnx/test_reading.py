@@ -40,6 +40,20 @@ FORMS = {
            s = Constant<value_ints=[-1]>() y = Slice(x, a, b, s, s)""",
         IMAGE,
     ),
+    "slice_from_a_start_that_is_an_input": (
+        17,
+        f"{X}, int64[1] a",
+        "b = Constant<value_ints=[-9]>() s = Constant<value_ints=[-1]>() y = Slice(x, a, b, s, s)",
+        IMAGE,
+        np.array([-100]),
+    ),
+    "clip_by_a_vector": (
+        17,
+        "float x, float[1] a",
+        "y = Clip(x, a)",
+        floats(1).reshape(()),
+        floats(1),
+    ),
     "transposed_groups": (
         17,
         f"{X}, float[4,3,3,2] w",
@@ -59,6 +73,18 @@ FORMS = {
         X,
         """z, i = MaxPool<kernel_shape=[3,2], strides=[2,2], pads=[1,1,1,0], storage_order=1>(x)
            y = Cast<to=1>(i)""",
+        IMAGE,
+    ),
+    "pool_larger_than_the_image": (
+        11,
+        X,
+        "y = MaxPool<kernel_shape=[2,7], strides=[2,7]>(x)",
+        IMAGE,
+    ),
+    "average_larger_than_the_image": (
+        11,
+        X,
+        "y = AveragePool<kernel_shape=[8,2], strides=[2,3], count_include_pad=1>(x)",
         IMAGE,
     ),
     "roi_pool": (
@@ -174,6 +200,24 @@ def test_each_reader_takes_what_every_version_of_its_op_may_have():
             reader.signature.bind_partial(*[None] * schema.min_input, **dict.fromkeys(names))
 
 
+@pytest.mark.parametrize("sizes", ["", ", s"])
+def test_a_split_into_very_many_parts(sizes):
+    names, ones = ", ".join(f"p{i}" for i in range(100)), ", ".join("1" * 100)
+    text = f"""g (float[2,100] x) => (float[] y) <int64[100] s = {{{ones}}}, int64 i = {{70}}> {{
+        {names} = Split<axis=1>(x{sizes})
+        all = SplitToSequence<axis=1>(x, s)
+        part = SequenceAt(all, i)
+        y = Sum(p3, p99, part)
+    }}"""
+    check_model(model(text), [floats(2, 100)])
+
+
+def test_an_attribute_of_the_wrong_kind_is_named():
+    proto = model('g (float[3] x) => (float[] y) { y = Concat<axis="0">(x, x) }')
+    with pytest.raises(wb.WorkbenchError, match="'y'.*'axis' is STRING, and must be INT"):
+        wb.load(proto)
+
+
 def test_multinomial_follows_its_logits():
     text = "g (float[1,3] x) => (int32[1,4000] y) { y = Multinomial<sample_size=4000, seed=1.>(x) }"
     (drawn,) = interpret(wb.load(model(text)), [np.log([[0.1, 0.6, 0.3]])])
@@ -235,14 +279,17 @@ def test_nodes_may_be_in_any_order_and_unused_ones_stay():
 
 def test_names_and_scopes():
     proto = model("g (float[3] x) => (float[] y) { t = Relu(x) u = Neg(t) y = Size(u) }")
-    first, second, _ = proto.graph.node
+    first, second, third = proto.graph.node
     first.name, second.name = "/block.0/act/Relu", "node_neg"
+    nowhere = "['_empty_nn_module_stack_from_metadata_hook', 'size']"
+    third.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=nowhere)
     scopes = "['', 'net', 'net.block.1', 'net.block.1.act', 'neg']"
     second.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
     for graph in (wb.load(proto), wb.load(exported(wb.load(proto)))):
         assert graph.node("/block.0/act/Relu").scope == "block.0/act"
         assert graph.node("node_neg").scope == "net/block.1/act"
     size = wb.load(proto).outputs[0]
+    assert size.node.scope == ""
     assert size.node.origins == size.inputs[0].node.origins == ("y",)
 
 

@@ -75,7 +75,8 @@ class HybridBackend(Backend):
         graphs = (source.source, source.graph) if isinstance(source, Trace) else (source,)
         nodes = [node for graph in graphs for node in graph.nodes.values()]
         names = {node.name for node in nodes}
-        for key in self.pins.keys() - names - {node.id for node in nodes}:
+        if unknown := self.pins.keys() - names - {node.id for node in nodes}:
+            key = min(unknown, key=str)
             raise InputError(f"`pins` names {key!r}, which is no node. {suggest(str(key), names)}")
         return super().compile(source)
 

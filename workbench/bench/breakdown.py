@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, get_args
@@ -67,13 +68,18 @@ def opencl_device(backend: Backend) -> Device | None:
     return device if hasattr(type(device), "session") else None
 
 
-def peaks_of(executable: Executable, again: bool = False) -> Peaks | None:
+def peaks_of(executable: Executable) -> Peaks | None:
     """The measured peaks of the executable's device, if that is an OpenCL device."""
-    if (device := opencl_device(executable.backend)) is None:
-        return None
+    device = opencl_device(executable.backend)
+    return None if device is None else _peaks(device)
+
+
+@functools.cache
+def _peaks(device: Device) -> Peaks:
+    """Each process measures once more, as what is stored may come from a busy machine."""
     from workbench.backends.opencl.peaks import device_peaks
 
-    return device_peaks(device, again)
+    return device_peaks(device, again=True)
 
 
 def typical_run(profile: Profile) -> Sequence[Event]:

@@ -162,7 +162,7 @@ class OwnEngine(Engine):
         return size_up(self._executable.trace.graph, self._executable.buffer_plan(self._arrays))
 
     def peaks(self) -> dict[str, float] | None:
-        peaks = breakdown.peaks_of(self._executable, again=True)
+        peaks = breakdown.peaks_of(self._executable)
         return peaks._asdict() if peaks else None
 
     def export(self, path: Path) -> None:

@@ -27,7 +27,7 @@ class Settings:
     target: str | None = None
     optimize: bool = True
     tune: bool = False
-    shapes: Mapping[str, tuple[int | str, ...]] = field(default_factory=dict)
+    shapes: Mapping[str, tuple[int | str | None, ...]] = field(default_factory=dict)
     batch: int | None = None
     dynamic: bool = False
     seed: int = 0

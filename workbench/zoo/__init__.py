@@ -80,4 +80,6 @@ class _Layers:
 
 
 def _width(x: Value, axis: int = -1) -> int:
-    return x.type.with_shape([x.shape[axis]]).static_shape[0]
+    width = x.shape[axis]
+    assert isinstance(width, int), "only the batch can be symbolic"
+    return width

@@ -7,9 +7,9 @@ import struct
 from pathlib import Path
 from typing import Any
 
+from workbench.formats.detection import CPIO_BYTE_ORDERS
 from workbench.ir import FormatError
 
-_BYTE_ORDERS = {b"\xc7\x71": "<", b"\x71\xc7": ">"}
 _HEADER_BYTES = 26
 
 
@@ -19,7 +19,7 @@ def open_document(path: Path) -> tuple[Any, dict[str, bytes]]:
         data = path.read_bytes()
     except OSError as error:
         raise FormatError(f"{error.strerror or error}.") from None
-    members = _cpio_members(data) if data[:2] in _BYTE_ORDERS else {}
+    members = _cpio_members(data) if data[:2] in CPIO_BYTE_ORDERS else {}
     if members:  # a saved executable begins with a note of its version
         data = members.get("model", b"") if "save_info" in members else next(iter(members.values()))
     try:
@@ -39,7 +39,7 @@ def _number(text: str) -> float:
 def _cpio_members(data: bytes) -> dict[str, bytes]:
     members: dict[str, bytes] = {}
     offset = 0
-    while (order := _BYTE_ORDERS.get(data[offset : offset + 2])) is not None:
+    while (order := CPIO_BYTE_ORDERS.get(data[offset : offset + 2])) is not None:
         name_start = offset + _HEADER_BYTES
         if name_start > len(data):
             break

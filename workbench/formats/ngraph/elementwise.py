@@ -184,7 +184,7 @@ def _write_convert(op: ops.Convert, x: Value) -> Value:
 @reads("Clamp")
 def _read_clamp(node: Record, x: Value) -> Value:
     low, high = node.number("min"), node.number("max")
-    require(low <= high, f"its minimum {low} is not below its maximum {high}")
+    require(low <= high, f"its minimum {low} is above its maximum {high}, or one is NaN")
     if x.dtype.is_integer:
         low, high = (int(min(max(n, x.dtype.limits[0]), x.dtype.limits[1])) for n in (low, high))
     with np.errstate(over="ignore"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -40,7 +41,10 @@ def read_ngraph(path: PathLike) -> Graph:
 def _entry_point(document: Any, members: dict[str, bytes]) -> Graph:
     listed = document if isinstance(document, list) else [document]
     if not listed or not all(isinstance(item, dict) and "ops" in item for item in listed):
-        raise FormatError("It is JSON, but not nGraph's: that is a list of functions with 'ops'.")
+        raise FormatError(
+            "It is JSON, but not nGraph's: that is a list of functions with 'ops', "
+            f"and this begins {reprlib.repr(document):.80}."
+        )
     functions: dict[str, Graph] = {}
     inlined = 0
     for keys in listed:

@@ -12,6 +12,7 @@ from workbench.formats.onnx.elementwise import aligned
 from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.registry import Site, number, operand, reads, writes
 from workbench.ir import DType, Op, Value, constant
+from workbench.ops.arrangement import as_scalar
 
 
 @reads("Clip")
@@ -22,7 +23,9 @@ def read_clip(x: Value, min: Any = None, max: Any = None) -> Value:
     with np.errstate(over="ignore"):
         low = operand(lowest if min is None else min, x.dtype)
         high = operand(highest if max is None else max, x.dtype)
-    return ops.Clamp()(x, low, high)
+    return ops.Clamp()(
+        x, *(as_scalar(end) if end.type.dims == (1,) else end for end in (low, high))
+    )
 
 
 @reads("LeakyRelu")

@@ -6,12 +6,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, helper, numpy_helper
+from onnx import AttributeProto, NodeProto, defs, helper, numpy_helper
 
 from workbench.formats.onnx.registry import NEWEST_OPSET, find_schema
 from workbench.formats.onnx.types import CODES
 from workbench.formats.onnx.weights import Weights
-from workbench.ir import DType, Tensor
+from workbench.ir import DType, GraphError, Tensor
 
 
 def read_attribute(proto: AttributeProto, weights: Weights) -> Any:
@@ -38,6 +38,18 @@ def read_attribute(proto: AttributeProto, weights: Weights) -> Any:
     except UnicodeDecodeError:
         pass
     return proto.SerializeToString() if value is None else value
+
+
+def check_attributes(node: NodeProto, schema: defs.OpSchema | None) -> None:
+    """Each must be of the kind that the schema says, though a whole number will do for a float."""
+    formals = schema.attributes if schema else {}
+    for proto in (proto for proto in node.attribute if proto.name in formals):
+        kinds = proto.type, int(formals[proto.name].type)
+        given, wanted = map(AttributeProto.AttributeType.Name, kinds)
+        fits = wanted in (given, given.replace("INT", "FLOAT"))
+        is_blank = wanted.endswith("S") and given in ("INTS", "FLOATS", "STRINGS")
+        if not fits and not (is_blank and not getattr(proto, given.lower())):
+            raise GraphError(f"its attribute {proto.name!r} is {given}, and must be {wanted}")
 
 
 def is_empty_list(value: Any) -> bool:

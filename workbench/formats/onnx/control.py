@@ -14,6 +14,7 @@ from workbench.formats.onnx.ragged import Extents, Ragged, shared_extents
 from workbench.formats.onnx.registry import Unreadable, known, reads, writes
 from workbench.formats.onnx.sequences import Listed, Slices, as_ragged, tensors_in, with_tensors
 from workbench.formats.onnx.source import Item
+from workbench.formats.onnx.types import declared_shape
 from workbench.ir import DType, Value, constant, dims
 from workbench.ir.types import normalize_axis
 from workbench.ops.arrangement import as_scalar
@@ -43,6 +44,22 @@ class _Closure:
 
         captures = {name: with_tensors(item, swap) for name, item in self._captures.items()}
         return body.apply(arguments, captures)
+
+    def turn(
+        self,
+        body: Subgraph,
+        index: Value,
+        going: Value,
+        state: Sequence[Item],
+        captured: Sequence[Value],
+    ) -> list[Item]:
+        """As `read`, for a Loop, whose body may take the number and the condition as vectors."""
+        declared = (declared_shape(x.type) for x in body.proto.input)
+        counters = [
+            x[None] if shape else x for x, shape in zip((index, going), declared, strict=False)
+        ]
+        going, *outputs = self.read(body, [*counters, *state], captured)
+        return [as_scalar(going), *outputs]
 
 
 def _tensors(items: Sequence[Item]) -> list[Value]:
@@ -106,7 +123,7 @@ def read_loop(
     closure = _Closure(body)
 
     def loop(step: Build, carried: Sequence[Value]) -> tuple[Value, ...]:
-        start = True if condition is None else condition
+        start = True if condition is None else as_scalar(condition)
         return ops.loop(step, trip_count, carried, closure.operands, start)
 
     if _sequence_places(initial):
@@ -128,7 +145,7 @@ def _collecting_loop(
         state: list[Item] = list(operands[: len(carried)])
         for place in lists:
             state.insert(place, Listed(is_tail=True))
-        going, *outputs = closure.read(body, [index, going, *state], operands[len(carried) :])
+        going, *outputs = closure.turn(body, index, going, state, operands[len(carried) :])
         grown = [outputs.pop(place) for place in reversed(lists)]
         if not all(isinstance(x, Listed) and x.is_tail and len(x.items) == 1 for x in grown):
             raise Unreadable
@@ -152,7 +169,7 @@ def _carrying_loop(
 
     def step(index: Value, going: Value, *operands: Value) -> list[Value]:
         state = slots.receive(operands[: len(carried)])
-        going, *outputs = closure.read(body, [index, going, *state], operands[len(carried) :])
+        going, *outputs = closure.turn(body, index, going, state, operands[len(carried) :])
         if _sequence_places(outputs) != slots.extents.keys():
             raise Unreadable
         return [going, *slots.send(outputs)]
@@ -186,15 +203,16 @@ def read_batched_scan(
     directions: tuple[int, ...] = (),
 ) -> tuple[Value, ...]:
     """In opset 8, every input has a batch axis first."""
-    if lengths is not None or any(directions):
+    if lengths is not None:
         raise Unreadable
     closure, count = _Closure(body), len(inputs)
-    return ops.scan(
-        lambda *rows: _scan(body, closure, rows[:count], num_scan_inputs, rows[count:]),
-        [],
-        inputs,
-        closure.operands,
-    )
+
+    def scan_one(*operands: Value) -> tuple[Value, ...]:
+        rows = list(operands[:count])
+        _reverse_some(rows, directions, count - num_scan_inputs)
+        return _scan(body, closure, rows, num_scan_inputs, operands[count:])
+
+    return ops.scan(scan_one, [], inputs, closure.operands)
 
 
 @reads("Scan", since=9)
@@ -241,8 +259,8 @@ def write_loop(
     limit: Any = ops.convert(as_scalar(trip_count), DType.i64)
     if trip_count.type.integers == (UNLIMITED,):
         limit = None
-    initial = operands[: op.carried]
-    return out.nodes(len(body.outputs) - 1, "Loop", limit, condition, *initial, body=body)
+    inputs = limit, as_scalar(condition), *operands[: op.carried]
+    return out.nodes(len(body.outputs) - 1, "Loop", *inputs, body=body)
 
 
 @writes(ops.Scan)

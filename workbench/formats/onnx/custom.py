@@ -16,10 +16,6 @@ OUR_DOMAIN = "workbench"
 USERS_DOMAIN = "workbench.custom"
 
 
-def is_users(kind: type[Op]) -> bool:
-    return not kind.__module__.startswith("workbench.")
-
-
 def onnx_name(kind: type[Op]) -> str:
     """A user's class cannot have the name of one of ours, so it may state another."""
     return getattr(kind, "onnx_name", kind.__name__)
@@ -28,7 +24,7 @@ def onnx_name(kind: type[Op]) -> str:
 def _find_class(source: Source, function: FunctionProto | None) -> type[Op] | None:
     if function is not None:
         return Op.registry.get(function.doc_string) if source.domain == OUR_DOMAIN else None
-    own = {onnx_name(kind): kind for kind in Op.registry.values() if is_users(kind)}
+    own = {onnx_name(kind): kind for kind in Op.registry.values() if not kind.is_built_in()}
     return None if source.has_body else own.get(source.op_type)
 
 

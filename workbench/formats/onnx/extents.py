@@ -107,10 +107,10 @@ class _Extents:
             return self._called(value.atom.name, value.atom.arguments)
         *others, (monomial, coefficient) = value.terms
         last = coefficient * dims.product(map(dims.from_atom, monomial))
+        if others and coefficient < 0:
+            return self._apply("Sub", value - last, -last)
         if others:
-            return self._apply(
-                *(("Sub", value - last, -last) if coefficient < 0 else ("Add", value - last, last))
-            )
+            return self._apply("Add", value - last, last)
         factor = coefficient if coefficient != 1 else dims.from_atom(monomial[-1])
         return self._apply("Mul", value // factor, factor)
 

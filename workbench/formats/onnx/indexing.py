@@ -106,9 +106,8 @@ def read_non_max_suppression(
     *,
     center_point_box: int,
 ) -> Value:
-    defaults = {0: np.int64(0), 1: np.float32(0), 2: np.float32(-np.inf)}
-    given = enumerate((limit, max_overlap, min_score))
-    limits = (x if is_given(x) else constant(defaults[place]) for place, x in given)
+    pairs = (limit, 0), (max_overlap, 0.0), (min_score, -np.inf)
+    limits = (x if is_given(x) else constant(default) for x, default in pairs)
     return ops.NonMaxSuppression(bool(center_point_box))(boxes, scores, *limits)
 
 

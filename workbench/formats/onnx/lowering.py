@@ -12,7 +12,6 @@ import numpy as np
 from workbench.formats.onnx.custom import (
     OUR_DOMAIN,
     USERS_DOMAIN,
-    is_users,
     onnx_name,
     plain_attributes,
 )
@@ -240,7 +239,7 @@ class Lowering:
         try:
             if writer := WRITERS.get(type(op)):
                 written = writer(self, op, *call.inputs)
-            elif is_users(type(op)):
+            elif not op.is_built_in():
                 written = self._write_users(call)
         except _WrongType as error:
             if not isinstance(op, FusedOp):

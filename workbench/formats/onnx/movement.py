@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ from workbench.formats.onnx.registry import (
 from workbench.formats.onnx.shapes import as_vector
 from workbench.formats.onnx.types import dtype_of
 from workbench.ir import Value, constant, dims
-from workbench.ir.types import normalize_axes, normalize_axis
+from workbench.ir.types import CONTENT_LIMIT, normalize_axes, normalize_axis
 from workbench.ops.arrangement import as_scalar, positions
+from workbench.ops.foreign import NotKnownYet
 
 _CHANNELS_FIRST = {"DCR": False, "CRD": True}
 
@@ -46,14 +48,18 @@ def read_slice(
     starts, ends = operand(starts), operand(ends)
     listed = tuple(range(len(starts.type.entries))) if axes is None else integers(axes)
     strides = () if steps is None else integers(steps)
-    if any(step < 0 for step in strides) and starts.type.integers and x.type.dims is not None:
-        # Going backwards from before the first element, ONNX starts at it; Python takes nothing.
-        bounds = zip(starts.type.integers, normalize_axes(listed, x.rank), strict=True)
-        moved = [
-            0 if dims.is_at_most(1, -start - x.shape[axis]) else start for start, axis in bounds
-        ]
-        starts = starts if tuple(moved) == starts.type.integers else operand(moved)
+    if min(strides, default=1) < 0:
+        starts = _not_before_the_first(starts, x, listed)
     return ops.Slice(listed, () if set(strides) == {1} else strides)(x, starts, ends)
+
+
+def _not_before_the_first(starts: Value, x: Value, axes: tuple[int, ...]) -> Value:
+    """Going backwards from before the first element, ONNX starts at it; Python takes nothing."""
+    if all(start is not None and dims.is_at_most(-1, start) for start in starts.type.entries):
+        return starts
+    firsts = ops.shape_tensor([-x.shape[axis] for axis in axes], x)
+    moved = ops.maximum(ops.convert(starts, "i64"), firsts)
+    return moved if moved.type.integers is None else operand(moved.type.integers)
 
 
 @reads("Split")
@@ -64,7 +70,10 @@ def read_split(
         extent = x.shape[normalize_axis(axis, x.rank)]
         part = dims.ceil_divide(extent, node.outputs) if num_outputs else extent // node.outputs
         last = extent - part * (node.outputs - 1) if num_outputs else part
-        split = ops.shape_tensor([part] * (node.outputs - 1) + [last], x)
+        return ops.split(x, [part] * (node.outputs - 1) + [last], axis)
+    if node.outputs > CONTENT_LIMIT:  # more sizes than the type of one operand can tell
+        with contextlib.suppress(NotKnownYet):
+            return ops.split(x, integers(split), axis)
     return ops.Split(axis, node.outputs)(x, operand(split))
 
 

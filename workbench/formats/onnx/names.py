@@ -11,6 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 SCOPE_KEY = "workbench.scope"
 _TORCH_KEY = "pkg.torch.onnx.name_scopes"
+_NO_MODULE = ("", "_empty_nn_module_stack_from_metadata_hook")  # as torch's exporter spells it
 
 
 def with_valid_text(model: ModelProto) -> ModelProto:
@@ -67,7 +68,7 @@ def read_scope(node: NodeProto) -> str:
 
 def _torch_scope(listing: str) -> str:
     """From a list such as ['', 'model', 'model.layer.5', 'model.layer.5.mlp', 'linear_34']."""
-    paths = [path for path in re.findall(r"'([^']*)'", listing)[:-1] if path]
+    paths = [path for path in re.findall(r"'([^']*)'", listing)[:-1] if path not in _NO_MODULE]
     pairs = zip(paths, ["", *paths], strict=False)
     return "/".join(path.removeprefix(outer + ".") for path, outer in pairs)
 

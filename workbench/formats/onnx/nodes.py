@@ -9,7 +9,12 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
 
-from workbench.formats.onnx.attributes import default_attributes, read_attribute, write_attribute
+from workbench.formats.onnx.attributes import (
+    check_attributes,
+    default_attributes,
+    read_attribute,
+    write_attribute,
+)
 from workbench.formats.onnx.custom import user_op
 from workbench.formats.onnx.names import read_scope
 from workbench.formats.onnx.ordering import FunctionKey, free_names, in_order
@@ -137,12 +142,15 @@ class Namespace:
             node.op_type, domain, self.opsets.get(domain, 1), attributes, inputs, wanted
         )
         try:
-            results = self._convert(source, name, outputs, node.overload)
-        except GraphError as error:
-            if self.guarded and not _subgraphs(source):
+            check_attributes(node, source.schema)
+            try:
+                results = self._convert(source, name, outputs, node.overload)
+            except GraphError:
+                if not self.guarded or _subgraphs(source):
+                    raise
                 results = self._deferred(source)
-            else:
-                raise GraphError(f"{node.op_type} node {name!r} is invalid: {error}") from None
+        except GraphError as error:
+            raise GraphError(f"{node.op_type} node {name!r} is invalid: {error}") from None
         scope = read_scope(node)
         self._name(results, name, (self.prefix + scope).strip("/") if self.prefix else scope)
         return results
@@ -235,7 +243,10 @@ class Namespace:
 def expand(op: Foreign, inputs: Sequence[Value], may_defer: bool) -> list[Value]:
     """The decomposition of a composite or deferred node."""
     model = Model(named={x.call for x in inputs})
-    return Namespace(model, {op.domain: op.opset}).expand(Source.of(op, inputs), may_defer)
+    outputs = Namespace(model, {op.domain: op.opset}).expand(Source.of(op, inputs), may_defer)
+    if not all(isinstance(y, Value) for y in outputs):
+        raise NotKnownYet  # a sequence exists only while a model is read
+    return outputs
 
 
 def read_opsets(proto: Any) -> dict[str, int]:

@@ -51,9 +51,21 @@ def _unpadded(op: Any) -> Any:
     return replace(op, pads_before=(), pads_after=(), auto_pad="", ceil_mode=False)
 
 
+def _with_one_window(op: Any, x: Value) -> Any:
+    """ONNX's inference and runtimes round toward zero, so a window that overhangs the whole input
+    by less than a stride still counts. More padding makes room for it.
+    """
+    window = op.window(x.shape) if x.type.is_static and not op.ceil_mode else ()
+    overhangs = [(a.span - a.before - a.extent - a.after, a) for a in window]
+    after = tuple(a.after + n * (0 < n < a.stride) for n, a in overhangs)
+    if after == tuple(a.after for a in window):
+        return op
+    return replace(op, pads_before=tuple(a.before for a in window), pads_after=after)
+
+
 @reads("MaxPool", whole=lambda node: node.outputs > 1)
 def read_max_pool(x: Value, *, storage_order: int = 0, node: Site, **options: Any) -> list[Value]:
-    op = ops.MaxPool(**_pool_options(**options))
+    op = _with_one_window(ops.MaxPool(**_pool_options(**options)), x)
     pooled = op(x)
     if node.outputs == 1:
         return [pooled]
@@ -76,7 +88,7 @@ def read_average_pool(x: Value, *, count_include_pad: int = 0, **options: Any) -
     if op.dilations and op.ceil_mode and op.count_padding:
         # By ONNX's own test of this form, the overhang of a dilated window counts as padding.
         return _unpadded(op)(_filled(x, op.window(x.shape)))
-    return op(x)
+    return _with_one_window(op, x)(x)
 
 
 @reads("LpPool", whole=True)

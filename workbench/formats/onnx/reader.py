@@ -117,7 +117,7 @@ def _read_nodes(
         namespace = Namespace(replace(model, allows_ragged=allows_ragged), opsets, values)
         with contextlib.suppress(Unreadable):
             return namespace, [as_operand(y) for y in namespace.read_graph(source)]
-    raise UnsupportedError("One of its outputs is an empty optional.")
+    raise UnsupportedError("One of its outputs is an input that a function's call leaves out.")
 
 
 def _metadata(proto: ModelProto, untyped: set[str], domains: dict[str, str]) -> dict[str, Any]:

@@ -79,13 +79,14 @@ def write_resize(out: Lowering, op: ops.Resize, x: Value, sizes: Value | None = 
     if out.opset < since or is_gone or (op.scales and sizes is not None):
         return None
     # Without a rank the axes are named, which opset 18 allows; before that they are all there are.
+    if x.type.dims is None and op.axes != tuple(range(len(op.axes))):
+        out.require_opset(18)
     rank = len(op.axes) if x.type.dims is None else x.rank
     axes = list(range(rank) if x.type.dims is None else normalize_axes(op.axes, rank))
     region, scales = np.repeat([[0.0], [1.0]], rank, axis=1), np.ones(rank)
-    region[:, axes], scales[axes] = (
-        np.reshape(op.region or region[:, axes], (2, -1)),
-        op.scales or 1,
-    )
+    if op.region:
+        region[:, axes] = np.reshape(op.region, (2, -1))
+    scales[axes] = op.scales or 1
     if sizes is not None and axes != list(range(rank)):
         if sizes.type.integers is None:
             sizes = ops.scatter_elements(ops.shape_of(x), axes, as_vector(sizes))

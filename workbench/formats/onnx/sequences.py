@@ -16,7 +16,7 @@ from workbench.formats.onnx.registry import Unreadable, number, present, reads
 from workbench.formats.onnx.types import CODES, dtype_of
 from workbench.ir import Dim, DType, Value, constant, dims, require
 from workbench.ir.limits import check_node_count
-from workbench.ir.types import normalize_axis
+from workbench.ir.types import CONTENT_LIMIT, normalize_axis
 from workbench.ops.arrangement import as_scalar, extent_of
 from workbench.ops.operands import permuted, reshaped
 
@@ -45,6 +45,14 @@ class Slices:
         return dims.ceil_divide(self.whole.shape[self.axis], self.size or 1)
 
 
+@dataclass(frozen=True)
+class Wrapped:
+    """An optional. An empty one has no `item`, and the attribute that tells its `type`."""
+
+    item: Any
+    type: bytes
+
+
 def tensors_in(items: Iterable[Any]) -> list[Value]:
     found: list[Value] = []
     for item in items:
@@ -52,6 +60,8 @@ def tensors_in(items: Iterable[Any]) -> list[Value]:
             found.append(item)
         elif isinstance(item, Ragged):
             found += [item.elements, item.index]
+        elif isinstance(item, Wrapped):
+            found += tensors_in([item.item])
         elif item is not None:
             found += item.items if isinstance(item, Listed) else [item.whole]
     return found
@@ -64,6 +74,8 @@ def with_tensors(item: Any, swap: Callable[[Value], Value]) -> Any:
         return replace(item, whole=swap(item.whole))
     if isinstance(item, Ragged):
         return replace(item, elements=swap(item.elements), index=swap(item.index))
+    if isinstance(item, Wrapped):
+        return replace(item, item=with_tensors(item.item, swap))
     return None if item is None else swap(item)
 
 
@@ -72,7 +84,14 @@ def as_operand(item: Any) -> Value:
 
     def opaque(op_type: str, *inputs: Value, **settings: Any) -> Value:
         given = (True,) * len(inputs)
-        op = ops.Opaque(op_type, "", 11, tuple(settings.items()), given, types=_UNKNOWN)
+        op = ops.Opaque(
+            op_type,
+            "",
+            15 if op_type == "Optional" else 11,
+            tuple(settings.items()),
+            given,
+            types=_UNKNOWN,
+        )
         return op.apply(*inputs).output
 
     if isinstance(item, Slices):
@@ -82,6 +101,11 @@ def as_operand(item: Any) -> Value:
         if item.items:
             return opaque("SequenceConstruct", *item.items)
         return opaque("SequenceEmpty", dtype=item.dtype)
+    if isinstance(item, Wrapped):
+        if item.item is not None:
+            return opaque("Optional", as_operand(item.item))
+        require(item.type, "an empty optional has no type")
+        return opaque("Optional", type=item.type)
     if not isinstance(item, Value):
         raise Unreadable
     return item
@@ -153,7 +177,9 @@ def read_split(x: Value, split: Value | None = None, *, axis: int, keepdims: int
         return Slices(x, axis, split.type.integers[0])
     if split.rank == 0:
         return Ragged.split(x, axis, _equal_lengths(x, axis, _as_index(split)))
-    if split.type.is_static:
+    if split.is_constant and split.array.size > CONTENT_LIMIT:
+        return Listed(ops.split(x, split.array.tolist(), axis))
+    if split.type.can_carry_content:
         return Listed(ops.Split(axis, *split.type.static_shape)(x, split))
     return Ragged.split(x, axis, split)
 
@@ -250,19 +276,22 @@ def _is_tensor(item: Any) -> bool:
 
 
 @reads("Optional")
-def read_optional(item: Any = None, *, type: bytes = b"") -> list[Any]:
-    if item is None:
-        raise Unreadable
-    return read_get_element(item)
+def read_optional(item: Any = None, *, type: bytes = b"") -> Wrapped:
+    return Wrapped(item, type)
 
 
 @reads("OptionalHasElement")
 def read_has_element(item: Any = None) -> Value:
-    return constant(item is not None and bool(read_get_element(item)))
+    return constant(_unwrapped(item) is not None)
 
 
 @reads("OptionalGetElement")
 def read_get_element(item: Any) -> list[Any]:
+    require(_unwrapped(item) is not None, "the optional is empty")
+    return [_unwrapped(item)]
+
+
+def _unwrapped(item: Any) -> Any:
     if isinstance(item, Value) and not _is_tensor(item):
         raise Unreadable
-    return [item]
+    return item.item if isinstance(item, Wrapped) else item

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto, helper
@@ -98,7 +98,7 @@ class Serializer:
             else:
                 proto.attribute.append(write_attribute(name, value))
         if node.captures:
-            _rename([proto], {old: self.name(wire) for old, wire in node.captures.items()}, False)
+            _rename_inside(proto, {old: self.name(wire) for old, wire in node.captures.items()})
         if node.scope != scope_in_name(proto.name) and node.scope:
             proto.metadata_props.add(key=SCOPE_KEY, value=node.scope)
 
@@ -117,10 +117,8 @@ def _extent(dim: Dim) -> Any:
     return None if is_ours else dims.symbol_name(dim) or repr(dim)
 
 
-def _rename(nodes: Iterable[NodeProto], names: Mapping[str, str], is_inside: bool) -> None:
-    for node in nodes:
-        if is_inside:
+def _rename_inside(outer: NodeProto, names: Mapping[str, str]) -> None:
+    for attribute in outer.attribute:
+        for node in attribute.g.node:
             node.input[:] = [names.get(name, name) for name in node.input]
-        for attribute in node.attribute:
-            if attribute.type == AttributeProto.GRAPH:
-                _rename(attribute.g.node, names, True)
+            _rename_inside(node, names)

@@ -17,13 +17,14 @@ from onnx import (
 )
 
 from workbench.formats.onnx.attributes import is_empty_list, write_attribute
-from workbench.formats.onnx.registry import Site, Unreadable, find_reader, find_schema
+from workbench.formats.onnx.registry import NEWEST_OPSET, Site, Unreadable, find_reader, find_schema
 from workbench.formats.onnx.types import declared_shape, dtype_of, type_proto
 from workbench.ir import DType, GraphError, Value
 from workbench.ops.foreign import Foreign, NotKnownYet, Opaque
 
 # What a name stands for: a Value, a sequence, or None for an input that is left out.
 Item = Any
+_PLAIN = (int, float, str, tuple)
 _ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError)
 
 
@@ -108,6 +109,8 @@ class Source:
             raise Unreadable
         options = {name: () if is_empty_list(x) else x for name, x in self.attributes.items()}
         options.pop("consumed_inputs", None)  # before opset 6, a hint on reusing memory
+        if self.schema is None and any(type(x) not in _PLAIN for x in options.values()):
+            raise Unreadable  # nothing has checked the kinds of its attributes
         if "node" in reader.signature.parameters:
             options["node"] = self.site
         try:
@@ -138,7 +141,12 @@ class Source:
         if not body:  # some bodies depend on extents
             is_static = all(x.type.is_static for x in self.inputs if isinstance(x, Value))
             raise Unreadable if is_static else NotKnownYet
-        return FunctionProto.FromString(body)
+        function = FunctionProto.FromString(body)
+        if all(entry.domain for entry in function.opset_import):  # as in the preview domain
+            function.opset_import.add(
+                domain="", version=NEWEST_OPSET if self.domain else self.opset
+            )
+        return function
 
     def output_types(self, declared: Sequence[TypeProto | None]) -> tuple[Any, ...]:
         """By ONNX's own inference where it knows the op, and else as the file declares them."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
+from workbench.formats.detection import LFS_POINTER
 from workbench.formats.onnx.types import check_size, dtype_of
 from workbench.ir import DType, FormatError, LazyTensor, Tensor, TensorType
 
@@ -56,10 +57,9 @@ class Weights:
             raise FormatError(f"The sparse tensor {name!r} does not hold numbers.")
         try:
             places = indices.array
+            flat = np.ravel_multi_index(places.T, shape) if places.ndim == 2 else places
             dense = np.zeros(count, values.array.dtype)
-            dense[np.ravel_multi_index(places.T, shape) if places.ndim == 2 else places] = (
-                values.array
-            )
+            dense[flat] = values.array
         except (ValueError, IndexError, TypeError, MemoryError) as error:
             raise FormatError(f"The sparse tensor {name!r} cannot be read: {error}") from None
         return Tensor(dense.reshape(shape))
@@ -72,6 +72,10 @@ class Weights:
         if location not in self._maps:
             self._maps[location] = self._map(location, proto.name)
         whole, start = self._maps[location], int(offset)
+        if whole[: len(LFS_POINTER)] == LFS_POINTER.encode():
+            raise FormatError(
+                f"The weights file {location!r} is a Git LFS pointer; fetch it with `git lfs pull`."
+            )
         if start + size > len(whole):
             raise FormatError(
                 f"The weights file {location!r} is too short: it has {len(whole):,} bytes, and "

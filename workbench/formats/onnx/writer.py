@@ -56,7 +56,7 @@ def write_onnx(graph: Graph, path: PathLike, opset: int | None = None) -> None:
 
 
 def _without_weights(graph: Graph, opset: int | None) -> tuple[ModelProto, list[Weight]]:
-    if opset is not None and not (type(opset) is int and LOWEST_OPSET <= opset <= NEWEST_OPSET):
+    if opset is not None and opset not in range(LOWEST_OPSET, NEWEST_OPSET + 1):
         raise InputError(f"`opset` must be from {LOWEST_OPSET} to {NEWEST_OPSET}; got {opset!r}.")
     notes = graph.metadata.get("onnx", {})
     target, body = _lowered(graph, opset, notes)
@@ -79,7 +79,7 @@ def _without_weights(graph: Graph, opset: int | None) -> tuple[ModelProto, list[
 def _lowered(graph: Graph, opset: int | None, notes: Mapping[str, Any]) -> tuple[Target, Body]:
     """With no `opset`, a higher one than usual is taken if the graph needs it."""
     opsets = notes.get("opsets", {})
-    version = opset or min(max(USUAL_OPSET, opsets.get("", 0)), NEWEST_OPSET)
+    version = int(opset or min(max(USUAL_OPSET, opsets.get("", 0)), NEWEST_OPSET))
     while True:
         target = Target(version, dict(opsets), notes.get("custom_domains", {}))
         try:
