@@ -110,6 +110,21 @@ def test_a_fused_op_that_says_it_is_random_is_never_merged():
     assert wb.compile(graph)(np.zeros((2, 3)))[0].all()
 
 
+class Shapely(ops.Op):
+    def infer(self, x):
+        return x.shape
+
+
+class FirstRow(ops.Op):
+    options: tuple = ()
+
+    def infer(self, x):
+        return x
+
+    def evaluate(self, x):
+        return x[0]
+
+
 def test_a_range_starts_at_zero():
     assert run(wb.Graph([COUNT], [ops.arange(COUNT)]), 3)[0].tolist() == [0, 1, 2]
 
@@ -131,6 +146,9 @@ def test_a_range_starts_at_zero():
         (lambda: Noisy()(X), "uses RandomNormal, so its class must set `effectful = True`"),
         (lambda: ops.select(X == 0, 1, X), "`ops.equal` and `ops.not_equal` compare elements"),
         (lambda: ops.pad(X[:0], [1, 0], [0, 0], mode="edge"), "an empty axis has nothing"),
+        (lambda: Shapely()(X), "`infer` gave 2, not a type"),
+        (lambda: run(wb.Graph([X], [FirstRow()(X) + X]), np.ones((2, 3))), r"gave shape \[3\]"),
+        (lambda: FirstRow({"a": 1}), "`options` of FirstRow cannot be a dict"),
         (lambda: X[[0], [1]], "one array at a time"),
         (lambda: X[[True, False, True]], "of its mask differ: 2 and 3"),
         (lambda: wb.Graph([X], {1: X}), "A name is a string; got 1"),

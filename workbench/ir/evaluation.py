@@ -39,10 +39,22 @@ def evaluate_op(op: Op, inputs: Arrays, dtypes: Sequence[DType]) -> list[np.ndar
 def evaluate_node(node: Node, inputs: Arrays) -> list[np.ndarray]:
     """Run one node; an error names it."""
     try:
-        return evaluate_op(node.op, inputs, [t.dtype for t in node.types])
+        outputs = evaluate_op(node.op, inputs, [t.dtype for t in node.types])
+        if not node.op.is_built_in():
+            _check_shapes(node, outputs)
+        return outputs
     except RunError as error:
         shapes = ", ".join(str(list(x.shape)) for x in inputs)
         raise RunError(f"{node} failed on inputs of shapes {shapes}: {error}") from error
+
+
+def _check_shapes(node: Node, outputs: Arrays) -> None:
+    """Broadcasting would hide a slip in an op that a user wrote."""
+    for declared, array in zip(node.types, outputs, strict=True):
+        if not declared.is_compatible(declared.with_shape(array.shape)):
+            raise RunError(
+                f"`evaluate` gave shape {list(array.shape)}, but `infer` said {declared}"
+            )
 
 
 def evaluate_graph(

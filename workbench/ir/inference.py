@@ -75,7 +75,7 @@ def _infer(op: Op, inputs: Types) -> tuple[TensorType, ...]:
         inferred = op.infer(*inputs)
     except UnknownRank:
         return tuple(TensorType(dtype, None) for dtype in op.output_dtypes(*inputs))
-    outputs = tuple(map(_checked, [inferred] if isinstance(inferred, TensorType) else inferred))
+    outputs = tuple(map(_checked, inferred if isinstance(inferred, list | tuple) else [inferred]))
     if isinstance(op, Parameter | Constant):
         check_elements(outputs[0].dims or ())
     if isinstance(op, Terminal) or not any(t.can_carry_content for t in outputs):
@@ -84,6 +84,8 @@ def _infer(op: Op, inputs: Types) -> tuple[TensorType, ...]:
 
 
 def _checked(output: TensorType) -> TensorType:
+    if not isinstance(output, TensorType):
+        raise GraphError(f"`infer` gave {output!r:.40}, not a type such as `x.with_shape(...)`")
     shape = output.dims or ()
     require(len(shape) <= MAX_RANK, f"rank {len(shape)} is over the limit of {MAX_RANK}")
     if all(type(dim) is int and dim >= 0 for dim in shape):

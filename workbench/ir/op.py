@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.ir.dims import Dim
 from workbench.ir.dtypes import DType
-from workbench.ir.errors import UnsupportedError
+from workbench.ir.errors import InputError, UnsupportedError
 from workbench.ir.pattern import OpPattern
 from workbench.ir.types import TensorType
 
@@ -77,6 +77,8 @@ class Op:
                 frozen = DType.of(value)
             elif type(frozen) is int and annotation == "tuple[int, ...]":  # as in Sum(0)
                 frozen = (frozen,)
+            elif type(frozen) in (dict, set) and not self.is_built_in():
+                raise InputError(f"`{name}` of {self.label} cannot be a {type(frozen).__name__}.")
             object.__setattr__(self, name, frozen)
 
     @property
