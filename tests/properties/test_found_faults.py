@@ -46,3 +46,10 @@ def test_a_pool_with_no_positions_exports(tmp_path):
     wb.save(wb.parse(f"x: f32[1, 1, 0]\ny = AvgPool(x, {window})"), tmp_path / "pool.onnx")
     [pooled] = wb.compile(wb.load(tmp_path / "pool.onnx"), "interpreter")(np.zeros((1, 1, 0)))
     assert pooled.shape == (1, 1, 0)
+
+
+def test_narrow_floats_are_quantized_alike_whole_and_in_parts():
+    graph = wb.parse("x: bf16[2]\ny, scale, zero = DynamicQuantize(x)")
+    for passes in ([], ["decompose"]):
+        zero = wb.compile(wb.optimize(graph, passes), "interpreter")([-0.6875, 0.53125])[2]
+        assert zero == round(255 * 0.6875 / (0.6875 + 0.53125))

@@ -15,7 +15,7 @@ from workbench.ops.arithmetic import maximum, minimum
 from workbench.ops.convolutions import Convolution
 from workbench.ops.elementwise import INTEGERS, require_kind
 from workbench.ops.indexing import gather
-from workbench.ops.logic import Convert, convert, equal, select
+from workbench.ops.logic import Convert, convert, equal, select, widened
 from workbench.ops.shapes import Iota, as_axes, reshape, shape_tensor, unsqueeze
 from workbench.ops.window import WindowOp, padding_options, spread
 
@@ -126,10 +126,11 @@ class DynamicQuantize(FusedOp, MultiOutputOp):
         return DType.u8, inputs[0].dtype, DType.u8
 
     def decompose(self, x: Value) -> tuple[Value, Value, Value]:
-        low, high = minimum(reduction.min(x), 0), maximum(reduction.max(x), 0)
+        wide = widened(x)
+        low, high = minimum(reduction.min(wide), 0), maximum(reduction.max(wide), 0)
         scale = select(equal(low, high), 1, (high - low) / 255)
         zero = Quantize(DType.u8)(-low, scale)
-        return Quantize(DType.u8)(x, scale, zero), scale, zero
+        return Quantize(DType.u8)(wide, scale, zero), convert(scale, x.dtype), zero
 
 
 def _centred(x: Value, zero: Value | None, trailing: int = 0) -> Value:
