@@ -169,6 +169,32 @@ def test_attention_whose_heads_are_folded_into_the_batch(batch):
     assert ops_of(optimized(graph)) == {"Attention": 1}
 
 
+def flat_lookup(mask, rows, columns):
+    return ops.gather(mask.reshape(-1), rows * ops.shape_of(mask)[1] + columns)
+
+
+def lookup_by_places(mask, rows, columns):
+    shape = (mask.shape[0], 1, mask.shape[1])
+    places = [ops.broadcast_to(x, shape, mask)[..., None] for x in (rows, columns)]
+    return ops.gather_nd(mask, ops.concat(places, -1))
+
+
+@pytest.mark.parametrize("look_up", [flat_lookup, lookup_by_places])
+@pytest.mark.parametrize("is_shifted", [False, True])
+def test_a_padding_mask_as_transformers_builds_it(look_up, is_shifted):
+    def build(x, mask):
+        rows, columns = (ops.Iota()(ops.shape_of(mask)[axis]) for axis in (0, 1))
+        keep = look_up(mask > 0, (rows * (1 - is_shifted))[:, None, None], columns)
+        keep = (columns[:, None] - int(is_shifted) >= 0) & keep
+        return ops.softmax(x @ x.transpose(0, 2, 1) + ops.select(keep, 0.0, -9.0)) @ x
+
+    found = ops_of(optimized(graph_of(build, ("n", "t", 4), ("n", "t")), special=False))
+    if is_shifted:
+        assert {"Iota", "And"} <= found.keys()
+    else:
+        assert found == {"Greater": 1, "Unsqueeze": 1, "Select": 1, "Attention": 1}
+
+
 def test_attention_with_its_softmax_in_f32():
     def build(q, k, v):
         return ops.softmax((q @ kt(k)).astype("f32")).astype("f16") @ v

@@ -84,6 +84,13 @@ def broadcast_batch_implicitly(root: Value, wide: Value, x: Value) -> Value | No
     return result if same_shape(result, root) else None
 
 
+@rule(ops.Attention.of("q", "k", "v", _WIDE))
+def broadcast_mask_implicitly(root: Value, x: Value) -> Value | None:
+    """Attention broadcasts its mask anyway."""
+    result = root.op(*root.inputs[:3], x)
+    return result if same_shape(result, root) else None
+
+
 @rule(ops.Broadcast.of(_WIDE, "target"))
 def merge_broadcasts(root: Value, x: Value, target: Value) -> Value | None:
     """The second broadcast reaches the shape without the first."""
@@ -112,6 +119,7 @@ simplify_broadcasts = RulePass(
         skip_leading_ones,
         shrink_filled_operand,
         broadcast_batch_implicitly,
+        broadcast_mask_implicitly,
         merge_broadcasts,
     ],
     "Leaves broadcasting to the ops that do it by themselves.",

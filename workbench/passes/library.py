@@ -19,6 +19,7 @@ from workbench.passes.half import ConvertToF16
 from workbench.passes.int8 import QuantizeInt8
 from workbench.passes.no_ops import remove_no_ops
 from workbench.passes.normalizations import recognize_normalizations
+from workbench.passes.positions import simplify_positions
 from workbench.passes.products import fuse_gemm, merge_products, unflatten_products
 from workbench.passes.quantized import fuse_quantized
 from workbench.passes.recurrent import fuse_lstm_cells, fuse_lstm_layers
@@ -43,6 +44,7 @@ DEFAULT_PIPELINE: tuple[Pass, ...] = (
     fold_constants,
     merge_duplicates,
     simplify_algebra,
+    simplify_positions,
     # Fuse.
     recognize_activations,
     recognize_normalizations,

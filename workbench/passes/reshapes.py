@@ -45,11 +45,11 @@ def reshaped(x: Value, shape: Sequence[Dim]) -> Value | None:
     return result if result.shape == shape else None
 
 
-def in_shape(x: Value, shape: Sequence[Dim], like: Value | None = None) -> Value:
-    """`x` in this shape, which is computed from that of `like`, or its own, if it has to be."""
+def in_shape(x: Value, shape: Sequence[Dim], *like: Value) -> Value:
+    """`x` in this shape, which is computed from those of `like`, or its own, if it has to be."""
     if (simple := reshaped(x, shape)) is not None:
         return simple
-    return ops.Reshape()(x, ops.shape_tensor(shape, x if like is None else like))
+    return ops.Reshape()(x, ops.shape_tensor(shape, *like, x))
 
 
 def reshaped_like(x: Value, view: Value) -> Value | None:
