@@ -90,3 +90,11 @@ def test_portable_kernels_are_right_in_any_layout():
         executable = wb.compile(module.snapshot(), target="portable", optimize=False)
         for actual, expected in zip(executable(*inputs.arrays), wanted, strict=True):
             np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_the_backends_passes_can_be_run_again_by_optimize():
+    x = wb.parameter("x", "f32", (4, 4))
+    trace = wb.compile(wb.Graph([x], [ops.tanh(x @ x + 1) * 2]), target="portable").trace
+    again = wb.optimize(trace.source, [each.definition for each in trace.passes])
+    labels = [[node.op.label for node in each.graph.order] for each in (trace, again)]
+    assert labels[0] == labels[1] and "MatMul+Add+Tanh+Multiply" in labels[1]

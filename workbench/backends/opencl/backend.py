@@ -127,6 +127,7 @@ class _Tidying(Pass):
 class _BodyCompilation(Pass):
     name = "compile_bodies"
     description = "Runs the backend's passes on the bodies of branches and loops."
+    enters_bodies = False
 
     def __init__(self, lowered: Callable[[Graph, Origin], Graph]) -> None:
         self._lowered = lowered

@@ -31,6 +31,7 @@ _OTHER_SHAPE = "{node} is not sure to have the shape of {root}, and could be com
 class Fusion(Pass):
     name = "fuse"
     description = "Groups ops into kernels, so that the values between them never reach memory."
+    enters_bodies = False  # it would fuse the bodies of its own kernels, without end
 
     def __init__(self, selector: Selector) -> None:
         self._selector = selector
