@@ -57,3 +57,10 @@ def test_the_trace_has_spans_in_microseconds_that_never_overlap(name, tmp_path):
 def test_another_ending_is_refused(tmp_path):
     with pytest.raises(wb.WorkbenchError, match=".csv, .json or .trace.json"):
         wb.save(small_profile(), tmp_path / "profile.xlsx")
+
+
+def test_a_trace_spells_names_as_perfetto_reads_them(tmp_path):
+    x = wb.parameter("x", "f32", (2,))
+    graph = wb.Graph([x], [wb.ops.exp(x, name="größe\n\\")])
+    wb.save(wb.compile(graph, "interpreter").profile([1, 2]), path := tmp_path / "trace.json")
+    assert '"name": "größe\ufffd\\\\ "' in path.read_text(encoding="utf-8")

@@ -12,6 +12,7 @@ from workbench.bench.breakdown import time_parts
 from workbench.bench.record import timing_record
 from workbench.ir import FormatError
 from workbench.ir.files import PathLike, as_path, atomic_write
+from workbench.ir.wording import printable
 from workbench.runtime import Counter, Profile
 
 VERSION = 1
@@ -55,7 +56,7 @@ def to_trace(profile: Profile) -> str:
         "displayTimeUnit": "ms",
         "otherData": _heading(profile, "workbench-trace"),
     }
-    return json.dumps(record, default=int) + "\n"
+    return json.dumps(record, default=int, ensure_ascii=False) + "\n"
 
 
 # By the ending of the file's name, the longer first.
@@ -93,6 +94,11 @@ def _as_plain_cell(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
 
 
+def _trace_name(name: str) -> str:
+    """Perfetto decodes no escapes in a name, and misses its end after a last backslash."""
+    return printable(name) + " " * name.endswith("\\")
+
+
 def _trace_events(profile: Profile) -> Iterator[dict[str, Any]]:
     counters = {(counter.name, counter.node): counter for counter in profile.counters}
     tracks: dict[str, int] = {}
@@ -101,7 +107,8 @@ def _trace_events(profile: Profile) -> Iterator[dict[str, Any]]:
         place = {"pid": 1, "tid": tracks.setdefault(track, len(tracks) + 1)}
         # Whole nanoseconds, rounded at both ends: Perfetto drops spans that overlap by any amount.
         begin, end = (round(time * _MICROSECONDS, 3) for time in (start, start + seconds))
-        return {"ph": "X", "name": name, **place, "ts": begin, "dur": round(end - begin, 3)}
+        times = {"ts": begin, "dur": round(end - begin, 3)}
+        return {"ph": "X", "name": _trace_name(name), **place, **times}
 
     began = 0.0
     for index, run in enumerate(profile.runs):
@@ -110,13 +117,14 @@ def _trace_events(profile: Profile) -> Iterator[dict[str, Any]]:
         for event in run:
             counter = counters[event.name, event.node]
             work = {"shapes": event.shapes, "flops": event.flops, "bytes": event.bytes}
-            details = {"op": counter.op, "origins": counter.origins, **work}
+            details = {"op": counter.op, "origins": list(map(_trace_name, counter.origins)), **work}
             timing = span(
                 f"{event.kind} on {counter.device}", event.name, began + event.start, event.duration
             )
             yield timing | {"cat": event.kind, "args": details}
         began += 1.02 * length  # a gap shows where each run ends
-    process = {"name": profile.executable.graph.name}
+    process = {"name": _trace_name(profile.executable.graph.name)}
     yield {"ph": "M", "name": "process_name", "pid": 1, "args": process}
     for track, id in tracks.items():
-        yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": id, "args": {"name": track}}
+        thread = {"name": _trace_name(track)}
+        yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": id, "args": thread}
