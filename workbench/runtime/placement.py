@@ -130,6 +130,7 @@ class PlacementPass(Pass):
 
     name = "place"
     description = "Puts each node where it can run, and marks the values that change place."
+    enters_bodies = False
 
     def __init__(self, assigner: Assigner) -> None:
         self._assigner = assigner
