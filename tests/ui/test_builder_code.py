@@ -4,6 +4,7 @@ import runpy
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -79,3 +80,14 @@ def test_a_saved_script_finds_its_weights(tmp_path, rng):
     script, _ = Builder(graph).save(tmp_path / "model.py")
     (tensor,) = constants(runpy.run_path(str(script))["graph"])
     np.testing.assert_array_equal(tensor.array, weights, strict=True)
+
+
+def test_an_unknown_op_keeps_its_domain_and_attributes():
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17, "audio" : 1]>'
+        "g (float[n] x) => (float[n] y) { y = audio.Warble<alpha = 2.0>(x) }"
+    )
+    graph, namespace = wb.load(model), {}
+    exec(Builder(graph).code, namespace)
+    rebuilt, original = (each.order[-2].op for each in (namespace["graph"], graph))
+    assert rebuilt.label == "Warble" and rebuilt.attributes == original.attributes

@@ -12,6 +12,7 @@ from typing import Any
 from workbench.drawing.outline import Item, Kind, Outline
 from workbench.drawing.theme import family_of
 from workbench.ir import Constant, Dim, FusedOp, Graph, Node, Op, Tensor, TensorType, dims
+from workbench.ops.foreign import Foreign
 from workbench.ops.shapes import Dims
 
 LONGEST_EXTENT = 18  # characters; a longer formula is left to the inspector
@@ -134,6 +135,11 @@ def _number(value: Any) -> str:
     if isinstance(value, int) and abs(value) >= 2**62:
         return "max" if value > 0 else "min"
     return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+
+def attributes_of(op: Op) -> dict[str, Any]:
+    """All of an op's attributes. Of one kept as its file had it, those in the file."""
+    return op.stated_attributes if isinstance(op, Foreign) else op.attributes
 
 
 def attribute_text(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -108,18 +109,22 @@ class Scene:
         self.edges += other.edges
 
     def to_json(self) -> dict[str, Any]:
-        def plain(record: Box | Edge) -> dict[str, Any]:
-            return {name: _rounded(getattr(record, name)) for name in record.__slots__}
-
         return {
             "width": round(self.width),
             "height": round(self.height),
-            "boxes": [plain(box) for box in self.boxes],
-            "edges": [plain(edge) for edge in self.edges],
+            "boxes": [_box_json(box) for box in self.boxes],
+            "edges": [_fields(edge) | {"points": _rounded(edge.points)} for edge in self.edges],
         }
 
 
-def _rounded(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_rounded(part) for part in value]
-    return round(value, 1) if isinstance(value, float) else value
+def _fields(record: Box | Edge) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__slots__}
+
+
+def _box_json(box: Box) -> dict[str, Any]:
+    rounded = {name: round(getattr(box, name), 1) for name in ("x", "y", "width", "height")}
+    return _fields(box) | rounded | {"rects": _rounded(box.rects), "texts": _rounded(box.texts)}
+
+
+def _rounded(records: Iterable[tuple[Any, ...]]) -> list[list[Any]]:
+    return [[round(x, 1) if type(x) is float else x for x in record] for record in records]

@@ -10,7 +10,13 @@ from typing import Any
 
 from workbench import analysis
 from workbench.drawing.accents import Accents, seconds_of
-from workbench.drawing.describe import attribute_text, literal_text, operand_names, summary_of
+from workbench.drawing.describe import (
+    attribute_text,
+    attributes_of,
+    literal_text,
+    operand_names,
+    summary_of,
+)
 from workbench.drawing.heat import modelled_cost
 from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
@@ -180,7 +186,7 @@ class Inspection:
 
     def _operands(self, node: Node) -> Iterator[Section]:
         graph, names = self.graph, dict(enumerate(operand_names(node.op)))
-        attributes = {} if isinstance(node.op, Terminal) else node.op.attributes
+        attributes = {} if isinstance(node.op, Terminal) else attributes_of(node.op)
         yield section(
             "Attributes",
             (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from workbench.drawing.describe import attribute_text
+from workbench.drawing.describe import attribute_text, attributes_of
 from workbench.ir import Graph, Node, TensorType
 
 FIELDS = ("op", "name", "shape", "attribute")
@@ -48,7 +48,7 @@ def _fields(node: Node) -> dict[str, str]:
     inner = [inner for body in bodies.values() for inner in body.order]
     attributes = (
         f"{name}={re.sub(r'[][ ]', '', attribute_text(value))}"
-        for name, value in node.op.attributes.items()
+        for name, value in attributes_of(node.op).items()
         if name not in bodies and node.op.family not in ("constant", "input")
     )
     return {

@@ -136,6 +136,7 @@ class Stepper(SideBySide):
                     :MOST_BAD_MARKS
                 ],
                 "checked": any(step.check is not None for step in trace.steps),
+                "skipped": sum(bool(s.check and s.check.skipped) for s in trace.steps),
                 "passes": [[p.name, p.start, p.stop] for p in trace.passes if p.stop > p.start],
                 "pipeline": [entry.to_json() for entry in entries],
             }

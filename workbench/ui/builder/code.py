@@ -30,6 +30,7 @@ from workbench.ir import (
     Terminal,
     dims,
 )
+from workbench.ops.foreign import Foreign
 from workbench.ui.builder.fields import Fill, values_text
 
 _OPERATORS = {"Add": "+", "Subtract": "-", "Multiply": "*", "MatMul": "@"}
@@ -182,9 +183,11 @@ class Code:
             kind = self._using("ops", f"ops.{name}")
         else:
             kind = self._using("ir", f"ir.Op.registry[{_string(name)}]")
+        # A foreign op states the attributes of its file, which are not its constructor's.
+        attributes = op.attributes if isinstance(op, Foreign) else op.stated_attributes
         stated = (
             f"{key}={_string(value.name) if isinstance(value, DType) else self._value(value)}"
-            for key, value in op.stated_attributes.items()
+            for key, value in attributes.items()
         )
         return f"{kind}({', '.join(stated)})"
 

@@ -27,7 +27,8 @@ export default view("wb-builder", (context) => {
   let toggled;
   const canvas = new GraphCanvas(middle, {
     onSelect(box, event) {
-      const extend = event.type === "pointerup" && (event.shiftKey || event.ctrlKey || event.metaKey);
+      const extend =
+        event.type === "pointerup" && (event.shiftKey || event.ctrlKey || event.metaKey);
       if (extend) canvas.setSelection(model.get("form").keys);
       send(model, "pick", { key: box?.key ?? "", node: box?.node ?? null, extend });
     },
@@ -79,7 +80,12 @@ export default view("wb-builder", (context) => {
 function keepInSight(canvas) {
   const { width, height } = canvas.scene;
   const { screen, zoom } = canvas.camera;
-  if (zoom <= 1 && width && width * READABLE <= screen.width && height * READABLE <= screen.height) {
+  if (
+    zoom <= 1 &&
+    width &&
+    width * READABLE <= screen.width &&
+    height * READABLE <= screen.height
+  ) {
     canvas.move((camera) => camera.fit());
   }
 }
@@ -154,14 +160,18 @@ function toolbar({ model, watch }, toCanvas) {
     Object.assign(undo, { disabled: !status.undo, title: `Undo (Ctrl+Z): ${status.undo}` });
     Object.assign(redo, { disabled: !status.redo, title: `Redo (Ctrl+Shift+Z): ${status.redo}` });
     size.textContent = status.errors ? "" : status.size;
-    errors.textContent = status.errors ? `${status.errors} error${status.errors > 1 ? "s" : ""}` : "";
+    errors.textContent = status.errors
+      ? `${status.errors} error${status.errors > 1 ? "s" : ""}`
+      : "";
   });
   watch("form", ({ count }) => (remove.disabled = cut.disabled = !count));
   watch("show_code", (isShown) => code.setAttribute("aria-pressed", isShown));
   watch("backend", (chosen) =>
     fill(
       backend,
-      [...new Set([...BACKENDS, chosen])].map((name) => h("option", { selected: name === chosen }, name)),
+      [...new Set([...BACKENDS, chosen])].map((name) =>
+        h("option", { selected: name === chosen }, name),
+      ),
     ),
   );
   return h("div.wb-bar", [
@@ -190,8 +200,12 @@ function codeDrawer({ watch }) {
 function noticeBar({ model, watch }) {
   const bar = h("div.wb-notice", { role: "status" });
   watch("notice", ({ text, action, options = [], outputs = [] }) => {
-    const answers = options.map(({ label, ...args }) => button(label, "", () => send(model, action, args)));
-    const lines = outputs.map(({ name, values }) => h("div.wb-mono.wb-clip", h("b", name), " = ", values));
+    const answers = options.map(({ label, ...args }) =>
+      button(label, "", () => send(model, action, args)),
+    );
+    const lines = outputs.map(({ name, values }) =>
+      h("div.wb-mono.wb-clip", h("b", name), " = ", values),
+    );
     const dismiss = iconButton("close", "Dismiss", () => send(model, "dismiss"));
     fill(bar, h("div.wb-grow", h("div.wb-question", h("span", text), answers), lines), dismiss);
     bar.hidden = !text;

@@ -66,8 +66,10 @@ export class Chart {
   #spotAt({ x, y }) {
     let [found, least] = [-1, Infinity];
     this.picture.spots.forEach((spot, index) => {
-      const isInside = x >= spot.x && x <= spot.x + spot.width && y >= spot.y && y <= spot.y + spot.height;
-      if (isInside && spot.width * spot.height <= least) [found, least] = [index, spot.width * spot.height];
+      const isInside =
+        x >= spot.x && x <= spot.x + spot.width && y >= spot.y && y <= spot.y + spot.height;
+      if (isInside && spot.width * spot.height <= least)
+        [found, least] = [index, spot.width * spot.height];
     });
     return found;
   }
@@ -92,7 +94,13 @@ export class Chart {
     const at = this.#at(event);
     const ends = this.#dragged(at.x);
     this.#band.hidden = !ends;
-    if (ends) place(this.#band, { x: ends[0], y: 0, width: ends[1] - ends[0], height: this.picture.height });
+    if (ends)
+      place(this.#band, {
+        x: ends[0],
+        y: 0,
+        width: ends[1] - ends[0],
+        height: this.picture.height,
+      });
     this.#point(ends ? -1 : this.#spotAt(at), at);
   }
 

@@ -82,7 +82,10 @@ function figure({ label, value, aside }) {
 function describe([title, time, ...rest]) {
   const line = (...parts) => h("div.wb-clip", { title: [title, time, ...rest].join("\n") }, parts);
   const last = rest.at(-1) ?? "";
-  return [line(h("b", title), " ", [time, ...rest.slice(0, -1)].join(" · ")), line(h("span.wb-muted", last))];
+  return [
+    line(h("b", title), " ", [time, ...rest.slice(0, -1)].join(" · ")),
+    line(h("span.wb-muted", last)),
+  ];
 }
 
 function exportMenu(files) {

@@ -34,7 +34,8 @@ export function nodeForm(model, onLeave) {
     }
     // Not `onchange`: text that `show` carried over to a new field would never raise it.
     const finish = () => {
-      if (!isRefilling && input.value !== input.dataset.sent) commit((input.dataset.sent = input.value));
+      if (!isRefilling && input.value !== input.dataset.sent)
+        commit((input.dataset.sent = input.value));
     };
     const onkeydown = (event) => {
       if (event.key === "Enter") finish();
@@ -51,7 +52,13 @@ export function nodeForm(model, onLeave) {
       spellcheck: false,
       autocomplete: "off",
     };
-    const input = h("input.wb-input", { ...shared, ...text, onblur: finish, onchange: finish, onkeydown });
+    const input = h("input.wb-input", {
+      ...shared,
+      ...text,
+      onblur: finish,
+      onchange: finish,
+      onkeydown,
+    });
     input.dataset.sent = input.value;
     if (!suggestions) return input;
     const list = h(
@@ -76,13 +83,18 @@ export function nodeForm(model, onLeave) {
       source === null
         ? iconButton("plus", `New constant for ${name}`, () => send(model, "fill", { position }))
         : iconButton("up", `Go to ${name}`, () => send(model, "reveal", { node: source }));
-    const entry = h("div.wb-entry", control(operand, `operand ${position}`, commit, form.sources), action);
+    const entry = h(
+      "div.wb-entry",
+      control(operand, `operand ${position}`, commit, form.sources),
+      action,
+    );
     entry.classList.toggle("wb-missing", operand.missing);
     return [label(name), entry, operand.type && h("div.wb-type.wb-mono.wb-muted", operand.type)];
   }
 
   function fields(form) {
-    const section = (title, rows) => rows.length > 0 && [h("div.wb-heading", title), h("div.wb-rows", rows)];
+    const section = (title, rows) =>
+      rows.length > 0 && [h("div.wb-heading", title), h("div.wb-rows", rows)];
     const [name, ...rest] = form.fields.map((field) => fieldRow(form, field));
     return [
       h("div.wb-title.wb-clip", form.title),
@@ -107,7 +119,10 @@ export function nodeForm(model, onLeave) {
     if (count > 1) {
       return [
         h("div.wb-title", `${count.toLocaleString("en")} nodes`),
-        h("p.wb-muted", "Cut out keeps these nodes, all that lie between them, and their constants."),
+        h(
+          "p.wb-muted",
+          "Cut out keeps these nodes, all that lie between them, and their constants.",
+        ),
         button("Cut out", "Keep only the selection", () => send(model, "cut")),
       ];
     }
@@ -126,7 +141,9 @@ export function nodeForm(model, onLeave) {
     if (!old) return;
     const now =
       isSameNode &&
-      [...element.querySelectorAll("[data-field]")].find((e) => e.dataset.field === old.dataset.field);
+      [...element.querySelectorAll("[data-field]")].find(
+        (e) => e.dataset.field === old.dataset.field,
+      );
     if (!now) return onLeave();
     if (old.type === "text" && old.value !== old.dataset.sent) now.value = old.value;
     now.focus({ preventScroll: true });
@@ -136,7 +153,8 @@ export function nodeForm(model, onLeave) {
 
   const focus = () => {
     const first =
-      element.querySelector(".wb-missing input") ?? element.querySelector("input[type=text]:enabled");
+      element.querySelector(".wb-missing input") ??
+      element.querySelector("input[type=text]:enabled");
     first?.focus({ preventScroll: true });
     first?.select();
   };

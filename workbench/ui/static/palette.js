@@ -50,7 +50,10 @@ export function palette(ops, { onAdd, onLeave }) {
     list.querySelector('[aria-selected="true"]')?.scrollIntoView({ block: "nearest" });
   };
   const filter = () => {
-    [found, active] = [search.value.trim() ? matches([...TERMINALS, ...ops], search.value) : entries, 0];
+    [found, active] = [
+      search.value.trim() ? matches([...TERMINALS, ...ops], search.value) : entries,
+      0,
+    ];
     show();
   };
 
@@ -77,7 +80,10 @@ export function palette(ops, { onAdd, onLeave }) {
     onkeydown,
   });
   show();
-  return { element: h("div.wb-palette", search, list), focus: () => search.focus({ preventScroll: true }) };
+  return {
+    element: h("div.wb-palette", search, list),
+    focus: () => search.focus({ preventScroll: true }),
+  };
 }
 
 /** Names that begin with the query come first, the shortest before the others. */

@@ -30,7 +30,7 @@ export default view("wb-stepper", (context) => {
   const check = button("Check", "Check every rewrite against the values that it replaced", () =>
     send(model, "check"),
   );
-  const allRight = h("span.wb-verdict.wb-right", "✓ No bad step");
+  const allRight = h("span.wb-verdict.wb-right");
   const editor = pipelineEditor(context);
 
   const segments = h("div.wb-segments");
@@ -64,7 +64,8 @@ export default view("wb-stepper", (context) => {
   pair.append(editor.element);
 
   function showTrack() {
-    const [{ steps, passes, bad, checked }, step] = [model.get("track"), model.get("step")];
+    const { steps, passes, bad, checked, skipped } = model.get("track");
+    const step = model.get("step");
     const byPass = model.get("by") === "pass";
     const current = passes.findIndex(([, start, stop]) => start <= step && step < stop);
     const share = (count) => `${(100 * count) / steps}%`;
@@ -87,6 +88,7 @@ export default view("wb-stepper", (context) => {
       : `#${step} of ${steps.toLocaleString()}`;
     position.hidden = !steps;
     firstBad.hidden = !bad.length;
+    allRight.textContent = `✓ No bad step${skipped ? `, ${skipped} not checked` : ""}`;
     allRight.hidden = !checked || bad.length > 0;
     check.hidden = checked || !steps;
     by.set(model.get("by"));

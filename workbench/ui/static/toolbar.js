@@ -84,7 +84,12 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
   }
   // Only these two make new controls, which would take the focus from the user.
   watch("stages", (names) => stage.offer(Object.fromEntries(names.map((n) => [n, STAGES[n]]))));
-  watch("backends", (names) => fill(backend, names.map((name) => h("option", name))));
+  watch("backends", (names) =>
+    fill(
+      backend,
+      names.map((name) => h("option", name)),
+    ),
+  );
   const traits = [
     "tab",
     "stage",
