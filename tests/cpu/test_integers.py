@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 import workbench as wb
 from workbench import ops
@@ -31,27 +30,26 @@ def test_convolutions_pad_with_the_zero_point(cases):
     cases.check(outputs, "conv_integers")
 
 
-@pytest.fixture
-def byte_cases(cases):
-    if reason := why_no_byte_products(cases.device, cases.device.vector_width):
-        pytest.skip(reason)
-    return cases
+def best_of(cases, kind):
+    """Where the processor or the runtime lacks 8-bit dot products, pairs must stand in."""
+    is_lacking = why_no_byte_products(cases.device, cases.device.vector_width)
+    return f"{kind}_integers" if is_lacking else f"{kind}_bytes"
 
 
-def test_products_of_bytes_are_exact(byte_cases):
-    x, w = byte_cases.input, byte_cases.weights
-    extreme = byte_cases.given(np.full((3, 1100), 255, np.uint8))
+def test_products_of_bytes_are_exact(cases):
+    x, w = cases.input, cases.weights
+    extreme = cases.given(np.full((3, 1100), 255, np.uint8))
     outputs = [
         integer_matmul(x(2, 7, 33, dtype="u1"), w(33, 70, dtype="i1"), x(7, dtype="u1")),
         integer_matmul(x(9, 64, dtype="i1"), w(64, 19, dtype="u1"), x(dtype="i1"), np.uint8(128)),
         ops.convert(integer_matmul(x(5, 8, dtype="i1"), w(8, 16, dtype="i1")), "f32") * 0.5,
         integer_matmul(extreme, np.full((1100, 16), -128, np.int8)),
     ]
-    byte_cases.check(outputs, "matmul_bytes", tolerance=0)
+    cases.check(outputs, best_of(cases, "matmul"), tolerance=0)
 
 
-def test_convolutions_of_bytes_pad_with_the_zero_point(byte_cases):
-    x, w = byte_cases.input, byte_cases.weights
+def test_convolutions_of_bytes_pad_with_the_zero_point(cases):
+    x, w = cases.input, cases.weights
     outputs = [
         integer_convolution(x(2, 3, 9, 8, dtype="u1"), w(20, 3, 3, 3, dtype="i1"), 101, 0, 2, 1),
         integer_convolution(x(1, 10, 11, dtype="i1"), w(34, 5, 2, dtype="u1"), -5, 128, 1, 1, 1, 2),
@@ -60,7 +58,7 @@ def test_convolutions_of_bytes_pad_with_the_zero_point(byte_cases):
     for strides in (1, 2):  # channels-last bytes are read where they lie
         images = x(2, 7, 6, 12, dtype="u1").transpose(0, 3, 1, 2)
         outputs.append(integer_convolution(images, w(16, 12, 3, 2, dtype="i1"), 9, 0, strides))
-    byte_cases.check(outputs, "conv_bytes")
+    cases.check(outputs, best_of(cases, "conv"))
 
 
 def test_depthwise_convolution_is_exact(cases):

@@ -28,7 +28,7 @@ def remove_neutral_operand(root: Value, x: Value, c: Value) -> Value | Declined 
     """Adding zero, or multiplying by one, changes nothing."""
     if isinstance(root.op, ops.And) and x.dtype is not DType.bool:
         return None
-    if uniform(c) != _NEUTRAL.get(type(root.op), "none"):
+    if type(root.op) not in _NEUTRAL or uniform(c) != _NEUTRAL[type(root.op)]:
         return None
     return x if same_shape(root, x) else _WIDENS
 
@@ -91,16 +91,20 @@ def recognize_mean(root: Value, total: Value, x: Value, op: ops.Sum, count: Valu
 @rule(ops.Convert.of(Label("between", ops.Convert.of("x"))))
 def merge_converts(root: Value, between: Value, x: Value) -> Value | Declined:
     """The first conversion loses nothing, so one conversion does the work of both."""
-    source, middle = x.dtype, between.dtype
-    is_exact = source.is_float == middle.is_float and middle.bits >= source.bits >= 8
-    if source is DType.bool:
-        is_exact = middle.bits >= 16 or middle.is_integer
-    elif source is not DType.bf16 or middle.bits < 32:
-        is_exact = is_exact and source.numpy.kind in "iuf" and middle.numpy.kind in "iuf"
-        is_exact = is_exact and np.can_cast(source.numpy, middle.numpy)
-    if not is_exact or root.dtype.bits < 8:
-        return Declined(f"converting {source} to {middle} may change the value")
-    return x if root.dtype is source else root.op(x)
+    if not _holds_all_of(between.dtype, x.dtype) or root.dtype.bits < 8:
+        return Declined(f"converting {x.dtype} to {between.dtype} may change the value")
+    return x if root.dtype is x.dtype else root.op(x)
+
+
+def _holds_all_of(wide: DType, narrow: DType) -> bool:
+    """Whether converting to `wide` changes neither a value of `narrow`, nor how it converts on."""
+    if narrow is DType.bool:
+        return wide.bits >= 16 or wide.is_integer
+    if narrow is DType.bf16:
+        return wide.is_float and wide.bits >= 32
+    are_alike = narrow.is_float == wide.is_float and wide.bits >= narrow.bits >= 8
+    are_numpy_types = narrow.numpy.kind in "iuf" and wide.numpy.kind in "iuf"
+    return are_alike and are_numpy_types and np.can_cast(narrow.numpy, wide.numpy)
 
 
 @rule(ops.Select.of("condition", "a", "b"))

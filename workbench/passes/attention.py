@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from workbench import ops
 from workbench.ir import GraphError, Shape, Value, constant
+from workbench.ops.operands import permuted
 from workbench.passes.facts import as_scaling, axes_of, same_shape, scalar
-from workbench.passes.reshapes import VIEWS, transposed
+from workbench.passes.reshapes import VIEWS
 from workbench.rewrite import AnyOf, Declined, Label, RulePass, fixed, rule
 from workbench.rewrite.near_misses import second_consumer
 
@@ -145,7 +146,7 @@ def _swapped(x: Value, wanted: bool) -> Value:
     perm = list(range(x.rank))
     if isinstance(x.op, ops.Transpose):
         perm, x = list(x.op.perm), x.inputs[0]
-    return transposed(x, [*perm[:-2], perm[-1], perm[-2]])
+    return permuted(x, [*perm[:-2], perm[-1], perm[-2]])
 
 
 fuse_attention = RulePass(

@@ -91,7 +91,7 @@ def recognize_group_norm(
     if x.rank < 3 or not same_shape(root, x) or grouped.shape[0] != x.shape[0]:
         return None
     channels, groups = x.shape[1], grouped.shape[1]
-    if not _are_fixed((channels, groups)) or channels % groups != 0:
+    if not (isinstance(channels, int) and isinstance(groups, int) and groups) or channels % groups:
         return None
     if any(vector.shape != (groups,) for vector in (scale, bias)):
         return None

@@ -9,6 +9,7 @@ from typing import Any
 from workbench import ops
 from workbench.ir import Dim, GraphError, Shape, Value, dims
 from workbench.ops.elementwise import Unary
+from workbench.ops.operands import permuted
 from workbench.ops.reduction import Reduction
 from workbench.passes.facts import axes_of, is_pure, same_shape
 from workbench.rewrite import AnyOf, Label, RulePass, rule
@@ -105,11 +106,7 @@ def keep_reduced_axes(root: Value, x: Value, op: Reduction) -> Value | None:
 @rule(ops.Transpose.of(ops.Transpose.of("x", bind="inner"), bind="outer"))
 def merge_transposes(x: Value, inner: ops.Transpose, outer: ops.Transpose) -> Value:
     """Two transposes in a row are one transpose."""
-    return transposed(x, [inner.perm[axis] for axis in outer.perm])
-
-
-def transposed(x: Value, perm: Sequence[int]) -> Value:
-    return x if list(perm) == sorted(perm) else ops.Transpose(tuple(perm))(x)
+    return permuted(x, [inner.perm[axis] for axis in outer.perm])
 
 
 @rule(ops.Transpose.of("x"))
@@ -126,7 +123,7 @@ def transpose_unmerged_axes(
     groups = _merged_groups(x.shape, merged.shape)
     if groups is None:
         return None
-    return reshaped_like(transposed(x, [axis for at in op.perm for axis in groups[at]]), root)
+    return reshaped_like(permuted(x, [axis for at in op.perm for axis in groups[at]]), root)
 
 
 _TURNED = Label("turned", ops.Transpose.of("x", bind="inner", single_use=True))
@@ -142,7 +139,7 @@ def merge_transposes_across(
         return None
     perm = [inner.perm[axis] for at in outer.perm for axis in groups[at]]
     try:
-        return in_shape(transposed(x, perm), root.shape, x)
+        return in_shape(permuted(x, perm), root.shape, x)
     except GraphError:  # no tensor at hand has one of the extents
         return None
 

@@ -69,9 +69,10 @@ def _fold(module: Module, value: Value, holders: dict[str, list[Ref]]) -> None:
         edit.replace(value, result)
 
 
-def _is_polynomial(dim: Dim) -> bool:
+def _is_polynomial(dim: Dim | None) -> bool:
     """Whether it is made of symbols by sums and products alone."""
-    return not any(atom.arguments for monomial, _ in dims.terms_of(dim) for atom in monomial)
+    terms = () if dim is None else dims.terms_of(dim)
+    return not any(atom.arguments for monomial, _ in terms for atom in monomial)
 
 
 def _measured(value: Value) -> list[Value]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.ir import Value
+from workbench.ops.operands import permuted
 from workbench.ops.reduction import Reduction
 from workbench.passes.broadcasts import elementwise_with
 from workbench.passes.facts import same_shape
@@ -20,7 +21,6 @@ from workbench.passes.reshapes import (
     merge_transposes_across,
     reshaped,
     transpose_as_reshape,
-    transposed,
 )
 from workbench.rewrite import AnyOf, Declined, Label, RulePass, fixed, rule
 
@@ -43,7 +43,7 @@ def _untransposed(operands: Sequence[Value], move: ops.Transpose) -> list[Value]
             found.append(x)
         elif x.is_constant and not would_be_copied(x):
             full = ops.reshape(x, (1,) * (rank - x.rank) + x.shape)
-            found.append(folded(transposed(full, _inverse(move.perm))))
+            found.append(folded(permuted(full, _inverse(move.perm))))
         elif (view := _untransposed_view(x, move)) is not None:
             found.append(view)
         else:
@@ -90,7 +90,7 @@ def sink_through_reduction(
     axes = tuple(sorted(move.perm[axis] for axis in op.axes))
     kept = [axis for axis in move.perm if op.keep_dims or axis not in axes]
     reduced = dataclasses.replace(op, axes=axes)(x)
-    result = transposed(reduced, _inverse(_inverse(kept)))
+    result = permuted(reduced, [sorted(kept).index(axis) for axis in kept])
     # A transpose that others read stays, so a second one is only worth it if it is free.
     return result if moved.user_count == 1 or result == reduced or keeps_order(result) else None
 

@@ -83,6 +83,7 @@ class AssignLayouts(Pass):
 
     name = "assign_layouts"
     description = "Each tensor gets the layout that its kernels work best in."
+    enters_bodies = False
 
     def __init__(self, wishes: Wishes, families: Iterable[str]) -> None:
         self._wishes, self._families = wishes, {*families, PORTABLE}

@@ -9,6 +9,7 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     attention,
     backprop,
     convolutions,
+    dynamic_quantization,
     functions,
     images,
     integers,

@@ -75,6 +75,9 @@ def _source(device: Device, width: int) -> Source:
 
 def try_here(position: int, width: int) -> None:
     """Run one dot product in this process, which ends with a failure unless that is right."""
+    import resource  # which only Unix has
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is an answer, and needs no dump
     device = list_devices()[position]
     session = device.session
     print(_REACHED, flush=True)

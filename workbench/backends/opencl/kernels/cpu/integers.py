@@ -16,7 +16,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.backends.opencl.addressing import offset_expression
-from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
+from workbench.backends.opencl.candidates import Declined, Priority, Site
 from workbench.backends.opencl.kernels.cpu.byte_products import why_no_byte_products
 from workbench.backends.opencl.kernels.cpu.convolutions import direct_launch
 from workbench.backends.opencl.kernels.cpu.operands import pixel_rows
@@ -28,11 +28,7 @@ from workbench.backends.opencl.kernels.cpu.sliding import (
 )
 from workbench.backends.opencl.kernels.cpu.staging import sign_shift, stage
 from workbench.backends.opencl.kernels.cpu.tasks import (
-    FAMILY_NAME,
-    even_shares,
     task_kernel,
-    task_launch,
-    vector_width,
 )
 from workbench.backends.opencl.kernels.cpu.tiles import (
     WIDEST_PANEL,
@@ -45,8 +41,8 @@ from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.layouts import channels_last
 from workbench.backends.opencl.sizes import always_divides, ceil_div
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import DType, Layout
-from workbench.ops.quantization import DynamicQuantize, IntegerConvolution, IntegerMatMul
+from workbench.ir import DType
+from workbench.ops.quantization import IntegerConvolution, IntegerMatMul
 
 BYTES = (DType.u8, DType.i8)
 _PAIRS, _QUADS = 2, 4  # steps of the depth in one 32-bit word
@@ -208,42 +204,6 @@ def conv_integers_depthwise(op: IntegerConvolution, site: Site) -> Launch | Decl
     rows, reads = pixel_rows(site, images), {"weights": weights}
     launch = sliding_launch(site, rows, _window(op, site), "DEPTHWISE", reads, {})
     return replace(launch, code=[*launch.code, _zero_macro(_data_zero(site, (1,)))])
-
-
-@kernel(
-    DynamicQuantize, family=FAMILY_NAME, priority=Priority.FAST, dtypes=[DType.f32], any_layout=True
-)
-def dynamic_quantize_vectors(op: DynamicQuantize, site: Site) -> list[Launch]:
-    """Finds the range of each core's share, then combines the ranges and quantizes the shares."""
-    quantized, scale, zero = site.outputs
-    x = site.arranged(site.inputs[0], Layout("as the result", quantized.axis_order))
-    width = vector_width(site.device)
-    shares = even_shares(site.device, ceil_div(x.size, width), x.size)
-    ranges = site.scratch(DType.f32, (shares, 2))
-    sizes = {"SIZE": x.size}
-    results = {"quantized": quantized, "scale": scale, "zero": zero}
-    return [
-        task_launch(
-            "find_ranges",
-            site.device,
-            shares,
-            width,
-            {},
-            reads={"input": x},
-            writes={"ranges": ranges},
-            sizes=sizes,
-        ),
-        task_launch(
-            "quantize_by_ranges",
-            site.device,
-            shares,
-            width,
-            {},
-            reads={"input": x, "ranges": ranges},
-            writes=results,
-            sizes=sizes,
-        ),
-    ]
 
 
 def _window(op: IntegerConvolution, site: Site) -> Window:
