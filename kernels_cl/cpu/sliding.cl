@@ -1,10 +1,31 @@
-// Windows that keep channels apart: depthwise convolution, and pooling by maximum or average.
+// Windows that keep channels apart: convolution in small groups, and pooling by maximum or average.
 //
 // A task takes some lines of the output. A tile is PIXELS neighbours on a line by one vector of
 // channels; unrolled, taps that read the same input pixel share its load. Padding is read from
 // `outside`, which holds what leaves a result unchanged.
+//
+// CHANNELS are the output's. A vector of them holds whole groups of GROUP_FEATURES, each of which
+// reads GROUP_CHANNELS of the input. Weights lie as [channel of the group][tap][CHANNELS].
 
 #include "cpu/window.cl"
+
+// The input's channels that belong to the output's first `count`.
+#define SOURCES_OF(count) ((count) / GROUP_FEATURES * GROUP_CHANNELS)
+
+// The input's channels for one vector of the output. There may be nothing to read after them.
+INLINE floatv load_groups(const global float *source) {
+    if (GROUP_CHANNELS == GROUP_FEATURES) return VECTOR(vload)(0, source);
+    floatv groups = 0.0f;
+    UNROLL for (int i = 0; i < SOURCES_OF(WIDTH); i++)
+        groups = LANE_NUMBERS == i ? (floatv)(source[i]) : groups;
+    return groups;
+}
+
+// In each lane, channel `channel` of that lane's group.
+INLINE floatv spread(floatv groups, int channel) {
+    if (GROUP_FEATURES == 1) return groups;
+    return shuffle(groups, VECTOR(as_uint)(SOURCES_OF(LANE_NUMBERS) + channel));
+}
 
 #if DEPTHWISE
 #define COMBINE(sum, x, tap) fma(x, VECTOR(vload)(0, weights + (tap) * CHANNELS + channel), sum)
@@ -20,9 +41,13 @@
 #define ELEMENT(pixel, is_inside) (CENTRED(is_inside ? pixel : input) * (is_inside ? 1.0f : 0.0f))
 #define RESULT VECTOR(convert_int)
 #else
-#define ELEMENT(pixel, is_inside) VECTOR(vload)(0, is_inside ? pixel : outside)
+#define ELEMENT(pixel, is_inside) load_groups(is_inside ? pixel : outside)
 #define RESULT
 #endif
+
+// In a transposed convolution the input's pixels are SPACING apart, with zeros between.
+#define HAS_DATA(position, AXIS) \
+    (INSIDE(position, IN_##AXIS * SPACING_##AXIS) && (position) % SPACING_##AXIS == 0)
 
 #if FEW_TAPS
 #define UNROLL_TAPS UNROLL
@@ -35,18 +60,20 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
     UNROLL for (int p = 0; p < PIXELS; p++) sums[p] = outside[0];
     ROLLED for (int line = 0; line < TAPS_Z * TAPS_Y; line++) {
         long z = SOURCE(first.z, line / TAPS_Y, Z), y = SOURCE(first.y, line % TAPS_Y, Y);
-        if (!INSIDE(z, IN_Z) || !INSIDE(y, IN_Y)) continue;
-        long start = INPUT_PIXEL(PIXEL_INDEX(first.image, z, y, 0, IN)) + channel;
+        if (!HAS_DATA(z, Z) || !HAS_DATA(y, Y)) continue;
+        long start = INPUT_PIXEL(PIXEL_INDEX(first.image, z / SPACING_Z, y / SPACING_Y, 0, IN)) +
+                     SOURCES_OF(channel);
         // Fetch the next tile's part of the lines that no earlier window has met.
-        if (line % TAPS_Y >= TAPS_Y - STRIDE_Y)
+        if (SPACING_X == 1 && line % TAPS_Y >= TAPS_Y - STRIDE_Y)
             for (int p = 0; p < PIXELS * STRIDE_X; p++)
                 PREFETCH(input + start + (SOURCE(first.x + PIXELS, 0, X) + p) * PIXEL_PITCH);
         UNROLL_TAPS for (int tap = 0; tap < TAPS_X; tap++)
             UNROLL for (int p = 0; p < PIXELS; p++) {
                 long x = SOURCE(first.x, 0, X) + (p * STRIDE_X + tap * DILATION_X);
-                const global INPUT_STORED *pixel = input + start + x * PIXEL_PITCH;
-                floatv element = ELEMENT(pixel, INSIDE(x, IN_X));
-                sums[p] = COMBINE(sums[p], element, line * TAPS_X + tap);
+                const global INPUT_STORED *pixel = input + start + x / SPACING_X * PIXEL_PITCH;
+                floatv element = ELEMENT(pixel, HAS_DATA(x, X));
+                UNROLL for (int c = 0; c < GROUP_CHANNELS; c++)
+                    sums[p] = COMBINE(sums[p], spread(element, c), c * TAPS + line * TAPS_X + tap);
             }
     }
     floatv kept[PIXELS];

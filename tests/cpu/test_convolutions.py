@@ -54,6 +54,42 @@ def test_depthwise(cases):
     cases.check(outputs, "conv_depthwise")
 
 
+def test_small_groups_share_a_vector(cases):
+    x, w = cases.input, cases.weights
+    spoilt = w(1, 18, 6, 11)
+    spoilt[0, 3, 2, 2] = np.nan  # which must stay in its group
+    outputs = [
+        convolution(cases.given(spoilt), w(18, 2, 3, 3), w(18), padding=1, groups=9),
+        convolution(x(2, 11, 20), x(22, 1, 4), strides=2, groups=11),
+        convolution(x(1, 7, 4, 5), w(7, 1, 3, 2), padding=2, groups=7, data_dilations=(2, 3)),
+    ]
+    if cases.device.vector_width >= 8:
+        outputs.append(convolution(x(1, 15, 5, 9), w(20, 3, 3, 3), padding=1, groups=5))
+    cases.check(outputs, "conv_depthwise")
+
+
+def test_transposed_depthwise(cases):
+    x, w = cases.input, cases.weights
+    outputs = [
+        convolution_backprop_data(
+            w(20, 1, 4, 4), x(2, 20, 5, 6), (2, 20, 11, 12), strides=2, padding=1, groups=20
+        ),
+        convolution_backprop_data(x(6, 2, 3), x(1, 6, 7), (1, 12, 21), strides=3, groups=6),
+    ]
+    cases.check(outputs, "conv_transposed_depthwise")
+
+
+def test_overlap_add(cases):
+    x, w = cases.input, cases.weights
+    frames = cases.given(w(2, 21, 7), ("n", 21, "t"))
+    outputs = [
+        ops.convolution_transpose(frames, w(21, 1, 50), w(1), strides=20, padding=[(23, 4)]),
+        ops.convolution_transpose(x(1, 3, 5), w(3, 2, 2), strides=3, output_padding=2),
+    ]
+    executable = cases.check(outputs, "conv_overlap_add")
+    cases.compare(executable, [w(1, 21, 1), cases.arrays[1]])
+
+
 def test_gradient_of_data(cases):
     x, w = cases.input, cases.weights
     outputs = [

@@ -47,6 +47,15 @@ def test_the_reorder_of_an_output_belongs_to_the_node_before_it(local_cases):
     assert {kernel.origins for kernel in executable.kernels} == {("resize",)}
 
 
+def test_a_pixel_shuffle_between_convolutions_is_one_copy(local_cases):
+    x, w = local_cases.input(1, 4, 9, 7), local_cases.weights
+    wide = ops.convolution(x, w(48, 4, 1, 1)).reshape(1, 12, 2, 2, 9, 7)
+    shuffled = wide.transpose(0, 1, 4, 2, 5, 3).reshape(1, 12, 18, 14)
+    executable = local_cases.compile([ops.convolution(shuffled, w(1, 12, 1, 1))])
+    local_cases.compare(executable, local_cases.arrays)
+    assert [kernel.name for kernel in executable.kernels].count("reorder") == 1
+
+
 def test_channels_last_images_are_padded_as_they_lie(local_cases):
     x, w = local_cases.input(2, 8, 23, 19), local_cases.weights
     images = ops.convolution(x, w(16, 8, 1, 1))

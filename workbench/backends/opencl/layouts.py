@@ -7,6 +7,7 @@ Every kernel is right in any layout; this pass only decides where the copies are
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -225,7 +226,7 @@ def _through_view(op: Op, source: TensorType, result: TensorType) -> Wish:
     groups = _reshape_groups(source, result) if source.layout else None
     if not groups:
         return Wish(None, {0: None})
-    groups.sort(key=lambda group: max(map(order.index, group[0])))
+    groups.sort(key=lambda group: order.index(_longest(group[0], source)))
     before, after = (
         (
             *(axis for axis in range(of.rank) if of.shape[axis] == 1),
@@ -234,6 +235,11 @@ def _through_view(op: Op, source: TensorType, result: TensorType) -> Wish:
         for side, of in enumerate((source, result))
     )
     return Wish(_ordered(after, result), {0: _ordered(before, source)})
+
+
+def _longest(axes: Order, of: TensorType) -> int:
+    """The axis whose place in memory matters most. One that varies is taken to be long."""
+    return max(axes, key=lambda axis: n if isinstance(n := of.shape[axis], int) else math.inf)
 
 
 def _reshape_groups(source: TensorType, result: TensorType) -> list[tuple[Order, Order]] | None:

@@ -13,6 +13,7 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     functions,
     images,
     integers,
+    overlap_add,
     products,
     recurrent,
     rows,
@@ -26,6 +27,7 @@ from workbench.backends.opencl.layouts import AssignLayouts, Wish, channels_last
 from workbench.ir import Op, TensorType, Types
 from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
 from workbench.ops.normalization import GroupNorm, InstanceNorm
+from workbench.ops.pooling import Pool
 from workbench.ops.pooling_backprop import AvgPoolBackprop, MaxPoolBackprop
 from workbench.ops.quantization import IntegerConvolution
 from workbench.ops.resampling import Resize
@@ -34,6 +36,8 @@ from workbench.ops.resampling import Resize
 _IMAGE_OPERANDS: dict[type[Op], tuple[int, ...]] = {
     ops.Convolution: (0,),
     IntegerConvolution: (),
+    ops.MaxPool: (0,),
+    ops.AvgPool: (0,),
     Resize: (0,),
     GroupNorm: (0,),
     InstanceNorm: (0,),
@@ -49,6 +53,9 @@ def _layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
     if type(op) not in _IMAGE_OPERANDS or check_images(op, inputs):
         return None
     if inputs[0].dtype not in (*FLOATS, *integers.BYTES):
+        return None
+    has_few_channels = inputs[0].shape[1] in range(convolutions.FEW_CHANNELS + 1)
+    if isinstance(op, Pool) and (has_few_channels or inputs[0].layout or not output.dtype.is_float):
         return None
     layout = channels_last(output.rank)
     operands = {

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.candidates import Declined, Priority, Site
 from workbench.backends.opencl.kernels.cpu.convolutions import convolve, in_groups
 from workbench.backends.opencl.kernels.cpu.operands import (
     as_f32,
@@ -14,6 +14,7 @@ from workbench.backends.opencl.kernels.cpu.operands import (
     pixel_rows,
     pixel_sizes,
 )
+from workbench.backends.opencl.kernels.cpu.sliding import check_groups, slide_filters
 from workbench.backends.opencl.kernels.cpu.tasks import (
     balanced_blocks,
     even_shares,
@@ -25,6 +26,7 @@ from workbench.backends.opencl.kernels.cpu.tiles import MOST_TILES, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div
+from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Types
 from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
 from workbench.ops.pooling_backprop import AvgPoolBackprop, MaxPoolBackprop
@@ -36,6 +38,20 @@ _LONGEST_LINE = 1024  # a task keeps a line of the delta in private memory
 @task_kernel(ConvolutionBackpropData, check=check_images)
 def conv_transposed(op: ConvolutionBackpropData, site: Site) -> list[Launch]:
     """Direct convolution with the filters turned round, one phase of the strides at a time."""
+    return convolve(site, site.inputs[1], *_turned_round(op, site))
+
+
+@task_kernel(ConvolutionBackpropData, priority=Priority.BEST, check=check_images)
+def conv_transposed_depthwise(op: ConvolutionBackpropData, site: Site) -> Launch | Declined:
+    """The depthwise kernel with the filters turned round."""
+    filters, groups = site.inputs[0], op.forward.groups
+    if declined := check_groups(site, groups, filters.shape[0] // groups):
+        return declined
+    return slide_filters(site, site.inputs[1], *_turned_round(op, site))
+
+
+def _turned_round(op: ConvolutionBackpropData, site: Site) -> tuple[TensorView, Window]:
+    """The grouped filters and the window that convolve the delta into the data."""
     filters, delta = site.inputs[:2]
     forward = Window.of_convolution(op.forward, site.output.shape, filters.shape, delta.shape)
     grouped = in_groups(site, filters, op.forward.groups)
@@ -45,8 +61,7 @@ def conv_transposed(op: ConvolutionBackpropData, site: Site) -> list[Launch]:
         strides=(*grouped.strides[:3], *(-step for step in steps)),
         offset=grouped.offset + sum((n - 1) * step for n, step in zip(taps, steps, strict=True)),
     )
-    turned = mirrored.transposed((0, 2, 1, *range(3, grouped.rank)))
-    return convolve(site, delta, turned, forward.transposed())
+    return mirrored.transposed((0, 2, 1, *range(3, grouped.rank))), forward.transposed()
 
 
 def _check_filter_gradient(op: ConvolutionBackpropFilters, inputs: Types) -> str | None:

@@ -23,7 +23,6 @@ from workbench.backends.opencl.kernels.cpu.operands import pixel_rows
 from workbench.backends.opencl.kernels.cpu.products import product_launch
 from workbench.backends.opencl.kernels.cpu.sliding import (
     LEAST_CHANNELS,
-    filters_last,
     sliding_launch,
 )
 from workbench.backends.opencl.kernels.cpu.staging import sign_shift, stage
@@ -198,7 +197,7 @@ def conv_integers_depthwise(op: IntegerConvolution, site: Site) -> Launch | Decl
     weights = site.pack(
         _weights(site),
         "centred, filters last",
-        lambda *arrays: filters_last(_centred_filters(*arrays)),
+        lambda *arrays: np.ascontiguousarray(_centred_filters(*arrays).T, np.float32),
         DType.f32,
     )
     rows, reads = pixel_rows(site, images), {"weights": weights}

@@ -1,15 +1,16 @@
-"""Windows that keep channels apart: depthwise convolution and pooling."""
+"""Windows that keep channels apart: convolution in small groups, and pooling."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from workbench import ops
 from workbench.backends.opencl.candidates import Declined, Priority, Site
-from workbench.backends.opencl.kernels.cpu.convolutions import with_bias
+from workbench.backends.opencl.kernels.cpu.convolutions import in_groups, with_bias
 from workbench.backends.opencl.kernels.cpu.operands import (
     arranged_f32,
     filled,
@@ -27,7 +28,7 @@ from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, varies
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import DType, Layout
+from workbench.ir import DType
 
 _MOST_PIXELS = 8  # in a tile
 LEAST_CHANNELS = 4
@@ -36,21 +37,41 @@ _TOO_FEW_CHANNELS = Declined(f"it needs a fixed number of channels, {LEAST_CHANN
 
 @task_kernel(ops.Convolution, priority=Priority.BEST, check=check_images)
 def conv_depthwise(op: ops.Convolution, site: Site) -> Launch | Declined:
-    """One filter a channel, on a vector of channels and a few pixels at a time."""
+    """Groups of one channel or a few, on a vector of features and a few pixels at a time."""
     images, filters = site.inputs[:2]
-    channels = images.shape[1]
+    if declined := check_groups(site, op.groups, filters.shape[1]):
+        return declined
     window = Window.of_convolution(op, images.shape, filters.shape, site.output.shape)
-    if not op.groups == channels == filters.shape[0] or window.is_spaced:
-        return Declined("the convolution does not have one filter a channel")
-    if varies(*filters.shape) or channels < LEAST_CHANNELS:
+    return slide_filters(with_bias(site), images, in_groups(site, filters, op.groups), window)
+
+
+def check_groups(site: Site, groups: int, channels: int) -> Declined | None:
+    """Whether `slide_filters` suits so many groups, of so many `channels` each."""
+    all_features = site.output.shape[1]
+    if varies(all_features, channels) or all_features < LEAST_CHANNELS:
         return _TOO_FEW_CHANNELS
-    if filters.is_constant:
-        weights = site.pack(filters, "taps first", filters_last, DType.f32)
+    features, width = all_features // groups, vector_width(site.device, all_features)
+    if channels > features or width % (2 * features):
+        return Declined("a vector does not hold several whole groups, with all their channels")
+    return None
+
+
+def slide_filters(site: Site, images: TensorView, grouped: TensorView, window: Window) -> Launch:
+    """Convolve floats with filters as `in_groups` gives them."""
+    features_last = grouped.transposed((*range(2, grouped.rank), 0, 1))
+    if grouped.is_constant:
+        weights = site.pack(features_last, "as floats", _as_floats, DType.f32)
     else:
-        weights = arranged_f32(site, filters, Layout("taps first", (*range(1, filters.rank), 0)))
-    return sliding_launch(
-        with_bias(site), pixel_rows(site, images), window, "DEPTHWISE", {"weights": weights}, {}
+        weights = arranged_f32(site, features_last, None)
+    launch = sliding_launch(
+        site, pixel_rows(site, images), window, "DEPTHWISE", {"weights": weights}, {}
     )
+    group = {"GROUP_FEATURES": grouped.shape[1], "GROUP_CHANNELS": grouped.shape[2]}
+    return replace(launch, defines={**launch.defines, **group})
+
+
+def _as_floats(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, np.float32)
 
 
 @task_kernel(ops.MaxPool, ops.AvgPool, check=check_images)
@@ -68,10 +89,6 @@ def pool_channels(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Decline
     return sliding_launch(site, rows, window, "AVERAGE", {}, window.counted(op.count_padding))
 
 
-def filters_last(filters: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(filters.reshape(len(filters), -1).T, np.float32)
-
-
 def sliding_launch(
     site: Site,
     rows: TensorView,
@@ -80,9 +97,8 @@ def sliding_launch(
     reads: Mapping[str, TensorView],
     sizes: Mapping[str, int],
 ) -> Launch:
-    """Slide over the `pixel_rows` of the first operand. `kind` names a mode of sliding.cl."""
-    images, line = site.inputs[0], window.outputs[-1]
-    count, channels = images.shape[:2]
+    """Slide over the `pixel_rows` of some images. `kind` names a mode of sliding.cl."""
+    (count, channels), line = site.output.shape[:2], window.outputs[-1]
     width = vector_width(site.device, channels)
     even = _MOST_PIXELS if varies(line) else ceil_div(line, ceil_div(line, _MOST_PIXELS))
     pixels = site.option("pixels", even, among=(2, 4, _MOST_PIXELS))
@@ -94,7 +110,9 @@ def sliding_launch(
         width,
         {
             kind: True,
-            "INTEGERS": images.dtype.is_integer,
+            "INTEGERS": rows.dtype.is_integer,
+            "GROUP_FEATURES": 1,
+            "GROUP_CHANNELS": 1,
             "PIXELS": pixels,
             "FEW_TAPS": window.taps[-1] <= 7,
         },
