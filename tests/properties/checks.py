@@ -8,7 +8,7 @@ import onnx
 import workbench as wb
 from tests.opencl.checking import device_as
 from tests.properties.onnxruntime_process import run_onnxruntime
-from workbench.ir import Constant, UnsupportedError, evaluate_graph, verify
+from workbench.ir import Constant, UnsupportedError, evaluate_graph, evaluate_node, verify
 from workbench.ir.copying import inline
 from workbench.ir.table import with_bodies
 from workbench.passes import LIBRARY, ConvertToF16, QuantizeInt8
@@ -69,9 +69,14 @@ def check_gradients(case, folder):
     weights = {n: random.normal(size=y.shape) for n, y in enumerate(case.outputs) if y.dtype == "d"}
     steps = {n: random.normal(size=x.shape) for n, x in enumerate(case.inputs) if x.dtype == "d"}
 
+    def run_node(node, operands):
+        if isinstance(node.op, wb.ops.Sqrt | wb.ops.Power) and not operands[0].all():
+            raise Declined("the slope of a root is infinite at zero")
+        return evaluate_node(node, operands)
+
     def rise(length):
         moved = [x + length * steps[n] if n in steps else x for n, x in enumerate(case.inputs)]
-        outputs = evaluate_graph(graph, list(map(np.asarray, moved)))
+        outputs = evaluate_graph(graph, list(map(np.asarray, moved)), run_node)
         if [y.shape for y in outputs] != [y.shape for y in case.outputs]:
             raise Declined("a shape depends on the data")
         return sum(((outputs[n] - case.outputs[n]) * w).sum() for n, w in weights.items())

@@ -53,3 +53,9 @@ def test_narrow_floats_are_quantized_alike_whole_and_in_parts():
     for passes in ([], ["decompose"]):
         zero = wb.compile(wb.optimize(graph, passes), "interpreter")([-0.6875, 0.53125])[2]
         assert zero == round(255 * 0.6875 / (0.6875 + 0.53125))
+
+
+def test_normalising_equal_elements_has_a_slope():
+    graph = wb.parse("x: f32[2]\ny = Gather(MVN(x, axes=[0], epsilon=0.25), 0)")
+    [gradient] = wb.compile(wb.grad(graph, "x"), "interpreter")([3, 3])
+    np.testing.assert_array_equal(gradient, [2, -2])  # of (x0 - x1) / 2 / 0.25

@@ -17,7 +17,7 @@ from workbench.ir import (
     require,
 )
 from workbench.ir.types import normalize_axes, same_dim, same_dtype
-from workbench.ops.logic import convert, not_equal, widened
+from workbench.ops.logic import convert, equal, not_equal, select, widened
 from workbench.ops.normalization import BatchNorm, Normalization
 from workbench.ops.operands import along_channels, as_value, number, reshaped
 from workbench.ops.reduction import Mean, Sum
@@ -89,6 +89,18 @@ class MVN(Normalization):
         if self.scales:
             result = result / (sqrt(mean(result * result)) + self.epsilon)
         return convert(result, x.dtype)
+
+    def gradient(self, call: Call, dy: Value) -> Adjoints:
+        # The root's own slope is infinite where all elements are equal; the whole op's is not.
+        mean, x, dy = Mean(self.axes, keep_dims=True), widened(call.inputs[0]), widened(dy)
+        if self.scales:
+            centred = x - mean(x)
+            spread = mean(centred * centred)
+            is_flat = equal(spread, 0)
+            deviation = sqrt(select(is_flat, 1, spread))
+            divisor = select(is_flat, 0, deviation) + self.epsilon
+            dy = (dy - centred * (mean(dy * centred) / (deviation * divisor))) / divisor
+        return (dy - mean(dy),)
 
 
 def mvn(
