@@ -341,4 +341,5 @@ def test_a_damaged_file_gives_a_graph_or_a_workbench_error(load, count):
             continue
         verify(graph)
         loaded += 1
+    print({"read": loaded, "refused": count - loaded})
     assert 0 < loaded < count

@@ -66,7 +66,7 @@ def _window_keys(window: Sequence[WindowAxis]) -> dict[str, Any]:
 @reads("Convolution", "GroupConvolution")
 def _read_convolution(node: Record, x: Value, filters: Value) -> Value:
     groups = node.integer("groups", 1)
-    if filters.rank == x.rank + 1:  # version 0.26 also takes the groups as a leading axis
+    if filters.rank == x.rank + 1 > 2:  # version 0.26 also takes the groups as a leading axis
         groups, each, *rest = fixed(filters.shape)
         filters = ops.reshape(filters, groups * each, *rest)
     return ops.convolution(x, filters, groups=groups, **convolution_options(node, x))

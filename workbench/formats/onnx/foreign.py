@@ -11,7 +11,7 @@ from workbench import ops
 from workbench.formats.onnx.attributes import default_attributes, read_attribute
 from workbench.formats.onnx.lowering import Lowering, Planned, Wire, Written
 from workbench.formats.onnx.registry import find_schema, writes
-from workbench.formats.onnx.source import Source
+from workbench.formats.onnx.source import ONNX_ERRORS, Source
 from workbench.formats.onnx.types import schema_name, type_proto
 from workbench.formats.onnx.weights import Weights
 from workbench.ir import Constant, UnsupportedError, Value
@@ -94,7 +94,7 @@ def _converted(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> list[Wire
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", op.opset)])
     try:
         graph = version_converter.convert_version(model, out.opset).graph
-    except (RuntimeError, version_converter.ConvertError):
+    except (*ONNX_ERRORS, version_converter.ConvertError):
         raise UnsupportedError(
             f"A {op.label} node of opset {op.opset} cannot be converted to opset {out.opset}."
         ) from None

@@ -166,8 +166,17 @@ def _drops_a_window(op: ops.MaxPool | ops.AvgPool, x: Value, opset: int) -> bool
     return any(count != dims.ceil_divide(room, stride) + 1 for count, room, stride in counts)
 
 
+def _no_windows(out: Lowering, x: Value) -> Value | None:
+    """The empty result of a pool that fits nowhere, where ONNX's might find one position."""
+    if 0 not in (out.result.dims or ())[2:]:
+        return None
+    return ops.broadcast_to(constant(0, x.dtype), out.result.shape, x)
+
+
 @writes(ops.MaxPool)
 def write_max_pool(out: Lowering, op: ops.MaxPool, x: Value) -> Written:
+    if (empty := _no_windows(out, x)) is not None:
+        return empty
     if _needs_own_padding(op) or _drops_a_window(op, x, out.opset):
         return _unpadded(op)(_filled(x, op.window(x.shape), _lowest(x)))
     return _write_pool(out, "MaxPool", op, x)
@@ -175,6 +184,8 @@ def write_max_pool(out: Lowering, op: ops.MaxPool, x: Value) -> Written:
 
 @writes(ops.AvgPool)
 def write_avg_pool(out: Lowering, op: ops.AvgPool, x: Value) -> Written:
+    if (empty := _no_windows(out, x)) is not None:
+        return empty
     out.require_opset(19 if max(op.dilations, default=1) > 1 else 11)
     is_ambiguous = max(op.dilations, default=1) > 1 and op.ceil_mode and op.count_padding
     if not is_ambiguous and not _needs_own_padding(op) and not _drops_a_window(op, x, out.opset):

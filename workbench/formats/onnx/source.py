@@ -25,7 +25,7 @@ from workbench.ops.foreign import Foreign, NotKnownYet, Opaque
 # What a name stands for: a Value, a sequence, or None for an input that is left out.
 Item = Any
 _PLAIN = (int, float, str, tuple)
-_ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError)
+ONNX_ERRORS = (shape_inference.InferenceError, checker.ValidationError, ValueError, RuntimeError)
 
 
 @dataclass
@@ -131,7 +131,7 @@ class Source:
                 body = schema.get_context_dependent_function_with_opset_version(
                     version, node, types
                 )
-            except _ONNX_ERRORS:
+            except ONNX_ERRORS:
                 raise Unreadable from None
         elif schema is not None and schema.has_function:
             version = self._nearest(schema.function_opset_versions)
@@ -181,5 +181,5 @@ class Source:
         inputs = {x: t for x, t in zip(node.input, self.input_types, strict=True) if x}
         try:
             return shape_inference.infer_node_outputs(self.schema, node, inputs)
-        except _ONNX_ERRORS:
+        except ONNX_ERRORS:
             return {}
