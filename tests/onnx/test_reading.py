@@ -218,6 +218,12 @@ def test_an_attribute_of_the_wrong_kind_is_named():
         wb.load(proto)
 
 
+def test_a_transform_past_the_limit_is_refused():
+    text = "g (float[1,4,1] x) => (float[] y) <int64 n = {1000000007}> { y = DFT(x, n) }"
+    with pytest.raises(wb.WorkbenchError, match="length 1000000007.*limit"):
+        wb.load(model(text))
+
+
 def test_multinomial_follows_its_logits():
     text = "g (float[1,3] x) => (int32[1,4000] y) { y = Multinomial<sample_size=4000, seed=1.>(x) }"
     (drawn,) = interpret(wb.load(model(text)), [np.log([[0.1, 0.6, 0.3]])])

@@ -14,6 +14,7 @@ from workbench.ir import Value, constant, require
 from workbench.ir.types import normalize_axis
 from workbench.ops.operands import counting, padded_axes, permuted, reshaped
 
+_LONGEST = 2**22  # the factors of a transform are computed as it is read
 _LONGEST_DIRECT = 512  # a longer transform is split into two shorter ones
 _LONGEST_PRIME = 1024  # up to here, a length that does not split is still one matrix
 
@@ -34,7 +35,6 @@ def _as_real(factors: np.ndarray) -> np.ndarray:
 def _transform(x: Value, sign: int) -> Value:
     """Of (..., length, 1 or 2), without scaling; the result is complex."""
     outer, (length, parts) = x.shape[:-2], fixed(x.shape[-2:])
-    require(length > 0, "the transform has no length")
     low = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length > _LONGEST_PRIME and low == 1:
         return _as_convolution(x, length, sign)
@@ -66,6 +66,10 @@ def _times(x: Value, factors: np.ndarray) -> Value:
     return ops.sum(x[..., None] * _as_real(factors)[..., :parts, :], -2)
 
 
+def _check_length(length: int) -> None:
+    require(0 < length <= _LONGEST, f"its length {length} is not from 1 to the limit, {_LONGEST:,}")
+
+
 def _resized(x: Value, length: int) -> Value:
     return padded_axes(x, {x.rank - 2: (0, length - x.shape[-2])})
 
@@ -82,6 +86,7 @@ def read_dft(
         length = 2 * (given - 1) if inverse and onesided else given
     else:
         length = number(dft_length)
+    _check_length(length)
     bins = length // 2 + 1
     if inverse and onesided:  # the missing half mirrors this one, so each bin there counts twice
         copies = np.where(2 * np.arange(bins) % length == 0, 1, 2)[:, None]
@@ -107,6 +112,7 @@ def read_stft(
         (length,) = fixed(signal.shape[1:2] if window is None else window.shape)
     else:
         length = number(frame_length)
+    _check_length(length)
     step = number(frame_step)
     starts = counting((signal.shape[1] - length) // step + 1, signal)[:, None] * step
     frames = ops.gather(signal, starts + np.arange(length), 1)

@@ -115,6 +115,8 @@ class Source:
             options["node"] = self.site
         try:
             return reader.function(*self.inputs, **options)
+        except MemoryError:
+            raise GraphError("its sizes are too large to expand in this memory") from None
         except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
             if isinstance(error, TypeError) and "unexpected keyword" in str(error):
                 raise Unreadable from None
