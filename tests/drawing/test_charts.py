@@ -7,8 +7,10 @@ from PIL import Image
 
 import workbench as wb
 from tests.bench.profiles import profile_of, profile_with_names, small_graph, small_profile
+from tests.ui.models import stacked
 from workbench.backends.opencl.peaks import Peaks
 from workbench.drawing.charts import CHARTS, Request, draw_chart, naming, roofline
+from workbench.drawing.charts.naming import place_of
 
 ODD_NAMES = ("<script>alert(1)</script>", r"$\frac{a$ & b", "名前\x00\u202e", "long" * 2000)
 
@@ -132,3 +134,11 @@ def test_charts_are_drawn_to_files_with_no_browser(tmp_path):
     assert max(Image.open(tmp_path / "dark.png").getpixel((0, 0))[:3]) < 50
     with pytest.raises(wb.WorkbenchError, match="Did you mean 'roofline'"):
         wb.draw(profile, tmp_path / "chart.svg", chart="rooflin")
+
+
+def test_a_backward_graphs_kernels_are_placed_at_its_own_nodes():
+    _, backward, _ = wb.split_gradient(stacked(2), ["x"])
+    executable = wb.compile(backward, "interpreter", optimize=False)
+    profile = executable.profile(*wb.random_inputs(backward), iterations=1)
+    for counter in profile.counters:
+        assert place_of(profile, counter).endswith(backward.nodes[counter.node].name)

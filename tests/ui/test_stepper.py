@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 import workbench as wb
@@ -90,3 +92,18 @@ def test_an_empty_trace_and_bad_arguments(stepper):
         stepper.step = 12
     with pytest.raises(wb.WorkbenchError, match="needs a trace"):
         Stepper(stacked(1))
+
+
+def test_a_pass_that_touches_every_layer_opens_only_the_first_few():
+    @wb.graph_pass
+    def drop_every_tanh(module):
+        with module.edit("drop_every_tanh") as edit:
+            for node in module.order:
+                if node.op.label == "Tanh":
+                    value = module.call(node.id).output
+                    edit.replace(value, value.inputs[0])
+
+    stepper = Stepper(wb.optimize(stacked(30), [drop_every_tanh]), by="pass")
+    titles = [box["title"] for box in stepper.panels[0]["scene"]["boxes"]]
+    assert 1 <= titles.count("− Tanh") < 10
+    assert gc.isenabled()

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import compress
 from pathlib import PurePath
@@ -26,6 +29,18 @@ from workbench.ui.view import configure
 
 LARGEST_CLOSE_UP = 120  # marked nodes
 MOST_BAD_MARKS = 200  # on the track
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A layout's many small objects would set off full collections, each longer than a step."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Stepper(SideBySide):
@@ -145,6 +160,7 @@ class Stepper(SideBySide):
         self._refresh()
 
     @traitlets.observe("step", "by", "follow")
+    @_collector_paused()
     def _refresh(self, _: Any = None) -> None:
         step, record = self.current, self.current_pass
         whole_pass = record if self.by == "pass" else None

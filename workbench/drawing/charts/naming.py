@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
+from weakref import WeakKeyDictionary
 
 from workbench.bench.breakdown import Row, op_of
+from workbench.drawing.heat import ancestry_until
 from workbench.drawing.theme import FAMILIES, family_of
-from workbench.ir import Node, Op, Terminal
-from workbench.ir.provenance import sources
+from workbench.ir import Graph, Node, Op, Origin, Terminal
 from workbench.ir.wording import amount, duration, plural
 from workbench.runtime import Counter, Profile, Timing
 
 NO_FAMILY = "border"  # the colour of work that is no node's, such as a transfer
 _MOST_SOURCES = 4
+
+_origins: WeakKeyDictionary[Graph, dict[Origin, Node]] = WeakKeyDictionary()
 
 
 def main_op(node: Node) -> Op:
@@ -39,12 +42,12 @@ def role_of(profile: Profile, nodes: Iterable[int | None]) -> str:
 def place_of(profile: Profile, counter: Counter) -> str:
     """Where in the model a counter's work is. A generated name says less than a scope."""
     node = _node(profile, counter.node)
-    source = profile.executable.trace.source
-    ids = [origin.node for origin in sources([node.origin])] if node else []
-    made_from = [source.nodes[id] for id in ids if id is not None and id in source.nodes]
+    by_origin = _nodes_by_origin(profile.executable.trace.source)
+    origins = ancestry_until([node.origin], by_origin) if node else ()
+    made_from = [by_origin[origin] for origin in origins if origin in by_origin]
     if not made_from:
         return ""
-    main = min(made_from, key=lambda each: _rank(each.op))
+    main = min(made_from, key=lambda each: (isinstance(each.op, Terminal), _rank(each.op), each.id))
     return f"{main.scope}/{main.name}" if main.scope and "/" not in main.name else main.name
 
 
@@ -86,6 +89,13 @@ def without_common_scope(names: Sequence[str]) -> list[str]:
     columns = zip(*scopes, strict=False) if len(set(names)) > 1 else ()
     start = "/".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns))
     return [f"…{name.removeprefix(start)}" if start and "/" in name else name for name in names]
+
+
+def _nodes_by_origin(graph: Graph) -> dict[Origin, Node]:
+    """Not by `origin.node`: a graph that was made from another one numbers its nodes afresh."""
+    if graph not in _origins:
+        _origins[graph] = {node.origin: node for node in reversed(graph.order)}
+    return _origins[graph]
 
 
 def _rank(op: Op) -> int:
