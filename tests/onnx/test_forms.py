@@ -4,7 +4,8 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.onnx.forms import DRAWERS, F64, VARIANTS, draw_form
+from tests.onnx.drawers import DRAWERS, F64
+from tests.onnx.forms import VARIANTS, draw_form
 from tests.onnx.models import assert_same, oracle
 from tests.support import interpret
 from workbench.formats.onnx import to_model

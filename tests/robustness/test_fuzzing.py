@@ -17,7 +17,8 @@ import pytest
 from google.protobuf.message import Message
 
 import workbench as wb
-from tests.onnx.forms import DRAWERS, VARIANTS, draw_form
+from tests.onnx.drawers import DRAWERS
+from tests.onnx.forms import VARIANTS, draw_form
 from tests.onnx.sequence_models import SEQUENCES, sequence_model
 from tests.properties.cases import random_case
 from tests.robustness.capped import renew_time_cap
