@@ -132,7 +132,10 @@ class _Growth(Steps):
             operands = [self.results(x) for x in call.inputs]
             dtypes = [declared.dtype for declared in call.types]
             plain = evaluate_op(call.op, [runs[0] for runs in operands], dtypes)
-            if operands and _is_open_to_choice(call.op, *operands[0]):
+            if operands and (
+                _is_open_to_choice(call.op, *operands[0])
+                or _needs_finite_data(call.op, *(runs[0] for runs in operands))
+            ):
                 raise ValueError("engines may differ here")
             if not all(map(_is_finite, plain)) and all(_is_finite(runs[0]) for runs in operands):
                 raise ValueError("an engine with more headroom may not overflow here")
@@ -186,11 +189,7 @@ _STEP_NAMES = [name[5:] for name in dir(_Growth) if name.startswith("grow_")]
 
 
 def _is_open_to_choice(op, x, *noisy):
-    """What the noise may miss: a wrapping product, a near tie for first, and some uses of NaN."""
-    if not _is_finite(x) and _needs_finite_data(op):
-        return True
-    if isinstance(op, ops.Power) and (x == -np.inf).any():  # to the power 0.5, NumPy takes a root
-        return True
+    """What the noise may miss: a product that wraps or saturates, and a near tie for first."""
     if isinstance(op, ops.Product) and not _unit(x):
         with np.errstate(all="ignore"):
             return _size(np.prod(x.astype(float), op.axes)) >= 2**31
@@ -201,10 +200,15 @@ def _is_open_to_choice(op, x, *noisy):
     return False
 
 
-def _needs_finite_data(op):
-    """No integer stands for NaN; a sample of weight 0 may go unread."""
-    return (
+def _needs_finite_data(op, x, *others):
+    """The ops whose result docs/limits.md leaves open when an operand is NaN or infinite."""
+    if isinstance(op, ops.MatMul):
+        return not _is_finite(others[0]) and not x.all()
+    if isinstance(op, ops.Power):
+        return bool((x == -np.inf).any())
+    return not all(map(_is_finite, (x, *others))) and (
         op.family == "quantization"
+        or isinstance(op, ops.Determinant | ops.ConvolutionTranspose | ops.ConvolutionBackpropData)
         or (isinstance(op, ops.Convert) and op.dtype.is_integer)
         or (isinstance(op, ops.Resize) and op.mode != "nearest")
     )

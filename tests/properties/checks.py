@@ -26,6 +26,7 @@ _ONNX_RUNTIME_GAPS = (
     "Missing Input: Convert",  # it removes a pair of casts whose result a subgraph reads
     "data type is not supported with Scatter",
 )
+_MADE_UP_IF_EMPTY = "Pool|Convolution|IntegerMatMul|NonZero|LSTM|GRU|RNN"
 _ATTRIBUTE_ERROR = 1e-6  # ONNX holds an attribute such as epsilon in f32, even in an f64 graph
 
 
@@ -126,7 +127,7 @@ def check_onnxruntime(case, folder):
         raise Declined("ONNX lacks an op")
     if any(x.dtype.kind == "V" for x in (*case.inputs, *case.outputs)):
         raise Declined("ONNX Runtime's Python interface has no bf16")
-    if any(re.search("Pool|Convolution|IntegerMatMul|NonZero", label) for label in case.empty_ops):
+    if any(re.search(_MADE_UP_IF_EMPTY, label) for label in case.empty_ops):
         raise Declined("ONNX Runtime makes up elements for these ops, where they are empty")
     feed = dict(zip(case.graph.input_names, case.inputs, strict=True))
     try:

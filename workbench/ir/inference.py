@@ -83,7 +83,7 @@ def _infer(op: Op, inputs: Types) -> tuple[TensorType, ...]:
     return _with_content(op, inputs, outputs)
 
 
-def _checked(output: TensorType) -> TensorType:
+def _checked(output: object) -> TensorType:
     if not isinstance(output, TensorType):
         raise GraphError(f"`infer` gave {output!r:.40}, not a type such as `x.with_shape(...)`")
     shape = output.dims or ()
