@@ -88,3 +88,23 @@ def test_a_kernel_that_does_not_answer_is_told_of_until_it_does(notebook):
     notebook.value("view.on_msg(view._receive)")
     notebook.click_box(output, "Relu")
     expect(output.locator(".wb-waiting")).to_be_hidden()
+
+
+def test_a_late_answer_does_not_take_the_selection_back(notebook):
+    slowly = "view.observe(lambda _: __import__('time').sleep(0.4), 'selected')"
+    output = notebook.run(SETUP + f"view = ui.GraphView(stacked(1)); {slowly}; view")
+    canvas = notebook.canvas(output)
+    canvas.evaluate("""({graphCanvas: canvas}) => {
+      const select = canvas.setSelection.bind(canvas);
+      canvas.seen = [];
+      canvas.setSelection = (keys) => {
+        if (keys[0] !== canvas.seen.at(-1)) canvas.seen.push(keys[0]);
+        select(keys);
+      };
+    }""")
+    notebook.click_box(output, "x")
+    notebook.page.keyboard.press("ArrowDown")
+    notebook.page.keyboard.press("ArrowDown")
+    notebook.wait_until("[node.op.label for node in view.nodes] == ['Add']")
+    seen = canvas.evaluate("(e) => e.graphCanvas.seen")
+    assert len(seen) == len(set(seen)) == 3

@@ -124,8 +124,8 @@ class View(anywidget.AnyWidget):
             super().set_state(sync_data)
 
     def _receive(self, _: object, message: Any, buffers: object) -> None:
-        if message == {"ping": True}:
-            self.send({"pong": True})
+        if isinstance(message, dict) and "ping" in message:
+            self.send({"pong": message["ping"]})
         elif isinstance(message, dict) and "action" in message:
             with self.showing_errors():
                 self.error = ""

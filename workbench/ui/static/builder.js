@@ -11,7 +11,7 @@ const READABLE = 0.7; // zoom
 const BACKENDS = ["interpreter", "opencl"];
 
 export default view("wb-builder", (context) => {
-  const { model, root, watch } = context;
+  const { model, root, watch, picks } = context;
   const toCanvas = () => canvas.element.focus({ preventScroll: true });
   const ops = palette(model.get("palette"), {
     onAdd(op, insert) {
@@ -30,7 +30,7 @@ export default view("wb-builder", (context) => {
       const extend =
         event.type === "pointerup" && (event.shiftKey || event.ctrlKey || event.metaKey);
       if (extend) canvas.setSelection(model.get("form").keys);
-      send(model, "pick", { key: box?.key ?? "", node: box?.node ?? null, extend });
+      picks.pick({ key: box?.key ?? "", node: box?.node ?? null, extend });
     },
     onActivate(box) {
       if (!box.opens) return form.focus();
@@ -55,6 +55,12 @@ export default view("wb-builder", (context) => {
 
   // The scene, the form and the status come in one message, in any order.
   let [revealed, shown] = [0, []];
+  const highlight = () => {
+    const { keys, reveals } = model.get("form");
+    canvas.setSelection(keys);
+    if (reveals !== revealed) canvas.reveal(keys.at(-1));
+    revealed = reveals;
+  };
   const refresh = () => {
     const [scene, selection, status] = ["scene", "form", "status"].map((trait) => model.get(trait));
     if (scene !== canvas.scene) {
@@ -62,9 +68,7 @@ export default view("wb-builder", (context) => {
       if (!toggled) keepInSight(canvas);
       toggled = undefined;
     }
-    canvas.setSelection(selection.keys);
-    if (selection.reveals !== revealed) canvas.reveal(selection.keys.at(-1));
-    revealed = selection.reveals;
+    picks.whenAnswered(highlight);
     if (selection !== shown[0] || status !== shown[1]) form.show(selection, status);
     shown = [selection, status];
     hint.hidden = !status.empty;

@@ -7,7 +7,7 @@ import { searchField } from "./search.js";
 import { view } from "./view.js";
 
 export default view("wb-graph", (context) => {
-  const { model, root, watch } = context;
+  const { model, root, watch, picks } = context;
   const search = searchField(context, () => canvas.element.focus({ preventScroll: true }));
   const heat = h("input", {
     type: "checkbox",
@@ -30,7 +30,7 @@ export default view("wb-graph", (context) => {
 
   let toggled;
   const canvas = new GraphCanvas(root, {
-    onSelect: (box) => send(model, "pick", { key: box?.key ?? "", node: box?.node ?? null }),
+    onSelect: (box) => picks.pick({ key: box?.key ?? "", node: box?.node ?? null }),
     onActivate(box) {
       if (!box.opens) return;
       toggled = box.key;
@@ -46,17 +46,21 @@ export default view("wb-graph", (context) => {
 
   // A new scene and a new highlight often come in one message, in either order.
   let revealed = 0;
+  const highlight = () => {
+    const { keys = [], reveals = 0 } = model.get("highlight");
+    canvas.setSelection(keys);
+    if (reveals !== revealed) canvas.reveal(keys[0]);
+    revealed = reveals;
+  };
   const refresh = () => {
-    const [scene, { keys = [], reveals = 0 }] = [model.get("scene"), model.get("highlight")];
+    const scene = model.get("scene");
     if (scene !== canvas.scene) {
       canvas.setScene(scene, toggled);
       if (scene.restart) canvas.start();
       toggled = undefined;
       legend.hidden = !scene.profiled;
     }
-    canvas.setSelection(keys);
-    if (reveals !== revealed) canvas.reveal(keys[0]);
-    revealed = reveals;
+    picks.whenAnswered(highlight);
   };
   watch("scene", refresh);
   watch("highlight", refresh);

@@ -21,6 +21,27 @@ export function listen(model, receive) {
   return () => model.off("msg:custom", receive);
 }
 
+/**
+ * A pick shows at once, before Python hears of it. The answer to an earlier pick would then take
+ * the selection back, so `whenAnswered(show)` puts `show` off until the last pick is answered.
+ */
+export function picker(model) {
+  let awaited = null;
+  const held = new Set();
+  const dispose = listen(model, ({ pong }) => {
+    if (pong !== awaited) return;
+    awaited = null;
+    held.forEach((show) => held.delete(show) && show());
+  });
+  const pick = (args, action = "pick") => {
+    send(model, action, args);
+    awaited = String(Math.random()); // other views of this widget hear the answer too
+    model.send({ ping: awaited });
+  };
+  const whenAnswered = (show) => (awaited ? held.add(show) : show());
+  return { pick, whenAnswered, dispose };
+}
+
 /** `request(args)` calls `on_export`, and the browser saves the file that comes back. */
 export function downloads(model) {
   let isWaiting = false; // other views of this widget hear the answer too

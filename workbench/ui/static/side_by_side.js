@@ -22,7 +22,7 @@ function align(canvases) {
 }
 
 /** Adds both to the root. `keys` maps keys to actions. Returns the pair's element and a cleanup. */
-export function sideBySide({ model, root, watch }, keys) {
+export function sideBySide({ model, root, watch, picks }, keys) {
   const caption = h("div.wb-caption", { "aria-live": "polite" });
   const pair = h("div.wb-pair");
   root.append(caption, pair);
@@ -37,8 +37,7 @@ export function sideBySide({ model, root, watch }, keys) {
   const panels = [0, 1].map((side) => {
     const heading = h("div.wb-panel-heading");
     const canvas = new GraphCanvas(pair.appendChild(h("div.wb-panel", heading)), {
-      onSelect: (box) =>
-        send(model, "pick", { side, key: box?.key ?? "", node: box?.node ?? null }),
+      onSelect: (box) => picks.pick({ side, key: box?.key ?? "", node: box?.node ?? null }),
       onActivate(box) {
         if (!box.opens) return;
         toggled = box.key;
@@ -84,8 +83,8 @@ export function sideBySide({ model, root, watch }, keys) {
     if (shown.every(({ scene }) => scene.focus.length)) align(panels.map(({ canvas }) => canvas));
     toggled = undefined;
   });
-  watch("highlights", (both) =>
-    both.forEach((boxes, side) => panels[side].canvas.setSelection(boxes)),
-  );
+  const highlight = () =>
+    model.get("highlights").forEach((boxes, side) => panels[side].canvas.setSelection(boxes));
+  watch("highlights", () => picks.whenAnswered(highlight));
   return { pair, dispose: () => panels.forEach(({ canvas }) => canvas.dispose()) };
 }

@@ -12,13 +12,13 @@ const heading = (title, ...columns) =>
     columns.map((name) => h("span.wb-cell", name)),
   );
 
-export default view("wb-tree", ({ model, root, watch }) => {
+export default view("wb-tree", ({ model, root, watch, picks }) => {
   const scopes = treeRows("Scopes", {
-    onPick: ({ key, node }) => send(model, "pick", { key, node: node ?? null }),
+    onPick: ({ key, node }) => picks.pick({ key, node: node ?? null }),
     onToggle: ({ key }) => send(model, "toggle", { key }),
   });
   const expression = treeRows("Expression", {
-    onPick: ({ key, node }) => send(model, "pick_operand", { key, node }),
+    onPick: ({ key, node }) => picks.pick({ key, node }, "pick_operand"),
     onToggle: ({ key }) => send(model, "toggle_operand", { key }),
   });
   const note = h("div.wb-note.wb-muted");
@@ -35,13 +35,17 @@ export default view("wb-tree", ({ model, root, watch }) => {
   );
   root.append(upper, lower);
 
-  watch("scopes", (state) => {
+  const showScopes = () => {
+    const state = model.get("scopes");
     upper.classList.toggle("wb-untimed", !state.timed);
     note.textContent = state.note;
     scopes.show(state);
-  });
-  watch("expression", (state) => {
+  };
+  const showExpression = () => {
+    const state = model.get("expression");
     lower.hidden = !state.rows.length;
     expression.show(state);
-  });
+  };
+  watch("scopes", () => picks.whenAnswered(showScopes));
+  watch("expression", () => picks.whenAnswered(showExpression));
 });

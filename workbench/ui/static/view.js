@@ -1,10 +1,10 @@
 // What every widget shares: the themed root, with the notices at its foot (see view.py).
 
 import { h } from "./dom.js";
-import { update } from "./messages.js";
+import { picker, update } from "./messages.js";
 import { errorBanner, progressLine, silenceWarning } from "./notices.js";
 
-/** Wraps `build({model, root, watch})`, which may return a function that cleans up. */
+/** Wraps `build({model, root, watch, picks})`, which may return a function that cleans up. */
 export function view(className, build) {
   return {
     render({ model, el }) {
@@ -25,7 +25,9 @@ export function view(className, build) {
       cleanups.push(keepKeys(root));
       cleanups.push(followTheme(model, root, watch));
       watch("error", errors.show);
-      const context = { model, root, watch };
+      const picks = picker(model);
+      cleanups.push(picks.dispose);
+      const context = { model, root, watch, picks };
       cleanups.push(errors.guard(() => build(context)));
       for (const { element, dispose } of [progressLine(context), errors, silenceWarning(context)]) {
         root.append(element);
