@@ -21,8 +21,10 @@ from workbench.ir.provenance import ancestry
 from workbench.rewrite import Pass, Trace
 from workbench.runtime import Backend, Executable, HostNode, create_backend
 from workbench.runtime.executable import Observer
+from workbench.runtime.placed_executable import PlacedExecutable, declined_nodes
 from workbench.runtime.placement import Assignment, Datum, Place, PlacementPass, assign
-from workbench.runtime.stages import PlacedExecutable, Recorder, Runner, Venue, declined_nodes
+from workbench.runtime.recorder import Recorder
+from workbench.runtime.stages import Runner, Venue
 
 
 class HybridBackend(Backend):

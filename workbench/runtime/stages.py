@@ -2,38 +2,18 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from workbench.ir import (
-    Constant,
-    Graph,
-    GraphError,
-    Node,
-    Origin,
-    Ref,
-    RunError,
-    StoredCall,
-    Terminal,
-    evaluate_graph,
-    evaluate_node,
-)
-from workbench.ir.evaluation import Arrays
+from workbench.ir import Constant, Graph, GraphError, Node, Origin, Ref, RunError
 from workbench.ops.control import Loop
-from workbench.rewrite import Trace
-from workbench.runtime.executable import Executable, HostNode, Observer
-from workbench.runtime.interpreter import Interpreter, node_event, require_runnable
 from workbench.runtime.placement import (
     Assigner,
-    Assignment,
     Datum,
     Place,
     Stage,
@@ -42,46 +22,10 @@ from workbench.runtime.placement import (
     is_control_flow,
     without_transfers,
 )
-from workbench.runtime.profile import BufferUse, Event
-
-if TYPE_CHECKING:
-    from workbench.runtime.backend import Backend
+from workbench.runtime.profile import Event
+from workbench.runtime.recorder import Recorder
 
 _MOST_LATE_BODIES = 16
-
-
-@dataclass
-class Recorder:
-    """What one run is to report. Its clock stands still while reports are made."""
-
-    events: list[Event] | None = None
-    observe: Observer | None = None
-    buffers: list[BufferUse] = field(default_factory=list)
-    owner: Node | None = None
-    """The outermost control-flow node that is running. Ids in its bodies mean nothing outside."""
-    _origin: float = field(default_factory=time.perf_counter)
-
-    def now(self) -> float:
-        return time.perf_counter() - self._origin
-
-    @contextmanager
-    def paused(self) -> Iterator[float]:
-        """Gives the time at which the clock stopped."""
-        stopped = self.now()
-        yield stopped
-        self._origin += self.now() - stopped
-
-    def advance(self, seconds: float) -> None:
-        """Count time that was measured while the clock stood still."""
-        self._origin -= seconds
-
-    def add(self, event: Event) -> None:
-        if self.events is not None:
-            self.events.append(event._replace(node=self.owner.id) if self.owner else event)
-
-    @property
-    def observer(self) -> Observer | None:
-        return None if self.owner else self.observe
 
 
 class Runner(ABC):
@@ -97,43 +41,6 @@ class Runner(ABC):
     def runners(self) -> Iterator[Runner]:
         """This runner, or all that it drives."""
         yield self
-
-
-class Host(Place):
-    """NumPy, for what a device declines."""
-
-    name = "host"
-
-    def declines(self, call: StoredCall) -> str | None:
-        return Interpreter().declines(call)
-
-    def prepare(self, stage: Graph, whole: Graph) -> Runner:
-        return _HostRunner(stage)
-
-
-class _HostRunner(Runner):
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-
-    def run(
-        self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]
-    ) -> Sequence[Datum]:
-        if recorder is None:
-            return evaluate_graph(self._graph, inputs)
-
-        def recorded(node: Node, operands: Arrays) -> Arrays:
-            start = recorder.now()
-            outputs = evaluate_node(node, operands)
-            if not isinstance(node.op, Terminal):
-                with recorder.paused() as end:
-                    event = node_event(node, "host", start, end - start, operands, outputs)
-                    recorder.add(event._replace(device=Host.name))
-                    for ref, output in zip(node.outputs, outputs, strict=True):
-                        if recorder.observer:
-                            recorder.observer(ref, output)
-            return outputs
-
-        return evaluate_graph(self._graph, inputs, recorded)
 
 
 @dataclass(frozen=True)
@@ -268,73 +175,3 @@ class PlacedGraph:
                 Event(name, "transfer", node, start, recorder.now() - start, 0, datum.nbytes)
             )
         return received
-
-
-class PlacedExecutable(Executable):
-    """An executable whose nodes run in several places. `assigner` may pin some of them."""
-
-    def __init__(
-        self, backend: Backend, trace: Trace, venue: Venue, assigner: Assigner | None = None
-    ) -> None:
-        super().__init__(backend, trace)
-        require_runnable(trace.graph)
-        self._placed: PlacedGraph | None = PlacedGraph(trace.graph, venue, assigner)
-        self._lock = threading.RLock()  # stages share buffers, so calls take turns
-
-    @property
-    def placed(self) -> PlacedGraph:
-        self._require_live()
-        assert self._placed
-        return self._placed
-
-    @property
-    def placement(self) -> dict[int, str]:
-        """The name of the place where each node of `trace.graph` runs, by node id."""
-        return {id: assignment.place.name for id, assignment in self.placed.assignments.items()}
-
-    def run(self, inputs: Arrays) -> list[np.ndarray]:
-        with self._lock:
-            return _as_new_arrays(self.placed.run(inputs))
-
-    def run_timed(self, inputs: Arrays) -> list[Event]:
-        return self._recorded(inputs).events or []
-
-    def run_observed(self, inputs: Arrays, observe: Observer) -> None:
-        with self._lock:
-            self.placed.run(inputs, Recorder(observe=observe))
-
-    def buffer_plan(self, inputs: Arrays) -> Sequence[BufferUse]:
-        return self._recorded(inputs).buffers
-
-    def release(self) -> None:
-        with self._lock:
-            super().release()
-            self._placed = None
-
-    def _recorded(self, inputs: Arrays) -> Recorder:
-        with self._lock:
-            recorder = Recorder(events=[])
-            outputs = self.placed.run(inputs, recorder)
-            start = recorder.now()
-            moved = sum(array.nbytes for array in _as_new_arrays(outputs))
-            recorder.add(
-                Event("outputs", "transfer", None, start, recorder.now() - start, 0, moved)
-            )
-            return recorder
-
-
-def declined_nodes(graph: Graph, assignments: Mapping[int, Assignment]) -> Iterator[HostNode]:
-    """The nodes that the preferred place declined, with its reason."""
-    for id, (_, refusals) in assignments.items():
-        if refusals:
-            yield HostNode(graph.nodes[id], next(iter(refusals.values())))
-
-
-def _as_new_arrays(outputs: Sequence[Datum]) -> list[np.ndarray]:
-    """What comes from a device is new already, the first time. Any other array may be a view."""
-    arrays, seen = [], set()
-    for datum in outputs:
-        is_new = not isinstance(datum, np.ndarray | np.generic) and id(datum) not in seen
-        arrays.append(np.asarray(datum) if is_new else np.array(datum, order="C"))
-        seen.add(id(datum))
-    return arrays

@@ -25,9 +25,9 @@ from workbench.passes import LIBRARY
 from workbench.passes.control_flow import move_constants_into_bodies
 from workbench.rewrite import Pass, RulePass, Trace, legalize, run_passes
 from workbench.runtime import Backend, DeviceTensor, Executable, HostTensor
+from workbench.runtime.host import Host
 from workbench.runtime.interpreter import require_runnable
 from workbench.runtime.placement import PlacementPass, assign, is_control_flow
-from workbench.runtime.stages import Host
 
 
 class OpenCLBackend(Backend):

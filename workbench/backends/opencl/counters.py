@@ -13,7 +13,7 @@ from workbench.backends.opencl.tensors import Storage
 from workbench.ir import Terminal
 from workbench.runtime import BufferUse, Event
 from workbench.runtime.executable import Observer
-from workbench.runtime.stages import Recorder
+from workbench.runtime.recorder import Recorder
 
 _SECONDS_IN_A_TICK = 1e-9
 

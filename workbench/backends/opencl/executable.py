@@ -21,7 +21,9 @@ from workbench.backends.opencl.sizes import round_up
 from workbench.ir import InputError, Node, Terminal, suggest
 from workbench.rewrite import Trace
 from workbench.runtime import DeviceTensor, HostNode, HostTensor
-from workbench.runtime.stages import Host, PlacedExecutable, Venue, declined_nodes
+from workbench.runtime.host import Host
+from workbench.runtime.placed_executable import PlacedExecutable, declined_nodes
+from workbench.runtime.stages import Venue
 
 if TYPE_CHECKING:
     from workbench.backends.opencl.backend import OpenCLBackend

@@ -19,7 +19,8 @@ from workbench.backends.opencl.planner import Plan, Planner
 from workbench.backends.opencl.selection import Selector
 from workbench.ir import Graph, RunError, TensorType
 from workbench.runtime.placement import Datum
-from workbench.runtime.stages import Recorder, Runner
+from workbench.runtime.recorder import Recorder
+from workbench.runtime.stages import Runner
 
 MOST_PLANS = 32
 _SAMPLE_EXTENTS = (32, 256, 1)
