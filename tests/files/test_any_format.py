@@ -62,6 +62,15 @@ def test_ordinary_paths_work(ending, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+def test_a_name_taken_from_an_undecodable_file_name_is_escaped(ending, tmp_path):
+    name = b"caf\xe9".decode(errors="surrogateescape")
+    x = wb.parameter(name, "f32", (2,))
+    wb.save(wb.Graph([x], [-x], name), tmp_path / f"model{ending}")
+    loaded = wb.load(tmp_path / f"model{ending}")
+    assert (loaded.name, *loaded.input_names) == (r"caf\udce9",) * 2
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
 def test_a_failed_save_leaves_the_old_file(ending, fault, tmp_path, monkeypatch):
     def fail(descriptor):

@@ -221,7 +221,8 @@ def parameter(name: str, dtype: Any, shape: Iterable[Any] | None) -> Value:
 def checked_name(name: Any) -> str:
     if not isinstance(name, str):
         raise InputError(f"A name is a string; got {name!r:.60}.")
-    return name
+    # A file's name may hold half a surrogate pair, which no format or browser can take.
+    return name if name.isascii() else name.encode(errors="backslashreplace").decode()
 
 
 def constant(data: Any, dtype: Any = None, name: str = "") -> Value:
