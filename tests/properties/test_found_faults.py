@@ -59,3 +59,10 @@ def test_normalising_equal_elements_has_a_slope():
     graph = wb.parse("x: f32[2]\ny = Gather(MVN(x, axes=[0], epsilon=0.25), 0)")
     [gradient] = wb.compile(wb.grad(graph, "x"), "interpreter")([3, 3])
     np.testing.assert_array_equal(gradient, [2, -2])  # of (x0 - x1) / 2 / 0.25
+
+
+@pytest.mark.parametrize("batch", [0, 1, "n"])
+def test_groups_divide_the_channels_whatever_the_batch(batch):
+    x, ones = wb.parameter("x", "f32", (batch, 7, 4)), np.ones(7, np.float32)
+    with pytest.raises(wb.WorkbenchError, match="7 channels do not make 2 groups"):
+        ops.group_norm(x, ones, ones, 2)

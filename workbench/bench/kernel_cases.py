@@ -193,7 +193,7 @@ def search(draw: Sampler) -> Value:
 
 def ranking(draw: Sampler) -> Value:
     x = draw.data(draw.free(3), draw.free(3000, least=128))
-    outputs = ops.top_k(x, draw.extent(128), axis=1, largest=draw.pick(False, True))
+    outputs = ops.top_k(x, draw.extent(127), axis=1, largest=draw.pick(False, True))
     return outputs[draw.pick(0, 1)]
 
 

@@ -119,8 +119,11 @@ class GroupNorm(Normalization):
 
     def decompose(self, x: Value, scale: Value, bias: Value) -> Value:
         require(x.rank >= 2 and self.groups > 0, "it needs a batch, a channel axis and a group")
+        channels = x.shape[1]
+        divides = not isinstance(channels, int) or channels % self.groups == 0
+        require(divides, f"{channels} channels do not make {self.groups} groups")
         wide, scale, bias = _wide_floats(x, scale, bias)
-        width = x.shape[1] // self.groups * dims.product(x.shape[2:])
+        width = channels // self.groups * dims.product(x.shape[2:])
         grouped = _standardized(reshape(wide, x.shape[0], self.groups, width), 2, self.epsilon)
         result = Reshape()(grouped, shape_tensor(x.shape, x)) * along_channels(scale, x.rank)
         return convert(result + along_channels(bias, x.rank), x.dtype)
