@@ -21,7 +21,7 @@ VECTORISED kernel void convolution(PARAMETERS) {
         sums[p] = (SUM)0;
 #endif
     }
-    for (INDEX tap = 0; tap < TAPS; tap++) {
+    AS_WRITTEN for (INDEX tap = 0; tap < TAPS; tap++) {
         Tap taps[TILE_POSITIONS];
         bool meets_data = false;
         UNROLLED for (int p = 0; p < TILE_POSITIONS; p++) {
@@ -30,7 +30,7 @@ VECTORISED kernel void convolution(PARAMETERS) {
         }
         if (!meets_data)
             continue;
-        for (INDEX channel = 0; channel < GROUP_CHANNELS; channel++) {
+        AS_WRITTEN for (INDEX channel = 0; channel < GROUP_CHANNELS; channel++) {
             const SUMS weights = CONVERTED(SUMS, LOADV_FILTERS(FILTER_AT(feature, channel, tap)));
             const INDEX plane = X_PLANE(image, first_channel + channel);
             UNROLLED for (int p = 0; p < TILE_POSITIONS; p++) {

@@ -18,7 +18,7 @@ VECTORISED kernel void matmul(PARAMETERS) {
         for (INDEX row = first_row; row < end_row; row++) {
             for (INDEX column = first_column; column < COLUMNS; column++) {
                 SUM sum = 0;
-                for (INDEX k = 0; k < DEPTH; k++)
+                AS_WRITTEN for (INDEX k = 0; k < DEPTH; k++)
                     sum += (SUM)LOAD_A(A_AT(batch, row, k)) * (SUM)LOAD_B(B_AT(batch, k, column));
                 STORE_ONE(sum, batch, row, column);
             }
@@ -29,7 +29,7 @@ VECTORISED kernel void matmul(PARAMETERS) {
     SUMS sums[TILE_ROWS];
     UNROLLED for (int r = 0; r < TILE_ROWS; r++)
         sums[r] = (SUM)0;
-    for (INDEX k = 0; k < DEPTH; k++) {
+    AS_WRITTEN for (INDEX k = 0; k < DEPTH; k++) {
         const SUMS right = CONVERTED(SUMS, LOADV_B(B_AT(batch, k, first_column)));
         UNROLLED for (int r = 0; r < TILE_ROWS; r++)
             sums[r] += (SUM)LOAD_A(A_AT(batch, min(first_row + r, ROWS - 1), k)) * right;

@@ -13,7 +13,7 @@ VECTORISED kernel void pool(PARAMETERS) {
     const INDEX position = (CHANNELS_ARE_ADJACENT ? item / blocks : item) % POSITIONS;
     TOTALS total = (TOTAL)START;
     INDEX counted = 0;
-    for (INDEX index = 0; index < TAPS; index++) {
+    AS_WRITTEN for (INDEX index = 0; index < TAPS; index++) {
         const Tap tap = locate_tap(ARGUMENTS, position, index);
         counted += COUNTS_PADDING ? tap.on_padded : tap.on_data;
         if (tap.on_data) {

@@ -57,13 +57,11 @@ VECTORISED kernel void reduce(PARAMETERS) {
     TOTAL total = IDENTITY, error = 0;
     for (INDEX outer = first_outer; outer < end_outer; outer++) {
         INDEX inner = first_inner;
-        // Vectors are explicit here. Intel's CPU compiler can crash when it adds its own.
-        _Pragma("clang loop vectorize(disable)")
-        for (; inner + step <= end_inner; inner += step) {
+        AS_WRITTEN for (; inner + step <= end_inner; inner += step) {
             const TOTALS next = CONVERTED(TOTALS, LOADV_X(X_AT(place, outer, inner)));
             COMBINE(TOTALS, totals, errors, next)
         }
-        for (; step > 1 && inner < end_inner; inner++) {
+        AS_WRITTEN for (; step > 1 && inner < end_inner; inner++) {
             const TOTAL next = LOAD_X(X_AT(place, outer, inner));
             COMBINE(TOTAL, total, error, next)
         }

@@ -1,8 +1,10 @@
 // Loops over a row of COLUMNS: whole vectors first, then the elements that are left.
 #include "portable/vectors.cl"
 
-#define FOR_VECTORS(column) for (INDEX column = 0; column + WIDTH <= COLUMNS; column += WIDTH)
-#define FOR_REST(column) for (INDEX column = COLUMNS / WIDTH * WIDTH; column < COLUMNS; column++)
+#define FOR_VECTORS(column) \
+    AS_WRITTEN for (INDEX column = 0; column + WIDTH <= COLUMNS; column += WIDTH)
+#define FOR_REST(column) \
+    AS_WRITTEN for (INDEX column = COLUMNS / WIDTH * WIDTH; column < COLUMNS; column++)
 
 INLINE X_TYPE sum_of_lanes(X_VECTOR vector) {
     X_TYPE lanes[WIDTH], sum = 0;

@@ -13,3 +13,5 @@
 
 #define CONVERTED(type, value) JOIN(convert_, type)(value)
 #define UNROLLED _Pragma("unroll")
+// For loops that accumulate. Intel's CPU compiler can crash when it vectorises one of 16-bit data.
+#define AS_WRITTEN _Pragma("clang loop vectorize(disable)")

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import workbench as wb
+from tests.opencl.checking import device_as
 from workbench import ops
 
 
@@ -66,3 +67,13 @@ def test_groups_divide_the_channels_whatever_the_batch(batch):
     x, ones = wb.parameter("x", "f32", (batch, 7, 4)), np.ones(7, np.float32)
     with pytest.raises(wb.WorkbenchError, match="7 channels do not make 2 groups"):
         ops.group_norm(x, ones, ones, 2)
+
+
+def test_loops_over_16_bit_data_do_not_crash_the_compiler():
+    rows, counts = wb.parameter("rows", "bf16", (1, 80)), wb.parameter("counts", "i16", (1, 80))
+    weights = wb.parameter("weights", "i16", (80,))
+    graph = wb.Graph([rows, counts, weights], [ops.softmax(rows), counts @ weights])
+    executable = wb.compile(graph, "opencl", device_as("gpu"), "portable")
+    shares, total = executable(np.ones((1, 80)), [[2] * 80], list(range(80)))
+    np.testing.assert_allclose(shares.astype(float), 1 / 80, 2**-8)
+    assert total.tolist() == [80 * 79]
