@@ -186,6 +186,7 @@ class _Growth(Steps):
 
 
 _STEP_NAMES = [name[5:] for name in dir(_Growth) if name.startswith("grow_")]
+_STEP_NAMES.remove("composite")  # it has a kind of its own in checks.py
 
 
 def _is_open_to_choice(op, x, *noisy):
@@ -204,6 +205,8 @@ def _needs_finite_data(op, x, *others):
     """The ops whose result docs/limits.md leaves open when an operand is NaN or infinite."""
     if isinstance(op, ops.MatMul):
         return not _is_finite(others[0]) and not x.all()
+    if isinstance(op, ops.Product) and not _is_finite(x):
+        return bool(np.any(np.prod(np.fmin(abs(x.astype(float)), 1), op.axes) < 1e-37))
     if isinstance(op, ops.Power):
         return bool((x == -np.inf).any())
     return not all(map(_is_finite, (x, *others))) and (

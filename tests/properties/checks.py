@@ -142,10 +142,12 @@ def check_onnxruntime(case, folder):
 
 
 _ALWAYS = (check_passes, check_passes_in_any_order, check_wbg, check_text, check_onnx)
+_AROUND_COMPOSITES = ["composite"] * 4 + ["binary", "function", "transpose", "any_slice", "concat"]
 # For each kind of graph, the arguments of `random_case` and the checks.
 KINDS = {
     "ordinary": ({}, (*_ALWAYS, check_onnxruntime, check_ngraph, check_lossy_passes)),
     "nonfinite": ({"nonfinite": True}, _ALWAYS),  # the other engines have their own ways with NaN
+    "composite": ({"dtype": "f32", "steps": _AROUND_COMPOSITES}, (*_ALWAYS, check_onnxruntime)),
     "f64": ({"dtype": "f64"}, (check_gradients,)),
 }
 

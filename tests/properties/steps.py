@@ -8,9 +8,10 @@ import math
 import numpy as np
 
 import workbench as wb
+from tests.onnx.models import model
 from tests.passes.random_graphs import Grower
 from workbench import ops
-from workbench.ir import DType
+from workbench.ir import DType, inline
 
 FLOATS = ("f32",) * 8 + ("f64", "f16", "f16", "bf16")
 INTEGERS = ("i32", "i32", "i64", "i64", "i8", "u8", "i16", "u16", "u32", "u64")
@@ -292,3 +293,19 @@ class Steps(Grower):
             count = self.integers(0, 4)
             return ops.loop(lambda turn, go, y: [go, y + turn.astype(y.dtype)], count, [x])[0]
         return self.pick(*ops.scan(lambda total, y: [total + y, total * y], [x.sum(0)], [x]))
+
+    def grow_composite(self, x):
+        """An ONNX op that stays one node, which only reading a file makes."""
+        axis, keeps = self.random.integers(x.rank), self.pick(0, 1)
+        fold = self.pick("L1", "L2", "SumSquare", "LogSumExp")
+        node = self.pick(
+            "Celu<alpha=2.0>(x)",
+            "Shrink<lambd=0.3, bias=0.1>(x)",
+            "Mean(x, x, x)",
+            f"Hardmax<axis={axis}>(x)",
+            f"LpNormalization<axis={axis}, p={self.pick(1, 2)}>(x)",
+            *[f"Reduce{fold}<axes=[{axis}], keepdims={keeps}>(x)"] * 3,
+        )
+        shape = ",".join("?" * x.rank)
+        graph = wb.load(model(f"g (float[{shape}] x) => (float[] y) {{ y = {node} }}"))
+        return inline(graph, [x])[0]

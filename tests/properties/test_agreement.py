@@ -79,7 +79,7 @@ def test_sweep_on_the_host(kind, first, folder):
 
 @pytest.mark.long
 @pytest.mark.parametrize("first", range(0, LONG_SWEEP, 50))
-@pytest.mark.parametrize("kind", ["ordinary", "nonfinite"])
+@pytest.mark.parametrize("kind", ["ordinary", "nonfinite", "composite"])
 def test_sweep_on_the_device(kind, first, folder, monkeypatch):
     turn, target = divmod(first // 50, len(TARGETS))
     if turn % 10:  # the driver's optimiser takes most of the time, so it gets one turn in ten
@@ -91,7 +91,8 @@ def test_sweep_on_the_device(kind, first, folder, monkeypatch):
 
 @pytest.mark.long
 def test_the_graphs_reach_every_family_of_ops():
-    seen = {type(node.op) for seed in range(1500) for node in random_case(seed).graph.order}
+    cases = (random_case(seed, **options) for options, _ in KINDS.values() for seed in range(1500))
+    seen = {type(node.op) for case in cases for node in case.graph.order}
     ours = {op for op in Op.registry.values() if op.__module__.startswith("workbench.ops")}
     missing = {op.family for op in ours} - {op.family for op in seen}
     assert missing <= {"collective", "random", "custom"}  # which give nothing to compare

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import workbench as wb
+from tests.onnx.models import model
 from tests.opencl.checking import device_as
 from workbench import ops
 
@@ -77,3 +78,26 @@ def test_loops_over_16_bit_data_do_not_crash_the_compiler():
     shares, total = executable(np.ones((1, 80)), [[2] * 80], list(range(80)))
     np.testing.assert_allclose(shares.astype(float), 1 / 80, 2**-8)
     assert total.tolist() == [80 * 79]
+
+
+def test_onnx_nodes_with_no_class_of_their_own_go_through_text():
+    text = """g (float[n, 2] x, int64[1] axes) => (float[] norm, float[] sum, float[n, 2] other) {
+        norm = ReduceL2<axes=[1], keepdims=0>(x)
+        sum = ReduceSum(x, axes)
+        other = my.Mystery<mode="slow">(x)
+    }"""
+    graph = wb.load(model(text, domains=["my"]))
+    parsed = wb.parse(wb.to_text(graph))
+    foreign = [y.op for y in parsed.outputs]
+    assert [type(op).__name__ for op in foreign] == ["Composite", "Deferred", "Opaque"]
+    assert foreign == [y.op for y in graph.outputs]
+    assert "op_type='ReduceL2'" in wb.to_text(graph)
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "opencl"])
+def test_hardmax_takes_any_extent(backend):
+    graph = wb.load(model("g (float[n] x) => (float[n] y) { y = Hardmax(x) }"))
+    executable = wb.compile(wb.optimize(graph, ["decompose"]), backend)
+    assert executable(np.zeros(0))[0].shape == (0,)
+    assert executable([-3, -2, -2])[0].tolist() == [0, 1, 0]
+    assert executable([-np.inf, -np.inf])[0].tolist() == [1, 0]

@@ -92,6 +92,11 @@ class Op:
 
     @property
     def stated_attributes(self) -> dict[str, Any]:
+        """The attributes that views show."""
+        return self.constructor_arguments
+
+    @property
+    def constructor_arguments(self) -> dict[str, Any]:
         """The attributes that are not at their defaults."""
         fields = self.__dataclass_fields__
         return {name: v for name, v in self.attributes.items() if v != fields[name].default}

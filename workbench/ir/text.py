@@ -75,7 +75,7 @@ def _expression(node: Node, identifiers: dict[Ref, str]) -> str:
         dtype = node.type.dtype
         return f"{dtype}({node.op.tensor.array.astype(dtype.widened.numpy).tolist()})"
     arguments = [identifiers[ref] for ref in node.inputs]
-    for name, value in node.op.stated_attributes.items():
+    for name, value in node.op.constructor_arguments.items():
         arguments.append(f"{name}={'...' if isinstance(value, Graph) else _attribute(value)}")
     if node.after:
         arguments.append(f"after=[{', '.join(identifiers[Ref(id)] for id in node.after)}]")

@@ -90,7 +90,11 @@ def read_hardmax(x: Value, *, axis: int, node: Site) -> Value:
     axis = normalize_axis(axis if node.opset >= 13 else 1, rows.rank)
     if rows.shape[axis] == 0:
         return ops.identity(x)
-    marked = ops.equal(positions(rows, axis), ops.argmax(rows, axis, keepdims=True))
+    searched = rows
+    if not isinstance(rows.shape[axis], int):  # it may be 0, which leaves ArgMax nothing to find
+        after = [int(n == axis) for n in range(rows.rank)]
+        searched = ops.pad(rows, [0] * rows.rank, after, -np.inf)
+    marked = ops.equal(positions(rows, axis), ops.argmax(searched, axis, keepdims=True))
     return reshaped(ops.convert(marked, x.dtype), x.shape, x)
 
 
