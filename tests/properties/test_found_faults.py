@@ -84,7 +84,7 @@ def test_onnx_nodes_with_no_class_of_their_own_go_through_text():
     text = """g (float[n, 2] x, int64[1] axes) => (float[] norm, float[] sum, float[n, 2] other) {
         norm = ReduceL2<axes=[1], keepdims=0>(x)
         sum = ReduceSum(x, axes)
-        other = my.Mystery<mode="slow">(x)
+        other = my.NeverDefined<mode="slow">(x)
     }"""
     graph = wb.load(model(text, domains=["my"]))
     parsed = wb.parse(wb.to_text(graph))
