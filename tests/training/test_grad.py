@@ -114,6 +114,17 @@ def test_a_row_of_attention_that_is_all_masked_adds_nothing():
     assert for_v.tolist() == [[1, 1, 1], [0, 0, 0]]
 
 
+def test_a_softmax_row_that_is_replaced_for_being_nan_adds_nothing():
+    """As exporters write attention. A row that is NaN and still in use keeps its NaN."""
+    x = wb.parameter("x", "f32", (2, 2))
+    weights = ops.softmax(x + np.float32([[-np.inf, -np.inf], [0, 0]]))
+    guarded = ops.select(ops.is_nan(weights), 0, weights)
+    zeros = np.zeros((2, 2), np.float32)
+    for y, first_row in ((guarded, [0, 0]), (weights, [np.nan, np.nan])):
+        (for_x,) = run(wb.grad(wb.Graph([x], [y * [1, 0]]), ["x"]), zeros)
+        np.testing.assert_array_equal(for_x, [first_row, [0.25, -0.25]])
+
+
 def scaled_rows():
     """w * (w * sum(x)) if x[0] is positive, else w * sum(x): w lies in three graphs."""
     x, w = wb.parameter("x", "f32", (3,)), wb.constant([2.0], name="w")

@@ -13,7 +13,7 @@ from workbench.ir.limits import MAX_LRN_SIZE
 from workbench.ir.types import normalize_axis, same_dtype
 from workbench.ops.elementwise import FLOATS, require_kind
 from workbench.ops.linear import MatMul
-from workbench.ops.logic import convert, is_nan, select, widened
+from workbench.ops.logic import convert, equal, is_nan, select, widened
 from workbench.ops.movement import pad
 from workbench.ops.operands import along_channels, optional
 from workbench.ops.reduction import Max, Mean, Sum
@@ -43,7 +43,8 @@ class Softmax(Normalization):
         return convert(shifted / Sum(self.axes, keep_dims=True)(shifted), x.dtype)
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
-        y = call.output
+        # A row that is all masked is NaN. If nothing uses it, it adds nothing.
+        y = select(is_nan(call.output) & equal(dy, 0), 0, call.output)
         return (y * (dy - Sum(self.axes, keep_dims=True)(dy * y)),)
 
 
@@ -179,7 +180,7 @@ class Attention(FusedOp):
         return convert(self._weights(q, k, mask) @ widened(v), q.dtype)
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
-        # From the weights as they count: Softmax's own gradient would be NaN in a masked row.
+        # From the weights as they count, which are zero in a masked row.
         q, k, v, *mask = call.inputs
         weights, dy, across = self._weights(q, k, *mask), widened(dy), MatMul(transpose_a=True)
         for_weights = MatMul(transpose_b=True)(dy, widened(v))
