@@ -180,7 +180,7 @@ class Attention(FusedOp):
         return convert(self._weights(q, k, mask) @ widened(v), q.dtype)
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
-        # From the weights as they count, which are zero in a masked row.
+        # Fewer kernels than the decomposition's gradient: masked rows of the weights are zero here.
         q, k, v, *mask = call.inputs
         weights, dy, across = self._weights(q, k, *mask), widened(dy), MatMul(transpose_a=True)
         for_weights = MatMul(transpose_b=True)(dy, widened(v))
