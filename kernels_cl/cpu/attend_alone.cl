@@ -8,6 +8,11 @@
 #define PART(start, stride, d, length) \
     keep_lanes(load_lanes((start) + (d) * (stride), stride, LANES(d, length)), LANES(d, length), 0)
 
+INLINE floatv with_mask(floatv scores, floatv mask) {
+    if (!MASK_OVERWRITES) return scores + mask;
+    return mask <= SWAMPING ? mask : scores + mask;
+}
+
 // Lane i of the result is the sum of the lanes of square[i], which is overwritten.
 INLINE floatv sum_of_each(floatv square[WIDTH]) {
     UNROLL for (int count = WIDTH / 2; count > 0; count /= 2)
@@ -47,7 +52,7 @@ INLINE void attend_alone(PARAMETERS, long head, long row) {
         floatv scores = products_with(ARGUMENTS, query, keys + key * KEY_ROW_STRIDE, count) * SCALE;
 #if MASKED
         long at = MASK_OFFSET(head) + row * MASK_ROW_STRIDE + key * MASK_COLUMN_STRIDE;
-        scores += load_lanes(mask + at, MASK_COLUMN_STRIDE, count);
+        scores = with_mask(scores, load_lanes(mask + at, MASK_COLUMN_STRIDE, count));
 #endif
         scores = keep_lanes(scores, count, -INFINITY);
         floatv before = largest;

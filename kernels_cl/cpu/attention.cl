@@ -27,7 +27,7 @@ INLINE floatv mask_scores(PARAMETERS, floatv *scores, long head, long query, lon
     for (int k = 0; k < keys; k++) {
         floatv score = scores[k * VECTORS] * SCALE;
 #if MASKED
-        score += added[k];
+        score = with_mask(score, added[k]);
 #endif
         scores[k * VECTORS] = score;
         largest = score > largest ? score : largest;

@@ -5,7 +5,8 @@ INLINE float score_of(PARAMETERS, const float product, const INDEX batch, const 
                       const INDEX key) {
     if (key >= KEYS) return -INFINITY;
 #ifdef LOAD_MASK
-    return product * SCALE + LOAD_MASK(MASK_AT(batch, min(query, QUERIES - 1), key));
+    const float added = LOAD_MASK(MASK_AT(batch, min(query, QUERIES - 1), key));
+    return MASK_OVERWRITES && added <= SWAMPING ? added : product * SCALE + added;
 #else
     return product * SCALE;
 #endif

@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from workbench.ir import Adjoints, Call, FusedOp, Value, dims, require
 from workbench.ir.limits import MAX_LRN_SIZE
@@ -167,12 +167,17 @@ class Attention(FusedOp):
     q is (..., queries, depth), k (..., keys, depth) and v (..., keys, width). The leading axes
     and the optional, additive mask broadcast. With `zero_nan_weights`, weights that are NaN, as in
     a row that is all masked, count as zero.
+
+    With `mask_overwrites`, an element of the mask that is `SWAMPING` or less takes the place of its
+    score. Adding it gives the same for ordinary scores, but lets a NaN in a masked key through.
     """
 
     family = "attention"
     uniform_operands = True
     scale: float = 1.0
     zero_nan_weights: bool = False
+    mask_overwrites: bool = False
+    SWAMPING: ClassVar[float] = -1e30
 
     def decompose(self, q: Value, k: Value, v: Value, mask: Value | None = None) -> Value:
         same_dtype(q.type, k.type, v.type)
@@ -185,7 +190,10 @@ class Attention(FusedOp):
         weights, dy, across = self._weights(q, k, *mask), widened(dy), MatMul(transpose_a=True)
         for_weights = MatMul(transpose_b=True)(dy, widened(v))
         for_scores = weights * (for_weights - Sum((-1,), keep_dims=True)(for_weights * weights))
-        for_q, for_k = for_scores @ widened(k), across(for_scores, widened(q))
+        for_product = for_scores
+        if mask and self.mask_overwrites:
+            for_product = select(widened(mask[0]) <= self.SWAMPING, 0, for_scores)
+        for_q, for_k = for_product @ widened(k), across(for_product, widened(q))
         return for_q * self.scale, for_k * self.scale, across(weights, dy), for_scores
 
     def _weights(self, q: Value, k: Value, mask: Value | None = None) -> Value:
@@ -193,7 +201,10 @@ class Attention(FusedOp):
         if self.scale != 1:
             scores = scores * self.scale
         if mask is not None:
-            scores = scores + _wide_floats(q, mask)[1]
+            mask = _wide_floats(q, mask)[1]
+            scores = scores + mask
+            if self.mask_overwrites:
+                scores = select(mask <= self.SWAMPING, mask, scores)
         weights = Softmax()(scores)
         return select(is_nan(weights), 0, weights) if self.zero_nan_weights else weights
 

@@ -53,6 +53,8 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
             "SCALE": float(op.scale),
             "MASKED": bool(masks),
             "ZERO_NAN_WEIGHTS": op.zero_nan_weights,
+            "MASK_OVERWRITES": op.mask_overwrites,
+            "SWAMPING": op.SWAMPING,
         },
         reads=reads,
         sizes=sizes,

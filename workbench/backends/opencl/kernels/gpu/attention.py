@@ -78,6 +78,8 @@ class Heads:
                 "COLUMNS": self.columns,
                 "SCALE": float(self.op.scale),
                 "ZERO_NAN_WEIGHTS": self.op.zero_nan_weights,
+                "MASK_OVERWRITES": self.op.mask_overwrites,
+                "SWAMPING": self.op.SWAMPING,
                 "TILE_QUERIES": tile_queries,
                 **defines,
             },
