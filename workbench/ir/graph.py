@@ -18,6 +18,7 @@ from workbench.ir.table import NodeTable, index_uses
 from workbench.ir.terminals import Parameter, Result
 from workbench.ir.types import TensorType
 from workbench.ir.value import Call, Value, checked_name
+from workbench.ir.wording import plural
 
 
 class UnlistedParameter(GraphError):
@@ -165,7 +166,7 @@ class Graph(NodeTable, Displayable):
             return ", ".join(shown + [f"{len(nodes) - 4} more"] * (len(nodes) > 4))
 
         signature = f"({listed(self.parameters)}) -> ({listed(self.results)})"
-        return f"Graph {self.name!r} {signature}, {self.op_counts().total()} ops"
+        return f"Graph {self.name!r} {signature}, {plural(self.op_counts().total(), 'op')}"
 
 
 def require_graph(item: Any) -> Graph:

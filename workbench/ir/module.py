@@ -14,7 +14,7 @@ from workbench.ir.inference import infer_types, sharpened
 from workbench.ir.journal import Change, Step
 from workbench.ir.node import CONTROL, Node, Ref
 from workbench.ir.op import Types
-from workbench.ir.provenance import Origin
+from workbench.ir.provenance import Origin, with_tensor_names
 from workbench.ir.storing import CallStore
 from workbench.ir.table import NodeTable, index_uses
 from workbench.ir.terminals import Parameter
@@ -127,6 +127,7 @@ class Edit:
         self._maybe_dead: list[int] = []
         self._parents: dict[Origin, None] = {}
         self._pending_origin = Origin(rule)
+        self._tensor_names: list[tuple[Ref, tuple[str, ...]]] = []  # that new values take over
 
     def add(self, item: Value | Call, scope: str = "") -> Node:
         """Store a loose call and the loose calls behind it. They stay even if nothing uses them."""
@@ -157,6 +158,8 @@ class Edit:
             raise GraphError(f"{successor.name!r} is not a parameter of this graph.")
         if ref.node >= first_new_id and not new.name and not self._builds_on(old, first_new_id):
             self.update(ref.node, name=old.name)
+        if names := old.node.origin.tensor_names(old.index):
+            self._tensor_names.append((ref, names))
         for user in users:
             if user.id != ref.node:
                 inputs = tuple(ref if r == old_ref else r for r in user.inputs)
@@ -214,8 +217,10 @@ class Edit:
 
     def merge_origins(self, id: int, others: Iterable[Node]) -> None:
         """Record that a node now also stands for `others`."""
-        parents = (self.module.nodes[id].origin, *(node.origin for node in others))
-        self.update(id, origin=Origin(self._rule, parents=parents))
+        own = self.module.nodes[id].origin
+        parents = (own, *(node.origin for node in others))
+        merged = Origin(self._rule, parents=parents, source=own.source, tensors=own.tensors)
+        self.update(id, origin=merged)
 
     def _builds_on(self, old: Value, first_new_id: int) -> bool:
         return any(user.id >= first_new_id for user in self.module.users(old.ref))
@@ -256,8 +261,14 @@ class Edit:
                 nodes[id] = replace(
                     node, origin=origin if origin.parents else Origin(node.name, id)
                 )
+        for (id, output), names in self._tensor_names:
+            if (node := nodes.get(id)) and self._is_new(node):
+                nodes[id] = replace(node, origin=with_tensor_names(node.origin, output, names))
         changes = (Change(id, before, nodes.get(id)) for id, before in self._before.items())
         return tuple(change for change in changes if change.before is not change.after)
+
+    def _is_new(self, node: Node) -> bool:
+        return node.id in self._before and self._before[node.id] is None and not node.origin.source
 
     def _roll_back(self) -> None:
         for id, before in self._before.items():

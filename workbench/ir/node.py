@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from workbench.ir.provenance import Origin, source_names
+from workbench.ir.provenance import Origin, SourceNode, source_names, source_nodes
 from workbench.ir.types import TensorType
 
 if TYPE_CHECKING:
@@ -56,6 +56,16 @@ class Node:
     def origins(self) -> tuple[str, ...]:
         """The names of the source nodes that this one came from."""
         return source_names([self.origin])
+
+    @property
+    def source_nodes(self) -> list[SourceNode]:
+        """The nodes of the ONNX file that this one came from."""
+        return source_nodes([self.origin])
+
+    @property
+    def tensor_names(self) -> tuple[tuple[str, ...], ...]:
+        """For each output, the names that the ONNX file has for that value."""
+        return tuple(map(self.origin.tensor_names, range(len(self.types))))
 
     def __repr__(self) -> str:
         return f"{self.op.label} node {self.name!r}"

@@ -2,8 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class SourceNode:
+    """A node as its ONNX file has it. Several of our nodes may stand for one.
+
+    `attributes` holds numbers, text, tuples and tensors, and bytes for any other kind. Subgraphs
+    and a Constant's data are None, as the graph has them. `properties` are its `metadata_props`.
+    A weight has the op type "Initializer" or "SparseInitializer".
+
+    A node inside a local function has the `caller` that it was inlined for. `expansion` is the
+    reader's record of the ops that it made, by which the writer knows that they are untouched.
+    """
+
+    op_type: str
+    name: str = ""
+    domain: str = ""
+    opset: int = 0
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    doc_string: str = ""
+    properties: Mapping[str, str] = field(default_factory=dict)
+    overload: str = ""
+    attribute_docs: Mapping[str, str] = field(default_factory=dict)
+    caller: SourceNode | None = None
+    expansion: tuple[Any, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"SourceNode({self.op_type} {self.name!r})"
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -12,12 +43,21 @@ class Origin:
 
     Rewrites link to their parents and are flattened on demand: a set on every node would grow
     quadratically along a fused chain.
+
+    `source` is the file's node that this one was read from. `tensors` has, for each output, the
+    names that the file gives that value: its own first, then those of nodes that only hand it on.
+    A node that takes a value over in a rewrite takes over its names.
     """
 
     name: str
     node: int | None = None
     parents: tuple[Origin, ...] = ()
     is_constant: bool = False
+    source: SourceNode | None = None
+    tensors: tuple[tuple[str, ...], ...] = ()
+
+    def tensor_names(self, output: int) -> tuple[str, ...]:
+        return self.tensors[output] if output < len(self.tensors) else ()
 
     def __repr__(self) -> str:
         return f"Origin({self.name!r})"
@@ -44,3 +84,15 @@ def sources(origins: Iterable[Origin]) -> list[Origin]:
 
 def source_names(origins: Iterable[Origin]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(origin.name for origin in sources(origins)))
+
+
+def source_nodes(origins: Iterable[Origin]) -> list[SourceNode]:
+    """The file's nodes behind these origins, in order, each once."""
+    return list(dict.fromkeys(origin.source for origin in sources(origins) if origin.source))
+
+
+def with_tensor_names(origin: Origin, output: int, names: Iterable[str]) -> Origin:
+    """A copy of `origin` in which an output has these names too."""
+    tensors = [*origin.tensors, *[()] * (output + 1 - len(origin.tensors))]
+    tensors[output] = tuple(dict.fromkeys((*tensors[output], *names)))
+    return replace(origin, tensors=tuple(tensors))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto
 
 from workbench.formats.onnx.attributes import (
     check_attributes,
@@ -19,6 +19,12 @@ from workbench.formats.onnx.custom import user_op
 from workbench.formats.onnx.names import read_scope
 from workbench.formats.onnx.ordering import FunctionKey, free_names, in_order
 from workbench.formats.onnx.ragged import Ragged
+from workbench.formats.onnx.read.records import (
+    INITIALIZER,
+    SPARSE_INITIALIZER,
+    record_node,
+    weight_record,
+)
 from workbench.formats.onnx.registry import Unreadable, find_reader, present
 from workbench.formats.onnx.sequences import as_operand, tensors_in
 from workbench.formats.onnx.source import GraphAttribute, Item, Source
@@ -35,6 +41,7 @@ from workbench.ir import (
     postorder,
 )
 from workbench.ir.limits import check_nesting
+from workbench.ir.provenance import with_tensor_names
 from workbench.ops.foreign import Composite, Deferred, Foreign, NotKnownYet, Opaque
 
 
@@ -45,8 +52,11 @@ class Model:
     weights: Weights = field(default_factory=Weights)
     functions: Mapping[FunctionKey, FunctionProto] = field(default_factory=dict)
     custom_domains: dict[str, str] = field(default_factory=dict)  # of the user's own ops
-    named: set[Call] = field(default_factory=set)
+    named: dict[Call, int] = field(default_factory=dict)  # numbered in the order of reading
     allows_ragged: bool = True  # else the nodes that make such sequences stay opaque
+
+    def mark_named(self, call: Call) -> None:
+        self.named.setdefault(call, len(self.named))
 
 
 @dataclass
@@ -67,7 +77,12 @@ class Subgraph(GraphAttribute):
         if len(inputs) != len(arguments):
             raise GraphError(f"its body takes {len(inputs)} inputs, not {len(arguments)}")
         values = {**captures, **{x.name: y for x, y in zip(inputs, arguments, strict=True)}}
-        self.outer.model.named.update(x.call for x in arguments if isinstance(x, Value))
+        for info, x in zip(inputs, arguments, strict=True):
+            if isinstance(x, Value):
+                self.outer.model.mark_named(x.call)
+                self.outer.name_tensor(x, info.name)
+        for x in tensors_in(captures.values()):
+            self.outer.model.mark_named(x.call)
         inner = self.outer.nested(values, guarded=self.outer.guarded or not certain)
         return inner.read_graph(self.proto)
 
@@ -85,6 +100,8 @@ class Namespace:
     depth: int = 0
     guarded: bool = False
     unused: list[Call] = field(default_factory=list)
+    in_file: bool = True  # else these nodes are ONNX's own definition of an op
+    in_function: bool = False
 
     def nested(self, values: dict[str, Item], **changes: Any) -> Namespace:
         check_nesting(self.depth + 1)
@@ -99,9 +116,9 @@ class Namespace:
         weights = self.model.weights
         for proto in graph.initializer:
             tensor = weights.read(proto) or write_attribute("value", proto).SerializeToString()
-            self._define(proto.name, tensor)
+            self._define(proto, tensor, INITIALIZER)
         for sparse in graph.sparse_initializer:
-            self._define(sparse.values.name, weights.read_sparse(sparse))
+            self._define(sparse.values, weights.read_sparse(sparse), SPARSE_INITIALIZER)
         self.declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         return self.read_nodes(graph.node, [output.name for output in graph.output])
 
@@ -119,14 +136,23 @@ class Namespace:
                 raise GraphError(f"Nothing produces the output {name!r}.")
         return [self.values[name] for name in outputs]
 
-    def _define(self, name: str, tensor: Tensor | bytes) -> None:
+    def name_tensor(self, value: Value, name: str) -> None:
+        """The names inside a function are not the model's: each call has values of its own."""
+        if self.in_file and not self.in_function:
+            origin = value.call.origin or Origin(value.name)
+            value.call.origin = with_tensor_names(origin, value.index, [name])
+
+    def _define(self, proto: TensorProto, tensor: Tensor | bytes, kind: str) -> None:
+        name = proto.name
         if isinstance(tensor, Tensor):
             call = Call(Constant(tensor), (), (tensor.type,), name)
         else:
             source = Source("Constant", "", self.opsets[""], {"value": tensor}, [], (True,))
             call = self._opaque(source, [name])[0].call
             call.name = name
-        self.model.named.add(call)
+        self.model.mark_named(call)
+        call.origin = Origin(name, source=weight_record(proto, kind))
+        self.name_tensor(call.output, name)
         self.values[name] = call.output
 
     def _read_node(self, node: NodeProto, outputs: list[str]) -> Sequence[Item]:
@@ -141,6 +167,7 @@ class Namespace:
         source = Source(
             node.op_type, domain, self.opsets.get(domain, 1), attributes, inputs, wanted
         )
+        first_new = len(self.model.named)
         try:
             check_attributes(node, source.schema)
             try:
@@ -153,6 +180,11 @@ class Namespace:
             raise GraphError(f"{node.op_type} node {name!r} is invalid: {error}") from None
         scope = read_scope(node)
         self._name(results, name, (self.prefix + scope).strip("/") if self.prefix else scope)
+        if self.in_file:
+            record_node(node, source, results, name, self.model.named, first_new)
+            for output, y in zip(filter(None, outputs), results, strict=True):
+                if isinstance(y, Value):
+                    self.name_tensor(y, output)
         return results
 
     def _attributes(self, node: NodeProto) -> Iterator[tuple[str, Any]]:
@@ -172,7 +204,7 @@ class Namespace:
         if reader is None and (op := user_op(source, function, self.model.custom_domains)):
             return source.only_wanted(op.apply(*present(*source.inputs)).outputs)
         if reader is None and function is not None:
-            return self._call(function, source, name + "/")
+            return self._call(function, source, name + "/", self.in_file)
         is_plain = not _subgraphs(source) and all(
             isinstance(x, Value | None) for x in source.inputs
         )
@@ -196,13 +228,15 @@ class Namespace:
                     raise Unreadable
                 return results
             except Unreadable:
-                return self._call(source.function_body(), source, prefix)
+                return self._call(source.function_body(), source, prefix, in_file=False)
         except (NotKnownYet, UnknownRank) as error:
             if may_defer:
                 return self._deferred(source)
             raise (NotKnownYet() if isinstance(error, UnknownRank) else error) from None
 
-    def _call(self, function: FunctionProto, source: Source, prefix: str) -> list[Item]:
+    def _call(
+        self, function: FunctionProto, source: Source, prefix: str, in_file: bool
+    ) -> list[Item]:
         defaults = {a.name: read_attribute(a, self.model.weights) for a in function.attribute_proto}
         padded = [*source.inputs, *[None] * len(function.input)]
         inner = self.nested(
@@ -211,6 +245,8 @@ class Namespace:
             arguments=defaults | source.attributes,
             declared={},
             prefix=prefix,
+            in_file=in_file,
+            in_function=True,
         )
         return inner.read_nodes(function.node, source.only_wanted(list(function.output)))
 
@@ -232,18 +268,18 @@ class Namespace:
         roots = [y.call for y in tensors_in(results) if y.call not in named]
         counts: Counter[str] = Counter()
         for call in postorder(roots, lambda c: [x.call for x in c.inputs if x.call not in named]):
-            named.add(call)
+            self.model.mark_named(call)
             call.name, call.scope = name, scope
             if call is not roots[0]:
                 counts[label := call.op.label] += 1
                 call.name += f"/{label}" + f"_{counts[label] - 1}" * (counts[label] > 1)
-                call.origin = Origin(name)  # `read_onnx` completes it once the node has an id
 
 
 def expand(op: Foreign, inputs: Sequence[Value], may_defer: bool) -> list[Value]:
     """The decomposition of a composite or deferred node."""
-    model = Model(named={x.call for x in inputs})
-    outputs = Namespace(model, {op.domain: op.opset}).expand(Source.of(op, inputs), may_defer)
+    model = Model(named=dict.fromkeys((x.call for x in inputs), 0))
+    namespace = Namespace(model, {op.domain: op.opset}, in_file=False)
+    outputs = namespace.expand(Source.of(op, inputs), may_defer)
     if not all(isinstance(y, Value) for y in outputs):
         raise NotKnownYet  # a sequence exists only while a model is read
     return outputs

@@ -27,6 +27,7 @@ from workbench.ir import (
     Graph,
     GraphError,
     InputError,
+    Node,
     Origin,
     Parameter,
     UnsupportedError,
@@ -111,8 +112,10 @@ def _read_nodes(
     source: GraphProto, model: Model, opsets: Mapping[str, int], inputs: Sequence[Value]
 ) -> tuple[Namespace, list[Value]]:
     """If a ragged sequence reaches an output or an opaque node, all is read again without them."""
-    model.named.update(x.call for x in inputs)
     for allows_ragged in (True, False):
+        for x in inputs:
+            model.mark_named(x.call)
+            x.call.origin = Origin(x.name, tensors=((x.name,),))
         values = {x.name: x for x in inputs}
         namespace = Namespace(replace(model, allows_ragged=allows_ragged), opsets, values)
         with contextlib.suppress(Unreadable):
@@ -144,10 +147,13 @@ def _metadata(proto: ModelProto, untyped: set[str], domains: dict[str, str]) -> 
 
 
 def _with_origins(graph: Graph) -> Graph:
-    """Where one ONNX node became several of ours, each is a source under that node's name."""
-    nodes = dict(graph.nodes)
+    """Number the origins. Where one ONNX node became several of ours, each has that node's name."""
+    nodes = {}
     for id, node in graph.nodes.items():
-        if node.origin.node is None:
-            origin = Origin(node.origin.name, id, is_constant=isinstance(node.op, Constant))
-            nodes[id] = replace(node, origin=origin)
+        op, origin = node.op, node.origin
+        if op.bodies and op.is_built_in():
+            op = replace(op, **{role: _with_origins(body) for role, body in op.bodies.items()})
+        name, is_constant = origin.name or node.name, isinstance(op, Constant)
+        origin = Origin(name, id, (), is_constant, origin.source, origin.tensors)
+        nodes[id] = Node(id, op, node.inputs, node.types, node.name, origin, node.after, node.scope)
     return Graph.from_nodes(nodes, graph.name, graph.metadata)

@@ -1,0 +1,152 @@
+"""The record of each node of a file: what it said, and which of our ops it became."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from onnx import NodeProto, TensorProto
+
+from workbench.formats.onnx.registry import known
+from workbench.formats.onnx.sequences import tensors_in
+from workbench.formats.onnx.source import GraphAttribute, Item, Source
+from workbench.ir import (
+    Call,
+    Constant,
+    Op,
+    Origin,
+    Tensor,
+    TensorType,
+    Value,
+    WorkbenchError,
+    postorder,
+)
+from workbench.ir.provenance import SourceNode
+
+INITIALIZER, SPARSE_INITIALIZER = "Initializer", "SparseInitializer"
+_MOST_COMPUTED = 1024  # elements of an input that is computed only to be recorded
+
+# A step of an expansion and one of its outputs; or, as (~n, 0), the node's input number n.
+Link = tuple[int, int]
+
+
+class Expansion(NamedTuple):
+    """What a reader made of a node. `.wbg` gives it back as plain tuples.
+
+    `results` has an entry for each output that has a name. `operands` has one for each input:
+    None if it is left out, the number of an earlier input that is the same value, its data if the
+    reader took that into an attribute, and else the type that the reader saw.
+    """
+
+    steps: tuple[tuple[Op, tuple[Link, ...]], ...]
+    results: tuple[Link, ...]
+    operands: tuple[TensorType | Tensor | int | None, ...]
+
+
+def weight_record(proto: TensorProto, kind: str) -> SourceNode:
+    name, properties = proto.name, properties_of(proto)
+    return SourceNode(
+        kind, name, outputs=(name,), doc_string=proto.doc_string, properties=properties
+    )
+
+
+def properties_of(message: Any) -> dict[str, str]:
+    return {entry.key: entry.value for entry in message.metadata_props}
+
+
+def record_node(
+    node: NodeProto,
+    source: Source,
+    results: Sequence[Item],
+    name: str,
+    order: Mapping[Call, int],
+    first_new: int,
+) -> None:
+    """Give an origin to each call that reading `node` made: those from `first_new` in `order`."""
+
+    def new(values: Sequence[Value]) -> list[Call]:
+        return [x.call for x in values if order[x.call] >= first_new]
+
+    members = list(postorder(new(list(tensors_in(results))), lambda call: new(call.inputs)))
+    is_data = (source.domain, source.op_type) == ("", "Constant")
+    has_graphs = any(isinstance(x, GraphAttribute) for x in source.attributes.values())
+    record = SourceNode(
+        source.op_type,
+        node.name,
+        source.domain,
+        source.opset,
+        tuple(node.input),
+        tuple(node.output),
+        {
+            key: None if is_data or isinstance(value, GraphAttribute) else value
+            for key, value in source.attributes.items()
+        },
+        node.doc_string,
+        properties_of(node),
+        node.overload,
+        {a.name: a.doc_string for a in node.attribute if a.doc_string},
+        expansion=None if is_data or has_graphs else _expansion(source.inputs, members, results),
+    )
+    inlined: dict[SourceNode, SourceNode] = {}
+    for call in members:
+        if call.origin is None or call.origin.source is None:
+            call.origin = Origin(name, source=record)
+        elif not has_graphs:  # the nodes of a branch that is always taken stand for themselves
+            call.origin = replace(call.origin, source=_called(call.origin.source, record, inlined))
+
+
+def _called(
+    inner: SourceNode, caller: SourceNode, known: dict[SourceNode, SourceNode]
+) -> SourceNode:
+    """`inner`, with `caller` at the far end of its chain of callers."""
+    if inner not in known:
+        outer = _called(inner.caller, caller, known) if inner.caller else caller
+        known[inner] = replace(inner, caller=outer)
+    return known[inner]
+
+
+def _expansion(
+    inputs: Sequence[Item], members: Sequence[Call], results: Sequence[Item]
+) -> Expansion | None:
+    """None where the ops cannot be told from the node's own inputs and outputs alone."""
+    if not members or not all(isinstance(x, Value | None) for x in (*inputs, *results)):
+        return None
+    slots: dict[Value, int] = {}
+    for slot, x in enumerate(inputs):
+        slots.setdefault(x, slot)
+    places = {call: place for place, call in enumerate(members)}
+    read = {x for call in members for x in call.inputs}.union(results)
+    if any(x.call not in places and x not in slots for x in read):
+        return None
+    if any(call.op.bodies for call in members):
+        return None
+
+    def link(x: Value) -> Link:
+        return (places[x.call], x.index) if x.call in places else (~slots[x], 0)
+
+    operands: list[Any] = []
+    for slot, x in enumerate(inputs):
+        if x is None or slots[x] != slot:
+            operands.append(None if x is None else slots[x])
+        elif x in read:
+            operands.append(x.type)
+        elif (data := _data(x)) is not None:
+            operands.append(data)
+        else:
+            return None
+    steps = tuple((call.op, tuple(map(link, call.inputs))) for call in members)
+    return Expansion(steps, tuple(map(link, results)), tuple(operands))
+
+
+def _data(x: Value) -> Tensor | None:
+    if isinstance(x.op, Constant):
+        return x.op.tensor
+    if (
+        isinstance(size := x.type.size if x.type.is_static else None, int)
+        and size <= _MOST_COMPUTED
+    ):
+        with contextlib.suppress(WorkbenchError):
+            return Tensor(known(x))
+    return None
