@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Set
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
 
 import anywidget
 import traitlets
+from IPython import get_ipython
 
 from workbench.ir import InputError, WorkbenchError
 from workbench.ui.assets import linked_script, style_sheet
 from workbench.ui.still import display_with_still
 
 _STILL_BUSY = "Other work is still going on here. Wait for it to end, or press Stop."
+_PROGRESS_INTERVAL = 0.1  # seconds; jupyter_server drops messages that come too fast
+
+LOCK = threading.RLock()
+"""Held while widgets change. Long work runs without it, and takes it to store its result.
+
+One lock serves all widgets, because users may link any of them to any other.
+"""
 
 
 def configure(widget: traitlets.HasTraits, traits: dict[str, Any]) -> None:
@@ -30,11 +38,18 @@ def configure(widget: traitlets.HasTraits, traits: dict[str, Any]) -> None:
 
 
 class View(anywidget.AnyWidget):
-    """The browser's `send(model, "name", arguments)` calls `on_name(**arguments)` here."""
+    """The browser's `send(model, "name", arguments)` calls `on_name(**arguments)` here.
+
+    A view raises its `version` when the ids and positions that it shows come to mean something
+    else. An action in `versioned` is dropped if the user made it on an older version.
+    """
 
     script: ClassVar[str]
     styles: ClassVar[tuple[str, ...]] = ()
+    versioned: ClassVar[Set[str]] = frozenset()
+    lock = LOCK
 
+    version = traitlets.Int().tag(sync=True)
     selected = traitlets.Int(None, allow_none=True, help="The selected node's id.").tag(sync=True)
     theme = traitlets.Enum(("auto", "light", "dark"), "auto").tag(sync=True)
     height = traitlets.Int(None, allow_none=True, min=100, help="In pixels.").tag(sync=True)
@@ -46,7 +61,8 @@ class View(anywidget.AnyWidget):
         self._esm = linked_script(self.script)
         self._css = style_sheet(self.styles)
         self._worker: threading.Thread | None = None
-        self._worker_lock = threading.Lock()
+        self._progress = ""
+        self._on_close = ExitStack()
         super().__init__(**traits)
         self.on_msg(self._receive)
 
@@ -69,30 +85,54 @@ class View(anywidget.AnyWidget):
         """Run `work` beside the notebook, so that the Stop button can be heard."""
 
         def run() -> None:
-            try:
-                with self.showing_errors():
-                    try:
-                        work()
-                    finally:
-                        with self._worker_lock:
-                            self._worker = None
-            finally:
-                self._worker = None  # again, in case Stop came at the last moment
-                if self.error == _STILL_BUSY:
-                    self.error = ""
-                self.busy = ""
+            with self.showing_errors():
+                try:
+                    work()
+                finally:
+                    with self.lock:  # from here on, Stop comes too late
+                        self._worker = None
 
-        if self.busy:
-            self.error = _STILL_BUSY
-            return
-        self.error, self.busy = "", label
-        self._worker = threading.Thread(target=run, name="workbench", daemon=True)
-        self._worker.start()
+        with self.lock:
+            if self.busy:
+                self.error = _STILL_BUSY
+                return
+            self._worker = worker = threading.Thread(target=run, name="workbench", daemon=True)
+            self.error, self.busy, self._progress = "", label, label
+            worker.start()
+            threading.Thread(target=self._supervise, args=[worker], daemon=True).start()
 
     def report(self, progress: str) -> None:
-        """Say what the work begun with `start` is doing now."""
+        """Say what the work begun with `start` is doing now. It may be called at any rate."""
         if threading.current_thread() is self._worker:
-            self.busy = progress
+            self._progress = progress
+
+    def _supervise(self, worker: threading.Thread) -> None:
+        """Shows the progress and the end of the work, from a thread that Stop does not hit."""
+        while worker.is_alive():
+            with self.lock:
+                self.busy = self._progress
+            worker.join(_PROGRESS_INTERVAL)
+        with self.lock:
+            self._worker = None
+            if self.error == _STILL_BUSY:
+                self.error = ""
+            self.busy = ""
+
+    def refresh_after_cells(self, refresh: Callable[[], object]) -> None:
+        """For a view of things that a cell can change behind its back. It ends with `close`."""
+        if shell := get_ipython():
+
+            def after_cell(_: object) -> None:
+                with self.lock, self.showing_errors():
+                    refresh()
+
+            shell.events.register("post_run_cell", after_cell)
+            self._on_close.callback(shell.events.unregister, "post_run_cell", after_cell)
+
+    def close(self) -> None:
+        if hasattr(self, "_on_close"):  # also called on a view whose constructor raised
+            self._on_close.close()
+        super().close()
 
     def download(self, name: str, text: str) -> None:
         """Have the browser, which may be on another machine, save a file (see messages.js)."""
@@ -100,7 +140,7 @@ class View(anywidget.AnyWidget):
 
     def on_stop(self) -> None:
         # Jupyter's interrupt reaches only the main thread. This is the same exception, for ours.
-        with self._worker_lock:
+        with self.lock:
             if self._worker is not None and self._worker.ident is not None:
                 ctypes.pythonapi.PyThreadState_SetAsyncExc(
                     ctypes.c_ulong(self._worker.ident), ctypes.py_object(KeyboardInterrupt)
@@ -120,16 +160,21 @@ class View(anywidget.AnyWidget):
             self.log.exception("A workbench widget failed")
 
     def set_state(self, sync_data: dict[str, Any]) -> None:
-        with self.showing_errors():
+        with self.lock, self.showing_errors():
             super().set_state(sync_data)
 
     def _receive(self, _: object, message: Any, buffers: object) -> None:
-        if isinstance(message, dict) and "ping" in message:
-            self.send({"pong": message["ping"]})
-        elif isinstance(message, dict) and "action" in message:
-            with self.showing_errors():
-                self.error = ""
-                getattr(self, f"on_{message['action']}")(**message["arguments"])
+        """A message has an action, or a `ping` that is sent back once it is dealt with, or both."""
+        if not isinstance(message, dict):
+            return
+        with self.lock:
+            is_stale = message.get("version", self.version) != self.version
+            if (action := message.get("action")) and not (is_stale and action in self.versioned):
+                with self.showing_errors():
+                    self.error = ""
+                    getattr(self, f"on_{action}")(**message["arguments"])
+            if "ping" in message:
+                self.send({"pong": message["ping"]})
 
     def _ipython_display_(self) -> None:
         display_with_still(self, self.still())

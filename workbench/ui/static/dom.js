@@ -1,6 +1,19 @@
 // Builds elements. Strings become text nodes, so a name from a model is never read as markup.
 
-/** h("div.a.b", {title, onclick, "aria-label": ...}, ...children); the properties are optional. */
+/**
+ * The element that a spec such as "input.wb-input" makes.
+ * @template {string} Spec
+ * @typedef {Spec extends `${infer Tag}.${string}` ? ElementOf<Tag>
+ *   : Spec extends keyof HTMLElementTagNameMap ? HTMLElementTagNameMap[Spec] : HTMLElement} ElementOf
+ */
+
+/**
+ * h("div.a.b", {title, onclick, "aria-label": ...}, ...children); the properties are optional.
+ * @template {string} Spec
+ * @param {Spec} spec
+ * @param {...any} children
+ * @returns {ElementOf<Spec>}
+ */
 export function h(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag);
@@ -9,6 +22,8 @@ export function h(spec, ...children) {
   for (const [name, value] of Object.entries(properties)) {
     if (value === undefined) continue;
     if (name.includes("-")) element.setAttribute(name, value);
+    // Not as a property, where a handler that happens to return false cancels the key or click.
+    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else element[name] = value;
   }
   return fill(element, children);
@@ -22,6 +37,10 @@ export function fill(element, ...children) {
 
 export function button(label, title, onclick) {
   return h("button.wb-button", { type: "button", title, onclick }, label);
+}
+
+export function setPressed(element, isPressed) {
+  element.setAttribute("aria-pressed", String(isPressed));
 }
 
 const ICONS = {
@@ -74,8 +93,6 @@ export function choice(label, options, onChoose) {
     );
   offer(options);
   const set = (value) =>
-    [...element.children].forEach((each) =>
-      each.setAttribute("aria-pressed", each.value === value),
-    );
+    element.querySelectorAll("button").forEach((each) => setPressed(each, each.value === value));
   return { element, offer, set };
 }

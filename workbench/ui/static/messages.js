@@ -4,9 +4,12 @@ import { h } from "./dom.js";
 
 const LINK_LIFETIME = 60e3;
 
-/** Calls `on_<action>` of the Python widget. */
-export function send(model, action, args = {}) {
-  model.send({ action, arguments: args });
+/** For each view's model, the version that is on screen, which may lag behind the model's. */
+export const shownVersions = new WeakMap();
+
+/** Calls `on_<action>` of the Python widget. A `ping` comes back once that is done. */
+export function send(model, action, args = {}, ping = undefined) {
+  model.send({ action, arguments: args, version: shownVersions.get(model), ping });
 }
 
 /** Sets traits of the Python widget. */
@@ -22,8 +25,9 @@ export function listen(model, receive) {
 }
 
 /**
- * A pick shows at once, before Python hears of it. The answer to an earlier pick would then take
- * the selection back, so `whenAnswered(show)` puts `show` off until the last pick is answered.
+ * A pick, a tick or typed text shows at once, before Python hears of it. The answer to an earlier
+ * message would then take it back. So it is sent with `ask`, and `whenAnswered(show)` puts `show`
+ * off until the last one is answered.
  */
 export function picker(model) {
   let awaited = null;
@@ -31,15 +35,18 @@ export function picker(model) {
   const dispose = listen(model, ({ pong }) => {
     if (pong !== awaited) return;
     awaited = null;
-    held.forEach((show) => held.delete(show) && show());
+    for (const show of [...held]) {
+      held.delete(show);
+      whenAnswered(show);
+    }
   });
-  const pick = (args, action = "pick") => {
-    send(model, action, args);
+  const ask = (action, args = {}) => {
     awaited = String(Math.random()); // other views of this widget hear the answer too
-    model.send({ ping: awaited });
+    send(model, action, args, awaited);
   };
+  const pick = (args, action = "pick") => ask(action, args);
   const whenAnswered = (show) => (awaited ? held.add(show) : show());
-  return { pick, whenAnswered, dispose };
+  return { ask, pick, whenAnswered, isWaiting: () => awaited !== null, dispose };
 }
 
 /** `request(args)` calls `on_export`, and the browser saves the file that comes back. */

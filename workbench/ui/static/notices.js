@@ -24,7 +24,7 @@ export function errorBanner(model) {
     try {
       return action();
     } catch (error) {
-      console.error(error.stack ?? error);
+      console.error(error instanceof Error ? error.stack : error);
       show(`This view failed: ${error}`);
     }
   }

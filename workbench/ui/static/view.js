@@ -1,22 +1,50 @@
 // What every widget shares: the themed root, with the notices at its foot (see view.py).
 
 import { h } from "./dom.js";
-import { picker, update } from "./messages.js";
+import { picker, shownVersions, update } from "./messages.js";
 import { errorBanner, progressLine, silenceWarning } from "./notices.js";
 
-/** Wraps `build({model, root, watch, picks})`, which may return a function that cleans up. */
+const CONTROLS = "button, label, summary, select, input:not([type=range]), [role=option]";
+
+/**
+ * Wraps `build({model, root, watch, mirror, picks})`, which may return a function that cleans up.
+ *
+ * `watch(trait, react)` calls `react` now and on each change. `mirror(traits, show)` is for controls
+ * that the user changes too. It returns an `ask(action, args)` to send those changes with, and
+ * calls `show` only once Python has answered them all, whether it took them or not.
+ */
 export function view(className, build) {
   return {
     render({ model, el }) {
       const cleanups = [];
       const errors = errorBanner(model);
-      const watch = (trait, react) => {
-        const listener = () => errors.guard(() => react(model.get(trait)));
+      const root = h(`div.wb-view.${className}`);
+      const clicks = clickGuard(root);
+      const picks = picker(model);
+      cleanups.push(clicks.dispose, picks.dispose);
+      const onChange = (trait, listener) => {
         model.on(`change:${trait}`, listener);
         cleanups.push(() => model.off(`change:${trait}`, listener));
-        listener();
       };
-      const root = h(`div.wb-view.${className}`);
+      const watch = (trait, react) => {
+        const show = () => errors.guard(() => react(model.get(trait)));
+        onChange(trait, () => clicks.whenReleased(show));
+        show();
+      };
+      const mirror = (traits, show) => {
+        const attempt = () => {
+          if (picks.isWaiting()) picks.whenAnswered(attempt);
+          else if (clicks.isPressed()) clicks.whenReleased(attempt);
+          else errors.guard(show);
+        };
+        for (const trait of traits) onChange(trait, attempt);
+        attempt();
+        return (action, args) => {
+          picks.ask(action, args);
+          attempt();
+        };
+      };
+      watch("version", (version) => shownVersions.set(model, version));
       el.classList.add("wb-host");
       el.append(root);
       watch("height", (height) =>
@@ -25,9 +53,7 @@ export function view(className, build) {
       cleanups.push(keepKeys(root));
       cleanups.push(followTheme(model, root, watch));
       watch("error", errors.show);
-      const picks = picker(model);
-      cleanups.push(picks.dispose);
-      const context = { model, root, watch, picks };
+      const context = { model, root, watch, mirror, picks };
       cleanups.push(errors.guard(() => build(context)));
       for (const { element, dispose } of [progressLine(context), errors, silenceWarning(context)]) {
         root.append(element);
@@ -35,6 +61,44 @@ export function view(className, build) {
       }
       return () => cleanups.forEach((cleanup) => cleanup?.());
     },
+  };
+}
+
+/**
+ * A click is lost if its control is replaced or moved between the press and the release, as when
+ * the press ends the editing of a field and Python answers. `whenReleased(show)` waits that out.
+ */
+function clickGuard(root) {
+  let isDown = false;
+  let timer;
+  const held = new Set();
+  const release = () => {
+    isDown = false;
+    for (const show of [...held]) {
+      held.delete(show);
+      show();
+    }
+  };
+  const press = ({ target }) => {
+    clearTimeout(timer);
+    if (target.closest(CONTROLS)) isDown = true;
+    else release();
+  };
+  // An open menu keeps the release to itself, so any sign that the button is up will do.
+  const lift = (event) => {
+    if (!isDown || (event.type === "pointermove" && event.buttons)) return;
+    clearTimeout(timer);
+    timer = setTimeout(release); // the click follows the release
+  };
+  const listening = new AbortController();
+  const options = { capture: true, signal: listening.signal };
+  root.addEventListener("pointerdown", press, options);
+  for (const type of ["pointerup", "pointermove", "pointercancel", "input", "keyup"])
+    window.addEventListener(type, lift, options);
+  return {
+    isPressed: () => isDown,
+    whenReleased: (show) => (isDown ? held.add(show) : show()),
+    dispose: () => listening.abort(),
   };
 }
 
