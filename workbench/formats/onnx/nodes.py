@@ -17,6 +17,7 @@ from workbench.formats.onnx.attributes import (
 )
 from workbench.formats.onnx.custom import user_op
 from workbench.formats.onnx.names import read_scope
+from workbench.formats.onnx.opsets import require_known_opsets
 from workbench.formats.onnx.ordering import FunctionKey, free_names, in_order
 from workbench.formats.onnx.ragged import Ragged
 from workbench.formats.onnx.read.records import (
@@ -279,14 +280,21 @@ def expand(op: Foreign, inputs: Sequence[Value], may_defer: bool) -> list[Value]
     """The decomposition of a composite or deferred node."""
     model = Model(named=dict.fromkeys((x.call for x in inputs), 0))
     namespace = Namespace(model, {op.domain: op.opset}, in_file=False)
-    outputs = namespace.expand(Source.of(op, inputs), may_defer)
+    try:
+        outputs = namespace.expand(Source.of(op, inputs), may_defer)
+    except Unreadable:
+        if may_defer:
+            raise
+        raise NotKnownYet from None  # running it then says that these operands are unsupported
     if not all(isinstance(y, Value) for y in outputs):
         raise NotKnownYet  # a sequence exists only while a model is read
     return outputs
 
 
 def read_opsets(proto: Any) -> dict[str, int]:
-    return {"" if e.domain == "ai.onnx" else e.domain: e.version for e in proto.opset_import}
+    opsets = {"" if e.domain == "ai.onnx" else e.domain: e.version for e in proto.opset_import}
+    require_known_opsets(opsets)
+    return opsets
 
 
 def _subgraphs(source: Source) -> list[Subgraph]:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import defs
 
+from workbench.formats.onnx.opsets import is_newer_than_its_reader
 from workbench.ir import Call, Dim, Op, Parameter, Value, constant, evaluate_op, postorder
 from workbench.ops.foreign import NotKnownYet
 
@@ -83,6 +84,8 @@ def writes(*classes: type[Op]) -> Callable[[Function], Function]:
 
 
 def find_reader(domain: str, op_type: str, opset: int) -> Reader | None:
+    if is_newer_than_its_reader(find_schema(domain, op_type, opset)):
+        return None
     fitting = [reader for reader in READERS.get((domain, op_type), ()) if reader.since <= opset]
     return max(fitting, key=lambda reader: reader.since, default=None)
 

@@ -2,57 +2,36 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator, Mapping
-from typing import Any, BinaryIO
+from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
 from google.protobuf import text_format
-from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper
 
 from workbench.formats.onnx.lowering import Body, Lowering, NeedsOpset, Target, Wire
 from workbench.formats.onnx.reader import MODEL_FIELDS
 from workbench.formats.onnx.registry import NEWEST_OPSET
 from workbench.formats.onnx.serializing import Library, Serializer
+from workbench.formats.onnx.storage import Weight, embed_weights, save_model
 from workbench.formats.onnx.types import CODES, first_opset_with, type_proto
-from workbench.ir import DType, FormatError, Graph, InputError, Tensor, UnsupportedError
-from workbench.ir.files import PathLike, as_path, atomic_write
+from workbench.ir import DType, FormatError, Graph, InputError, UnsupportedError
+from workbench.ir.files import PathLike, as_path
 
 USUAL_OPSET, LOWEST_OPSET = 17, 13
 LARGEST_SINGLE_FILE = 2**31 - 2**20  # protobuf's limit, less room for the weights' headers
-_SMALL = 1024  # bytes. Shape inference reads such constants, so they stay in the model.
-_PAGE = 2**16  # a multiple of the granularity of memory mapping on every system
-
-Weight = tuple[TensorProto, Tensor]  # an initializer's header, and its data
 
 
 def to_model(graph: Graph, opset: int | None = None) -> ModelProto:
     """The graph as a model in memory, weights included."""
     model, weights = _without_weights(graph, opset)
-    for header, tensor in weights:
-        model.graph.initializer.add().CopyFrom(header)
-        model.graph.initializer[-1].raw_data = bytes(_stored(tensor))
+    embed_weights(model, weights)
     return model
 
 
 def write_onnx(graph: Graph, path: PathLike, opset: int | None = None) -> None:
     """Save atomically. Past 2 GB, the weights go beside the model, in NAME.onnx.data."""
     target = as_path(path)
-    model, weights = _without_weights(graph, opset)
-    size = model.ByteSize() + sum(header.ByteSize() + _size(data) for header, data in weights)
-    with atomic_write(target) as file:
-        if size <= LARGEST_SINGLE_FILE:
-            _stream(model, weights, file)
-            return
-        location = target.name + ".data"
-        places = list(_place_outside(model, weights, location))
-        file.write(model.SerializeToString())
-        file.flush()
-        os.fsync(file.fileno())  # nothing may fail once the old weights are replaced
-        with atomic_write(target.with_name(location)) as data:
-            for offset, tensor in places:
-                data.seek(offset)
-                data.write(_stored(tensor))
+    save_model(*_without_weights(graph, opset), target, LARGEST_SINGLE_FILE)
 
 
 def _without_weights(graph: Graph, opset: int | None) -> tuple[ModelProto, list[Weight]]:
@@ -137,64 +116,3 @@ def _restore(model: ModelProto, notes: Mapping[str, Any]) -> None:
         for dim, extent in zip(ours.shape.dim, declared, strict=False):
             if isinstance(extent, str) and not dim.HasField("dim_value"):
                 dim.dim_param = extent
-
-
-def _size(tensor: Tensor) -> int:
-    return (int(np.prod(tensor.type.static_shape, dtype=object)) * tensor.type.dtype.bits + 7) // 8
-
-
-def _stored(tensor: Tensor) -> Any:
-    """The tensor's bytes as ONNX stores them, without a copy where there need be none."""
-    if tensor.type.dtype.bits < 8:
-        return numpy_helper.from_array(tensor.array).raw_data
-    array = np.ascontiguousarray(tensor.array, tensor.type.dtype.numpy.newbyteorder("<"))
-    return array.reshape(-1).view(np.uint8).data
-
-
-def _stream(model: ModelProto, weights: list[Weight], file: BinaryIO) -> None:
-    """Write the bytes that protobuf would, without two more copies of the weights in memory."""
-    prefixes = []
-    for header, tensor in weights:
-        start = header.SerializeToString() + _field(
-            TensorProto.RAW_DATA_FIELD_NUMBER, _size(tensor)
-        )
-        whole = _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + _size(tensor))
-        prefixes.append(whole + start)
-    nodes = model.graph.SerializeToString()
-    size = len(nodes) + sum(map(len, prefixes)) + sum(_size(tensor) for _, tensor in weights)
-    # The opsets come last, as usual, so that a truncated file never passes for a whole one.
-    tail = ModelProto(opset_import=model.opset_import).SerializeToString()
-    model.ClearField("graph")
-    model.ClearField("opset_import")
-    file.write(model.SerializeToString() + _field(ModelProto.GRAPH_FIELD_NUMBER, size) + nodes)
-    for prefix, (_, tensor) in zip(prefixes, weights, strict=True):
-        file.write(prefix)
-        file.write(_stored(tensor))
-    file.write(tail)
-
-
-def _field(number: int, length: int) -> bytes:
-    """What precedes the content of a length-delimited protobuf field."""
-    encoded = [number << 3 | 2]
-    while length > 127:
-        encoded.append(length & 127 | 128)
-        length >>= 7
-    return bytes([*encoded, length])
-
-
-def _place_outside(
-    model: ModelProto, weights: list[Weight], location: str
-) -> Iterator[tuple[int, Tensor]]:
-    offset = 0
-    for header, tensor in weights:
-        proto, size = model.graph.initializer.add(), _size(tensor)
-        proto.CopyFrom(header)
-        if size <= _SMALL:
-            proto.raw_data = bytes(_stored(tensor))
-            continue
-        offset += -offset % (_PAGE if size > _PAGE else 64)
-        proto.data_location = TensorProto.EXTERNAL
-        for key, value in {"location": location, "offset": offset, "length": size}.items():
-            proto.external_data.add(key=key, value=str(value))
-        yield offset, tensor
-        offset += size
