@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from workbench.backends.peers.sessions import import_peer, open_onnxruntime, open_openvino
+from workbench.backends.peers import PEERS, import_peer
 from workbench.bench import breakdown, loops
 from workbench.bench.inputs import Feed, choose_inputs, extents_of
 from workbench.bench.results import CounterTotals, Start
@@ -180,17 +180,15 @@ class PeerEngine(Engine):
         self._harness_memory = max(_resident_memory() - inputs - _bare_memory(), 0)
 
     def first_result(self) -> FirstResult:
-        feed, is_bound = self._problem.feed, not self.settings.dynamic
+        feed, extents = self._problem.feed, self._problem.extents
+        shapes = {name: array.shape for name, array in feed.items()}
         package, _, device = self._name.partition(":")
         with self._step("import"):
-            import_peer(package)
+            import_peer(package, is_alone=True)
+            backend = PEERS[package](device or "CPU")
         with self._step("compile"):
-            if package == "onnxruntime":
-                extents = self._problem.extents if is_bound else None
-                self._session = open_onnxruntime(self._path, extents)
-            else:
-                shapes = {name: array.shape for name, array in feed.items()} if is_bound else None
-                self._session = open_openvino(self._path, shapes, device or "CPU")
+            fixed = () if self.settings.dynamic else (shapes, extents)
+            self._session = backend.open_session(self._path, *fixed)
         with self._step("first run"):
             outputs = self._session.run(feed)
         version, device = self._session.version, self._session.device
