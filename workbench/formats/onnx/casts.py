@@ -40,9 +40,10 @@ def _cast(x: Value, dtype: DType, saturate: int, round_mode: str) -> Value:
     if dtype is DType.f8e8m0 and x.dtype is not dtype:
         return _as_power_of_two(x, saturate, round_mode)
     if x.dtype.is_float and _is_packed_integer(dtype):
-        # ONNX leaves values out of range undefined, and its tests record zero for them.
-        low, high = dtype.limits
-        x = ops.select((x > low - 1) & (x < high + 1), x, 0)
+        # Unlike wider integers, these round to the nearest, with ties to even. ONNX leaves values
+        # out of range undefined, and its tests record zero for them.
+        (low, high), x = dtype.limits, ops.widened(x)
+        x = ops.convert(ops.select((x > low - 1) & (x < high + 1), ops.round(x), 0), DType.i32)
     if saturate and _is_float8(dtype):
         x = ops.clamp(ops.convert(x, x.dtype if x.dtype is DType.f64 else "f32"), *dtype.limits)
     return ops.Convert(dtype)(x)

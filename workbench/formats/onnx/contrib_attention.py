@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,45 +10,42 @@ from workbench import ops
 from workbench.formats.onnx.attention import heads_apart, heads_together, repeated_heads
 from workbench.formats.onnx.contrib_layers import plus, reads_contrib
 from workbench.formats.onnx.contrib_quantization import read_matmul_integer_to_float
-from workbench.formats.onnx.registry import Site, Unreadable, fixed, present
-from workbench.ir import DType, Value, constant
+from workbench.formats.onnx.contrib_rotary import rotated
+from workbench.formats.onnx.contrib_scores import (
+    attended,
+    causal_bias,
+    padding_bias,
+    scores_of,
+    weights_of,
+)
+from workbench.formats.onnx.registry import Site, Unreadable
+from workbench.ir import DType, GraphError, Value, constant
 from workbench.ops.arrangement import as_scalar, extent_of, positions
-
-
-def _attended(q: Value, k: Value, v: Value, bias: Value | None, scale: float) -> Value:
-    """A `scale` of 0 stands for the usual one."""
-    [depth] = fixed(q.shape[3:])
-    return heads_together(ops.Attention(scale or 1 / math.sqrt(depth))(q, k, v, *present(bias)))
-
-
-def _visible_keys(mask: Value, k: Value) -> Value:
-    """A mask has a flag for each key, or for each query and key, or else each row's length."""
-    if mask.rank in (2, 3):
-        return (mask[:, None, None] if mask.rank == 2 else mask[:, None]) > 0
-    if mask.rank != 1 or (mask.type.is_static and k.type.is_static and mask.shape != k.shape[:1]):
-        raise Unreadable
-    return positions(k, 2, mask.dtype)[:, 0] < mask[:, None, None, None]
 
 
 def _masked_attention(
     q: Value,
     k: Value,
     v: Value,
+    past: tuple[Value, Value] | None,
     mask: Value | None,
     bias: Value | None,
+    with_scores: bool = False,
     *,
     scale: float = 0,
     mask_filter_value: float = -10000,
     unidirectional: int = 0,
-) -> Value:
-    if mask is not None:
-        lowest = max(mask_filter_value, -65504) if q.dtype is DType.f16 else mask_filter_value
-        bias = plus(ops.select(_visible_keys(mask, k), 0.0, constant(lowest, q.dtype)), bias)
+) -> list[Value]:
+    """The result, the keys and the values with their past, and perhaps the scores."""
+    if past is not None:
+        k, v = ops.concat([past[0], k], 2), ops.concat([past[1], v], 2)
+    hiding = None if mask is None else padding_bias(mask, k, mask_filter_value)
     if unidirectional:
-        last = positions(q, 2) + (extent_of(k, 2) - extent_of(q, 2))
-        is_future = positions(k, 2)[:, 0] > last
-        bias = plus(ops.select(is_future, constant(-np.inf, q.dtype), 0.0), bias)
-    return _attended(q, k, v, bias, scale)
+        hiding = causal_bias(q, k, 0 if past is None else extent_of(past[0], 2), hiding)
+    if hiding is not None:
+        bias = plus(hiding, bias)
+    scores = [ops.convert(scores_of(q, k, bias, scale), q.dtype)] if with_scores else []
+    return [attended(q, k, v, bias, scale), k, v, *scores]
 
 
 @reads_contrib("Attention")
@@ -97,6 +93,7 @@ def _self_attention(
     num_heads: int,
     qkv_hidden_sizes: tuple[int, ...] = (),
     do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
     node: Site,
     **options: Any,
@@ -105,10 +102,15 @@ def _self_attention(
         raise Unreadable
     parts = ops.split(projected, qkv_hidden_sizes or 3, 2)
     q, k, v = (heads_apart(part, num_heads) for part in parts)
-    if past is not None:
-        k, v = ops.concat([past[0], k], 2), ops.concat([past[1], v], 2)
-    result = _masked_attention(q, k, v, mask, score_bias, **options)
+    cache = None if past is None else (past[0], past[1])
+    result, k, v = _masked_attention(q, k, v, cache, mask, score_bias, **options)
     return [result, ops.concat([k[None], v[None]])] if node.outputs > 1 else [result]
+
+
+def _unpacked_heads(packed: Value, part: int) -> Value:
+    """One part of (batch, length, heads, parts, depth), as (batch, length, heads * depth)."""
+    batch, length, heads, _, depth = packed.shape
+    return ops.reshape(packed[:, :, :, part], batch, length, heads * depth)
 
 
 @reads_contrib("MultiHeadAttention")
@@ -126,59 +128,20 @@ def read_multi_head_attention(
     node: Site,
     **options: Any,
 ) -> list[Value]:
-    if k is None or v is None or shared_cache or node.outputs > 3:
+    if shared_cache:
         raise Unreadable
+    if k is None:
+        q, k, v = (_unpacked_heads(q, part) for part in range(3))
+    elif v is None:
+        k, v = (_unpacked_heads(k, part) for part in range(2))
     width = q.shape[2]
     q = heads_apart(q if bias is None else q + bias[:width], num_heads)
     if k.rank == 3:  # else they come from a cache, with their biases and their heads apart
         if bias is not None:
             k, v = k + bias[width : 2 * width], v + bias[2 * width :]
         k, v = heads_apart(k, num_heads), heads_apart(v, num_heads)
-    if past_k is not None and past_v is not None:
-        k, v = ops.concat([past_k, k], 2), ops.concat([past_v, v], 2)
-    return [_masked_attention(q, k, v, mask, score_bias, **options), k, v]
-
-
-def _rotated(x: Value, places: Value, cosines: Value, sines: Value, interleaved: int) -> Value:
-    """x is (batch, heads, length, depth), and `places` (batch, length). Tables may be narrow."""
-    cos, sin = (ops.gather(table, places)[:, None] for table in (cosines, sines))
-    [half] = fixed(cosines.shape[1:])
-    if interleaved:
-        a, b = x[..., 0 : 2 * half : 2], x[..., 1 : 2 * half : 2]
-    else:
-        a, b = x[..., :half], x[..., half : 2 * half]
-    parts = [a * cos - b * sin, a * sin + b * cos]
-    if interleaved:
-        pairs = ops.concat([part[..., None] for part in parts], -1)
-        parts = [ops.reshape(pairs, *pairs.shape[:3], 2 * half)]
-    return ops.concat(parts if x.shape[3] == 2 * half else [*parts, x[..., 2 * half :]], -1)
-
-
-@reads_contrib("RotaryEmbedding")
-def read_rotary_embedding(
-    x: Value,
-    places: Value,
-    cosines: Value,
-    sines: Value,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1,
-    is_packed_batching: int = 0,
-) -> Value:
-    if scale != 1 or is_packed_batching:
-        raise Unreadable
-    if rotary_embedding_dim:
-        cosines, sines = (table[:, : rotary_embedding_dim // 2] for table in (cosines, sines))
-    heads = x
-    if x.rank == 3:
-        width, half = fixed([x.shape[2], cosines.shape[1]])
-        heads = heads_apart(x, num_heads if rotary_embedding_dim else width // (2 * half))
-    if places.rank < 2:  # only the first one is given
-        places = (positions(heads, 2)[:, 0] + places)[None]
-    result = _rotated(heads, places, cosines, sines, interleaved)
-    return heads_together(result) if x.rank == 3 else result
+    past = None if past_k is None or past_v is None else (past_k, past_v)
+    return _masked_attention(q, k, v, past, mask, score_bias, node.outputs > 3, **options)
 
 
 def _cached(past: Value, new: Value, slots: Value, start: Value) -> Value:
@@ -189,6 +152,37 @@ def _cached(past: Value, new: Value, slots: Value, start: Value) -> Value:
     rows = ops.broadcast_to(rows, (rows.shape[0], new.shape[1], rows.shape[2], 1), new)
     entries = ops.gather_nd(ops.concat([past, new], 2), rows, 2)
     return ops.select(is_used[:, None, :, None], entries, 0.0)
+
+
+def _column(numbers: Value, q: Value) -> Value:
+    """One number for each row of the batch."""
+    return ops.reshape(numbers, ops.shape_tensor([q.shape[0], 1], q)).astype(DType.i64)
+
+
+def _grouped_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    is_seen: Value,
+    bias: Value | None,
+    sinks: Value | None,
+    *,
+    scale: float = 0,
+    softcap: float = 0,
+    smooth_softmax: int = -1,
+    qk_output: int = 0,
+) -> list[Value]:
+    """The result, and then the scores or the weights if `qk_output` asks for them."""
+    k, v = repeated_heads(k, q.shape[1]), repeated_heads(v, q.shape[1])
+    if sinks is None and smooth_softmax == 1:
+        sinks = constant(0, q.dtype)
+    if softcap <= 0 and sinks is None and not qk_output:
+        bias = ops.select(is_seen, 0.0 if bias is None else bias, constant(-np.inf, q.dtype))
+        return [attended(q, k, v, bias, scale)]
+    scores = scores_of(q, k, bias, scale, softcap)
+    weights = weights_of(ops.select(is_seen, scores, -np.inf), sinks)
+    shown = {0: [], 1: [ops.select(is_seen, scores, 0)], 2: [weights]}[qk_output]
+    return [ops.convert(y, q.dtype) for y in (heads_together(weights @ ops.widened(v)), *shown)]
 
 
 @reads_contrib("GroupQueryAttention")
@@ -202,39 +196,74 @@ def read_group_query_attention(
     total_length: Value,
     cosines: Value | None = None,
     sines: Value | None = None,
-    *rare_inputs: Value | None,
+    rotary_places: Value | None = None,
+    bias: Value | None = None,
+    sinks: Value | None = None,
+    k_scale: Value | None = None,
+    v_scale: Value | None = None,
+    q_gain: Value | None = None,
+    k_gain: Value | None = None,
+    query_lengths: Value | None = None,
+    *,
     num_heads: int,
     kv_num_heads: int,
-    scale: float = 0,
+    causal: int = 1,
     local_window_size: int = -1,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
-    softcap: float = 0,
-    smooth_softmax: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float = 0,
+    k_norm_epsilon: float = 0,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    **options: Any,
 ) -> list[Value]:
-    if rare_inputs or softcap or smooth_softmax > 0:
+    if sliding_window_cache or {k_quant_type.upper(), v_quant_type.upper()} != {"NONE"}:
         raise Unreadable
     if k is None or v is None:
         packed = heads_apart(q, num_heads + 2 * kv_num_heads)
         q, k, v = ops.split(packed, (num_heads, kv_num_heads, kv_num_heads), 1)
     else:
         q, k, v = heads_apart(q, num_heads), *(heads_apart(x, kv_num_heads) for x in (k, v))
+    if q_gain is not None:
+        q = ops.rms_norm(q, q_gain, epsilon=q_norm_epsilon or qk_norm_epsilon)
+    if k_gain is not None:
+        k = ops.rms_norm(k, k_gain, epsilon=k_norm_epsilon or qk_norm_epsilon)
     if past_k is None or past_v is None:
         past_k, past_v = k[:, :, :0], v[:, :, :0]
-    # A first prompt may be padded at its end, and then it still starts at 0.
-    ends = ops.reshape(last_places, ops.shape_tensor([q.shape[0], 1], q)).astype(DType.i64) + 1
-    start = ops.maximum(ends - extent_of(q, 2), 0)
+
+    total, ends = as_scalar(total_length).astype(DType.i64), _column(last_places, q) + 1
+    if query_lengths is None:  # a first prompt may be padded at its end, and still starts at 0
+        start = ops.maximum(ends - extent_of(q, 2), 0)
+    else:
+        start = ends - _column(query_lengths, q)
     places = start + positions(q, 2)[:, 0]
-    if do_rotary and cosines is not None and sines is not None:
-        q, k = (_rotated(x, places, cosines, sines, rotary_interleaved) for x in (q, k))
+    has_new_keys = k.shape[2] != 0  # a layer that shares another's cache brings none
+    if do_rotary:
+        if cosines is None or sines is None:
+            raise GraphError("`do_rotary` needs the tables of cosines and sines")
+        turns = places
+        if rotary_places is not None:  # a first prompt counts on from the first of them
+            is_prompt = ops.equal(total, extent_of(q, 2)) & (query_lengths is None)
+            turns = ops.select(is_prompt, rotary_places[:1, :1] + places, rotary_places)
+        q = rotated(q, turns, cosines, sines, rotary_interleaved)
+        k = rotated(k, turns, cosines, sines, rotary_interleaved) if has_new_keys else k
+
     # A cache that is long enough keeps its length.
-    length = ops.maximum(as_scalar(total_length).astype(DType.i64), extent_of(past_k, 2))
-    slots = ops.Iota(DType.i64)(length)
-    k, v = _cached(past_k, k, slots, start), _cached(past_v, v, slots, start)
+    slots = ops.Iota(DType.i64)(ops.maximum(total, extent_of(past_k, 2)))
+    kept = start if k.shape[2] == q.shape[2] else ops.select(extent_of(k, 2) > 0, start, ends)
+    k, v = _cached(past_k, k, slots, kept), _cached(past_v, v, slots, kept)
     ages = places[:, None, :, None] - slots
-    is_seen = (ages >= 0) & (slots < ends[:, None, None])
+    is_seen = slots < ends[:, None, None]
+    if causal:
+        is_seen = (ages >= 0) & is_seen
     if local_window_size > 0:
         is_seen = is_seen & (ages < local_window_size)
-    bias = ops.select(is_seen, 0.0, constant(-np.inf, q.dtype))
-    keys, values = repeated_heads(k, num_heads), repeated_heads(v, num_heads)
-    return [_attended(q, keys, values, bias, scale), k, v]
+    if bias is not None:  # it has no columns for the unused end of the cache
+        bias = ops.gather(bias, ops.minimum(slots, extent_of(bias, 3) - 1), 3)
+    result, *shown = _grouped_attention(q, k, v, is_seen, bias, sinks, **options)
+    if local_window_size == 0:  # no key is in so small a window
+        result, *shown = (ops.full_like(y, 0) for y in (result, *shown))
+    return [result, k, v, *(ops.gather(y, ops.Iota(DType.i64)(total), 3) for y in shown)]

@@ -15,7 +15,8 @@ from workbench.formats.onnx.quantization import read_dequantize, read_matmul_int
 from workbench.formats.onnx.recurrent import recurrent_reader
 from workbench.formats.onnx.reductions import read_global_average_pool
 from workbench.formats.onnx.registry import Site, Unreadable, fixed, present
-from workbench.ir import DType, Value, dims
+from workbench.ir import DType, Value, constant, dims
+from workbench.ir.types import normalize_axis
 from workbench.ops.operands import reshaped
 
 reads_contrib("QuantizeLinear", whole=False)(read_quantize)
@@ -119,7 +120,8 @@ def read_matmul_integer_to_float(
     bias: Value | None = None,
 ) -> Value:
     total = ops.convert(read_matmul_integer(a, b, a_zero, b_zero), DType.f32)
-    return plus(ops.convert(total * ops.convert(a_scale * b_scale, DType.f32), a_scale.dtype), bias)
+    unit = ops.convert(a_scale, DType.f32) * ops.convert(b_scale, DType.f32)  # may underflow f16
+    return plus(ops.convert(total * unit, a_scale.dtype), bias)
 
 
 @reads_contrib("DynamicQuantizeMatMul")
@@ -166,18 +168,27 @@ def read_matmul_n_bits(
     block_size: int,
     bits: int = 4,
     accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Value:
-    if block_of_row is not None or bits not in (2, 4, 8):
+    """`accuracy_level` only allows less accuracy than that of `a`, which is used here."""
+    if weight_prepacked or bits not in (2, 4, 8):
         raise Unreadable
+    if 0 in packed.shape:  # an optional projection that is left out
+        return plus(ops.broadcast_to(constant(0, a.dtype), (*a.shape[:-1], N), a), bias)
     blocks = dims.ceil_divide(K, block_size)
     levels = ops.reshape(_unpacked(packed, bits), N, blocks, block_size).astype(a.dtype)
-    if zeros is None:
-        levels = levels - 2 ** (bits - 1)
-    else:
-        if zeros.dtype is DType.u8:
-            zeros = _unpacked(ops.reshape(zeros, N, -1), bits)[:, :blocks]
-        levels = levels - ops.reshape(zeros, N, blocks, 1).astype(a.dtype)
-    weights = ops.reshape(levels * ops.reshape(scales, N, blocks, 1), N, -1)[:, :K]
+    if zeros is not None and zeros.dtype is DType.u8:
+        zeros = _unpacked(ops.reshape(zeros, N, -1), bits)[:, :blocks]
+
+    def by_block(x: Value) -> Value:
+        if block_of_row is None:
+            return ops.reshape(x, N, blocks, 1)
+        return ops.gather(ops.reshape(x, N, blocks), block_of_row[:K], 1)
+
+    if block_of_row is not None:
+        levels = ops.reshape(levels, N, -1)[:, :K]
+    levels = levels - (2 ** (bits - 1) if zeros is None else by_block(zeros).astype(a.dtype))
+    weights = ops.reshape(levels * by_block(scales), N, -1)[:, :K]
     return plus(ops.MatMul(transpose_b=True)(a, weights), bias)
 
 
@@ -193,18 +204,32 @@ def read_gather_block_quantized(
     block_size: int = 128,
     bits: int = 4,
 ) -> Value:
-    """Only the form of an embedding table: each row is in blocks, and whole rows are gathered."""
-    if table.rank != 2 or (gather_axis % 2, quantize_axis % 2) != (0, 1) or table.dtype.is_float:
+    """Only the gathered slices are dequantized. An index out of range gives zeros."""
+    axis, blocked = (normalize_axis(n, table.rank) for n in (gather_axis, quantize_axis))
+    is_packed = table.dtype is DType.u8 and bits < 8
+    if is_packed and blocked != table.rank - 1:
         raise Unreadable
-    is_packed = table.dtype is DType.u8
+    extents = fixed(table.shape)
+    length = extents[blocked] * (8 // bits if is_packed else 1)
+    is_inside = (indices >= -extents[axis]) & (indices < extents[axis])
+    indices = ops.select(is_inside, indices % extents[axis], 0)
 
-    def rows_of(x: Value) -> Value:
-        rows = ops.gather(x, indices)
-        return (_unpacked(rows, bits) if is_packed else rows).astype(scales.dtype)
+    def slices_of(x: Value, at: Value) -> Value:
+        """The scales of a table of floats may have an extent of 1, to serve every slice."""
+        slices = ops.gather(x, at * 0 if x.shape[axis] == 1 else at, axis)
+        return (_unpacked(slices, bits) if is_packed and x.dtype is DType.u8 else slices).astype(
+            wide
+        )
 
-    levels = rows_of(table)
-    blocks = np.arange(*fixed(levels.shape[-1:])) // block_size
-    middle = (
-        2 ** (bits - 1) * is_packed if zeros is None else ops.gather(rows_of(zeros), blocks, -1)
-    )
-    return (levels - middle) * ops.gather(ops.gather(scales, indices), blocks, -1)
+    def by_element(x: Value) -> Value:
+        if blocked == axis:
+            return slices_of(x, indices // (block_size or length))
+        blocks = np.arange(length) // (block_size or length)
+        moved = blocked if blocked < axis else blocked + indices.rank - 1
+        return ops.gather(slices_of(x, indices), blocks, moved)
+
+    wide = scales.dtype.widened
+    middle = 2 ** (bits - 1) * (table.dtype is DType.u8) if zeros is None else by_element(zeros)
+    real = (slices_of(table, indices) - middle) * by_element(scales)
+    is_inside = ops.unsqueeze(is_inside, range(indices.rank, real.rank - axis))
+    return ops.convert(ops.select(is_inside, real, 0), scales.dtype)

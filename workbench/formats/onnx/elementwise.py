@@ -61,13 +61,31 @@ def _variadic_reader(op: Op) -> Callable[..., Value]:
 
 
 def _power(base: Value, exponent: Value) -> Value:
-    if base.dtype.is_integer and exponent.dtype.is_float:
-        return ops.convert(ops.convert(base, "f64") ** ops.convert(exponent, "f64"), base.dtype)
+    """The result has the base's type, but the exponent is not rounded to that."""
     if base.dtype in (exponent.dtype, DType.unknown):
         return base**exponent
-    if exponent.is_constant:
-        return base ** constant(exponent.array, base.dtype)
-    return base ** ops.convert(exponent, base.dtype)
+    if base.dtype.is_integer and exponent.dtype.is_float:
+        return ops.convert(ops.convert(base, "f64") ** ops.convert(exponent, "f64"), base.dtype)
+    if exponent.is_constant and (narrow := _exactly(exponent.array, base.dtype)) is not None:
+        return base**narrow
+    if base.dtype.is_integer:
+        return ops.convert(ops.convert(base, "i64") ** ops.convert(exponent, "i64"), base.dtype)
+    wide = DType.f64 if DType.f64 in (base.dtype, exponent.dtype) else DType.f32
+    x, times = ops.convert(base, wide), ops.convert(exponent, wide)
+    result = x**times
+    if exponent.dtype.is_integer and exponent.dtype.bits > wide.finfo.nmant:
+        # All floats this large are even, so an odd exponent has lost its sign.
+        was_odd = (abs(times) >= 2.0 ** (wide.finfo.nmant + 1)) & ops.not_equal(exponent % 2, 0)
+        result = ops.select(was_odd & (x < 0), -result, result)
+    return ops.convert(result, base.dtype)
+
+
+def _exactly(numbers: np.ndarray, dtype: DType) -> Value | None:
+    """A constant of this type, if it can hold the numbers."""
+    with np.errstate(all="ignore"):
+        narrow = numbers.astype(dtype.numpy)
+    # As Python's numbers, integers and floats compare exactly.
+    return constant(narrow) if narrow.tolist() == numbers.tolist() else None
 
 
 for _name, _op in UNARY.items():

@@ -135,7 +135,9 @@ def read_max_roi_pool(
     """One region at a time, as the masks of all of them together would be huge."""
 
     def pool(roi: Value, x: Value) -> Value:
-        corners = ops.floor(ops.widened(roi) * spatial_scale + 0.5)
+        scaled = ops.widened(roi) * spatial_scale
+        whole = ops.floor(abs(scaled))  # a half rounds away from zero, as with C's `round`
+        corners = ops.sign(scaled) * ops.select(abs(scaled) - whole < 0.5, whole, whole + 1)
         pooled = x[ops.convert(roi[0], DType.i64)]
         for axis, bins in ((3, pooled_shape[1]), (2, pooled_shape[0])):
             start, end = corners[4 - axis], corners[6 - axis]
