@@ -1,6 +1,9 @@
 // Quantize to u8 over the whole of the `ranges` that find_ranges.cl left, one a work-item.
 
+#include "common/division.cl"
 #include "cpu/functions.cl"
+
+#define DIVIDE VECTOR(divide_float)
 
 // Adding and subtracting 1.5 * 2^23 rounds to even. A larger x comes out too large for a byte.
 INLINE intv rounded_to_byte(floatv x, floatv offset) {
@@ -13,8 +16,8 @@ kernel TASK void quantize_by_ranges(PARAMETERS) {
         low = minimum(low, (floatv)(ranges[2 * share]));
         high = maximum(high, (floatv)(ranges[2 * share + 1]));
     }
-    floatv step = low == high ? (floatv)(1.0f) : (high - low) / 255.0f;
-    floatv offset = VECTOR(convert_float)(rounded_to_byte(-low / step, 0.0f));
+    floatv step = low == high ? (floatv)(1.0f) : DIVIDE(high - low, 255.0f);
+    floatv offset = VECTOR(convert_float)(rounded_to_byte(DIVIDE(-low, step), 0.0f));
     if (get_global_id(0) == 0) {
         *scale = step.s0;
         *zero = offset.s0;
@@ -22,7 +25,8 @@ kernel TASK void quantize_by_ranges(PARAMETERS) {
     long first = SHARE_START(SIZE, get_global_id(0), get_global_size(0));
     long end = SHARE_START(SIZE, get_global_id(0) + 1, get_global_size(0));
     EACH_VECTOR_OF(end - first, {
-        intv levels = rounded_to_byte(load_lanes(input + first + start, 1, lanes) / step, offset);
+        floatv x = load_lanes(input + first + start, 1, lanes);
+        intv levels = rounded_to_byte(DIVIDE(x, step), offset);
         uchar bytes[WIDTH];
         VECTOR(vstore)(VECTOR(convert_uchar)(levels), 0, bytes);
         for (int lane = 0; lane < lanes; lane++) quantized[first + start + lane] = bytes[lane];

@@ -2,10 +2,11 @@
 //
 // Runs of RUN steps are combined first, which keeps the rounding error of long sums small.
 
+#include "common/division.cl"
 #include "cpu/vector.cl"
 
 #define RUN 256
-#define RESULT(value) (MEAN ? (value) / (float)LENGTH : (value))
+#define RESULT(value) (MEAN ? VECTOR(divide_float)(value, (float)LENGTH) : (value))
 
 #if ALONG_ROWS
 kernel TASK void reduce(PARAMETERS) {
@@ -21,7 +22,7 @@ kernel TASK void reduce(PARAMETERS) {
             total = COMBINE(total, part);
         }
         ACROSS_LANES(COMBINE, total);
-        output[row] = RESULT(total.s0);
+        output[row] = RESULT(total).s0;
     }
 }
 #else

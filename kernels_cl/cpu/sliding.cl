@@ -7,6 +7,7 @@
 // CHANNELS are the output's. A vector of them holds whole groups of GROUP_FEATURES, each of which
 // reads GROUP_CHANNELS of the input. Weights lie as [channel of the group][tap][CHANNELS].
 
+#include "common/division.cl"
 #include "cpu/window.cl"
 
 // The input's channels that belong to the output's first `count`.
@@ -80,7 +81,8 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
     UNROLL for (int p = 0; p < PIXELS; p++) kept[p] = sums[p];
     for (int p = 0; p < PIXELS && (OUT_X % PIXELS == 0 || first.x + p < OUT_X); p++) {
 #if AVERAGE
-        kept[p] *= 1.0f / (COUNTED(first.z, Z) * COUNTED(first.y, Y) * COUNTED(first.x + p, X));
+        float counted = COUNTED(first.z, Z) * COUNTED(first.y, Y) * COUNTED(first.x + p, X);
+        kept[p] = VECTOR(divide_float)(kept[p], counted);
 #endif
         long pixel = PIXEL_INDEX(first.image, first.z, first.y, first.x + p, OUT);
         FINISH(RESULT(kept[p]), pixel, channel);

@@ -1,5 +1,6 @@
 // Folds each row to one value. A long row is cut into PARTS, each with a team and a result of
 // its own, and a second launch folds those.
+#include "common/division.cl"
 #include "gpu/team.cl"
 
 TEAM_KERNEL void reduce(PARAMETERS) {
@@ -13,5 +14,6 @@ TEAM_KERNEL void reduce(PARAMETERS) {
         folded = fold(HOW, folded, LOAD_DATA(DATA_AT(row, at)));
     folded = team_fold(HOW, folded, shared);
 
-    if (part < PARTS && MEMBER == 0) STORE_RESULT(folded / DIVISOR, row, part);
+    if (part < PARTS && MEMBER == 0)
+        STORE_RESULT(DIVISOR == 1 ? folded : divide_float(folded, DIVISOR), row, part);
 }

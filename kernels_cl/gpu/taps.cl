@@ -1,4 +1,5 @@
 // What depthwise convolution and pooling do differently with the elements under a window.
+#include "common/division.cl"
 #include "gpu/window.cl"
 #include "gpu/fold.cl"
 #include "gpu/bias.cl"
@@ -23,8 +24,10 @@ INLINE int taps_within(const INDEX first, const int taps, const int step, const 
 INLINE void store_window(PARAMETERS, float folded, const INDEX image, const INDEX feature,
                          const INDEX y, const INDEX x) {
 #if AVERAGE
-    folded /= taps_within(INPUT_Y(y, 0), KERNEL_Y, DILATION_Y, COUNTED_FROM_Y, COUNTED_TO_Y) *
-              taps_within(INPUT_X(x, 0), KERNEL_X, DILATION_X, COUNTED_FROM_X, COUNTED_TO_X);
+    const int down = taps_within(INPUT_Y(y, 0), KERNEL_Y, DILATION_Y, COUNTED_FROM_Y, COUNTED_TO_Y);
+    const int across =
+        taps_within(INPUT_X(x, 0), KERNEL_X, DILATION_X, COUNTED_FROM_X, COUNTED_TO_X);
+    folded = divide_float(folded, down * across);
 #endif
     STORE_RESULT(WITH_BIAS(folded, feature), image, feature, 0, y, x);
 }

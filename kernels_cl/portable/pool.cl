@@ -1,4 +1,5 @@
 // The maximum or the mean of each window, for WIDTH channels at once.
+#include "common/division.cl"
 #include "portable/vectors.cl"
 #include "portable/window.cl"
 
@@ -25,7 +26,9 @@ VECTORISED kernel void pool(PARAMETERS) {
 #endif
         }
     }
-#if IS_MEAN
+#if IS_MEAN && IS_F32
+    total = JOIN(divide_, TOTALS)(total, (TOTALS)((TOTAL)counted));
+#elif IS_MEAN
     total /= (TOTAL)counted;
 #endif
     STORE_VECTOR(CONVERTED(X_VECTOR, total), image, channel, position);

@@ -1,5 +1,6 @@
 // Each of RESULTS combines OUTER by INNER elements, or one of PARTS shares of them.
 // A vector holds either neighbouring results or, if not LANES_ARE_RESULTS, parts of one.
+#include "common/division.cl"
 #include "portable/vectors.cl"
 
 #define REDUCE_SUM 0
@@ -31,12 +32,12 @@
 #endif
 #endif
 
-#if DIVIDES && IS_FLOAT
-#define FINISHED(total) total / (TOTAL)COUNT
+#if DIVIDES && IS_F32
+#define FINISHED(type, total) JOIN(divide_, type)(total, (type)((TOTAL)COUNT))
 #elif DIVIDES
-#define FINISHED(total) total / (TOTAL)max(COUNT, (INDEX)1)
+#define FINISHED(type, total) total / (TOTAL)(IS_FLOAT ? COUNT : max(COUNT, (INDEX)1))
 #else
-#define FINISHED(total) total
+#define FINISHED(type, total) total
 #endif
 
 VECTORISED kernel void reduce(PARAMETERS) {
@@ -68,7 +69,7 @@ VECTORISED kernel void reduce(PARAMETERS) {
     }
 #if LANES_ARE_RESULTS
     totals = CORRECTED(totals, errors);
-    STORE_RESULT(CONVERTED(VECTOR_OF(RESULT), FINISHED(totals)), place, part);
+    STORE_RESULT(CONVERTED(VECTOR_OF(RESULT), FINISHED(TOTALS, totals)), place, part);
 #else
     TOTAL lanes[WIDTH], lane_errors[WIDTH];
     SPILL(totals, lanes);
@@ -78,6 +79,6 @@ VECTORISED kernel void reduce(PARAMETERS) {
         error += lane_errors[lane];
     }
     total = CORRECTED(total, error);
-    STORE_RESULT((RESULT)(FINISHED(total)), place, part);
+    STORE_RESULT((RESULT)(FINISHED(TOTAL, total)), place, part);
 #endif
 }

@@ -26,5 +26,5 @@ def test_no_gradient_passes_through_an_overwritten_score():
     q, k = (wb.parameter(name, "f32", (2, 2)) for name in "qk")
     # With every key overwritten alike, the weights are equal whatever q and k are.
     y = ops.Attention(mask_overwrites=True)(q, k, np.float32([[1], [5]]), np.float32(-1e38))
-    gradients = wb.compile(wb.Graph([q, k], wb.grad(y.sum(), [q, k])), "interpreter")
+    gradients = wb.compile(wb.grad(wb.Graph([q, k], [y]), ["q", "k"]), "interpreter")
     assert not np.any(gradients(np.eye(2, dtype="f4"), np.eye(2, dtype="f4")))

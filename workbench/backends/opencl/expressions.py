@@ -1,12 +1,14 @@
 """One C expression for each elementwise op. It serves scalars and vectors alike.
 
 In a template, `{0}`, `{1}`, ... are the operands, `{zero}`, `{one}` and `{bits}` are of their type,
-and an attribute's name gives its value. An op with a choice of forms has a function that picks one.
+`{type}` names that type, and an attribute's name gives its value. An op with a choice of forms has
+a function that picks one.
 """
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -35,7 +37,7 @@ class ByLane(NamedTuple):
 
 def _divide(op: ops.Divide, a: Term, b: Term) -> str | ByLane:
     if a.dtype.is_float:
-        return "{0} / {1}"
+        return "{0} / {1}" if a.dtype is DType.f64 else "divide_{type}({0}, {1})"
     if op.floor and a.dtype.kind == "signed":
         return _by_divisor(
             f"{{0}} / {{1}} - ({_is_inexact('{0} % {1}')} ? {{one}} : {{zero}})", "-{0}", b
@@ -113,9 +115,15 @@ def _when_float(for_floats: str, otherwise: str) -> Callable[..., str]:
     return lambda op, x: for_floats if x.dtype.is_float else otherwise
 
 
+def _when_f64(for_f64: str, otherwise: str) -> Callable[..., str]:
+    return lambda op, x: for_f64 if x.dtype is DType.f64 else otherwise
+
+
+# The functions of common/division.cl. OpenCL itself rounds correctly only in f64.
+_CORRECTLY_ROUNDED = re.compile(r"\b(divide|sqrt)_float\d*\(")
 _SHIFTS_ALL_OUT = "({1} < {zero} || {1} >= {bits})"  # C would wrap the count instead
 _BUILT_IN = (
-    *(ops.Sqrt, ops.Exp, ops.Log, ops.Erf, ops.Sin, ops.Cos, ops.Tan, ops.Sinh, ops.Cosh, ops.Tanh),
+    *(ops.Exp, ops.Log, ops.Erf, ops.Sin, ops.Cos, ops.Tan, ops.Sinh, ops.Cosh, ops.Tanh),
     *(ops.Expm1, ops.Log1p, ops.Asin, ops.Acos, ops.Atan, ops.Asinh, ops.Acosh, ops.Atanh),
 )
 
@@ -127,7 +135,8 @@ EXPRESSIONS: dict[type[Op], str | ByLane | Callable[..., str | ByLane]] = {
     ops.Floor: _when_float("floor({0})", "{0}"),
     ops.Ceiling: _when_float("ceil({0})", "{0}"),
     ops.Round: "rint({0})",
-    ops.Reciprocal: "1 / {0}",
+    ops.Reciprocal: _when_f64("1 / {0}", "divide_{type}({one}, {0})"),
+    ops.Sqrt: _when_f64("sqrt({0})", "sqrt_{type}({0})"),
     ops.Add: "{0} + {1}",
     ops.Subtract: "{0} - {1}",
     ops.Multiply: "{0} * {1}",
@@ -195,6 +204,8 @@ def expression(
 
         return element_types.from_lanes(scalar, width, lane)
     text = form.format(*(term.text for term in operands), **_fields(op, operands, width))
+    if _CORRECTLY_ROUNDED.search(text):
+        code.include("common/division.cl")
     if dtype is DType.bool:
         return element_types.truth(text, width)
     return text
@@ -210,4 +221,5 @@ def _fields(op: Op, operands: Sequence[Term], width: int) -> dict[str, Any]:
     }
     mask = element_types.mask_type(dtype, width)
     counts = {"zero": 0, "one": 1, "bits": dtype.widened.bits}
-    return numbers | {name: f"({vector})({n})" for name, n in counts.items()} | {"mask": mask}
+    numbers |= {name: f"({vector})({n})" for name, n in counts.items()}
+    return numbers | {"mask": mask, "type": vector}

@@ -52,6 +52,15 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("graph-workbench") / "programs"
 
 
+def build_options(device: cl.Device) -> bytes:
+    """Without `CORRECTLY_ROUNDED`, kernels_cl/common/division.cl corrects what the device gives."""
+    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+        return b"-w -cl-fp32-correctly-rounded-divide-sqrt -DCORRECTLY_ROUNDED"
+    if device.type & cl.device_type.CPU:  # It divides as IEEE 754 says, even if it does not say so.
+        return b"-w -DCORRECTLY_ROUNDED"
+    return b"-w"
+
+
 class ProgramCache:
     """The built programs of one device."""
 
@@ -60,9 +69,7 @@ class ProgramCache:
         """How many kernels this process has compiled or loaded from disk."""
         self._context = context
         self._device = context.devices[0]
-        self._options = b"-w"
-        if self._device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            self._options += b" -cl-fp32-correctly-rounded-divide-sqrt"
+        self._options = build_options(self._device)
         self._built: OrderedDict[Source, tuple[Any, str]] = OrderedDict()
         self._lock = threading.Lock()
         try:

@@ -35,6 +35,7 @@ def pool(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch:
         },
         defines={
             "IS_MEAN": is_mean,
+            "IS_F32": total.widened is DType.f32,
             "COUNTS_PADDING": isinstance(op, ops.AvgPool) and op.count_padding,
             "CHANNELS_ARE_ADJACENT": channels_are_adjacent,
             "START": "0" if is_mean else element_types.extremes(x.dtype)[0],

@@ -81,6 +81,7 @@ def _reduce_launch(
             "IDENTITY": identities.get(type(op), "0"),
             "DIVIDES": isinstance(op, ops.Mean) and parts == 1,
             "IS_FLOAT": total.is_float,
+            "IS_F32": total is DType.f32,
             "LANES_ARE_RESULTS": lanes_are_results,
             "PARTS": parts,
             "TOTAL": element_types.computing_type(total),
