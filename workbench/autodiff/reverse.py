@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import reduce
+from typing import Any
 
 from workbench import ops
 from workbench.autodiff.control import if_gradient, scan_gradient
@@ -22,6 +23,9 @@ from workbench.ir import (
 from workbench.ops.operands import reshaped
 
 Seeds = Iterable[tuple[Value, Value]]  # outputs, each with its adjoint
+_DRAWS_AGAIN = (
+    "going backward would draw other random numbers inside it; draw them outside, as an operand"
+)
 
 
 def backpropagate(
@@ -114,19 +118,39 @@ def _active_values(calls: Sequence[Call], sources: Sequence[Value]) -> set[Value
 
 
 def _operand_adjoints(call: Call, adjoints: Adjoints, wanted: Sequence[bool]) -> Adjoints:
+    def recomputing(ys: Sequence[Value], dys: Adjoints, xs: Sequence[Value], at: Any) -> Adjoints:
+        """`ys` are computed anew from `xs`, so they must not differ from the forward run's."""
+        found, outside = partial_adjoints(ys, dys, xs, at), {*xs, *dys}
+
+        def inner(values: Adjoints) -> list[Value]:
+            return [value for value in values if value is not None and value not in outside]
+
+        if any(_draws(y.op) for y in postorder(inner(found), lambda y: inner(y.inputs))):
+            raise _no_gradient(call, _DRAWS_AGAIN)
+        return found
+
     op = call.op
     try:
         if isinstance(op, ops.If):
-            return if_gradient(op, call.inputs, adjoints, wanted, partial_adjoints)
+            return if_gradient(op, call.inputs, adjoints, wanted, recomputing)
         if isinstance(op, ops.Scan):
-            return scan_gradient(op, call.inputs, adjoints, wanted, partial_adjoints)
+            if op.carried and any(_draws(node.op) for node in op.body.order):
+                raise _no_gradient(call, _DRAWS_AGAIN)  # its states would come out differently
+            return scan_gradient(op, call.inputs, adjoints, wanted, recomputing)
         if has_own_gradient(type(op)):
             return op.gradient(call, *adjoints)
         if isinstance(op, FusedOp):
-            return partial_adjoints(op.decomposed(call.inputs), adjoints, call.inputs, wanted)
+            return recomputing(op.decomposed(call.inputs), adjoints, call.inputs, wanted)
     except UnknownRank:
         raise _no_gradient(call, "the rank of an operand is unknown; give `shapes`") from None
     raise _no_gradient(call, f"the op {op.label} defines none")
+
+
+def _draws(op: Op) -> bool:
+    """Whether running it a second time may give other numbers."""
+    if isinstance(op, ops.Random) and op.seed is not None and op.repeats:
+        return False
+    return op.effectful and op.family not in ("input", "output", "collective")
 
 
 def _no_gradient(call: Call, reason: str) -> UnsupportedError:

@@ -11,8 +11,8 @@ from workbench.ops.arithmetic import multiply, subtract
 from workbench.ops.indexing import gather, scatter_nd
 from workbench.ops.logic import convert, equal
 from workbench.ops.operands import as_value
-from workbench.ops.random import random_uniform
-from workbench.ops.shapes import unsqueeze
+from workbench.ops.random import RandomUniform
+from workbench.ops.shapes import as_shape, unsqueeze
 
 
 def scale_shift(x: Value, scale: Any, shift: Any) -> Value:
@@ -56,7 +56,10 @@ def scatter_nd_add(x: Value, indices: Any, updates: Any) -> Value:
 def generate_mask(
     training: Any, shape: Any, probability: float, dtype: Any = "f32", seed: int | None = None
 ) -> Value:
-    """Dropout's mask: ones with `probability`, else zeros; all ones if `training` is zero."""
+    """Dropout's mask: ones with `probability`, else zeros; all ones if `training` is zero.
+
+    As in nGraph, a `seed` gives the same mask on every call.
+    """
     require(0 <= probability <= 1, f"{probability} is not a probability")
-    kept = random_uniform(shape, seed=seed) < probability
+    kept = RandomUniform(seed=seed, repeats=seed is not None)(as_shape(shape)) < probability
     return convert(kept | equal(convert(as_value(training), "f32"), 0), dtype)

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.ir import Graph, InputError, Node, Ref, UnsupportedError
 from workbench.ir.display import Displayable
+from workbench.ops.random import RandomStreams
 from workbench.rewrite import Trace
 from workbench.runtime.inputs import bind_dims, prepare_inputs
 from workbench.runtime.profile import BufferUse, Event, Profile, Timing
@@ -47,6 +48,7 @@ class Executable(Displayable, ABC):
         self.backend, self.trace = backend, trace
         self.compile_seconds = 0.0  # a backend that builds kernels later adds that time here
         self.released = False
+        self._random = RandomStreams()
 
     @property
     def graph(self) -> Graph:
@@ -90,7 +92,8 @@ class Executable(Displayable, ABC):
         return []
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
-        return self.run(self._checked(inputs))
+        with self._random.advancing():
+            return self.run(self._checked(inputs))
 
     def call(
         self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor], validate: bool = True
@@ -102,7 +105,8 @@ class Executable(Displayable, ABC):
             _check_tensors("input", graph.parameters, inputs)
             _check_tensors("output", graph.results, outputs)
             bind_dims(graph, [tensor.shape or () for tensor in inputs])
-        self.run_on_tensors(outputs, inputs)
+        with self._random.advancing():
+            self.run_on_tensors(outputs, inputs)
 
     def profile(self, *inputs: Any, iterations: int = 10, warmup: int = 1) -> Profile:
         """Alternate runs with the counters on and off, after `warmup` full runs."""

@@ -146,7 +146,7 @@ def _write_less(op: ops.Less, a: Value, b: Value) -> Value:
     is_shared = isinstance(a.call, StoredCall) and a.user_count > 1
     if not isinstance(random, ops.RandomUniform) or is_shared or probability is None:
         return _write_binary("Less", op, a, b)
-    keys = {"seed": (random.seed or 0) % 2**32, "use_seed": random.seed is not None}
+    keys = {"seed": (random.seed or 0) % 2**32, "use_seed": random.repeats}
     mask = native(
         "GenerateMask",
         [constant(1, a.dtype)],

@@ -208,7 +208,7 @@ def write_log1p(out: Lowering, op: Op, x: Value) -> Written:
         is_itself = ops.equal(near, 1) | ops.equal(x, np.inf)
         return ops.select(is_itself, x, ops.log(near) * (x / (near - 1)))
 
-    return write_plain(out, op, x) if out.opset >= 29 else out.function(formula)
+    return write_plain(out, op, x) if out.opset >= 29 else formula(x)
 
 
 @writes(ops.Expm1)
@@ -218,4 +218,4 @@ def write_expm1(out: Lowering, op: Op, x: Value) -> Written:
         small = ops.select(ops.equal(near, 1), x, (near - 1) * (x / ops.log(near)))
         return ops.select(abs(x) < 1, small, near - 1)
 
-    return write_plain(out, op, x) if out.opset >= 29 else out.function(formula)
+    return write_plain(out, op, x) if out.opset >= 29 else formula(x)

@@ -72,7 +72,7 @@ def read_multinomial(
 
 @writes(ops.RandomUniform, ops.RandomNormal)
 def write_random(out: Lowering, op: ops.Random, shape: Value) -> Written:
-    if op.dtype.bits < 16 or (op.dtype is DType.bf16 and out.opset < 22):
+    if op.dtype.bits < 32:  # ONNX Runtime has no kernels for these
         return ops.convert(type(op)(DType.f32, op.seed)(shape), op.dtype)
     options = {"dtype": op.dtype, "seed": None if op.seed is None else float(op.seed)}
     if shape.type.integers is not None:
