@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from workbench.ir import DType, Graph, InputError, StoredCall, TensorType, suggest
-from workbench.rewrite import Pass, Trace, run_passes
+from workbench.rewrite import Pass, PassRecord, Trace, run_passes
 from workbench.runtime.executable import Executable
 from workbench.runtime.tensors import DeviceTensor, HostTensor
 
@@ -26,6 +26,14 @@ _registered: dict[str, type[Backend] | str] = {
     "onnxruntime": "workbench.backends.peers:OnnxRuntimeBackend",
     "openvino": "workbench.backends.peers:OpenVinoBackend",
 }
+
+
+class FollowUp(Pass):
+    """A backend's pass that depends on which passes ran before the backend got the graph."""
+
+    def after(self, earlier: Sequence[PassRecord]) -> Pass:
+        """The pass to run after these."""
+        raise NotImplementedError(f"{type(self).__name__} must define `after`")
 
 
 class Backend(ABC):
@@ -65,12 +73,13 @@ class Backend(ABC):
 
     def compile(self, source: Graph | Trace) -> Executable:
         began = time.perf_counter()
-        trace = run_passes(source, self.passes())
-        executable = self.build(trace)
-        earlier = (
-            sum(record.seconds for record in source.passes) if isinstance(source, Trace) else 0
-        )
-        executable.compile_seconds = earlier + time.perf_counter() - began
+        earlier = source.passes if isinstance(source, Trace) else ()
+        own = [
+            each.after(earlier) if isinstance(each, FollowUp) else each for each in self.passes()
+        ]
+        executable = self.build(run_passes(source, own))
+        seconds = time.perf_counter() - began
+        executable.compile_seconds = sum(record.seconds for record in earlier) + seconds
         return executable
 
     def tensor(self, dtype: Any, shape: Iterable[Any] | None = None) -> DeviceTensor:
