@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -82,7 +83,8 @@ def optimize(
     """Run target-independent passes, by name or object; `graph` is unchanged.
 
     With `check`, each rewrite is checked numerically, on `inputs` or on generated ones. `skip`
-    names passes or rules to leave out. `progress` is told of each stage.
+    names passes or rules to leave out. `progress` is told of each stage. A lossy pass is always
+    checked, and is wrong if it moves a node or an output by more than `max_error` of its norm.
     """
     from workbench.passes import optimize
 
@@ -98,11 +100,13 @@ def compile(
     *,
     check: bool = False,
     inputs: Any = None,
+    max_error: float | None = None,
     **options: Any,
 ) -> Executable:
     """Compile for a backend. A trace is taken as optimised already, and is carried on.
 
-    With `check`, each rewrite is checked numerically, the backend's too; see `optimize`.
+    With `check`, each rewrite is checked numerically, the backend's too; see `optimize`. A wrong
+    one raises a `CheckError` that holds the trace, and those that cannot be checked give a warning.
     """
     from workbench import passes
 
@@ -112,9 +116,14 @@ def compile(
         source = passes.optimize(source)
     executable = chosen.compile(source)
     if check:
-        from workbench.analysis import check_trace
+        from workbench.analysis import CheckError, check_trace
 
-        check_trace(executable.trace, inputs)
+        trace = check_trace(executable.trace, inputs, max_error=max_error)
+        if trace.first_bad:
+            executable.release()
+            raise CheckError(trace)
+        if not trace.verdicts.ok:
+            warnings.warn(f"Not every rewrite could be checked: {trace.verdicts}.", stacklevel=2)
     return executable
 
 

@@ -12,11 +12,12 @@ import workbench as wb
 from workbench.bench import loops
 from workbench.bench.agreement import compare_outputs
 from workbench.bench.inputs import choose_inputs
-from workbench.bench.results import Agreement, EngineResult, ModelResult, Report
+from workbench.bench.results import EngineResult, ModelResult, PairAgreement, Report
 from workbench.bench.settings import Settings
 from workbench.bench.sizing import first_fit_plan, size_up
 from workbench.bench.worker import Worker, WorkerFailure, WorkerTimeout
 from workbench.ir import RunError
+from workbench.numerics import Verdict
 
 TOKENS = wb.parse(
     """
@@ -78,15 +79,38 @@ def test_values_of_unknown_size_are_counted_apart():
     [
         ([1.0, 10.0], [1.00001, 10.0], True),
         ([1.0, 1.0, -3e38], [2.0, 1.0, -3e38], False),
-        ([math.nan, math.inf, 0.0], [math.nan, math.inf, 0.0], True),
+        ([math.nan, math.inf, 1.0], [math.nan, math.inf, 1.0], True),
         ([math.nan], [1.0], False),
         ([1.0], [[1.0]], False),
-        ([], [], True),
+        ([], [], False),
+        ([0, 0], [0, 0], False),
+        ([1, 2, -1e9], [1, 2.1, -1e9], False),
     ],
 )
 def test_agreement(ours, theirs, agree):
     outputs = {"ours": [np.array(ours, "f4")], "theirs": [np.array(theirs, "f8")]}
     assert compare_outputs(outputs, ["y"], 1e-3)[0].ok == agree
+
+
+@pytest.mark.parametrize(
+    ("token", "agree"), [(30_000, True), (30_001, False), (30_000 + 2**32, False)]
+)
+def test_integers_agree_only_exactly(token, agree):
+    outputs = {"ours": [np.int32([30_000, 7])], "theirs": [np.int64([token, 7])]}
+    assert compare_outputs(outputs, ["tokens"], 0.1)[0].ok == agree
+
+
+def test_a_model_fails_if_any_peer_differs_or_could_not_run():
+    differs, broken = timed_model(2, 1, 1), timed_model(2, 1)
+    differs.agreements[1] = differs.agreements[1]._replace(verdict=Verdict.WRONG)
+    broken.engines["openvino"] = EngineResult(error="it cannot read the model")
+    report = Report(Settings(), [timed_model(2, 1), differs, broken])
+    assert [model.failure for model in report.models] == [
+        None,
+        "the outputs differ from peer 1's",
+        "openvino could not run it",
+    ]
+    assert report.ratios == [2, 2, 2]
 
 
 def test_a_difference_names_its_output_and_its_engines():
@@ -99,7 +123,8 @@ def test_a_difference_names_its_output_and_its_engines():
 def timed_model(ours, *peers, agrees=True):
     engines = {f"peer {i}": EngineResult(samples=[peer]) for i, peer in enumerate(peers)}
     model = ModelResult("", "", engines={"workbench": EngineResult(samples=[ours]), **engines})
-    model.agreements = [Agreement(("workbench", name), 0.0, "", agrees) for name in engines]
+    verdict = Verdict.RIGHT if agrees else Verdict.WRONG
+    model.agreements = [PairAgreement(("workbench", peer), 0, "", verdict, "") for peer in engines]
     return model
 
 

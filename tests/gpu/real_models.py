@@ -12,8 +12,8 @@ import numpy as np
 
 import workbench as wb
 from tests.gpu.machines import TARGETS, device_for
-from workbench.analysis.distance import distance
 from workbench.backends.peers import import_peer
+from workbench.numerics import distance
 from workbench.runtime.inputs import bind_dims
 
 

@@ -1,6 +1,6 @@
 """Questions about graphs, traces and executables: is it right, what changed, and why not."""
 
-from workbench.analysis.checking import check_trace
+from workbench.analysis.checking import CheckError, check_trace
 from workbench.analysis.comparing import Comparison, compare
 from workbench.analysis.differences import Diff, diff
 from workbench.analysis.inputs import valid_inputs
@@ -8,6 +8,7 @@ from workbench.analysis.reasons import why_not
 from workbench.analysis.summaries import node_errors
 
 __all__ = [
+    "CheckError",
     "Comparison",
     "Diff",
     "check_trace",

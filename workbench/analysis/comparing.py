@@ -11,16 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.analysis.distance import (
-    are_few,
-    distance,
-    errors,
-    is_requantized,
-    rounding_step,
-    worst_element,
-)
+from workbench.analysis.branches import Coverage, has_control_flow
 from workbench.analysis.inputs import given_or_valid_inputs
-from workbench.analysis.precision import run_precisely
 from workbench.ir import (
     Call,
     DType,
@@ -29,15 +21,27 @@ from workbench.ir import (
     Node,
     Parameter,
     Ref,
+    Terminal,
+    UnsupportedError,
     WorkbenchError,
     evaluate_node,
     postorder,
 )
 from workbench.ir.evaluation import Arrays
+from workbench.ir.wording import plural
+from workbench.numerics import (
+    KERNEL,
+    Agreement,
+    Tolerance,
+    Verdict,
+    Verdicts,
+    agreement,
+    quantized_types,
+    rounding_step,
+)
+from workbench.numerics.noise import kernel_agreement
 from workbench.runtime import Executable
 
-_MARGIN = 16  # times the interpreter's own rounding error; kernels sum in longer runs than NumPy
-_DRAWS = 16  # of rounding noise, to see how far it can move each element
 _ROWS_SHOWN = 12
 
 
@@ -53,12 +57,16 @@ class TensorReport:
     output: int
     kernel: str
     error: float
-    ok: bool
+    verdict: Verdict
     low: float
     high: float
     nans: int
     infinities: int
     remark: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict is Verdict.RIGHT
 
     def __repr__(self) -> str:
         subject = f"kernel {self.kernel} for {self.node}" if self.kernel else str(self.node)
@@ -76,7 +84,12 @@ class Comparison:
 
     @property
     def first_bad(self) -> TensorReport | None:
-        return next((row for row in self.tensors if not row.ok), None)
+        return next((row for row in self.tensors if row.verdict is Verdict.WRONG), None)
+
+    @property
+    def verdicts(self) -> Verdicts:
+        """How many tensors are right, wrong and not checked. Its `ok` is the all-clear."""
+        return Verdicts.of((row.verdict, row.remark) for row in self.tensors)
 
     @property
     def first_nonfinite(self) -> TensorReport | None:
@@ -86,10 +99,13 @@ class Comparison:
     def __repr__(self) -> str:
         worst = max((row.error for row in self.tensors), default=0.0)
         closely = f", to {worst:.2g}" if worst else " exactly"
-        lines = [f"All {len(self.tensors)} tensors agree with the interpreter{closely}."]
+        count, verdicts = plural(len(self.tensors), "tensor"), self.verdicts
+        lines = [f"Against the interpreter, of {count}: {verdicts}."]
+        if verdicts.ok and verdicts.right > 1:
+            lines = [f"All {count} agree with the interpreter{closely}."]
         if bad := self.first_bad:
             sources = ", ".join(bad.node.origins[:_ROWS_SHOWN])
-            lines = [f"First to depart from the interpreter: {bad}", f"It comes from: {sources}"]
+            lines += [f"First to depart from the interpreter: {bad}", f"It comes from: {sources}"]
         if odd := self.first_nonfinite:
             lines.append(f"First to hold NaN or infinity: {odd}")
         return "\n".join(lines)
@@ -103,7 +119,7 @@ class Comparison:
         rows = [
             line(
                 "td",
-                "" if row.ok else "wrong",
+                "" if row.ok else row.verdict,
                 row.node.name,
                 row.kernel or row.node.op.label,
                 *("" if math.isnan(n) else f"{n:.3g}" for n in (row.error, row.low, row.high)),
@@ -125,8 +141,8 @@ def compare(
     """Run once, and check each value that reaches memory against the interpreter.
 
     `inputs` is a list or a dict of arrays; without it, valid ones are made up. `tolerance` is the
-    relative error allowed: by default 1e-4 for f32, ten units in the last place for narrower
-    floats, and more where the interpreter's own rounding is that large.
+    relative error allowed in floats: by default `numerics.KERNEL`, and more where the
+    interpreter's own rounding is that large.
     """
     if not isinstance(executable, Executable):
         kind = type(executable).__name__
@@ -187,56 +203,41 @@ class _Shadow:
 def _examine(
     shadow: _Shadow, ref: Ref, actual: np.ndarray, tolerance: float | None
 ) -> dict[str, Any]:
-    node = shadow.graph.nodes[ref.node]
-    error, ok, remark = 0.0, True, ""
-    try:
-        operands = shadow.catch_up(node.id)
-        expected = shadow.values.get(ref)
-    except WorkbenchError as failure:
-        expected, error, ok, remark = None, math.inf, False, f"the interpreter stops: {failure}"
-    if node.op.effectful:
-        remark = "not compared, as it cannot be repeated"
-    elif expected is not None:
-        error = distance(actual, expected)
-        ok = error == 0 or _is_rounding(shadow.graph, ref, operands, actual, expected, tolerance)
-        remark = "" if ok else worst_element(actual, expected)
+    found = _agreement(shadow, ref, actual, tolerance)
     shadow.values[ref] = actual
     numbers = actual.astype(DType.of(actual.dtype).widened.numpy, copy=False)
     finite = numbers[np.isfinite(numbers)]
     low, high = (float(finite.min()), float(finite.max())) if finite.size else (math.nan, math.nan)
     nans = int(np.isnan(numbers).sum())
     counts = {"nans": nans, "infinities": numbers.size - finite.size - nans}
-    return {"error": error, "ok": ok, "remark": remark, "low": low, "high": high, **counts}
+    facts = {"error": found.error, "verdict": found.verdict, "low": low, "high": high}
+    return {**facts, **counts, "remark": "" if found.ok else found.summary}
 
 
-def _is_rounding(
-    graph: Graph,
-    ref: Ref,
-    operands: Arrays | None,
-    actual: np.ndarray,
-    expected: np.ndarray,
-    tolerance: float | None,
-) -> bool:
-    node, error = graph.nodes[ref.node], distance(actual, expected)
-    unit, is_float = rounding_step([node]), DType.of(expected.dtype).is_float
-    if is_float and tolerance is not None:
-        return error <= tolerance
-    allowed = max(10 * unit, min(1000 * unit, 1e-4)) if is_float else 0.0
-    if error <= allowed or is_requantized(actual, expected, [node]):
-        return True
-    if operands is None or error == math.inf:
-        return False
-    parameters = tuple(Parameter(type.plain())() for type in graph.input_types(node))
-    alone = Graph(parameters, [Call(node.op, parameters, node.types).outputs[ref.output]])
-    if is_float:
-        (exact,) = run_precisely(alone, operands)
-        noise = distance(expected, exact)
-        if distance(actual, exact) <= (_MARGIN * noise if noise < math.inf else 10 * unit):
-            return True
-    # Only a fused kernel rounds on the way, where a cast or a cancellation may magnify that.
-    departs = errors(actual, expected).reshape(actual.shape) > allowed
-    if not node.op.bodies or not (is_float or are_few(departs)):
-        return False
-    runs = (run_precisely(alone, operands, 2 * unit, seed)[0] for seed in range(_DRAWS))
-    gap, *spreads = (abs(y.astype(float) - expected.astype(float)) for y in (actual, *runs))
-    return bool(np.all(gap <= np.max(spreads, 0), where=departs))
+def _agreement(shadow: _Shadow, ref: Ref, actual: np.ndarray, tolerance: float | None) -> Agreement:
+    node = shadow.graph.nodes[ref.node]
+    try:
+        operands = shadow.catch_up(node.id)
+    except UnsupportedError as error:
+        return Agreement(Verdict.NOT_CHECKED, 0.0, str(error))
+    except WorkbenchError as failure:
+        return Agreement(Verdict.WRONG, math.inf, f"the interpreter stops: {failure}")
+    expected = shadow.values.get(ref)
+    if node.op.effectful and not isinstance(node.op, Terminal):
+        return Agreement(Verdict.NOT_CHECKED, 0.0, "it cannot be run again to the same result")
+    if expected is None:
+        return Agreement(Verdict.NOT_CHECKED, 0.0, "its readers ran before it was seen")
+    if tolerance is None and operands is not None:
+        found = kernel_agreement(node, operands, ref.output, actual, expected)
+    else:
+        step, quantized = rounding_step([node]), quantized_types([node])
+        bounds = KERNEL if tolerance is None else Tolerance.uniform(tolerance, step)
+        found = agreement([actual], [expected], bounds, step=step, quantized=quantized)
+    if found.ok and has_control_flow(node) and operands is not None:
+        parameters = tuple(Parameter(type)() for type in shadow.graph.input_types(node))
+        alone = Graph(parameters, Call(node.op, parameters, node.types, node.name).outputs)
+        coverage = Coverage(alone)
+        coverage.run(alone, operands)
+        if coverage.missed:
+            return Agreement(Verdict.NOT_CHECKED, found.error, coverage.missed)
+    return found

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench import ops
 from workbench.ir import Graph, InputError, UnsupportedError, Value, WorkbenchError, evaluate_graph
+from workbench.ir.graph import require_graph
 from workbench.ops.shapes import View
-from workbench.runtime.inputs import given_inputs, random_inputs, usual_extents
+from workbench.runtime.extents import solve_extents, usual_extents
+from workbench.runtime.inputs import given_inputs, random_inputs
 
+_LONGEST_START = 64  # an image this wide still has several pixels after five strides
 _MOST_LENGTHS = 6
+
+
+class MadeUpInputs(NamedTuple):
+    """`note` says so if the first values drawn had to be changed, as they gave NaN or failed."""
+
+    arrays: list[np.ndarray]
+    extents: dict[str, int]
+    note: str | None = None
 
 
 def given_or_valid_inputs(graph: Graph, inputs: Any) -> list[np.ndarray]:
@@ -25,47 +36,72 @@ def valid_inputs(
 ) -> list[np.ndarray]:
     """Random inputs on which the interpreter gets through the graph, with finite outputs if any do.
 
-    Indices span the table that they index. `extents` sets symbols by name; left to itself, a
-    symbolic batch is 2, so that it is no special case.
+    Indices span the table that they index. `extents` sets symbols by name. The others get the
+    values that the graph forces, or else low ones; a batch is 2, so that it is no special case.
     """
-    ran, failure = None, None
-    for inputs in _candidates(graph, seed, extents or {}):
-        try:
-            outputs = evaluate_graph(graph, inputs)
-        except UnsupportedError:  # there is no telling
-            return inputs
-        except (WorkbenchError, MemoryError) as error:
-            failure = failure or error
-            continue
-        if ran is not None and [x.shape for x in inputs] != [x.shape for x in ran]:
-            break  # the shapes were not what was wrong
-        if not inputs or all(np.isfinite(y).all() for y in outputs):
-            return inputs
-        ran = ran or inputs
-    if ran is None:
-        raise InputError(f"The graph does not run on made-up inputs, so give `inputs`. {failure}")
-    return ran
+    return made_up_inputs(graph, seed, extents).arrays
 
 
-def _candidates(graph: Graph, seed: int, given: Mapping[str, int]) -> Iterator[list[np.ndarray]]:
+def made_up_inputs(
+    graph: Graph, seed: int = 0, extents: Mapping[str, int] | None = None
+) -> MadeUpInputs:
+    """As `valid_inputs`, with what was chosen."""
+    failure = None
+    for chosen in _extents_to_try(require_graph(graph), extents or {}):
+        ran, trouble = None, ""
+        for arrays, change in _values_to_try(graph, seed, chosen):
+            note = f"Random inputs {trouble}, so {change}." if trouble else None
+            try:
+                outputs = evaluate_graph(graph, arrays)
+            except UnsupportedError:  # there is no telling
+                return MadeUpInputs(arrays, chosen, note)
+            except (WorkbenchError, MemoryError) as error:
+                failure, trouble = failure or error, trouble or "made the run fail"
+                continue
+            if not arrays or all(np.isfinite(y).all() for y in outputs):
+                return MadeUpInputs(arrays, chosen, note)
+            ran = ran or MadeUpInputs(arrays, chosen, note)
+            trouble = trouble or "gave NaN or infinity"
+        if ran:  # the shapes were not what was wrong
+            return ran
+    raise InputError(f"The graph does not run on made-up inputs, so give `inputs`. {failure}")
+
+
+def _extents_to_try(graph: Graph, given: Mapping[str, int]) -> Iterator[dict[str, int]]:
+    """The first is right unless the graph asks for something that its types do not show."""
     usual = usual_extents(graph)
-    choices = [{name: max(extent, 2) for name, extent in usual.items()}, usual]
+    low = {name: min(max(extent, 2), _LONGEST_START) for name, extent in usual.items()}
+    starts = [low, usual]
     # One length may be the sum of two others, as a decoder's mask spans its cache and its tokens.
     lengths = [name for name, extent in usual.items() if extent > 1][:_MOST_LENGTHS]
-    choices += [{**choices[0], name: 2 * usual[name]} for name in lengths if len(lengths) > 1]
-    choices += [dict.fromkeys(usual, extent) for extent in (1, 2, 64)]
-    choices = [{**choice, **given} for choice in choices]
+    starts += [low | {name: 2 * low[name]} for name in lengths if len(lengths) > 1]
+    starts += [dict.fromkeys(usual, extent) for extent in (1, 2)]
+    tried = []
+    for start in starts:
+        if (extents := solve_extents(graph, start, given)) not in tried:
+            tried.append(extents)
+            yield extents
+
+
+def _values_to_try(
+    graph: Graph, seed: int, extents: Mapping[str, int]
+) -> Iterator[tuple[list[np.ndarray], str]]:
+    """Each set of arrays, with how it differs from the first."""
     generator = np.random.default_rng(seed)
-    for number, extents in enumerate(choices):
-        if extents in choices[:number]:
-            continue
-        inputs = random_inputs(graph, seed, extents)
-        yield [_spread(x, data, generator) for x, data in zip(graph.inputs, inputs, strict=True)]
-        # Ones and positive numbers suit divisors, logarithms, variances, lengths and scales.
-        yield [
-            np.asarray(abs(data) + 0.25 if x.dtype.is_float else np.ones_like(data), data.dtype)
-            for x, data in zip(graph.inputs, inputs, strict=True)
-        ]
+    drawn = random_inputs(graph, seed, extents)
+    pairs = [(x, _spread(x, data, generator)) for x, data in zip(graph.inputs, drawn, strict=True)]
+    yield [data for _, data in pairs], ""
+
+    # Ones and positive numbers suit divisors, logarithms, variances, lengths, masks and scales.
+    def tamed(x: Value, data: np.ndarray) -> np.ndarray:
+        return np.asarray(abs(data) + 0.25 if x.dtype.is_float else np.ones_like(data), data.dtype)
+
+    are_indices = [x.dtype.is_integer and bool(_rows_indexed(x)) for x, _ in pairs]
+    change = "floats were made positive and integers 1"
+    if any(are_indices):
+        kept = zip(pairs, are_indices, strict=True)
+        yield [pair[1] if keep else tamed(*pair) for pair, keep in kept], f"{change}, but indices"
+    yield [tamed(*pair) for pair in pairs], change
 
 
 def _spread(x: Value, data: np.ndarray, generator: np.random.Generator) -> np.ndarray:

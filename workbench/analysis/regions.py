@@ -15,6 +15,7 @@ from workbench.ir import (
     Ref,
     Result,
     Step,
+    TensorType,
     Value,
     postorder,
 )
@@ -53,6 +54,21 @@ class Rewrite:
                 readers = module.users(ref)
                 if isinstance(node.op, Result) or any(user.id not in touched for user in readers):
                     self.pairs.append((ref, ref))
+        self.olds, self.news = ([pair[side] for pair in self.pairs] for side in (0, 1))
+
+    @property
+    def old_nodes(self) -> list[Node]:
+        """The nodes whose work the step took over or changed, as they were."""
+        ids = {*(node.id for node in self.step.removed), *(ref.node for ref in self.olds)}
+        return [self.before[id] for id in {*ids, *self.edited}]
+
+    def type_of(self, ref: Ref) -> TensorType:
+        return self.before[ref.node].types[ref.output]
+
+    def is_computed(self, ref: Ref) -> bool:
+        """Whether the step made or changed the node that computes this value."""
+        is_new = ref.node in self.added or ref.node in self.edited
+        return is_new and not isinstance(self.after[ref.node].op, Constant)
 
     def _successor(self, ref: Ref) -> Ref:
         for _ in self._moved:  # a step may replace what it has just put in
@@ -69,7 +85,7 @@ class Rewrite:
 
     def graphs(self) -> tuple[Graph, Graph, list[Ref]]:
         """The nodes that went, those that came, and the values that their parameters stand for."""
-        olds, news = ([pair[side] for pair in self.pairs] for side in (0, 1))
+        olds, news = self.olds, self.news
         gone = {node.id for node in self.step.removed}
         replaced = {old.node for old in olds}
         old_part, new_part = {*gone, *replaced, *self.edited}, {*self.added, *self.edited}

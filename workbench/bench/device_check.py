@@ -111,13 +111,13 @@ class _Checker:
         dtype, is_symbolic = _ROUNDS[number]
         cases = Cases.draw(kinds, Sampler(number, dtype, is_symbolic))
         executable = OpenCLBackend(self._device, target).compile(cases.graph)
-        errors = cases.errors(executable(*cases.inputs))
+        agreements = cases.agreements(executable(*cases.inputs))
         findings = []
-        for kind, (name, error) in zip(kinds, errors.items(), strict=True):
+        for kind, (name, found) in zip(kinds, agreements.items(), strict=True):
             kernels = cases.kernels_of(name, executable.kernels)
             names = tuple(dict.fromkeys(kernel.candidate for kernel in kernels))
-            failure = None if error <= cases.tolerance else f"the error is {error:.2g}"
-            findings.append(Finding(target, kind.__name__, dtype, names, error, failure))
+            failure = None if found.ok else f"{found.verdict}: {found.summary}"
+            findings.append(Finding(target, kind.__name__, dtype, names, found.error, failure))
         return findings
 
 

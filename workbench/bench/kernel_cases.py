@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench import ops
-from workbench.analysis.distance import distance
 from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.ir import DType, Graph, Parameter, TensorType, Value, evaluate_graph, scope
-
-TOLERANCES = {DType.f32: 1e-4, DType.f16: 8e-3}
+from workbench.numerics import KERNEL, Agreement, agreement, distance
+from workbench.numerics.tolerance import step_of
 
 
 class _Free(int):
@@ -250,7 +249,8 @@ class Cases(NamedTuple):
         for number, kind in enumerate(kinds):
             with scope(name := f"{kind.__name__}_{number}"):
                 outputs[name] = kind(sampler)
-        return Cases(Graph(sampler.parameters, outputs), sampler.arrays, TOLERANCES[sampler.dtype])
+        tolerance = KERNEL.allowed(step_of([sampler.dtype]))
+        return Cases(Graph(sampler.parameters, outputs), sampler.arrays, tolerance)
 
     def kernels_of(self, case: str, kernels: Iterable[Kernel]) -> list[Kernel]:
         """Those of an executable's kernels that work on this case."""
@@ -261,3 +261,9 @@ class Cases(NamedTuple):
         expected = evaluate_graph(self.graph, self.inputs)
         names = (node.name for node in self.graph.results)
         return dict(zip(names, map(distance, outputs, expected), strict=True))
+
+    def agreements(self, outputs: Sequence[np.ndarray]) -> dict[str, Agreement]:
+        """The verdict on each of `outputs`, by the name of its case."""
+        expected = evaluate_graph(self.graph, self.inputs)
+        rows = zip(self.graph.results, outputs, expected, strict=True)
+        return {node.name: agreement([got], [wanted], KERNEL) for node, got, wanted in rows}

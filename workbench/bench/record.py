@@ -59,7 +59,8 @@ def _model(model: ModelResult, report: Report) -> dict[str, Any]:
         "memory_ratios": model.memory_ratios,
         "share_of_peak": report.share_of_peak(model),
         "agreements": [
-            each._asdict() | {"error": each.error if math.isfinite(each.error) else None}
+            each._asdict()
+            | {"ok": each.ok, "error": each.error if math.isfinite(each.error) else None}
             for each in model.agreements
         ],
         "counters": _counters(model.counters) if model.counters else None,

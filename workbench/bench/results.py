@@ -9,6 +9,7 @@ from typing import NamedTuple
 from workbench.bench.breakdown import Row
 from workbench.bench.settings import OWN_ENGINE, Settings
 from workbench.bench.sizing import Sizing
+from workbench.numerics import Verdict
 from workbench.runtime import Timing
 
 
@@ -23,13 +24,18 @@ class Start(NamedTuple):
         return sum(self.steps.values())
 
 
-class Agreement(NamedTuple):
+class PairAgreement(NamedTuple):
     """`error` is the `distance` of the worst output."""
 
     engines: tuple[str, str]
     error: float
     output: str
-    ok: bool
+    verdict: Verdict
+    summary: str
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict is Verdict.RIGHT
 
 
 class CounterTotals(NamedTuple):
@@ -79,7 +85,7 @@ class ModelResult:
     inputs: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     engines: dict[str, EngineResult] = field(default_factory=dict)
-    agreements: list[Agreement] = field(default_factory=list)
+    agreements: list[PairAgreement] = field(default_factory=list)
     counters: CounterTotals | None = None
     sizing: dict[str, Sizing] = field(default_factory=dict)
 
@@ -110,11 +116,25 @@ class ModelResult:
 
     @property
     def failure(self) -> str | None:
-        """A peer's own failure is not ours, nor is a difference from one peer of two."""
-        own = [agreement for agreement in self.agreements if OWN_ENGINE in agreement.engines]
-        if own and not any(agreement.ok for agreement in own):
-            return self.error or "the outputs differ from every peer's"
-        return self.error
+        """Why the run is no all-clear: an engine that failed, or outputs that did not agree."""
+        faults = [self.error] if self.error else []
+        failed = (name for name, engine in self.engines.items() if engine.error)
+        faults += [f"{name} could not run it" for name in failed if name != OWN_ENGINE]
+        for pair in self._own_pairs:
+            if pair.verdict is Verdict.WRONG:
+                faults.append(f"the outputs differ from {pair.engines[1]}'s")
+            elif not pair.ok:
+                faults.append(f"the outputs were not checked, as {pair.summary}")
+        return "; ".join(dict.fromkeys(faults)) or None
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether we ran, and some peer gave our outputs."""
+        return not self.error and any(pair.ok for pair in self._own_pairs)
+
+    @property
+    def _own_pairs(self) -> list[PairAgreement]:
+        return [pair for pair in self.agreements if OWN_ENGINE in pair.engines]
 
 
 @dataclass
@@ -131,8 +151,8 @@ class Report:
 
     @property
     def ratios(self) -> list[float]:
-        """Of the models that did not fail: a wrong answer has no speed."""
-        return [model.ratio for model in self.models if model.ratio and not model.failure]
+        """Of the models whose outputs a peer confirms: a wrong answer has no speed."""
+        return [model.ratio for model in self.models if model.ratio and model.is_confirmed]
 
     @property
     def geometric_mean(self) -> float | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from workbench.ir import InputError, suggest
+from workbench.numerics import ENGINE
 
 OWN_ENGINE = "workbench"
 PEERS = ("onnxruntime", "openvino", "openvino:GPU")
@@ -36,7 +37,7 @@ class Settings:
     rounds: int = 5
     mode: Mode = "copy"
     peers: tuple[str, ...] = ()
-    tolerance: float = 1e-3
+    tolerance: float = ENGINE.f32
     startup: bool = False
     timeout: float | None = None
 

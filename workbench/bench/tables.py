@@ -10,6 +10,7 @@ from workbench.bench.results import CounterTotals, EngineResult, ModelResult, Re
 from workbench.bench.settings import OWN_ENGINE
 from workbench.bench.sizing import Amount, Sizing
 from workbench.ir.wording import amount, duration, plural, printable, table
+from workbench.numerics import Verdict
 
 MOST_ROWS = 30
 _MOST_HOST_NODES = 5
@@ -110,9 +111,13 @@ def _engine_lines(model: ModelResult) -> Iterator[str]:
 def _finding_lines(model: ModelResult, report: Report) -> Iterator[str]:
     if model.ratio:
         yield f"Latency: {model.ratio:.2f} times the faster peer's."
-    for (first, second), error, output, ok in model.agreements:
-        verdict = "agree" if ok else "DIFFER"
-        yield f"Outputs: {first} and {second} {verdict}; error {error:.1e} in {output!r}."
+    for (first, second), error, output, verdict, summary in model.agreements:
+        finding = {
+            Verdict.RIGHT: f"agree; error {error:.1e} in {output!r}",
+            Verdict.WRONG: f"DIFFER; error {error:.1e} in {output!r}: {summary}",
+            Verdict.NOT_CHECKED: f"were NOT CHECKED, as {summary}",
+        }[verdict]
+        yield f"Outputs: {first} and {second} {finding}."
     if model.counters:
         yield from _counter_lines(model, model.counters, report)
     yield from _cost_lines(model, model.engines[OWN_ENGINE])

@@ -16,12 +16,21 @@ class Change(NamedTuple):
     after: Node | None
 
 
+class BodySteps(NamedTuple):
+    """The steps that a pass made inside the body `role` of the node `node`."""
+
+    node: int
+    role: str
+    steps: tuple[Step, ...]
+
+
 @dataclass(eq=False, slots=True)
 class Step:
     """One rewrite.
 
     `replaced` pairs each value that lost its users with the value that took them over.
     `location` is the rule's "file:line". `check` is the numerical verdict, once there is one.
+    `inner` tells what happened inside, if the step rewrote a body; a saved trace does not keep it.
     """
 
     rule: str
@@ -32,6 +41,7 @@ class Step:
     changes: tuple[Change, ...] = ()
     replaced: tuple[tuple[Ref, Ref], ...] = ()
     check: Any = field(default=None)
+    inner: BodySteps | None = None
 
     @property
     def added(self) -> list[Node]:

@@ -10,22 +10,20 @@ from pathlib import Path
 
 import numpy as np
 
-from workbench.analysis.distance import distance, is_requantized, rounding_step, worst_element
 from workbench.backends.opencl.capture import CapturedNode
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.discovery import position_of
 from workbench.backends.opencl.planned_kernel import Version
 from workbench.backends.opencl.replay import Outcome, Replay
 from workbench.bench.worker import Worker, WorkerFailure, WorkerTimeout
-from workbench.ir import DeviceError, DType, evaluate_node
+from workbench.ir import DeviceError, evaluate_node
 from workbench.kernel_lab.attempt import Attempt, diagnostics_in
+from workbench.numerics import KERNEL, Verdict, agreement, distance, quantized_types, rounding_step
+from workbench.numerics.noise import kernel_agreement
 
 _BUILD_LIMIT = 120  # seconds
 _POLL_SECONDS = 0.1
 _LONGEST_PRINTOUT = 4000
-_LEAST_TOLERANCE = 1e-4  # allows for another order of summation in f32
-_ROUNDINGS_ALLOWED = 8
-_WORST_TRUSTED_ORIGINAL = 0.01
 
 
 def try_version(
@@ -109,25 +107,24 @@ def _judged(
     got, before = _results(captured, edited), _results(captured, original)
     if captured.operands is None or node.op.effectful:
         reference, expected = "the original", before
+        step, quantized = rounding_step([node]), quantized_types([node])
+        found = [agreement(got, expected, KERNEL, step=step, quantized=quantized)]
     else:
         reference, expected = "the interpreter", evaluate_node(node, captured.operands)
-    errors = list(map(distance, got, expected))
-    original_error = max(map(distance, before, expected))
-    # An ill-conditioned node strays with any order of summation, the original's included.
-    slack = 4 * original_error if original_error <= _WORST_TRUSTED_ORIGINAL else 0
-    tolerance = max(_LEAST_TOLERANCE, _ROUNDINGS_ALLOWED * rounding_step([node]), slack)
+        pairs = enumerate(zip(got, expected, strict=True))
+        found = [kernel_agreement(node, captured.operands, index, *pair) for index, pair in pairs]
+    error, original_error = (max(map(distance, each, expected)) for each in (got, before))
     attempt = Attempt(
-        version, "right", reference=reference, error=max(errors), original_error=original_error
+        version, "right", reference=reference, error=error, original_error=original_error
     )
     if edited.fault:
         return replace(attempt, verdict="wrong", detail=f"It reported that {edited.fault}.")
-    for actual, wanted, error in zip(got, expected, errors, strict=True):
-        allowed = tolerance if DType.of(wanted.dtype).is_float else 0
-        if error > allowed and not is_requantized(actual, wanted, [node]):
-            place = worst_element(actual, wanted)
-            detail = f"{place[0].upper()}{place[1:]}."
-            return replace(attempt, verdict="wrong", detail=detail)
-    return attempt
+    wrong = [each for each in found if each.verdict is Verdict.WRONG]
+    if not wrong and any(each.ok for each in found):
+        return attempt
+    why = (wrong or found)[0].summary
+    detail = f"{why[0].upper()}{why[1:]}{'' if wrong else ', so give other inputs'}."
+    return replace(attempt, verdict="wrong" if wrong else "not checked", detail=detail)
 
 
 def _results(captured: CapturedNode, outcome: Outcome) -> Sequence[np.ndarray]:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from workbench.ir import Graph, GraphError, Module, Node, RewriteError, Step, WorkbenchError
+from workbench.ir.journal import BodySteps
 from workbench.ir.module import REFINE_TYPES
 from workbench.ir.verify import verify_types
 from workbench.rewrite.order import node_order
@@ -80,11 +81,15 @@ def _run_in_body(module: Module, node: Node, role: str, current: Pass) -> None:
     stages = [(step, step.index + 1) for step in inner.steps]
     if len(stages) * len(inner.source.nodes) > _MOST_BODY_ENTRIES:
         stages = [(Step(current.name, current.description), len(stages))]
+    done = 0
     for step, position in stages:
         op = dataclasses.replace(module.nodes[node.id].op, **{role: inner.graph_at(position)})
         with module.edit(step.rule, step.description, step.location) as edit:
             is_last = position == len(inner.steps)
             edit.update(node.id, op=op, **({} if is_last else {"types": node.types}))
+        if edit.step:
+            edit.step.inner = BodySteps(node.id, role, inner.steps[done:position])
+        done = position
 
 
 def _settle_types(module: Module, steps: Sequence[Step]) -> None:

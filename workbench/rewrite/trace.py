@@ -10,6 +10,7 @@ from functools import cached_property
 from workbench.ir import Graph, Module, Step
 from workbench.ir.display import Displayable
 from workbench.ir.wording import plural
+from workbench.numerics import Verdict, Verdicts
 from workbench.rewrite.passes import Pass
 
 
@@ -19,6 +20,7 @@ class PassRecord:
 
     Once checked, `drift` is how far the graph's outputs lie from the source's after this pass.
     `definition` is the pass itself, to run again; a saved trace does not keep it.
+    `backend` names the backend that ran it while compiling; it is None for the user's own passes.
     """
 
     name: str
@@ -29,6 +31,7 @@ class PassRecord:
     skipped: str | None = None
     drift: float | None = None
     changes_values: bool = False
+    backend: str | None = None
     definition: Pass | None = field(default=None, compare=False, repr=False)
 
 
@@ -51,7 +54,15 @@ class Trace(Displayable):
     @property
     def first_bad(self) -> Step | None:
         """The first step whose numerical check failed."""
-        return next((step for step in self.steps if step.check and not step.check.ok), None)
+        checked = (step for step in self.steps if step.check)
+        return next((step for step in checked if step.check.verdict is Verdict.WRONG), None)
+
+    @property
+    def verdicts(self) -> Verdicts:
+        """How many steps are right, wrong and not checked. Its `ok` is the all-clear."""
+        unchecked = Verdict.NOT_CHECKED, "no check has been run"
+        checks = (step.check for step in self.steps)
+        return Verdicts.of((each.verdict, each.skipped) if each else unchecked for each in checks)
 
     def graph_at(self, position: int) -> Graph:
         """The graph after this many steps: step k turns `graph_at(k)` into `graph_at(k + 1)`."""
@@ -66,5 +77,6 @@ class Trace(Displayable):
     def __repr__(self) -> str:
         before, after = (graph.op_counts().total() for graph in (self.source, self.graph))
         work = f"{plural(len(self.steps), 'rewrite')} in {plural(len(self.passes), 'pass')}"
-        verdict = f"; the first bad one is {self.first_bad}" if self.first_bad else ""
+        verdict = f"; {self.verdicts}" if any(step.check for step in self.steps) else ""
+        verdict += f"; the first bad one is {self.first_bad}" if self.first_bad else ""
         return f"Trace: {before} -> {after} ops, {work}{verdict}"

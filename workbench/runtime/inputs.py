@@ -7,12 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, dims, suggest
+from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, TensorType, dims, suggest
 from workbench.ir.graph import require_graph
 from workbench.ir.wording import plural
-
-_USUAL_IMAGE = (1, 3, 224, 224)
-_USUAL_LENGTH = 16
+from workbench.runtime.extents import solve_extents, usual_extents
 
 
 def prepare_inputs(graph: Graph, arguments: Sequence[Any]) -> list[np.ndarray]:
@@ -93,40 +91,35 @@ def random_inputs(
 ) -> list[np.ndarray]:
     """Floats in [-1, 1], and integers of 0 or 1, which are valid as indices and masks.
 
-    `extents` gives symbolic dims their values: one for all, or by name. See `usual_extents`.
+    `extents` gives symbolic dims their values: one for all, or by name. The others get the values
+    that the graph forces, or else those of `usual_extents`.
     """
     generator = np.random.default_rng(seed)
     binding = usual_extents(require_graph(graph))
     given = dict.fromkeys(binding, extents) if isinstance(extents, int) else extents or {}
     for name in given.keys() - binding.keys():
         raise InputError(f"No input has a symbolic extent {name!r}. {suggest(name, binding)}")
-    binding.update(given)
+    binding = solve_extents(graph, binding, given)
     arrays = []
     for node in graph.parameters:
         if node.type.dims is None or node.type.dtype is DType.unknown:
             raise InputError(f"Input {node.name!r} is {node.type}: give its shape, or give inputs.")
-        shape, dtype = node.type.substitute(binding).static_shape, node.type.dtype
-        draw, low, high = (
-            (generator.uniform, -1, 1) if dtype.is_float else (generator.integers, 0, 2)
-        )
         try:
-            arrays.append(np.asarray(draw(low, high, shape)).astype(dtype.numpy))
+            arrays.append(random_array(node.type.substitute(binding), generator))
         except (MemoryError, ValueError) as error:
             raise InputError(f"Cannot make up input {node.name!r}, {node.type}: {error}") from None
     return arrays
 
 
-def usual_extents(graph: Graph) -> dict[str, int]:
-    """A likely value for each symbol, by where it stands: a batch, an image's side, a length."""
-    extents: dict[str, int] = {}
-    for node in graph.parameters:
-        shape = node.type.dims or ()
-        is_image = len(shape) == 4 and (shape[1] in (1, 3) or not isinstance(shape[3], int))
-        usual = _USUAL_IMAGE if is_image else (1, *[_USUAL_LENGTH] * len(shape))
-        for dim, extent in zip(shape, usual, strict=False):
-            for name in sorted(dims.symbols_of([dim])):
-                extents.setdefault(name, extent)
-    return extents
+def random_array(type: TensorType, generator: np.random.Generator) -> np.ndarray:
+    """An array of a static type, drawn as `random_inputs` does, but for its known content."""
+    shape, dtype = type.static_shape, type.dtype
+    data = generator.uniform(-1, 1, shape) if dtype.is_float else generator.integers(0, 2, shape)
+    array = np.asarray(data).astype(dtype.numpy)
+    for place, item in enumerate(type.content or ()):
+        if isinstance(item, int):
+            array.flat[place] = item
+    return array
 
 
 def _in_order(graph: Graph, by_name: Mapping[str, Any]) -> list[Any]:

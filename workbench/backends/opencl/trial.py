@@ -12,6 +12,8 @@ from workbench.backends.opencl.candidates import Choice
 from workbench.backends.opencl.planned_kernel import Kernel, as_kernels, assembled
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.tensors import TensorView
+from workbench.ir import TensorType
+from workbench.runtime.inputs import random_array
 
 
 class Trial:
@@ -53,9 +55,4 @@ class Trial:
 
 def _random_content(tensor: TensorView, generator: np.random.Generator) -> np.ndarray:
     count = tensor.storage.nbytes // tensor.dtype.itemsize
-    data = (
-        generator.uniform(-1, 1, count)
-        if tensor.dtype.is_float
-        else generator.integers(0, 2, count)
-    )
-    return data.astype(tensor.dtype.numpy)
+    return random_array(TensorType(tensor.dtype, (count,)), generator)

@@ -16,12 +16,12 @@ from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.backends.opencl.selection import Selector
 from workbench.backends.opencl.trial import Trial
 from workbench.backends.opencl.tuning_cache import problem_of
-from workbench.ir import DType, InputError, WorkbenchError
+from workbench.ir import InputError, WorkbenchError
+from workbench.numerics import KERNEL, agreement, quantized_types, says_nothing
 
 _LEAST_GAIN = 0.04  # a smaller one is as likely to be noise
 _HOPELESS = 3.0  # times the best: such a choice is not timed again, and its options are not tried
 _ROUNDS, _LEAST_ROUNDS = 15, 2
-_TOLERANCE = {2: 2e-2, 4: 1e-4, 8: 1e-10}  # of the largest value, by bytes in a float
 
 
 @dataclass(frozen=True)
@@ -81,12 +81,18 @@ class _Search:
         self._trial = Trial(kernels[0], selector)
         self._names = [candidate.name for candidate in selector.candidates(self._trial.site.op)]
         self._rejected: dict[str, str] = {}
+        self._quantized = quantized_types([kernels[0].node])
         self._expected: list[np.ndarray] = []
 
     def run(self, problem: str) -> TunedProblem:
         entrants = [entrant for name in self._names if (entrant := self._bound(Choice(name)))]
         # The last is the portable reference, where there is one.
         self._expected = self._trial.outputs(entrants[-1].bound)
+        if all(map(says_nothing, self._expected)):  # a wrong challenger would go unseen
+            kept = entrants[0].choice
+            seconds, _ = self._race(entrants[0], entrants[0])
+            reasons = {_spelt(each.choice): "it could not be checked" for each in entrants[1:]}
+            return TunedProblem(problem, self._nodes, kept, kept, seconds, seconds, reasons)
         entrants = [entrant for entrant in entrants if self._is_right(entrant)]
         default = best = entrants[0]
         for entrant in entrants:
@@ -121,7 +127,8 @@ class _Search:
     def _is_right(self, entrant: _Entrant) -> bool:
         try:
             outputs = self._trial.outputs(entrant.bound)
-            fault = None if all(map(_agrees, outputs, self._expected)) else "it gives wrong values"
+            found = agreement(outputs, self._expected, KERNEL, quantized=self._quantized)
+            fault = None if found.ok else f"it gives wrong values: {found.summary}"
         except WorkbenchError as error:
             fault = str(error)
         if fault:
@@ -143,16 +150,6 @@ class _Search:
             if round >= _LEAST_ROUNDS and max(one, other) > _HOPELESS * min(one, other):
                 break
         return one, other
-
-
-def _agrees(got: np.ndarray, expected: np.ndarray) -> bool:
-    dtype = DType.of(expected.dtype)
-    if not dtype.is_float:
-        return np.array_equal(got, expected)
-    got, expected = got.astype(np.float64), expected.astype(np.float64)
-    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    limit = _TOLERANCE[max(dtype.itemsize, 2)] * largest
-    return bool(np.allclose(got, expected, rtol=0, atol=limit, equal_nan=True))
 
 
 def _spelt(choice: Choice) -> str:
