@@ -13,6 +13,27 @@ INLINE floatv with_mask(floatv scores, floatv mask) {
     return mask <= SWAMPING ? mask : scores + mask;
 }
 
+// A weight or a factor as the values meet it. Where NaN weights count as zero, only the total of
+// the weights learns of them, so that a sum of values is NaN just if a value is not finite.
+INLINE floatv for_values(floatv weight) {
+    return ZERO_NAN_WEIGHTS ? (weight > 0.0f ? weight : (floatv)(0.0f)) : weight;
+}
+
+// What the sums of values are multiplied by. A total is zero if every key was masked, and NaN if a
+// score was.
+INLINE floatv normalizing_factor(floatv total) {
+    return ZERO_NAN_WEIGHTS ? (total > 0.0f ? 1.0f / total : (floatv)(0.0f)) : 1.0f / total;
+}
+
+// Multiply a sum over the keys so far by `shrink`. A long one is carried first.
+INLINE void shrink_sum(floatv *sum, floatv *carried_sum, floatv shrink) {
+    if (LONG_SUM) {
+        CARRY(floatv, *carried_sum, *sum);
+        *carried_sum *= shrink;
+    }
+    *sum *= shrink;
+}
+
 // Lane i of the result is the sum of the lanes of square[i], which is overwritten.
 INLINE floatv sum_of_each(floatv square[WIDTH]) {
     UNROLL for (int count = WIDTH / 2; count > 0; count /= 2)
@@ -44,8 +65,9 @@ INLINE void attend_alone(PARAMETERS, long head, long row) {
     const global float *values = all_values + VALUE_OFFSET(head);
     floatv query[CEIL_DIVIDE(DEPTH, WIDTH)], sums[CEIL_DIVIDE(VALUE_DEPTH, WIDTH)];
     EACH_PART(d, DEPTH) query[d / WIDTH] = PART(own, QUERY_COLUMN_STRIDE, d, DEPTH);
-    EACH_PART(d, VALUE_DEPTH) sums[d / WIDTH] = 0.0f;
-    floatv largest = -INFINITY, total = 0.0f;
+    floatv carried_sums[CEIL_DIVIDE(VALUE_DEPTH, WIDTH)];
+    EACH_PART(d, VALUE_DEPTH) sums[d / WIDTH] = carried_sums[d / WIDTH] = 0.0f;
+    floatv largest = -INFINITY, total = 0.0f, carried_total = 0.0f;
 
     ROLLED for (long key = 0; key < KEYS; key += WIDTH) {
         int count = LANES(key, KEYS);
@@ -60,10 +82,12 @@ INLINE void attend_alone(PARAMETERS, long head, long row) {
         ACROSS_LANES(maximum, largest);
         floatv shift = softmax_shift(largest), shrink = exp_of_negative(before - shift);
         floatv powers = exp_of_negative(scores - shift);
-        total = fma(total, shrink, powers);
+        shrink_sum(&total, &carried_total, shrink);
+        total += powers;
         float weights[WIDTH];
-        VECTOR(vstore)(powers, 0, weights);
-        EACH_PART(d, VALUE_DEPTH) sums[d / WIDTH] *= shrink;
+        VECTOR(vstore)(for_values(powers), 0, weights);
+        EACH_PART(d, VALUE_DEPTH)
+            shrink_sum(sums + d / WIDTH, carried_sums + d / WIDTH, for_values(shrink));
         ROLLED for (int i = 0; i < count; i++) {
             const global float *value = values + (key + i) * VALUE_ROW_STRIDE;
             EACH_PART(d, VALUE_DEPTH) {
@@ -72,10 +96,13 @@ INLINE void attend_alone(PARAMETERS, long head, long row) {
             }
         }
     }
+    if (LONG_SUM) {
+        total += carried_total;
+        EACH_PART(d, VALUE_DEPTH) sums[d / WIDTH] += carried_sums[d / WIDTH];
+    }
     ACROSS_LANES(add, total);
-    bool is_zeroed = ZERO_NAN_WEIGHTS && !(total.s0 > 0.0f);
     ROLLED EACH_PART(d, VALUE_DEPTH) {
-        floatv mean = is_zeroed ? (floatv)(0.0f) : sums[d / WIDTH] / total;
+        floatv mean = sums[d / WIDTH] * normalizing_factor(total);
         finish_lanes(ARGUMENTS, mean, head * QUERIES + row, d, LANES(d, VALUE_DEPTH));
     }
 }

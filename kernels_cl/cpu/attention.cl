@@ -38,15 +38,18 @@ INLINE floatv mask_scores(PARAMETERS, floatv *scores, long head, long query, lon
 // Turn one vector of queries' scores into weights, now that their largest so far is `after`, and
 // shrink what was summed while it was `before`.
 INLINE void weigh_scores(floatv *scores, int keys, floatv before, floatv after, floatv *sums,
-                         floatv *total) {
-    floatv shift = softmax_shift(after);
-    floatv shrink = exp_of_negative(before - shift), sum = *total * shrink;
+                         floatv *carried_sums, floatv *total, floatv *carried_total) {
+    floatv shift = softmax_shift(after), shrink = exp_of_negative(before - shift);
+    shrink_sum(total, carried_total, shrink);
+    floatv sum = *total;
     for (int k = 0; k < keys; k++) {
-        scores[k * VECTORS] = exp_of_negative(scores[k * VECTORS] - shift);
-        sum += scores[k * VECTORS];
+        floatv weight = exp_of_negative(scores[k * VECTORS] - shift);
+        scores[k * VECTORS] = for_values(weight);
+        sum += weight;
     }
     *total = sum;
-    for (int d = 0; d < VALUE_DEPTH; d++) sums[d * VECTORS] *= shrink;
+    for (int d = 0; d < VALUE_DEPTH; d++)
+        shrink_sum(sums + d * VECTORS, carried_sums + d * VECTORS, for_values(shrink));
 }
 
 // A head's rows are short and far apart, which the processor does not foresee.
@@ -59,14 +62,16 @@ INLINE void prefetch_rows(Matrix matrix, int rows, int length) {
 INLINE void attend(PARAMETERS, int vectors, long head, long first_query, floatv *sums,
                    floatv *totals) {
     floatv queries[DEPTH * VECTORS], scores[KEY_BLOCK * VECTORS], largest[VECTORS];
+    floatv carried_sums[VALUE_DEPTH * VECTORS], carried_totals[VECTORS];
     ROLLED for (int v = 0; v < vectors; v++) {
         long query = first_query + v * WIDTH;
         Matrix part = from_element(HEAD(all_queries, QUERY, head), query, 0);
         pack_vector(queries + v, VECTORS, transposed(part), DEPTH, LANES(query, QUERIES));
         largest[v] = -INFINITY;
-        totals[v] = 0.0f;
+        totals[v] = carried_totals[v] = 0.0f;
         for (int d = 0; d <= VALUE_DEPTH; d++) sums[d * VECTORS + v] = 0.0f;
     }
+    if (LONG_SUM) clear_totals(VALUE_DEPTH, carried_sums);
     ROLLED for (long key = 0; key < KEYS; key += KEY_BLOCK) {
         int count = LESSER(KEY_BLOCK, KEYS - key);
         Matrix keys = from_element(HEAD(all_keys, KEY, head), key, 0);
@@ -75,30 +80,34 @@ INLINE void attend(PARAMETERS, int vectors, long head, long first_query, floatv 
         prefetch_rows(values, count, VALUE_DEPTH);
         ROLLED for (int k = 0; k < count;)
             k += multiply_some_rows(vectors, count - k, from_element(keys, k, 0), queries, DEPTH,
-                                    0, false, scores + k * VECTORS);
+                                    0, false, scores + k * VECTORS, 0);
         ROLLED for (int v = 0; v < vectors; v++) {
             floatv before = largest[v];
             floatv here =
                 mask_scores(ARGUMENTS, scores + v, head, first_query + v * WIDTH, key, count);
             largest[v] = here > before ? here : before;
-            weigh_scores(scores + v, count, before, largest[v], sums + v, totals + v);
+            weigh_scores(scores + v, count, before, largest[v], sums + v, carried_sums + v,
+                         totals + v, carried_totals + v);
         }
         ROLLED for (int d = 0; d < VALUE_DEPTH;)
             d += multiply_some_rows(vectors, VALUE_DEPTH - d,
                                     transposed(from_element(values, 0, d)), scores, count, 0, true,
-                                    sums + d * VECTORS);
+                                    sums + d * VECTORS, 0);
+    }
+    if (LONG_SUM) ROLLED for (int v = 0; v < vectors; v++) {
+        totals[v] += carried_totals[v];
+        for (int d = 0; d < VALUE_DEPTH; d++)
+            sums[d * VECTORS + v] += carried_sums[d * VECTORS + v];
     }
 }
 
 // Divide one vector of queries' sums by their totals, and turn them back into rows.
 INLINE void finish_queries(PARAMETERS, const floatv *sums, floatv total, long row, int queries) {
-    floatv factor = 1.0f / total;
-    // A total is zero if every key was masked, and NaN if a score was.
-    intv is_zeroed = ZERO_NAN_WEIGHTS ? !(total > 0.0f) : (intv)(0);
+    floatv factor = normalizing_factor(total);
     ROLLED for (int d = 0; d < VALUE_DEPTH; d += WIDTH) {
         floatv square[WIDTH];
         UNROLL for (int i = 0; i < WIDTH; i++)
-            square[i] = is_zeroed ? 0.0f : sums[LESSER(d + i, VALUE_DEPTH - 1) * VECTORS] * factor;
+            square[i] = sums[LESSER(d + i, VALUE_DEPTH - 1) * VECTORS] * factor;
         transpose_square(square);
         ROLLED for (int i = 0; i < queries; i++)
             finish_lanes(ARGUMENTS, square[i], row + i, d, LANES(d, VALUE_DEPTH));

@@ -2,22 +2,16 @@
 
 #include "cpu/window.cl"
 
-#define RUN 256  // pixels that are summed first, which keeps the rounding error small
-
 // The mean over an image of the channels from `channel` on, less `centre`, and squared if asked.
 INLINE floatv mean_about(PARAMETERS, long image, long channel, floatv centre, bool squared) {
     const global float *source = input + INPUT_PIXEL(image * PIXELS) + channel;
     int lanes = LANES(channel, CHANNELS);
-    floatv total = 0.0f;
-    for (long first = 0; first < PIXELS; first += RUN) {
-        floatv part = 0.0f;
-        for (long pixel = first; pixel < LESSER(first + RUN, PIXELS); pixel++) {
-            floatv x = load_lanes(source + pixel * PIXEL_PITCH, 1, lanes) - centre;
-            part += squared ? x * x : x;
-        }
-        total += part;
+    floatv total = 0.0f, part = 0.0f;
+    for (long pixel = 0; pixel < PIXELS; pixel++) {
+        floatv x = load_lanes(source + pixel * PIXEL_PITCH, 1, lanes) - centre;
+        ADD_TO_ROW_SUM(floatv, total, part, pixel, squared ? x * x : x);
     }
-    return total / (float)PIXELS;
+    return (total + part) / (float)PIXELS;
 }
 
 kernel TASK void channel_moments(PARAMETERS) {

@@ -35,15 +35,25 @@ INLINE const global word *tapped(PARAMETERS, const global word *channels, Pixel 
     return inside ? pixel : (const global word *)zeros;
 }
 
+// Add the RUN that each row of the tile points at.
+#if LONG_SUM
+#define ADD_RUN() \
+    tile_accumulate_runs(rows, VECTORS, sums, left, 1, panel, RUN, ahead, totals, &terms)
+#else
+#define ADD_RUN() tile_accumulate(rows, VECTORS, sums, left, 1, panel, RUN, ahead)
+#endif
+
 INLINE void convolve_tile(PARAMETERS, int rows, int count, long row, Pixel phase,
                           const global word *channels, const global wordv *panel, Lookahead *ahead,
                           wordv *kept) {
-    wordv sums[ROWS][VECTORS];
+    wordv sums[ROWS][VECTORS], totals[ROWS * VECTORS];
+    int terms = 0;
     const global word *left[ROWS];
     tile_clear(rows, VECTORS, sums);
+    if (LONG_SUM) clear_totals(rows, totals);
 #if POINTWISE
     EACH_ROW(r) left[r] = channels + INPUT_PIXEL(row + min(r, count - 1));
-    tile_accumulate(rows, VECTORS, sums, left, 1, panel, RUN, ahead);
+    ADD_RUN();
 #else
     Pixel pixels[ROWS];
     EACH_ROW(r) pixels[r] = output_pixel(ARGUMENTS, row + min(r, count - 1), phase);
@@ -52,11 +62,12 @@ INLINE void convolve_tile(PARAMETERS, int rows, int count, long row, Pixel phase
     ROLLED for (int x = 0; x < TAPS_X; x++, panel += RUN * VECTORS) {
         if (USES_TAP(phase.z, z, Z) && USES_TAP(phase.y, y, Y) && USES_TAP(phase.x, x, X)) {
             EACH_ROW(r) left[r] = tapped(ARGUMENTS, channels, pixels[r], (Pixel){0, z, y, x});
-            tile_accumulate(rows, VECTORS, sums, left, 1, panel, RUN, ahead);
+            ADD_RUN();
         }
     }
 #endif
     tile_store(rows, VECTORS, sums, kept);
+    if (LONG_SUM) add_totals(rows, kept, totals);
 }
 
 kernel TASK void conv(PARAMETERS) {

@@ -30,6 +30,8 @@ kernel TASK void filter_gradient(PARAMETERS) {
     long first_tile = SHARE_START(all_tiles, block, BLOCKS);
     int tiles = SHARE_START(all_tiles, block + 1, BLOCKS) - first_tile;
     floatv kept[MOST_TILES][ROWS * VECTORS], panels[LINES][OUT_X * VECTORS];
+    floatv totals[LONG_SUM ? MOST_TILES : 1][ROWS * VECTORS];
+    if (LONG_SUM) ROLLED for (int tile = 0; tile < tiles; tile++) clear_totals(ROWS, totals[tile]);
 
     ROLLED for (long first_line = 0; first_line < IMAGES * OUT_Y; first_line += LINES) {
         int lines = LESSER(LINES, IMAGES * OUT_Y - first_line);
@@ -45,11 +47,13 @@ kernel TASK void filter_gradient(PARAMETERS) {
             Pixel at = pixel_at(first_tile + tile, 1, TAPS_Y, TAPS_X);
             ROLLED for (int i = 0; i < lines; i++)
                 add_line(ARGUMENTS, sums, at, first_line + i, panels[i]);
+            if (LONG_SUM) tile_carry(ROWS, VECTORS, sums, totals[tile]);
             tile_store(ROWS, VECTORS, sums, kept[tile]);
         }
     }
     ROLLED for (int tile = 0; tile < tiles; tile++) {
         long channel = (first_tile + tile) / TAPS * ROWS, tap = (first_tile + tile) % TAPS;
+        if (LONG_SUM) add_totals(ROWS, kept[tile], totals[tile]);
         ROLLED for (int r = 0; r < ROWS && channel + r < CHANNELS; r++)
             finish_row(ARGUMENTS, kept[tile] + r * VECTORS, (channel + r) * TAPS + tap, 0, feature,
                        FEATURES);

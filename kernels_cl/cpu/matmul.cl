@@ -8,6 +8,7 @@
 #include "cpu/panel.cl"
 
 #define PANELS CEIL_DIVIDE(N, PANEL_WIDTH)
+#define KEPT_ROWS (ONE_DEPTH_BLOCK ? ROWS : MOST_TILES * ROWS)
 
 kernel TASK void matmul(PARAMETERS) {
     long task = get_global_id(0), panel_index = task % PANELS;
@@ -17,7 +18,7 @@ kernel TASK void matmul(PARAMETERS) {
     Matrix rows = {left + LEFT_OFFSET(batch), LEFT_ROW_STRIDE, LEFT_DEPTH_STRIDE};
 
     // Sums wait here between blocks of the depth, and for the epilogue.
-    wordv kept[(ONE_DEPTH_BLOCK ? ROWS : MOST_TILES * ROWS) * VECTORS];
+    wordv kept[KEPT_ROWS * VECTORS], all_totals[LONG_SUM ? KEPT_ROWS * VECTORS : 1];
 
     ROLLED for (long k = 0; k < K; k += DEPTH_BLOCK) {
         int depth = LESSER(DEPTH_BLOCK, K - k);
@@ -35,10 +36,12 @@ kernel TASK void matmul(PARAMETERS) {
 #endif
         ROLLED for (long row = first_row, count; row < end_row; row += count) {
             wordv *sums = ONE_DEPTH_BLOCK ? kept : kept + (row - first_row) * VECTORS;
+            wordv *totals = LONG_SUM ? all_totals + (sums - kept) : 0;
             if (is_last)
                 prefetch_tile(ARGUMENTS, batch * M + row, tile_rows(end_row - row), column);
             count = multiply_some_rows(VECTORS, end_row - row, from_element(rows, row, k), panel,
-                                       depth, ahead, k > 0, sums);
+                                       depth, ahead, k > 0, sums, totals);
+            if (LONG_SUM && is_last) add_totals(count, sums, totals);
             ROLLED for (int r = 0; is_last && r < count; r++)
                 finish_row(ARGUMENTS, sums + r * VECTORS, batch * M + row + r, 0, column, N);
         }

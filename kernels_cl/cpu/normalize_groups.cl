@@ -8,11 +8,15 @@
 INLINE void combine_groups(PARAMETERS, long image, float *centres, float *factors) {
     const global float *mean = means + image * CHANNELS, *variance = variances + image * CHANNELS;
     ROLLED for (long first = 0; first < CHANNELS; first += GROUP_SIZE) {
-        float centre = 0.0f, spread = 0.0f;
-        for (long c = first; c < first + GROUP_SIZE; c++) centre += mean[c];
-        centre /= GROUP_SIZE;
+        float centre = 0.0f, means_part = 0.0f, spread = 0.0f, spread_part = 0.0f;
         for (long c = first; c < first + GROUP_SIZE; c++)
-            spread += variance[c] + (mean[c] - centre) * (mean[c] - centre);
+            ADD_TO_ROW_SUM(float, centre, means_part, c, mean[c]);
+        centre = (centre + means_part) / GROUP_SIZE;
+        for (long c = first; c < first + GROUP_SIZE; c++) {
+            float offset = mean[c] - centre;
+            ADD_TO_ROW_SUM(float, spread, spread_part, c, variance[c] + offset * offset);
+        }
+        spread += spread_part;
         for (long c = first; c < first + GROUP_SIZE; c++) {
             centres[c] = centre;
             factors[c] = 1.0f / sqrt(spread / GROUP_SIZE + EPSILON);

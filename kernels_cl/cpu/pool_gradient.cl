@@ -10,7 +10,8 @@
         if (reach % STRIDE_##AXIS == 0 && (at = reach / STRIDE_##AXIS) < OUT_##AXIS)
 
 INLINE floatv gathered(PARAMETERS, Pixel pixel, long channel, int lanes) {
-    floatv sum = 0.0f;
+    floatv sum = 0.0f, total = 0.0f;
+    int terms = 0;
     EACH_COVERING(z, tap_z, pixel.z, Z)
     EACH_COVERING(y, tap_y, pixel.y, Y)
     EACH_COVERING(x, tap_x, pixel.x, X) {
@@ -22,8 +23,9 @@ INLINE floatv gathered(PARAMETERS, Pixel pixel, long channel, int lanes) {
 #else
         sum += share / (float)(COUNTED(z, Z) * COUNTED(y, Y) * COUNTED(x, X));
 #endif
+        if (LONG_SUM && ends_run(&terms, 1)) CARRY(floatv, total, sum);
     }
-    return sum;
+    return LONG_SUM ? total + sum : sum;
 }
 
 kernel TASK void pool_gradient(PARAMETERS) {

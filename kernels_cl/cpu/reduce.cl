@@ -1,26 +1,26 @@
 // Reduce the middle axis of [OUTER, LENGTH, INNER] with COMBINE, which IDENTITY leaves unchanged.
-//
-// Runs of RUN steps are combined first, which keeps the rounding error of long sums small.
 
 #include "common/division.cl"
 #include "cpu/vector.cl"
 
-#define RUN 256
+// Take in `x`, the vector at `step`. The result so far is COMBINE(total, part).
+#if ADDS
+#define TAKE(step, x) ADD_TO_ROW_SUM(floatv, total, part, step, x)
+#else
+#define TAKE(step, x) part = COMBINE(part, x)
+#endif
+
 #define RESULT(value) (MEAN ? VECTOR(divide_float)(value, (float)LENGTH) : (value))
 
 #if ALONG_ROWS
 kernel TASK void reduce(PARAMETERS) {
     EACH_OF_SHARE(row, OUTER) {
-        floatv total = IDENTITY;
-        for (long first = 0; first < LENGTH; first += RUN * WIDTH) {
-            const global float *source = input + row * LENGTH + first;
-            floatv part = IDENTITY;
-            EACH_VECTOR_OF(LESSER(RUN * WIDTH, LENGTH - first), {
-                floatv x = load_lanes(source + start, 1, lanes);
-                part = COMBINE(part, keep_lanes(x, lanes, IDENTITY));
-            });
-            total = COMBINE(total, part);
-        }
+        floatv total = IDENTITY, part = IDENTITY;
+        EACH_VECTOR_OF(LENGTH, {
+            floatv x = load_lanes(input + row * LENGTH + start, 1, lanes);
+            TAKE((ulong)start / WIDTH, keep_lanes(x, lanes, IDENTITY));
+        });
+        total = COMBINE(total, part);
         ACROSS_LANES(COMBINE, total);
         output[row] = RESULT(total).s0;
     }
@@ -32,14 +32,10 @@ kernel TASK void reduce(PARAMETERS) {
         long outer = task / vectors, column = task % vectors * WIDTH;
         const global float *source = input + outer * LENGTH * INNER + column;
         int lanes = LANES(column, INNER);
-        floatv total = IDENTITY;
-        for (long first = 0; first < LENGTH; first += RUN) {
-            floatv part = IDENTITY;
-            for (long step = first; step < LESSER(first + RUN, LENGTH); step++)
-                part = COMBINE(part, load_lanes(source + step * INNER, 1, lanes));
-            total = COMBINE(total, part);
-        }
-        store_lanes(RESULT(total), output + outer * INNER + column, 1, lanes);
+        floatv total = IDENTITY, part = IDENTITY;
+        for (long step = 0; step < LENGTH; step++)
+            TAKE(step, load_lanes(source + step * INNER, 1, lanes));
+        store_lanes(RESULT(COMBINE(total, part)), output + outer * INNER + column, 1, lanes);
     }
 }
 #endif

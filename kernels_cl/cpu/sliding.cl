@@ -57,8 +57,9 @@ INLINE floatv spread(floatv groups, int channel) {
 #endif
 
 INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
-    floatv sums[PIXELS];
-    UNROLL for (int p = 0; p < PIXELS; p++) sums[p] = outside[0];
+    floatv sums[PIXELS], totals[PIXELS];
+    int terms = 0;
+    UNROLL for (int p = 0; p < PIXELS; p++) sums[p] = totals[p] = outside[0];
     ROLLED for (int line = 0; line < TAPS_Z * TAPS_Y; line++) {
         long z = SOURCE(first.z, line / TAPS_Y, Z), y = SOURCE(first.y, line % TAPS_Y, Y);
         if (!HAS_DATA(z, Z) || !HAS_DATA(y, Y)) continue;
@@ -68,7 +69,7 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
         if (SPACING_X == 1 && line % TAPS_Y >= TAPS_Y - STRIDE_Y)
             for (int p = 0; p < PIXELS * STRIDE_X; p++)
                 PREFETCH(input + start + (SOURCE(first.x + PIXELS, 0, X) + p) * PIXEL_PITCH);
-        UNROLL_TAPS for (int tap = 0; tap < TAPS_X; tap++)
+        UNROLL_TAPS for (int tap = 0; tap < TAPS_X; tap++) {
             UNROLL for (int p = 0; p < PIXELS; p++) {
                 long x = SOURCE(first.x, 0, X) + (p * STRIDE_X + tap * DILATION_X);
                 const global INPUT_STORED *pixel = input + start + x / SPACING_X * PIXEL_PITCH;
@@ -76,9 +77,12 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
                 UNROLL for (int c = 0; c < GROUP_CHANNELS; c++)
                     sums[p] = COMBINE(sums[p], spread(element, c), c * TAPS + line * TAPS_X + tap);
             }
+            if (LONG_SUM && ends_run(&terms, GROUP_CHANNELS))
+                UNROLL for (int p = 0; p < PIXELS; p++) CARRY(floatv, totals[p], sums[p]);
+        }
     }
     floatv kept[PIXELS];
-    UNROLL for (int p = 0; p < PIXELS; p++) kept[p] = sums[p];
+    UNROLL for (int p = 0; p < PIXELS; p++) kept[p] = LONG_SUM ? totals[p] + sums[p] : sums[p];
     for (int p = 0; p < PIXELS && (OUT_X % PIXELS == 0 || first.x + p < OUT_X); p++) {
 #if AVERAGE
         float counted = COUNTED(first.z, Z) * COUNTED(first.y, Y) * COUNTED(first.x + p, X);

@@ -4,15 +4,16 @@
 
 #define ELEMENTS keep_lanes(load_lanes(source + start, 1, lanes), lanes, -INFINITY)
 
+INLINE floatv stored_power(floatv below, global float *target, int lanes) {
+    floatv power = exp_of_negative(below);
+    store_lanes(power, target, 1, lanes);
+    return power;
+}
+
 INLINE void softmax_row(const global float *source, global float *target, long length,
                         floatv largest) {
-    floatv total = 0.0f;
-    EACH_VECTOR_OF(length, {
-        floatv power = exp_of_negative(ELEMENTS - largest);
-        total += power;
-        store_lanes(power, target + start, 1, lanes);
-    });
-    ACROSS_LANES(add, total);
+    floatv total;
+    SUM_OVER_VECTORS(total, length, stored_power(ELEMENTS - largest, target + start, lanes));
     float factor = 1.0f / total.s0;
     EACH_VECTOR_OF(length, {
         store_lanes(load_lanes(target + start, 1, lanes) * factor, target + start, 1, lanes);
@@ -20,16 +21,16 @@ INLINE void softmax_row(const global float *source, global float *target, long l
 }
 
 // The largest elements give exactly 1 each. Counted apart, they cannot swallow a tiny rest.
+INLINE floatv power_or_count(floatv below, floatv *ones) {
+    *ones += below == 0.0f ? (floatv)(1.0f) : (floatv)(0.0f);
+    return below == 0.0f ? (floatv)(0.0f) : exp_of_negative(below);
+}
+
 INLINE void log_softmax_row(const global float *source, global float *target, long length,
                             floatv largest) {
-    floatv ones = 0.0f, rest = 0.0f;
-    EACH_VECTOR_OF(length, {
-        floatv below = ELEMENTS - largest;
-        ones += below == 0.0f ? (floatv)(1.0f) : (floatv)(0.0f);
-        rest += below == 0.0f ? (floatv)(0.0f) : exp_of_negative(below);
-    });
+    floatv ones = 0.0f, rest;
+    SUM_OVER_VECTORS(rest, length, power_or_count(ELEMENTS - largest, &ones));
     ACROSS_LANES(add, ones);
-    ACROSS_LANES(add, rest);
     float log_total = log1p(rest.s0 + (ones.s0 - 1.0f));
     EACH_VECTOR_OF(length, store_lanes(ELEMENTS - largest - log_total, target + start, 1, lanes));
 }

@@ -78,6 +78,10 @@ INLINE void tile_store(int rows, int vectors, wordv sums[ROWS][VECTORS], wordv *
     EACH_ROW(r) EACH_VECTOR(v) to[r * VECTORS + v] = sums[r][v];
 }
 
+INLINE void tile_carry(int rows, int vectors, wordv sums[ROWS][VECTORS], wordv *totals) {
+    EACH_ROW(r) EACH_VECTOR(v) CARRY(wordv, totals[r * VECTORS + v], sums[r][v]);
+}
+
 // Weights come from memory once, so the next panel is fetched while this one is in use: a few
 // bytes at each step, in order to finish just as the last tile does.
 typedef struct {
@@ -106,17 +110,48 @@ INLINE void tile_accumulate(int rows, int vectors, wordv sums[ROWS][VECTORS],
     }
 }
 
-// The same for `count` rows of a matrix, whose sums start at zero or `resume` from `kept`, and
-// end there. `kept` has room for whole tiles.
+// The same for a part of a long sum: each run is carried into `totals`, which lie as a stored tile.
+// `terms` counts those since the last carry.
+INLINE void tile_accumulate_runs(int rows, int vectors, wordv sums[ROWS][VECTORS],
+                                 const global word *left[ROWS], long stride,
+                                 const PANEL_SPACE wordv *panel, long depth, Lookahead *ahead,
+                                 wordv *totals, int *terms) {
+    ROLLED for (long k = 0; k < depth; k += PRODUCT_RUN) {
+        int count = LESSER(PRODUCT_RUN, depth - k);
+        const global word *from[ROWS];
+        EACH_ROW(r) from[r] = left[r] + k * stride;
+        tile_accumulate(rows, vectors, sums, from, stride, panel + k * VECTORS, count, ahead);
+        if (ends_run(terms, count)) tile_carry(rows, vectors, sums, totals);
+    }
+}
+
+INLINE void clear_totals(int rows, wordv *totals) {
+    for (int i = 0; i < rows * VECTORS; i++) totals[i] = 0;
+}
+
+// Complete the long sums of a stored tile.
+INLINE void add_totals(int rows, wordv *kept, const wordv *totals) {
+    for (int i = 0; i < rows * VECTORS; i++) kept[i] += totals[i];
+}
+
+// Multiply `count` rows of a matrix, whose sums start at zero or `resume` from `kept`, and end
+// there. `kept` has room for whole tiles, and so has `totals`, which is null unless they are long.
 INLINE void tile_multiply(int rows, int vectors, int count, Matrix matrix,
                           const PANEL_SPACE wordv *panel, long depth, Lookahead *ahead,
-                          bool resume, wordv *kept) {
+                          bool resume, wordv *kept, wordv *totals) {
     wordv sums[ROWS][VECTORS];
     const global word *left[ROWS];
     EACH_ROW(r) left[r] = from_element(matrix, min(r, count - 1), 0).start;
     if (resume) tile_load(rows, vectors, sums, kept);
     else tile_clear(rows, vectors, sums);
-    tile_accumulate(rows, vectors, sums, left, matrix.column_stride, panel, depth, ahead);
+    if (totals) {
+        int terms = resume ? PRODUCT_RUN : 0;
+        if (!resume) clear_totals(rows, totals);
+        tile_accumulate_runs(rows, vectors, sums, left, matrix.column_stride, panel, depth, ahead,
+                             totals, &terms);
+    } else {
+        tile_accumulate(rows, vectors, sums, left, matrix.column_stride, panel, depth, ahead);
+    }
     tile_store(rows, vectors, sums, kept);
 }
 
@@ -128,11 +163,11 @@ INLINE int tile_rows(long remaining) {
 // Multiply the first of `remaining` rows, as many as one tile takes, and return how many.
 INLINE int multiply_some_rows(int vectors, long remaining, Matrix matrix,
                               const PANEL_SPACE wordv *panel, long depth, Lookahead *ahead,
-                              bool resume, wordv *kept) {
+                              bool resume, wordv *kept, wordv *totals) {
     int count = tile_rows(remaining);
     if (count == ROWS)
-        tile_multiply(ROWS, vectors, ROWS, matrix, panel, depth, ahead, resume, kept);
+        tile_multiply(ROWS, vectors, ROWS, matrix, panel, depth, ahead, resume, kept, totals);
     else
-        tile_multiply(EDGE_ROWS, vectors, count, matrix, panel, depth, ahead, resume, kept);
+        tile_multiply(EDGE_ROWS, vectors, count, matrix, panel, depth, ahead, resume, kept, totals);
     return count;
 }

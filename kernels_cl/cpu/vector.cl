@@ -3,6 +3,8 @@
 // A work-item here is a whole task for one core (the local size is 1), written with explicit
 // vectors of WIDTH lanes.
 
+#include "common/sums.cl"
+
 #define VECTOR(name) JOIN(name, WIDTH)
 #define floatv VECTOR(float)
 #define intv VECTOR(int)
@@ -54,8 +56,17 @@
         if (lanes) statement;                                                   \
     } while (0)
 
-// The same, for a statement that may see an element twice. The last vector steps back to end at
-// the last element, so only a `total` under WIDTH leaves lanes unused.
+// Set `sum` to that of `term` over the vectors of `total` elements, in every lane.
+#define SUM_OVER_VECTORS(sum, total, term)                                                    \
+    do {                                                                                      \
+        floatv part = sum = 0.0f;                                                             \
+        EACH_VECTOR_OF(total, ADD_TO_ROW_SUM(floatv, sum, part, (ulong)start / WIDTH, term)); \
+        sum += part;                                                                          \
+        ACROSS_LANES(add, sum);                                                               \
+    } while (0)
+
+// As EACH_VECTOR_OF, for a statement that may see an element twice. The last vector steps back to
+// end at the last element, so only a `total` under WIDTH leaves lanes unused.
 #define EACH_WHOLE_VECTOR_OF(total, statement)                                     \
     for (long next = 0; next < (total); next += WIDTH) {                           \
         const int lanes = LESSER(WIDTH, total);                                    \
@@ -99,8 +110,8 @@ INLINE floatv minimum(floatv a, floatv b) { return (a < b) | (a != a) ? a : b; }
 INLINE floatv add(floatv a, floatv b) { return a + b; }
 
 // Combine all lanes of the variable `value`, leaving the result in each of them.
-#define ACROSS_LANES(combine, value)                                            \
-    UNROLL for (int span = 1; span < WIDTH; span *= 2) value =                  \
+#define ACROSS_LANES(combine, value)                           \
+    UNROLL for (int span = 1; span < WIDTH; span *= 2) value = \
         combine((floatv)(value.even, value.even), (floatv)(value.odd, value.odd))
 
 // Transpose a square of WIDTH vectors in registers.

@@ -137,9 +137,12 @@ INLINE void multiply_patches(PARAMETERS, const global floatv *transformed, int c
         Matrix patches = {(const global float *)start, DEPTH_VECTORS * WIDTH, 1};
         floatv *sums = products + element * PRODUCT_PITCH;
         Lookahead ahead = look_ahead(panel + length, count);
-        ROLLED for (int p = 0; p < count;)
-            p += multiply_some_rows(VECTORS, count - p, from_element(patches, p, 0), panel,
-                                    DEPTH, &ahead, false, sums + p * VECTORS);
+        ROLLED for (int p = 0, rows; p < count; p += rows) {
+            floatv totals[ROWS * VECTORS];
+            rows = multiply_some_rows(VECTORS, count - p, from_element(patches, p, 0), panel, DEPTH,
+                                      &ahead, false, sums + p * VECTORS, LONG_SUM ? totals : 0);
+            if (LONG_SUM) add_totals(rows, sums + p * VECTORS, totals);
+        }
     }
 }
 

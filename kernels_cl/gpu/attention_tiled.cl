@@ -60,7 +60,8 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
     const int across = get_local_id(0) % ACROSS, mine = get_local_id(0) / ACROSS * ITEM_QUERIES;
 
     float sums[ITEM_QUERIES][ITEM_COLUMNS] = {{0.0f}}, totals[ITEM_QUERIES] = {0.0f};
-    float greatest[ITEM_QUERIES];
+    float carried_sums[ITEM_QUERIES][ITEM_COLUMNS] = {{0.0f}};
+    float carried_totals[ITEM_QUERIES] = {0.0f}, greatest[ITEM_QUERIES];
     UNROLLED for (int query = 0; query < ITEM_QUERIES; query++) greatest[query] = -INFINITY;
     STAGE(query_tile, PITCH * 4, TILE_QUERIES, QUADS * 4, first_query, QUERIES, DEPTH,
           LOAD_Q(Q_AT(batch, row, column)))
@@ -92,13 +93,13 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
                 highest = fmax(highest, exchange[mine + query][other]);
             const float fading = weight_of(greatest[query], highest);
             greatest[query] = highest;
-            totals[query] *= fading;
+            fade(&totals[query], &carried_totals[query], fading);
             UNROLLED for (int column = 0; column < ITEM_COLUMNS; column++)
-                sums[query][column] *= fading;
+                fade(&sums[query][column], &carried_sums[query][column], for_values(fading));
             local float *line = (local float *)(weights + (mine + query) * WEIGHT_PITCH);
             UNROLLED for (int key = 0; key < ITEM_KEYS; key++) {
                 const float weight = weight_of(scores[query][key], highest);
-                line[key * ACROSS + across] = weight;
+                line[key * ACROSS + across] = for_values(weight);
                 totals[query] += weight;
             }
         }
@@ -109,15 +110,16 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
     }
 
     UNROLLED for (int query = 0; query < ITEM_QUERIES; query++)
-        exchange[mine + query][across] = totals[query];
+        exchange[mine + query][across] = whole_sum(totals[query], carried_totals[query]);
     barrier(CLK_LOCAL_MEM_FENCE);
     UNROLLED for (int query = 0; query < ITEM_QUERIES; query++) {
         float total = 0.0f;
         for (int other = 0; other < ACROSS; other++) total += exchange[mine + query][other];
         UNROLLED for (int step = 0; step < ITEM_COLUMNS; step++) {
             const INDEX row = first_query + mine + query, column = step * ACROSS + across;
+            const float sum = whole_sum(sums[query][step], carried_sums[query][step]);
             if (row < QUERIES && column < COLUMNS)
-                STORE_RESULT(weighted_mean(sums[query][step], total), batch, row, column);
+                STORE_RESULT(weighted_mean(sum, total), batch, row, column);
         }
     }
 }

@@ -1,12 +1,16 @@
 // A batched matrix product. A work-group computes TILE_ROWS x TILE_COLUMNS results from slabs of A
 // and B in local memory, and each item keeps ITEM_ROWS x ITEM_COLUMNS of them in registers.
 // With too few tiles to fill the device, the depth is cut into SPLITS for sum_splits.cl to add.
+#include "common/sums.cl"
 #include "gpu/unroll.cl"
 
 #define ITEMS_ACROSS (TILE_COLUMNS / ITEM_COLUMNS)
 #define ITEMS_DOWN (TILE_ROWS / ITEM_ROWS)
 #define GROUP (ITEMS_ACROSS * ITEMS_DOWN)
 #define QUADS (ITEM_COLUMNS / 4)
+#define FOR_SUMS(row, quad)                            \
+    UNROLLED for (int row = 0; row < ITEM_ROWS; row++) \
+        UNROLLED for (int quad = 0; quad < QUADS; quad++)
 
 // The slabs have the depth outermost. Four floats of padding spread a column over the banks.
 #define A_PITCH (TILE_ROWS + 4)
@@ -83,9 +87,9 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void product_tiled(PAR
     const int across = get_local_id(0) % ITEMS_ACROSS, down = get_local_id(0) / ITEMS_ACROSS;
     const Tile tile = this_tile(ARGUMENTS);
 
-    float4 sums[ITEM_ROWS][QUADS];
-    UNROLLED for (int row = 0; row < ITEM_ROWS; row++)
-        UNROLLED for (int quad = 0; quad < QUADS; quad++) sums[row][quad] = 0.0f;
+    float4 sums[ITEM_ROWS][QUADS], totals[ITEM_ROWS][QUADS];
+    int terms = 0;
+    FOR_SUMS(row, quad) sums[row][quad] = totals[row][quad] = 0.0f;
 
     float from_a[A_LOADS], from_b[B_LOADS];
     fetch(ARGUMENTS, tile, tile.start, from_a, from_b);
@@ -99,8 +103,11 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void product_tiled(PAR
         fetch(ARGUMENTS, tile, first + SLAB, from_a, from_b);
         if (tile.row + down * ITEM_ROWS < ROWS)
             multiply_slabs(sums, a_slab + down * (ITEM_ROWS / 4), b_slab + across);
+        if (LONG_SUM && ends_run(&terms, SLAB))
+            FOR_SUMS(row, quad) CARRY(float4, totals[row][quad], sums[row][quad]);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
+    if (LONG_SUM) FOR_SUMS(row, quad) sums[row][quad] += totals[row][quad];
 
     // Each item hands over one row at a time through local memory, so that the stores coalesce
     // and the epilogue's code is there once, not once for each register.

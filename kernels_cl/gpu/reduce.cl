@@ -9,10 +9,10 @@ TEAM_KERNEL void reduce(PARAMETERS) {
     const INDEX part_length = CEIL_DIV(LENGTH, PARTS * TEAM) * TEAM;
     const INDEX end = part < PARTS ? min(LENGTH, (part + 1) * part_length) : 0;
 
-    float folded = identity_of(HOW);
+    Folding own = start_folding(HOW, identity_of(HOW));
     _Pragma("unroll 4") for (INDEX at = part * part_length + MEMBER; at < end; at += TEAM)
-        folded = fold(HOW, folded, LOAD_DATA(DATA_AT(row, at)));
-    folded = team_fold(HOW, folded, shared);
+        fold_in(HOW, &own, LOAD_DATA(DATA_AT(row, at)));
+    const float folded = team_fold(HOW, folded_so_far(HOW, own), shared);
 
     if (part < PARTS && MEMBER == 0)
         STORE_RESULT(DIVISOR == 1 ? folded : divide_float(folded, DIVISOR), row, part);

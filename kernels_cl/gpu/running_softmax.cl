@@ -1,4 +1,5 @@
 // Softmax over keys that arrive a tile at a time, so that no matrix of scores is ever stored.
+#include "common/sums.cl"
 
 // A product of a query and a key, scaled and masked. Keys past the end get no weight.
 INLINE float score_of(PARAMETERS, const float product, const INDEX batch, const INDEX query,
@@ -17,7 +18,26 @@ INLINE float weight_of(const float score, const float greatest) {
     return exp(score - (greatest == -INFINITY ? 0.0f : greatest));
 }
 
+// A weight or a factor as the values meet it. Where NaN weights count as zero, only the total of
+// the weights learns of them, so that a sum of values is NaN just if a value is not finite.
+INLINE float for_values(const float weight) {
+    return ZERO_NAN_WEIGHTS ? fmax(weight, 0.0f) : weight;
+}
+
+// Multiplies a sum over the keys so far by `fading`. A long one is carried first.
+INLINE void fade(float *sum, float *carried_sum, const float fading) {
+    if (LONG_SUM) {
+        CARRY(float, *carried_sum, *sum);
+        *carried_sum *= fading;
+    }
+    *sum *= fading;
+}
+
+INLINE float whole_sum(const float sum, const float carried_sum) {
+    return LONG_SUM ? carried_sum + sum : sum;
+}
+
 // The total is 0 or NaN just where the weights of a plain softmax would be NaN.
 INLINE float weighted_mean(const float sum, const float total) {
-    return ZERO_NAN_WEIGHTS && !(total > 0.0f) ? 0.0f : sum / total;
+    return ZERO_NAN_WEIGHTS && !(total > 0.0f) ? 0.0f * sum : sum / total;
 }

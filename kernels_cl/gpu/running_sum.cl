@@ -9,16 +9,19 @@ TEAM_KERNEL void running_sum(PARAMETERS) {
     const INDEX row = TEAM_ID, stretch = CEIL_DIV(LENGTH, TEAM), first = MEMBER * stretch;
     const INDEX end = row < ROWS ? min(first + stretch, LENGTH) : 0;
 
-    float own = 0.0f;
-    for (INDEX count = first; count < end; count++) own += LOAD_DATA(DATA_AT(row, AT(count)));
-    shared[ITEM] = own;
+    Folding own = start_folding(SUM, 0.0f), running = own;
+    for (INDEX count = first; count < end; count++)
+        fold_in(SUM, &own, LOAD_DATA(DATA_AT(row, AT(count))));
+    shared[ITEM] = folded_so_far(SUM, own);
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    float total = 0.0f;
-    for (int back = MEMBER; back > 0; back--) total += shared[ITEM - back * MEMBER_STEP];
+    for (int back = MEMBER; back > 0; back--) {
+        running.part += shared[ITEM - back * MEMBER_STEP];
+        CARRY(float, running.total, running.part);
+    }
     for (INDEX count = first; count < end; count++) {
-        const float before = total;
-        total += LOAD_DATA(DATA_AT(row, AT(count)));
-        STORE_RESULT(EXCLUSIVE ? before : total, row, AT(count));
+        const float before = folded_so_far(SUM, running);
+        fold_in(SUM, &running, LOAD_DATA(DATA_AT(row, AT(count))));
+        STORE_RESULT(EXCLUSIVE ? before : folded_so_far(SUM, running), row, AT(count));
     }
 }

@@ -26,11 +26,15 @@ INLINE void load_share(PARAMETERS, Share *share) {
     }
 
 // Folds `term`, an expression of each `element` of the row, into `folded` for the whole team.
-#define FOLD_ROW(share, folded, how, term)                                            \
-    folded = identity_of(how);                                                        \
-    UNROLLED for (int slot = 0; slot < KEPT; slot++) {                                \
-        const float element = share.kept[slot], next = fold(how, folded, term);       \
-        folded = MEMBER + slot * TEAM < share.length ? next : folded;                 \
-    }                                                                                 \
-    if (LENGTH > KEPT * TEAM) FOR_READ(share, KEPT, folded = fold(how, folded, term)) \
+#define FOLD_ROW(share, folded, how, term)                                      \
+    folded = identity_of(how);                                                  \
+    UNROLLED for (int slot = 0; slot < KEPT; slot++) {                          \
+        const float element = share.kept[slot], next = fold(how, folded, term); \
+        folded = MEMBER + slot * TEAM < share.length ? next : folded;           \
+    }                                                                           \
+    if (LENGTH > KEPT * TEAM) {                                                 \
+        Folding own = start_folding(how, folded);                               \
+        FOR_READ(share, KEPT, fold_in(how, &own, term))                         \
+        folded = folded_so_far(how, own);                                       \
+    }                                                                           \
     folded = team_fold(how, folded, shared)

@@ -20,7 +20,8 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void window_tiled(PARA
     local float *patch = patches[slot];
     local const float *corner = patch + tile_y * STRIDE_Y * PATCH_X + tile_x * STRIDE_X;
 
-    float folded[ITEM_Y];
+    float folded[ITEM_Y], totals[ITEM_Y] = {0.0f};
+    int terms = 0;
     UNROLLED for (int row = 0; row < ITEM_Y; row++) folded[row] = PADDING;
 
     for (INDEX member = 0; member < GROUP_CHANNELS; member++) {
@@ -44,11 +45,15 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void window_tiled(PARA
                     const int y = row * STRIDE_Y + tap_y * DILATION_Y, x = tap_x * DILATION_X;
                     folded[row] = with_tap(folded[row], corner[y * PATCH_X + x], weight);
                 }
+                if (LONG_SUM && ends_run(&terms, 1))
+                    UNROLLED for (int row = 0; row < ITEM_Y; row++)
+                        CARRY(float, totals[row], folded[row]);
             }
     }
 
     UNROLLED for (int row = 0; row < ITEM_Y; row++) {
         const INDEX y = top + tile_y + row, x = left + tile_x;
+        if (LONG_SUM) folded[row] += totals[row];
         if (plane < IMAGES * FEATURES && y < OUT_Y && x < OUT_X)
             store_window(ARGUMENTS, folded[row], image, feature, y, x);
     }

@@ -59,6 +59,7 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
     if (batch >= BATCHES) return;
 
     float sums[TILE_QUERIES][BLOCKS] = {{0.0f}}, totals[TILE_QUERIES] = {0.0f};
+    float carried_sums[TILE_QUERIES][BLOCKS] = {{0.0f}}, carried_totals[TILE_QUERIES] = {0.0f};
     float greatest[TILE_QUERIES];
     FOR_QUERIES(query) greatest[query] = -INFINITY;
 
@@ -72,9 +73,12 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
             const float highest = fmax(greatest[query], sub_group_reduce_max(score));
             const float fading = weight_of(greatest[query], highest);
             greatest[query] = highest;
-            weights[query] = weight_of(score, highest);
-            totals[query] = totals[query] * fading + weights[query];
-            UNROLLED for (int block = 0; block < BLOCKS; block++) sums[query][block] *= fading;
+            const float weight = weight_of(score, highest);
+            weights[query] = for_values(weight);
+            fade(&totals[query], &carried_totals[query], fading);
+            totals[query] += weight;
+            UNROLLED for (int block = 0; block < BLOCKS; block++)
+                fade(&sums[query][block], &carried_sums[query][block], for_values(fading));
         }
         // Written out, as Intel's compiler does not unroll so long a loop.
         const int keys = LANES_BEFORE(KEYS, first_key);
@@ -85,11 +89,12 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
     }
 
     FOR_QUERIES(query) {
-        const float total = sub_group_reduce_add(totals[query]);
+        const float total = sub_group_reduce_add(whole_sum(totals[query], carried_totals[query]));
         UNROLLED for (int block = 0; block < BLOCKS; block++) {
             const INDEX row = first_query + query, column = block * LANES + LANE;
+            const float sum = whole_sum(sums[query][block], carried_sums[query][block]);
             if (row < QUERIES && column < COLUMNS)
-                STORE_RESULT(weighted_mean(sums[query][block], total), batch, row, column);
+                STORE_RESULT(weighted_mean(sum, total), batch, row, column);
         }
     }
 }

@@ -13,6 +13,7 @@ SUB_GROUP_KERNEL void conv_blocked(PARAMETERS) {
     const uint steps = tile.image < IMAGES ? STEPS : 0;
 
     float sums[TILE_ROWS][BLOCKS] = {{0.0f}};
+    Carried long_sums = {{{0.0f}}, 0};
     ROLLED for (uint number = SLICE; number < steps; number += SLICES) {
         const Step step = step_of(ARGUMENTS, tile, number, STEPS);
         if (!INSIDE_Z(step.z) || !INSIDE_Y(step.y)) continue;
@@ -32,11 +33,13 @@ SUB_GROUP_KERNEL void conv_blocked(PARAMETERS) {
             ROLLED for (int tap = first_tap; tap < first_tap + LINE_TAPS; tap++) {
                 multiply_blocks(sums, line, LINE_AT(1, 0),
                                 weights + (step.taps + tap) * TAP_WEIGHTS, channels);
+                carry_tile(sums, &long_sums, LANES);
                 // Moving the line keeps every register's number fixed without unrolling the taps.
                 UNROLLED for (int at = DILATION_X; at < LINE; at++)
                     line[at - DILATION_X] = line[at];
             }
         }
     }
+    add_carried(sums, &long_sums);
     store_tile(ARGUMENTS, tile, sums, shared);
 }

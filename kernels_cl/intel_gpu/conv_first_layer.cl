@@ -13,6 +13,7 @@ SUB_GROUP_KERNEL void conv_first_layer(PARAMETERS) {
     const uint steps = tile.image < IMAGES ? STEPS : 0;
 
     float sums[TILE_ROWS][BLOCKS] = {{0.0f}};
+    Carried long_sums = {{{0.0f}}, 0};
     ROLLED for (uint number = SLICE; number < steps; number += SLICES) {
         const Step step = step_of(ARGUMENTS, tile, number, STEPS);
         if (!INSIDE_Z(step.z) || !INSIDE_Y(step.y)) continue;
@@ -33,6 +34,8 @@ SUB_GROUP_KERNEL void conv_first_layer(PARAMETERS) {
                     sums[pixel][block] += FROM_LANE(line[at / LANES], at % LANES) * weight;
                 }
             }
+        carry_tile(sums, &long_sums, KERNEL_X);
     }
+    add_carried(sums, &long_sums);
     store_tile(ARGUMENTS, tile, sums, shared);
 }

@@ -36,6 +36,7 @@ SUB_GROUP_KERNEL void matmul_sub_group(PARAMETERS) {
     const INDEX batch = id / down / across, end = batch < BATCHES ? DEPTH : 0;
 
     float sums[TILE_ROWS][BLOCKS] = {{0.0f}};
+    Carried long_sums = {{{0.0f}}, 0};
     ROLLED for (INDEX first = SLICE * LANES; first < end; first += SLICES * LANES) {
         float left[TILE_ROWS];
         UNROLLED for (int row = 0; row < TILE_ROWS; row++)
@@ -53,8 +54,10 @@ SUB_GROUP_KERNEL void matmul_sub_group(PARAMETERS) {
             ROLLED for (int lane = 0; lane < DEPTH - first; lane++) MULTIPLY(lane, 1);
         }
 #endif
+        carry_tile(sums, &long_sums, LANES);
     }
 
+    add_carried(sums, &long_sums);
     add_slices(ARGUMENTS, sums, shared);
     if (SLICE != 0 || batch >= BATCHES) return;
     ROLLED for (INDEX row = first_row; row < min(first_row + TILE_ROWS, ROWS); row++) {

@@ -1,6 +1,7 @@
 // A sub-group's tile of results: TILE_ROWS rows or pixels, by BLOCKS blocks of 16 columns or
 // features, one of each block in each lane. With too few tiles to fill the device, SLICES
 // sub-groups of a work-group share a tile, and each sums a part of the depth.
+#include "common/sums.cl"
 #include "intel_gpu/block_read.cl"
 
 #define TILE_COLUMNS (BLOCKS * LANES)
@@ -32,6 +33,22 @@ INLINE void multiply_blocks(float sums[TILE_ROWS][BLOCKS], const float *left, co
     if (depth > 4) multiply_four(sums, left, row_step, weights, 4);
     if (depth > 8) multiply_four(sums, left, row_step, weights, 8);
     if (depth > 12) multiply_four(sums, left, row_step, weights, 12);
+}
+
+// What a long sum has carried out of the tile.
+typedef struct {
+    float totals[TILE_ROWS][BLOCKS];
+    int terms;
+} Carried;
+
+// Counts `terms` more in each sum, and carries them when that is due.
+INLINE void carry_tile(float sums[TILE_ROWS][BLOCKS], Carried *long_sums, const int terms) {
+    if (LONG_SUM && ends_run(&long_sums->terms, terms))
+        FOR_TILE(row, block) CARRY(float, long_sums->totals[row][block], sums[row][block]);
+}
+
+INLINE void add_carried(float sums[TILE_ROWS][BLOCKS], const Carried *long_sums) {
+    if (LONG_SUM) FOR_TILE(row, block) sums[row][block] += long_sums->totals[row][block];
 }
 
 // Leaves the whole sums with slice 0. The whole work-group must call it.

@@ -13,7 +13,8 @@ SUB_GROUP_KERNEL void window_blocked(PARAMETERS) {
     if (image >= IMAGES) return;
     const INDEX channel = BLOCK_READS ? block * LANES : FIRST_CHANNEL(min(feature, FEATURES - 1));
 
-    float folded[TILE_ROWS];
+    float folded[TILE_ROWS], totals[TILE_ROWS] = {0.0f};
+    int terms = 0;
     UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++) folded[pixel] = PADDING;
 
     ROLLED for (INDEX step = 0; step < GROUP_CHANNELS * KERNEL_Y; step++) {
@@ -33,8 +34,13 @@ SUB_GROUP_KERNEL void window_blocked(PARAMETERS) {
                 UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++)
                     folded[pixel] = with_tap(folded[pixel], line[LINE_AT(pixel, tap)], weight);
             }
+            if (LONG_SUM && ends_run(&terms, LINE_TAPS))
+                UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++)
+                    CARRY(float, totals[pixel], folded[pixel]);
         }
     }
+    if (LONG_SUM)
+        UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++) folded[pixel] += totals[pixel];
 
     if (feature >= FEATURES) return;
     UNROLLED for (int pixel = 0; pixel < TILE_ROWS; pixel++)

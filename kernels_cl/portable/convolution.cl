@@ -1,4 +1,5 @@
 // A tile is one vector of features at TILE_POSITIONS positions, which lie SPACING apart.
+#include "common/sums.cl"
 #include "portable/vectors.cl"
 #include "portable/window.cl"
 
@@ -13,8 +14,10 @@ VECTORISED kernel void convolution(PARAMETERS) {
     const INDEX first_position = strip / SPACING * SPACING * TILE_POSITIONS + strip % SPACING;
     const INDEX first_channel = feature / GROUP_FEATURES * GROUP_CHANNELS;
 
-    SUMS sums[TILE_POSITIONS];
+    SUMS sums[TILE_POSITIONS], totals[TILE_POSITIONS];
+    int terms = 0;
     UNROLLED for (int p = 0; p < TILE_POSITIONS; p++) {
+        totals[p] = (SUM)0;
 #if HAS_BIAS
         sums[p] = CONVERTED(SUMS, LOADV_BIAS(feature));
 #else
@@ -37,12 +40,15 @@ VECTORISED kernel void convolution(PARAMETERS) {
                 const SUM element = LOAD_X(plane + taps[p].offset);
                 sums[p] += (SUM)(taps[p].on_data ? element : 0) * weights;
             }
+            if (LONG_SUM && ends_run(&terms, 1))
+                UNROLLED for (int p = 0; p < TILE_POSITIONS; p++)
+                    CARRY(SUMS, totals[p], sums[p]);
         }
     }
     // Indexing `sums` by a variable would keep it out of registers, and unrolling copies the tail.
     SUMS finished[TILE_POSITIONS];
     UNROLLED for (int p = 0; p < TILE_POSITIONS; p++)
-        finished[p] = sums[p];
+        finished[p] = LONG_SUM ? totals[p] + sums[p] : sums[p];
     for (int p = 0; p < TILE_POSITIONS && first_position + p * SPACING < POSITIONS; p++)
         STORE_VECTOR(finished[p], image, feature, first_position + p * SPACING);
 }

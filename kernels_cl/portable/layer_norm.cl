@@ -7,16 +7,17 @@ VECTORISED kernel void layer_norm(PARAMETERS) {
         return;
     X_TYPE mean = 0, square = 0;
 #if CENTRES
-    X_VECTOR sums = 0;
-    FOR_VECTORS(column) sums += LOADV_X(X_AT(row, column));
+    X_VECTOR sums = 0, sums_part = 0;
+    FOR_VECTORS(column) ADD_VECTOR(sums, sums_part, LOADV_X(X_AT(row, column)));
     FOR_REST(column) mean += LOAD_X(X_AT(row, column));
-    mean = (mean + sum_of_lanes(sums)) / COLUMNS;
+    mean = (mean + sum_of_lanes(sums + sums_part)) / COLUMNS;
 #endif
 #define CENTRED(load) (load(X_AT(row, column)) - mean)
-    X_VECTOR squares = 0;
-    FOR_VECTORS(column) squares += CENTRED(LOADV_X) * CENTRED(LOADV_X);
+    X_VECTOR squares = 0, squares_part = 0;
+    FOR_VECTORS(column) ADD_VECTOR(squares, squares_part, CENTRED(LOADV_X) * CENTRED(LOADV_X));
     FOR_REST(column) square += CENTRED(LOAD_X) * CENTRED(LOAD_X);
-    const X_TYPE factor = 1 / sqrt((square + sum_of_lanes(squares)) / COLUMNS + EPSILON);
+    square += sum_of_lanes(squares + squares_part);
+    const X_TYPE factor = 1 / sqrt(square / COLUMNS + EPSILON);
 
     FOR_VECTORS(column) {
         X_VECTOR value = CENTRED(LOADV_X) * factor;

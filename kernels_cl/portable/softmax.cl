@@ -14,18 +14,21 @@ VECTORISED kernel void softmax(PARAMETERS) {
         peak = fmax(peak, lanes[lane]);
 
     // Each element at the peak adds 1, which would round a small rest away. They are counted apart.
-    X_VECTOR rests = 0, counts = 0;
+    X_VECTOR rests = 0, rests_part = 0, counts = 0, counts_part = 0;
     X_TYPE rest = 0, count = 0;
-#define ADD_UP(type, element, rest, count)                   \
-    {                                                        \
-        const type below = element - peak;                   \
-        const type at_peak = below >= 0 ? (type)1 : (type)0; \
-        rest += exp(below) - at_peak;                        \
-        count += at_peak;                                    \
+#define AT_PEAK(type) (below >= 0 ? (type)1 : (type)0)
+    FOR_VECTORS(column) {
+        const X_VECTOR below = LOADV_X(X_AT(row, column)) - peak;
+        ADD_VECTOR(rests, rests_part, exp(below) - AT_PEAK(X_VECTOR));
+        ADD_VECTOR(counts, counts_part, AT_PEAK(X_VECTOR));
     }
-    FOR_VECTORS(column) ADD_UP(X_VECTOR, LOADV_X(X_AT(row, column)), rests, counts)
-    FOR_REST(column) ADD_UP(X_TYPE, LOAD_X(X_AT(row, column)), rest, count)
-    const X_TYPE over_one = rest + sum_of_lanes(rests) + (count + sum_of_lanes(counts) - 1);
+    FOR_REST(column) {
+        const X_TYPE below = LOAD_X(X_AT(row, column)) - peak;
+        rest += exp(below) - AT_PEAK(X_TYPE);
+        count += AT_PEAK(X_TYPE);
+    }
+    count += sum_of_lanes(counts + counts_part);
+    const X_TYPE over_one = rest + sum_of_lanes(rests + rests_part) + (count - 1);
 
 #if TAKES_LOG
 #define NORMALISED(element) (element - peak - log1p(over_one))

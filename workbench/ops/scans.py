@@ -27,7 +27,9 @@ class Cumulative(Op, abstract=True):
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         step = -1 if self.reverse else 1
-        totals = self.combine.accumulate(np.moveaxis(x, self.axis, 0)[::step])
+        # In f32, a long sum would lose its small terms.
+        headroom = np.float64 if self.combine is np.add and x.dtype.kind == "f" else None
+        totals = self.combine.accumulate(np.moveaxis(x, self.axis, 0)[::step], dtype=headroom)
         if self.exclusive:
             totals = np.roll(totals, 1, 0)
             totals[:1] = self.combine.identity

@@ -10,6 +10,7 @@ from workbench.backends.opencl.kernels.cpu.operands import as_f32, finish_code
 from workbench.backends.opencl.kernels.cpu.products import batch_offset
 from workbench.backends.opencl.kernels.cpu.tasks import task_kernel, task_launch
 from workbench.backends.opencl.kernels.cpu.tiles import choose_tile
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import Varying, always_equal, ceil_div, derived, varies
 from workbench.backends.opencl.tensors import TensorView
@@ -47,6 +48,7 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
         tile.width,
         {
             **tile.defines,
+            **summing(keys),
             "PRIVATE_PANEL": True,
             "DEPTH": depth,
             "VALUE_DEPTH": value_depth,

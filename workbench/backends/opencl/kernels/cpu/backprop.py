@@ -24,6 +24,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 )
 from workbench.backends.opencl.kernels.cpu.tiles import MOST_TILES, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div
 from workbench.backends.opencl.tensors import TensorView
@@ -91,6 +92,7 @@ def conv_filter_gradient(op: ConvolutionBackpropFilters, site: Site) -> Launch:
         tile.width,
         {
             **tile.defines,
+            **summing(delta.size // features),
             "PRIVATE_PANEL": True,
             "MOST_TILES": MOST_TILES,
             "LINES": max(1, _TAPS_AT_A_TIME // delta.shape[3]),
@@ -145,7 +147,7 @@ def pool_gradient(op: MaxPoolBackprop | AvgPoolBackprop, site: Site) -> list[Lau
         site.device,
         tasks,
         width,
-        {"MAXIMUM": isinstance(op, MaxPoolBackprop)},
+        {"MAXIMUM": isinstance(op, MaxPoolBackprop), **summing(math.prod(window.taps))},
         reads=reads,
         sizes=sizes | pixel_sizes(deltas),
         code=finish_code(site, [1], width),

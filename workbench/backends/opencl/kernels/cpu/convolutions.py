@@ -30,6 +30,7 @@ from workbench.backends.opencl.kernels.cpu.tiles import (
     tiles_a_task,
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import always_equal, ceil_div, varies
 from workbench.backends.opencl.tensors import TensorView
@@ -121,6 +122,7 @@ def direct_launch(
         tile.width,
         {
             **tile.defines,
+            **summing(run * math.prod(window.taps) // phases if pixels.dtype.is_float else 0),
             "INTEGERS": pixels.dtype.is_integer,
             "POINTWISE": is_pointwise,
             "PADDED": is_padded,

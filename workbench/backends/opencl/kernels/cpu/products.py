@@ -24,6 +24,7 @@ from workbench.backends.opencl.kernels.cpu.tiles import (
     packed_panels,
     tiles_a_task,
 )
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.sizes import always_equal, ceil_div, varies
 from workbench.backends.opencl.tensors import TensorView
@@ -101,6 +102,7 @@ def product_launch(
         tile.width,
         {
             **tile.defines,
+            **summing(depth if left.dtype.is_float else 0),
             "INTEGERS": left.dtype.is_integer,
             "PRIVATE_PANEL": not is_packed,
             "MOST_TILES": most_tiles,

@@ -98,6 +98,7 @@ def reduce_vectors(op: ops.Reduction, site: Site) -> Launch | Declined:
         {
             "ALONG_ROWS": along_rows,
             "COMBINE": combine,
+            "ADDS": combine == "add",
             "IDENTITY": identity,
             "MEAN": isinstance(op, ops.Mean),
         },

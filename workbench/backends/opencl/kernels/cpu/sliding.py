@@ -25,6 +25,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
     vector_width,
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, varies
 from workbench.backends.opencl.tensors import TensorView
@@ -67,7 +68,8 @@ def slide_filters(site: Site, images: TensorView, grouped: TensorView, window: W
         site, pixel_rows(site, images), window, "DEPTHWISE", {"weights": weights}, {}
     )
     group = {"GROUP_FEATURES": grouped.shape[1], "GROUP_CHANNELS": grouped.shape[2]}
-    return replace(launch, defines={**launch.defines, **group})
+    terms = math.prod(grouped.shape[2:])
+    return replace(launch, defines={**launch.defines, **group, **summing(terms)})
 
 
 def _as_floats(array: np.ndarray) -> np.ndarray:
@@ -110,6 +112,7 @@ def sliding_launch(
         width,
         {
             kind: True,
+            **summing(0 if kind == "MAXIMUM" else math.prod(window.taps)),
             "INTEGERS": rows.dtype.is_integer,
             "GROUP_FEATURES": 1,
             "GROUP_CHANNELS": 1,

@@ -27,6 +27,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 )
 from workbench.backends.opencl.kernels.cpu.tiles import CACHED_BYTES, WORD_BYTES, Tile, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Extents, Window, check_images
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, round_up, varies
 from workbench.ir import DType
@@ -109,6 +110,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
         tile.width,
         {
             **tile.defines,
+            **summing(chunks * channels),
             "TILE": size,
             **along_axes("TILE", patching.tiles, 1),
             **along_axes("CHUNKS", patching.chunks, 1),

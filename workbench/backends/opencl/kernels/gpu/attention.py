@@ -17,6 +17,7 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     largest_group,
     typical,
 )
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div, round_up, varies
 from workbench.backends.opencl.tensors import TensorView
@@ -52,6 +53,10 @@ class Heads:
         operands = {name: x.broadcast_to((*batch, *shape)) for (name, shape), x in named}
         return Heads(op, site, operands, queries, depth, columns)
 
+    @property
+    def keys(self) -> int:
+        return self.operands["v"].shape[-2]
+
     def typical_tiles(self, tile_queries: int) -> int:
         heads = typical(self.site.output.shape[:-2], 1)
         return heads * ceil_div(typical([self.queries]), tile_queries)
@@ -71,7 +76,7 @@ class Heads:
             sizes={
                 "BATCHES": batches,
                 "QUERIES": self.queries,
-                "KEYS": self.operands["v"].shape[-2],
+                "KEYS": self.keys,
             },
             defines={
                 "DEPTH": self.depth,
@@ -81,6 +86,7 @@ class Heads:
                 "MASK_OVERWRITES": self.op.mask_overwrites,
                 "SWAMPING": self.op.SWAMPING,
                 "TILE_QUERIES": tile_queries,
+                **summing(self.keys),
                 **defines,
             },
             code=[*code, self.site.store("STORE_RESULT", coordinates)],

@@ -21,6 +21,7 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     typical,
 )
 from workbench.backends.opencl.kernels.gpu.windows import Window, check_volumes, filters_code
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Code, Launch
 from workbench.backends.opencl.sizes import always_equal, ceil_div, derived, round_up, varies
 from workbench.backends.opencl.tensors import TensorView
@@ -132,7 +133,7 @@ def fully_connected(op: ops.MatMul, site: Site) -> Launch | Declined:
         sizes["BATCHES"] * sizes["COLUMNS"],
         reads={"a": matrices.a, "b": matrices.b},
         sizes=sizes,
-        defines={"FEW_ROWS": sizes["ROWS"]},
+        defines={"FEW_ROWS": sizes["ROWS"], **summing(sizes["DEPTH"])},
         code=[*matrices.addresses, matrices.store],
     )
 
@@ -151,6 +152,7 @@ def _tiled(product: _Product, site: Site) -> list[Launch] | Declined:
     sizes = sizes | {"SPLITS": splits}
     item_rows, item_columns = tile.item
     tiling = {"TILE_ROWS": tile.rows, "TILE_COLUMNS": tile.columns, "SLAB": _SLAB}
+    tiling |= summing(sizes["DEPTH"] // splits)
     multiply = Launch(
         "gpu/product_tiled.cl",
         work=(tiles * splits * tile.group,),

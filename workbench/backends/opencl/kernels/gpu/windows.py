@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from workbench import ops
 from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Declined, Site
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Code
 from workbench.backends.opencl.sizes import always_equal, derived
 from workbench.backends.opencl.tensors import TensorView
@@ -109,7 +110,13 @@ class Window:
     def folding(self) -> dict[str, int | str]:
         """The defines that `gpu/taps.cl` reads."""
         how = "MAXIMUM" if isinstance(self.op, ops.MaxPool) else "SUM"
-        return {"HOW": how, "AVERAGE": isinstance(self.op, ops.AvgPool)}
+        terms = summing(self.terms if how == "SUM" else 0)
+        return {"HOW": how, "AVERAGE": isinstance(self.op, ops.AvgPool), **terms}
+
+    @property
+    def terms(self) -> int:
+        """How many elements of the data each output takes in."""
+        return self.sizes["GROUP_CHANNELS"] * math.prod(axis.taps for axis in self.axes.values())
 
     @property
     def bias(self) -> dict[str, TensorView]:

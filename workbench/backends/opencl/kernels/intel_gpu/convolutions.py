@@ -117,6 +117,7 @@ def _convolve(
         file,
         site,
         panels * z.outputs * y.outputs * ceil_div(x.outputs, tile.rows),
+        window.terms,
         ceil_div(sizes["GROUP_CHANNELS"], depth_block) * z.taps * y.taps,
         reads={"data": window.data, "weights": weights, **window.bias},
         sizes=sizes,

@@ -51,6 +51,7 @@ def _launch(matrices: Matrices, site: Site) -> Launch | Declined:
         "intel_gpu/matmul_sub_group.cl",
         site,
         sizes["BATCHES"] * ceil_div(sizes["ROWS"], tile.rows) * ceil_div(columns, tile.columns),
+        depth,
         ceil_div(depth, LANES),
         reads={"a": a, "weights": weights},
         sizes=sizes,

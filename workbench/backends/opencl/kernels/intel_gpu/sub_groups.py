@@ -20,6 +20,7 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     power_of_two_above,
     typical,
 )
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import (
     always_divides,
@@ -114,8 +115,10 @@ class Tile:
     def columns(self) -> int:
         return self.blocks * LANES
 
-    def launch(self, file: str, site: Site, tiles: int, steps: int, **fields: Any) -> Launch:
-        """A launch of `tiles` tiles, each the sum of `steps` steps that sub-groups may share."""
+    def launch(
+        self, file: str, site: Site, tiles: int, terms: int, steps: int, **fields: Any
+    ) -> Launch:
+        """A launch of `tiles` tiles. Each sums `terms`, in `steps` that sub-groups may share."""
         group = group_size(site.device)
         has_room = beyond_limits(site.device, group, group * self.rows * self.blocks) is None
         most = group // LANES if has_room else 1
@@ -124,6 +127,7 @@ class Tile:
         fields["sizes"] = {**fields["sizes"], "SLICES": slices}
         fields["defines"] = {
             **fields["defines"],
+            **summing(terms // slices),
             "GROUP": group,
             "HALVES": site.inputs[0].dtype is DType.f16,
             "TILE_ROWS": self.rows,

@@ -10,6 +10,7 @@ from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Site, kernel
 from workbench.backends.opencl.kernels.portable import grid
 from workbench.backends.opencl.kernels.portable.window import window_code, windowed
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div
 from workbench.ir import Layout
@@ -54,6 +55,7 @@ def convolution(op: ops.Convolution, site: Site) -> Launch:
             "SPACING": spacing,
             "HAS_BIAS": bool(bias),
             "SUM": element_types.computing_type(site.result.dtype),
+            **summing(math.prod(filters.shape[1:]) if x.dtype.is_float else 0),
         },
         code=[
             *window_code(x, op.window(x.shape, filters.shape), op.data_dilations),

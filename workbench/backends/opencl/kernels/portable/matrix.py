@@ -10,6 +10,7 @@ from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Site, kernel
 from workbench.backends.opencl.kernels.portable import grid
 from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
+from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import always_equal, ceil_div
 from workbench.backends.opencl.tensors import TensorView
@@ -45,7 +46,11 @@ def matmul(op: ops.MatMul, site: Site) -> Launch:
         "portable/matmul.cl",
         reads={"a": a, "b": b},
         sizes={"ROWS": rows, "DEPTH": depth, "COLUMNS": columns, "TILES": tiles},
-        defines={"TILE_ROWS": tile_rows, "SUM": element_types.computing_type(site.result.dtype)},
+        defines={
+            "TILE_ROWS": tile_rows,
+            "SUM": element_types.computing_type(site.result.dtype),
+            **summing(depth if a.dtype.is_float else 0),
+        },
         code=[
             offset_macro("A_AT", a, matrices),
             offset_macro("B_AT", b, matrices),

@@ -25,6 +25,7 @@ def cumulative(op: ops.CumSum | ops.CumProduct, site: Site) -> Launch:
         defines={
             "OPERATOR": operator,
             "IDENTITY": identity,
+            "ADDS_FLOATS": isinstance(op, ops.CumSum) and x.dtype.is_float,
             "EXCLUSIVE": op.exclusive,
             "REVERSE": op.reverse,
         },
