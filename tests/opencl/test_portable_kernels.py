@@ -204,9 +204,9 @@ def test_empty_operands_with_results_that_are_not_empty(setting):
     inputs.check(outputs, kind, target=None if kind == "cpu" else "portable")
 
 
-def test_random_numbers_are_new_each_call_unless_seeded():
+def test_random_numbers_are_new_each_call_unless_they_repeat():
     draws = [ops.random_uniform([50000], "f16"), *(ops.random_normal([50000]) for _ in range(2))]
-    graph = wb.Graph([], [*draws, ops.random_normal([9], seed=3)])
+    graph = wb.Graph([], [*draws, ops.RandomNormal(seed=3, repeats=True)([9])])
     executable = wb.compile(graph)
     (uniform, normal, twin, seeded), again = executable(), executable()
     assert 0 <= uniform.min() < 0.01 and 0.99 < uniform.max() < 1

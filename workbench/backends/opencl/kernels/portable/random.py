@@ -10,10 +10,15 @@ from workbench.backends.opencl.kernels.portable import grid
 from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import evaluate_op
+from workbench.ir import Types, evaluate_op
 
 
-@kernel([ops.RandomUniform, ops.RandomNormal])
+def _needs_the_host(op: ops.Random, inputs: Types) -> str | None:
+    is_seeded_stream = op.seed is not None and not op.repeats
+    return "a seed's stream is NumPy's, on every backend" if is_seeded_stream else None
+
+
+@kernel([ops.RandomUniform, ops.RandomNormal], check=_needs_the_host)
 def draw_random(op: ops.RandomUniform | ops.RandomNormal, site: Site) -> list[Launch]:
     """Draws from a counter-based generator whose state stays on the device."""
     y = site.output
