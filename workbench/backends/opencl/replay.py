@@ -64,6 +64,8 @@ class Replay:
 
     def build(self, version: Version) -> str | None:
         """Build the edit. The result is the compiler's log if that fails."""
+        # Compilers chatter on stderr, some as late as the first launch. Kernels print to stdout.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         launch = self._launches[self._position]
         try:
             self._edited = self._bound(launch, version)
@@ -76,8 +78,7 @@ class Replay:
         # The parent ends this process at the limit. This is for when the parent has gone.
         faulthandler.dump_traceback_later(2 * time_limit + 5, exit=True)
         if is_edited:
-            for stream in (1, 2):
-                os.dup2(self._log, stream)
+            os.dup2(self._log, 1)
         for whole, image in zip(self._guarded, self._images, strict=True):
             cl.enqueue_copy(self._queue, whole, image)
         fault = np.array([NO_FAULT], np.int32)
