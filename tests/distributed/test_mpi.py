@@ -68,3 +68,25 @@ def test_a_rank_of_a_job_never_trains_alone_in_silence(monkeypatch):
     script = "import sys; sys.modules['mpi4py'] = None" + JOIN
     finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "one of a job's ranks, but MPI does not load" in finished.stderr
+
+
+def test_the_job_goes_on_after_errors_that_the_ranks_catch_and_then_ends(job):
+    script = """
+def attempt(action, *arguments):
+    try:
+        return action(*arguments).tolist()
+    except wb.WorkbenchError as error:
+        return str(error).partition(", but ")[2]
+
+said = [attempt(world.all_reduce, np.ones(1, "f4" if world.rank else "i4"))]
+said += [attempt(world.broadcast, np.ones(1), world.rank), attempt(world.all_reduce, np.ones(1))]
+if world.rank:
+    said += [attempt(world.all_reduce, np.ones(1)) for _ in range(2)]
+    print(*said, sep="\\n")
+"""
+    assert job(JOIN + script) == [
+        "[2.0]",
+        *["rank 0 has ended"] * 2,
+        "rank 0 is in a broadcast of 8 bytes with another element type or root",
+        "rank 0 is in a sum of 4 bytes with another element type or root",
+    ]

@@ -33,3 +33,52 @@ def test_ranks_reach_the_weights_of_one_process_on_the_whole_batch(job, ranks, t
         assert result["w"].tobytes() == results[0]["w"].tobytes()
         np.testing.assert_allclose(result["w"], weights, atol=1e-5)
         np.testing.assert_allclose(result["losses"], losses, rtol=1e-5)
+
+
+SHARES = """
+import numpy as np
+import workbench as wb
+from workbench.training import SGD, Trainer, cross_entropy, mean_squared_error
+
+rank, random = wb.distributed.init().rank, np.random.default_rng(0)
+x, labels = wb.parameter("x", "f32", (3, "n", 4)), wb.parameter("labels", "i64", (3, "n"))
+w = wb.constant(random.normal(size=(4, 5)), "f32", "w")
+X, LABELS = random.normal(size=(3, 5, 4)), random.integers(5, size=(3, 5))
+LABELS[1:, :2] = -100
+losses = {
+    "time first": mean_squared_error(x.mean(0) @ w, 0),
+    "padding": cross_entropy(x @ w, labels) * 2 + (w * w).sum() * 0.1,
+    "both": cross_entropy(x @ w, labels) + 0.5 * mean_squared_error(x @ w, 1),
+}
+for name, loss in losses.items():
+    graph = wb.Graph([x, labels], [loss])
+    shared, whole = (
+        Trainer(graph, SGD(0.1), data_parallel=is_shared, backend="interpreter")
+        for is_shared in (True, False)
+    )
+    for cut in (2, 1, 5):  # at last, rank 1 has no samples
+        own = np.s_[:, cut:] if rank else np.s_[:, :cut]
+        np.testing.assert_allclose(shared.step(X[own], LABELS[own]), whole.step(X, LABELS), 1e-5)
+    np.testing.assert_allclose(shared.weights["w"], whole.weights["w"], atol=1e-6, err_msg=name)
+
+def attempt(action, *arguments):
+    try:
+        action(*arguments)
+    except wb.WorkbenchError as error:
+        print(rank, type(error).__name__, "rank 1 has failed" in str(error), flush=True)
+
+attempt(shared.step, X, LABELS[:, :2] if rank else LABELS)  # before anything is sent
+attempt(shared.step, X, LABELS * 0 + 9 * rank)  # in the middle of the step
+attempt(shared.load_checkpoint, "no such file.wbg")  # on rank 0
+np.testing.assert_allclose(shared.step(X, LABELS), whole.step(X, LABELS), 1e-5)
+assert shared.steps == whole.steps
+"""
+
+
+def test_each_mean_counts_by_its_terms_and_a_failed_step_fails_on_all_ranks(job):
+    assert job(SHARES) == [
+        "0 FormatError False",
+        *["0 RunError True"] * 2,
+        "1 InputError False",
+        *["1 RunError False"] * 2,
+    ]

@@ -25,7 +25,7 @@ def with_weights_outside(graph: Graph) -> Graph:
             for weight in (node for body in bodies.values() for node in _weights(body)):
                 twin = _twin(weight, outside)
                 if twin is None:
-                    twin = edit.add(weight.op(name=_given_name(weight), scope=weight.scope))
+                    twin = edit.add(weight.op(name=given_name(weight), scope=weight.scope))
                     outside.append(twin)
                 lifted[twin] = None
             bodies = {role: _taking(body, list(lifted)) for role, body in bodies.items()}
@@ -42,7 +42,7 @@ def _weights(graph: Graph) -> list[Node]:
     return [n for n in graph.order if isinstance(n.op, Constant) and n.type.dtype.is_float]
 
 
-def _given_name(node: Node) -> str:
+def given_name(node: Node) -> str:
     """A made-up name means nothing outside its own graph."""
     return "" if node.name == f"{node.op.label}_{node.id}" else node.name
 
@@ -50,7 +50,7 @@ def _given_name(node: Node) -> str:
 def _twin(weight: Node, candidates: Sequence[Node]) -> Node | None:
     """The constant that is this one: by its op or, as after loading, by its name and data."""
     for other in candidates:
-        is_namesake = (other.name, other.scope) == (_given_name(weight), weight.scope)
+        is_namesake = (other.name, other.scope) == (given_name(weight), weight.scope)
         if other.op is weight.op or (is_namesake and other.op == weight.op):
             return other
     return None

@@ -6,56 +6,91 @@ import atexit
 import os
 import sys
 import time
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from types import ModuleType, TracebackType
 from typing import Any
 
 import numpy as np
 
-from workbench.ir import DeviceError, RunError
+from workbench.ir import DeviceError, InputError, RunError
 from workbench.ops.collectives import Communicator, current_communicator, set_communicator
 
 # How Hydra (MPICH, Intel MPI), Open MPI and srun tell a process the size of its job.
 _JOB_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-_ACTIONS = ("has ended", "is in a sum", "is in a broadcast")
-_END, _SUM, _BROADCAST = range(len(_ACTIONS))
+_ACTIONS = ("has ended", "has failed", "is done", "is in a sum", "is in a broadcast")
+_END, _FAILURE, _DONE, _SUM, _BROADCAST = range(len(_ACTIONS))
 
 
 class MPICommunicator:
+    """MPI hangs, or mixes data up, when ranks make different calls.
+
+    So each call begins with an exchange of what every rank is about to do, which costs
+    microseconds. If they differ, all ranks raise, and are still in step for their next call.
+    """
+
     def __init__(self, comm: Any) -> None:
         self._comm = comm.Dup()  # so that our messages never meet the user's
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
+        self._ended: int | None = None  # a rank that has left, and will join no more exchanges
+        self._disagreements = 0
 
     def all_reduce(self, x: np.ndarray) -> np.ndarray:
-        self._agree(_SUM, x.nbytes)
+        x = np.asarray(x)
+        self._agree(_SUM, x.nbytes, str(x.dtype))
         total = np.empty(x.shape, x.dtype)
         self._comm.Allreduce(np.ascontiguousarray(x).reshape(-1), total.reshape(-1))
         return total
 
     def broadcast(self, x: np.ndarray, root: int) -> np.ndarray:
-        self._agree(_BROADCAST, x.nbytes)
         shared = np.array(x, order="C")
+        self._agree(_BROADCAST, shared.nbytes, f"{shared.dtype} from {root}")
+        if not 0 <= root < self.size:
+            raise InputError(f"There is no rank {root} among {self.size}.")
         self._comm.Bcast(shared.reshape(-1).view(np.uint8), root)
         return shared
 
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """All ranks run the block. If it raises on one, it raises on the others too."""
+        before = self._disagreements
+        try:
+            yield
+        except Exception:
+            if self._disagreements == before:  # else the others are raising already
+                with suppress(RunError):
+                    self._agree(_FAILURE)
+            raise
+        self._agree(_DONE)
+
     def leave(self) -> None:
         """Tell the ranks that still wait in a collective that this one will not come."""
-        self._exchange(_END, 0)
+        with suppress(RunError):
+            self._agree(_END)
 
-    def _exchange(self, action: int, size: int) -> list[list[int]]:
-        intents = np.empty((self.size, 2), np.int64)
-        self._comm.Allgather(np.array([action, size], np.int64), intents)
-        return intents.tolist()
+    def _agree(self, action: int, size: int = 0, details: str = "") -> None:
+        ours = [action, size, zlib.crc32(details.encode())]
+        if self._ended is not None:
+            raise self._disagreement(ours, self._ended, [_END, 0, 0])
+        intents = np.empty((self.size, len(ours)), np.int64)
+        self._comm.Allgather(np.array(ours, np.int64), intents)
+        self._ended = next((rank for rank in range(self.size) if intents[rank, 0] == _END), None)
+        # The ranks that have ended or failed come first, as they are the cause.
+        for theirs, rank in sorted(zip(intents.tolist(), range(self.size), strict=True)):
+            if theirs != ours:
+                raise self._disagreement(ours, rank, theirs)
 
-    def _agree(self, action: int, size: int) -> None:
-        """MPI hangs, or mixes data up, when ranks make different calls. This costs microseconds."""
-        for rank, (other, other_size) in enumerate(self._exchange(action, size)):
-            if (other, other_size) != (action, size):
-                theirs = _ACTIONS[other] + (f" of {other_size} bytes" if other != _END else "")
-                ours = f"rank {self.rank} {_ACTIONS[action]} of {size} bytes"
-                raise RunError(f"{ours}, but rank {rank} {theirs}")
+    def _disagreement(self, ours: list[int], rank: int, theirs: list[int]) -> RunError:
+        self._disagreements += 1
+        own, other = (
+            _ACTIONS[action] + (f" of {size} bytes" if action >= _SUM else "")
+            for action, size, _ in (ours, theirs)
+        )
+        rest = " with another element type or root" if own == other else ""
+        return RunError(f"rank {self.rank} {own}, but rank {rank} {other}{rest}")
 
     def __repr__(self) -> str:
         return f"Rank {self.rank} of {self.size}"

@@ -72,7 +72,8 @@ def _averaged(marks: Sequence[Value], after: Sequence[Call]) -> tuple[Value, lis
     # A rank with no samples has a mean of NaN, which must not count.
     total = ops.all_reduce(ops.select(count > 0, message * count, 0), after=after)
     sizes = ops.shape_tensor([x.type.size for x in means], *means)
-    parts = ops.Split(0, len(means))(total[:-1] / total[-1:], sizes)
+    divisor = ops.select(total[-1:] > 0, total[-1:], 1)  # every label may be padding
+    parts = ops.Split(0, len(means))(total[:-1] / divisor, sizes)
     pairs = zip(parts, means, strict=True)
     return total, [
         ops.convert(ops.reshape(p, ops.shape_tensor(x.shape, x)), x.dtype) for p, x in pairs
