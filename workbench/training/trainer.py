@@ -16,6 +16,7 @@ from workbench.ir import Graph, InputError
 from workbench.ir.files import PathLike
 from workbench.ir.graph import require_graph
 from workbench.runtime import Backend, Profile, create_backend, prepare_inputs
+from workbench.runtime.tensors import DeviceTensor
 from workbench.training.checkpoints import Progress, fitted, read_checkpoint, write_checkpoint
 from workbench.training.optimizers import SGD, Optimizer
 from workbench.training.step import MAX_LOSS_SCALE, MIN_LOSS_SCALE, RATE, SCALE, STEP, build_step
@@ -31,6 +32,13 @@ class Trainer:
     `frozen`, such as masks. `updates` maps other constants to the outputs that give their next
     values. With `data_parallel`, each rank of the MPI job gives `step` its share of the batch.
     """
+
+    frozen: dict[str, str]  # why each of these constants is not trained
+    _inputs: dict[str, DeviceTensor]
+    _state: dict[str, DeviceTensor]
+    _next_state: dict[str, DeviceTensor]
+    _results: dict[str, DeviceTensor]
+    _next_results: dict[str, DeviceTensor]
 
     def __init__(
         self,
@@ -133,8 +141,8 @@ class Trainer:
         else:
             state = self._read_state()
         self._restore(state)
-        numbers = self._from_rank_zero(np.array(progress, np.float64)).tolist()
-        self.steps, self.learning_rate, self._loss_scale = int(numbers[0]), *numbers[1:]
+        steps, *rest = self._from_rank_zero(np.array(progress, np.float64)).tolist()
+        self.steps, (self.learning_rate, self._loss_scale) = int(steps), rest
 
     def _compile(self, weights: Any) -> dict[str, np.ndarray]:
         """Make the executable and its tensors. Returns the first state."""
