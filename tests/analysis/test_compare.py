@@ -72,3 +72,30 @@ def test_a_flip_is_a_fault_unless_rounding_explains_it(factor, is_right):
 def test_it_takes_an_executable():
     with pytest.raises(wb.WorkbenchError, match="such as `compile` gives"):
         wb.compare(parse("x: f32[1]; y = Exp(x)"))
+
+
+def test_a_faulty_kernel_is_seen_beside_a_mask():
+    graph = parse("x: f32[8]; mask: f32[8]; b = Add(x, mask)")
+
+    class Unscaled(InterpretedGraph):
+        def _evaluate(self, node, operands):
+            return evaluate_node(
+                node, [operands[0] * 2, *operands[1:]] if node.name == "b" else operands
+            )
+
+    inputs = [weights(8), np.where(np.arange(8) < 3, 0, -1e9)]
+    assert (
+        wb.compare(Unscaled(Interpreter(), wb.optimize(graph)), inputs).first_bad.node.name == "b"
+    )
+
+
+def test_what_was_not_compared_is_counted_and_is_no_all_clear():
+    x, flag = wb.parameter("x", "f32", (3,)), wb.parameter("flag", "bool", ())
+    (chosen,) = wb.ops.if_else(flag, wb.ops.tanh, wb.ops.exp, x)
+    outputs = [chosen, wb.ops.random_normal([3]), wb.ops.relu(x), -x]
+    executable = wb.compile(wb.Graph([x, flag], outputs), "interpreter", optimize=False)
+    comparison = wb.compare(executable, [[-1, -2, -3], True])
+    assert comparison.first_bad is None
+    assert [row.node.op.label for row in comparison.tensors if row.ok] == ["Negative"]
+    for fact in ("3 not checked", "else body", "all zero", "run again"):
+        assert fact in repr(comparison)

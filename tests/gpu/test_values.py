@@ -14,9 +14,16 @@ from workbench.ir import DType, evaluate_graph
 long = pytest.mark.long
 
 
-def assert_right(cases, executable):
-    errors = cases.errors(executable(*cases.inputs))
-    assert {name: error for name, error in errors.items() if not error <= cases.tolerance} == {}
+def assert_right(cases, executable, f32_tolerance=1e-4):
+    expected = evaluate_graph(cases.graph, cases.inputs)
+    for name, actual, wanted in zip(
+        cases.graph.output_names, executable(*cases.inputs), expected, strict=True
+    ):
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), name
+        allowed = {"float32": f32_tolerance, "float16": 8e-3}.get(wanted.dtype.name, 0)
+        finite = np.abs(wanted[np.isfinite(wanted)].astype(np.float64))
+        typical = finite[finite < 1e4].mean() if allowed else 0
+        np.testing.assert_allclose(actual, wanted, allowed, allowed * typical, err_msg=name)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -117,9 +124,9 @@ def test_convolutions_around_a_concatenation(target):
     x = draw.data(2, 3, 3, 9)
     parts = [ops.convolution(x, draw.weights(features, 3, 1, 1)) for features in (16, 9)]
     y = ops.convolution(ops.concat(parts, 1), draw.weights(8, 25, 1, 1))
-    cases = Cases(wb.Graph([x], [y]), draw.arrays, 1e-5)
+    cases = Cases(wb.Graph([x], [y]), draw.arrays)
     executable = compiled(cases.graph, target)
-    assert_right(cases, executable)
+    assert_right(cases, executable, 1e-5)
     if target == "gpu":  # each convolution writes straight into its part
         assert "concat" not in [kernel.candidate for kernel in executable.kernels]
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 import workbench as wb
+from tests.gpu.test_values import assert_right
 from workbench import ops
 from workbench.backends.opencl import source
 from workbench.backends.opencl.discovery import choose_device
@@ -66,13 +67,12 @@ def other_layers(draw):
 def run_family(target, kind):
     draw = Sampler(0)
     outputs = tuned_layers(draw) + (other_layers(draw) if target == "portable" else [])
-    cases = Cases(wb.Graph(draw.parameters, outputs), draw.arrays, 1e-4)
+    cases = Cases(wb.Graph(draw.parameters, outputs), draw.arrays)
     limits = {"kind": kind, "compute_units": 8, "vector_width": 4, "shares_host_memory": False}
     device = replace(choose_device("Oclgrind"), **limits)
     with mock.patch.object(source, "_text_of", wraps=source._text_of) as reader:
         executable = wb.compile(cases.graph, device=device, target=target, optimize=False)
-        errors = cases.errors(executable(*cases.inputs))
-    assert max(errors.values()) <= cases.tolerance, errors
+        assert_right(cases, executable)
     return sorted({call.args[0] for call in reader.call_args_list})
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.analysis.branches import Coverage
+from workbench.analysis.recording import GUESSED_EXTENT, extents_in, is_possible
 from workbench.analysis.regions import Rewrite
 from workbench.ir import (
     Constant,
@@ -141,10 +142,21 @@ class Judge:
             with np.errstate(all="ignore"):
                 return np.asarray(np.clip(data, *type.dtype.limits)).astype(x.dtype)
 
-        pairs = list(zip(like, self.edge_types, strict=True))
+        pairs = list(zip(self._not_empty(like, generator), self.edge_types, strict=True))
         if not all(_is_known(type) for type in self.edge_types):
             for scale in (*_SCALES, None):
                 yield [x if _is_known(type) else drawn(x, scale) for x, type in pairs]
+
+    def _not_empty(self, like: Arrays, generator: np.random.Generator) -> Arrays:
+        """`like`, or if one is empty, operands with a low extent for each symbol that was 0."""
+        if all(x.size for x in like):
+            return like
+        pairs = list(zip(self.edge_types, like, strict=True))
+        extents = {name: GUESSED_EXTENT for type, _ in pairs for name in type.symbols}
+        for type, x in pairs:
+            extents |= {name: n for name, n in extents_in(type, x).items() if n}
+        types = [(type.substitute(extents), x) for type, x in pairs]
+        return [random_array(type, generator) if is_possible(type) else x for type, x in types]
 
     def other_branches(self, inputs: Arrays) -> Iterator[Arrays]:
         """`inputs` with a condition or a trip count changed, so that another body runs."""

@@ -23,7 +23,7 @@ from workbench.ir import (
 from workbench.ir.evaluation import Arrays
 from workbench.runtime.inputs import random_array
 
-_GUESSED_EXTENT = 3
+GUESSED_EXTENT = 3
 
 Nodes = Mapping[int, Node]
 
@@ -101,9 +101,8 @@ class Recording:
     def _keep(self, node: Node, outputs: Arrays) -> None:
         self.values.update(zip(node.outputs, outputs, strict=True))
         for type, array in zip(node.types, outputs, strict=True):
-            for dim, extent in zip(type.dims or (), array.shape, strict=False):
-                if name := dims.symbol_name(dim):
-                    self._extents.setdefault(name, extent)
+            for name, extent in extents_in(type, array).items():
+                self._extents.setdefault(name, extent)
 
     def _make_up(self, node: Node, cause: str) -> None:
         self._behind_unknown.add(node.id)
@@ -114,9 +113,9 @@ class Recording:
                 self._missing[node.id] = cause
                 continue
             if unbound := type.symbols - self._extents.keys():
-                self._extents |= dict.fromkeys(unbound, _GUESSED_EXTENT)
+                self._extents |= dict.fromkeys(unbound, GUESSED_EXTENT)
                 self._guessed.setdefault(node.id, f"only running {node} tells its shape")
-            if _is_possible(type := type.substitute(self._extents)):
+            if is_possible(type := type.substitute(self._extents)):
                 self.values[ref] = random_array(type, self._generator)
             else:
                 self._missing[node.id] = cause
@@ -130,5 +129,12 @@ class Recording:
         raise UnsupportedError(self._missing.get(node.id, f"nothing computes the value of {node}"))
 
 
-def _is_possible(type: TensorType) -> bool:
+def extents_in(type: TensorType, array: np.ndarray) -> dict[str, int]:
+    """The symbols that an array of this type fixes."""
+    pairs = zip(map(dims.symbol_name, type.dims or ()), array.shape, strict=False)
+    return {name: extent for name, extent in pairs if name}
+
+
+def is_possible(type: TensorType) -> bool:
+    """Whether an array can be made up for it."""
     return type.is_static and all(extent >= 0 for extent in type.static_shape)

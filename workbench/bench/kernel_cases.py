@@ -14,8 +14,7 @@ import numpy as np
 from workbench import ops
 from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.ir import DType, Graph, Parameter, TensorType, Value, evaluate_graph, scope
-from workbench.numerics import KERNEL, Agreement, agreement, distance
-from workbench.numerics.tolerance import step_of
+from workbench.numerics import KERNEL, Agreement, agreement
 
 
 class _Free(int):
@@ -241,7 +240,6 @@ class Cases(NamedTuple):
 
     graph: Graph
     inputs: list[np.ndarray]
-    tolerance: float
 
     @staticmethod
     def draw(kinds: Iterable[Kind], sampler: Sampler) -> Cases:
@@ -249,18 +247,11 @@ class Cases(NamedTuple):
         for number, kind in enumerate(kinds):
             with scope(name := f"{kind.__name__}_{number}"):
                 outputs[name] = kind(sampler)
-        tolerance = KERNEL.allowed(step_of([sampler.dtype]))
-        return Cases(Graph(sampler.parameters, outputs), sampler.arrays, tolerance)
+        return Cases(Graph(sampler.parameters, outputs), sampler.arrays)
 
     def kernels_of(self, case: str, kernels: Iterable[Kernel]) -> list[Kernel]:
         """Those of an executable's kernels that work on this case."""
         return [kernel for kernel in kernels if kernel.node.scope == case]
-
-    def errors(self, outputs: Sequence[np.ndarray]) -> dict[str, float]:
-        """How far each of `outputs` is from the interpreter's, by the name of its case."""
-        expected = evaluate_graph(self.graph, self.inputs)
-        names = (node.name for node in self.graph.results)
-        return dict(zip(names, map(distance, outputs, expected), strict=True))
 
     def agreements(self, outputs: Sequence[np.ndarray]) -> dict[str, Agreement]:
         """The verdict on each of `outputs`, by the name of its case."""

@@ -81,11 +81,25 @@ def solve_extents(graph: Graph, start: Mapping[str, int], given: Mapping[str, in
                 lambda _: next(trials) < _MOST_TRIALS, _moves(constraint, extents)
             )
             fitting = (move for move in moves if _all_hold([constraint, *met], extents, move))
-            if (move := next(fitting, None)) is None:
+            if (move := _most_general(fitting, constraint, extents)) is None:
                 continue
             extents |= move
         met.append(constraint)
     return extents
+
+
+def _most_general(
+    moves: Iterator[Extents], constraint: _Constraint, extents: Extents
+) -> Extents | None:
+    """The first move that shrinks no axis to 1, which would broadcast with anything; else any."""
+    axes = [dim for type in constraint.operands for dim in type.dims or ()]
+    longer = [dim for dim in axes if dims.substitute(dim, extents) != 1]
+    first = None
+    for move in moves:
+        if all(dims.substitute(dim, extents | move) != 1 for dim in longer):
+            return move
+        first = first or move
+    return first
 
 
 def _all_hold(constraints: Sequence[_Constraint], extents: Extents, move: Extents) -> bool:
@@ -129,7 +143,5 @@ def _moves(constraint: _Constraint, extents: Extents) -> Iterator[Extents]:
     # Symbols that have one value, as an image's sides do, move together before they part.
     alike = ([name for name in names if extents[name] == n] for n in {extents[n] for n in names})
     groups = [*(group for group in alike if len(group) > 1), *([name] for name in names)]
-    # A 1 comes late, since it broadcasts with anything and so would hide what the graph means.
-    for span in (range(2, 65), range(1, 2), range(65, _LONGEST_TRIED + 1)):
-        for group in groups:
-            yield from (dict.fromkeys(group, value) for value in span)
+    for group in groups:
+        yield from (dict.fromkeys(group, value) for value in range(1, _LONGEST_TRIED + 1))
