@@ -7,7 +7,7 @@ import mmap
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,9 @@ class Tensor:
 
     Tensors are equal when their types and bits are, so NaN equals NaN and 0.0 differs from -0.0.
     """
+
+    is_lazy = False
+    """Whether `array` reads or computes the data, which a view of it would then keep in memory."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = _read_only(array)
@@ -46,21 +49,27 @@ class Tensor:
         if is_file and hasattr(mmap, "MADV_DONTNEED"):
             mapped.madvise(mmap.MADV_DONTNEED)
 
+    def sample(self) -> bytes:
+        """A few evenly spaced elements: enough to tell most weights apart without reading them."""
+        return self.array.flat[:: self._sample_step].tobytes()
+
+    @property
+    def _sample_step(self) -> int:
+        return max(1, math.prod(self.type.static_shape) // 16)
+
     @cached_property
     def _fingerprint(self) -> int:
-        # A sample is enough to tell weights apart, and leaves a mapped file almost unread.
-        sample = self.array.flat[:: max(1, self.array.size // 16)]
-        return hash((self.type, sample.tobytes()))
+        return hash((self.type, self.sample()))
 
     def __hash__(self) -> int:
         return self._fingerprint
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is not Tensor or self is other:
+        if not isinstance(other, Tensor) or isinstance(other, LazyTensor) or self is other:
             return self is other
         if self.type != other.type or hash(self) != hash(other):
             return False
-        bits = f"u{self.array.itemsize}"
+        bits = f"u{self.type.dtype.itemsize}"
         return bool(np.array_equal(self.array.view(bits), other.array.view(bits)))
 
     def __repr__(self) -> str:
@@ -68,31 +77,28 @@ class Tensor:
 
 
 class LazyTensor(Tensor):
-    """Computed on demand, through a bounded cache, so that a trace does not pin every fold."""
+    """Computed on demand, through a bounded cache, so that a trace does not pin every fold.
 
-    def __init__(self, type: TensorType, compute: Callable[[], np.ndarray]) -> None:
+    Releasing it releases the `operands` that it is computed from.
+    """
+
+    is_lazy = True
+
+    def __init__(
+        self, type: TensorType, compute: Callable[[], np.ndarray], operands: Sequence[Tensor] = ()
+    ) -> None:
         self.type = type
-        self._compute = compute
+        self._compute, self._operands = compute, operands
 
     @property
     def array(self) -> np.ndarray:
-        key = weakref.ref(self)
-        with _cache_lock:
-            if key in _cache:
-                _cache.move_to_end(key)
-                return _cache[key]
-        array = _read_only(self._compute())
-        with _cache_lock:
-            _cache[key] = array
-            held = sum(cached.nbytes for cached in _cache.values())
-            for oldest in list(_cache)[:-1]:
-                if held > RECIPE_CACHE_BYTES or oldest() is None:
-                    held -= _cache.pop(oldest).nbytes
-        return array
+        return _recipes.get(self, lambda: _read_only(self._compute()), RECIPE_CACHE_BYTES)
 
     def release(self) -> None:
-        with _cache_lock:
-            _cache.pop(weakref.ref(self), None)
+        _recipes.drop(self)
+        for operand in {id(each): each for each in self._operands}.values():
+            if operand.nbytes <= 2 * self.nbytes:  # A larger one likely has more slices to give.
+                operand.release()
 
     __hash__ = object.__hash__
 
@@ -100,8 +106,49 @@ class LazyTensor(Tensor):
         return self is other
 
 
-_cache: OrderedDict[weakref.ref[LazyTensor], np.ndarray] = OrderedDict()
-_cache_lock = threading.Lock()
+class ArrayCache:
+    """The arrays that were used last, each for as long as its owner lives."""
+
+    def __init__(self) -> None:
+        self._arrays: OrderedDict[int, tuple[np.ndarray, weakref.ref[Any]]] = OrderedDict()
+        self._bytes = 0
+        self._lock = threading.RLock()  # An owner may be collected while it is held.
+
+    def get(self, owner: object, make: Callable[[], np.ndarray], most_bytes: int) -> np.ndarray:
+        """The latest array stays even if it alone is larger than `most_bytes`."""
+        key = id(owner)
+        with self._lock:
+            if key in self._arrays:
+                self._arrays.move_to_end(key)
+                return self._arrays[key][0]
+        array = make()
+        entry = array, weakref.ref(owner, lambda _: self._forget(key))
+        with self._lock:
+            self._forget(key)
+            self._arrays[key] = entry
+            self._bytes += array.nbytes
+            while self._bytes > most_bytes and len(self._arrays) > 1:
+                oldest, _ = self._arrays.popitem(last=False)[1]
+                self._bytes -= oldest.nbytes
+        return array
+
+    def drop(self, owner: object) -> None:
+        self._forget(id(owner))
+
+    def drop_up_to(self, nbytes: int) -> None:
+        """Drop each array of at most this size."""
+        with self._lock:
+            for key, (array, _) in list(self._arrays.items()):
+                if array.nbytes <= nbytes:
+                    self._forget(key)
+
+    def _forget(self, key: int) -> None:
+        with self._lock:
+            if entry := self._arrays.pop(key, None):
+                self._bytes -= entry[0].nbytes
+
+
+_recipes = ArrayCache()
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

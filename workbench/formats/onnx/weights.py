@@ -1,11 +1,9 @@
-"""The data of tensors: inside the model, or memory-mapped from files beside it."""
+"""The data of tensors: inside the model, or in files beside it that are read on demand."""
 
 from __future__ import annotations
 
-import mmap
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
@@ -13,6 +11,7 @@ from onnx import SparseTensorProto, TensorProto, numpy_helper
 from workbench.formats.detection import LFS_POINTER
 from workbench.formats.onnx.types import check_size, dtype_of
 from workbench.ir import DType, FormatError, LazyTensor, Tensor, TensorType
+from workbench.ir.file_tensor import EAGER_BYTES, DataFile
 
 
 class Weights:
@@ -20,7 +19,8 @@ class Weights:
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
-        self._maps: dict[str, Any] = {}
+        self._files: dict[str, DataFile] = {}
+        self._eager_bytes = EAGER_BYTES
 
     def read(self, proto: TensorProto) -> Tensor | None:
         """None if the elements are not numbers."""
@@ -28,26 +28,23 @@ class Weights:
         if dtype is DType.unknown:
             return None
         size = (check_size(shape, proto.name) * dtype.bits + 7) // 8
+        type = TensorType(dtype, shape)
+        stored = type if dtype.bits >= 8 else TensorType(DType.u8, (size,))
         if proto.data_location == TensorProto.EXTERNAL:
-            data: bytes | memoryview = self._mapped(proto, size)
+            tensor = self._external(proto, stored, size)
         elif proto.HasField("raw_data"):
-            data = proto.raw_data
+            tensor = _embedded(proto, stored, size)
         else:
             return Tensor(_decoded(proto))
-        if len(data) != size:
-            raise FormatError(
-                f"Tensor {proto.name!r} is {TensorType(dtype, shape)}, which takes {size:,} bytes, "
-                f"but it has {len(data):,}."
-            )
-        if dtype.bits >= 8:
-            return Tensor(np.frombuffer(data, dtype.numpy.newbyteorder("<")).reshape(shape))
+        if stored is type:
+            return tensor
         code = proto.data_type
 
         def unpack() -> np.ndarray:
-            return _decoded(TensorProto(data_type=code, dims=shape, raw_data=bytes(data)))
+            packed = tensor.array.tobytes()
+            return _decoded(TensorProto(data_type=code, dims=shape, raw_data=packed))
 
-        type = TensorType(dtype, shape)
-        return Tensor(unpack()) if type.can_carry_content else LazyTensor(type, unpack)
+        return Tensor(unpack()) if type.can_carry_content else LazyTensor(type, unpack, [tensor])
 
     def read_sparse(self, proto: SparseTensorProto) -> Tensor:
         name, shape = proto.values.name, tuple(proto.dims)
@@ -64,26 +61,22 @@ class Weights:
             raise FormatError(f"The sparse tensor {name!r} cannot be read: {error}") from None
         return Tensor(dense.reshape(shape))
 
-    def _mapped(self, proto: TensorProto, size: int) -> memoryview:
+    def _external(self, proto: TensorProto, stored: TensorType, size: int) -> Tensor:
         entries = {entry.key: entry.value for entry in proto.external_data}
         location, offset = entries.get("location", ""), entries.get("offset") or "0"
         if not offset.isdecimal():
             raise FormatError(f"Tensor {proto.name!r} has the offset {offset!r} in its file.")
-        if location not in self._maps:
-            self._maps[location] = self._map(location, proto.name)
-        whole, start = self._maps[location], int(offset)
-        if whole[: len(LFS_POINTER)] == LFS_POINTER.encode():
+        if location not in self._files:
+            self._files[location] = self._open(location, proto.name)
+        file, start = self._files[location], int(offset)
+        if start + size > file.size:
             raise FormatError(
-                f"The weights file {location!r} is a Git LFS pointer; fetch it with `git lfs pull`."
-            )
-        if start + size > len(whole):
-            raise FormatError(
-                f"The weights file {location!r} is too short: it has {len(whole):,} bytes, and "
+                f"The weights file {location!r} is too short: it has {file.size:,} bytes, and "
                 f"tensor {proto.name!r} ends at {start + size:,}. Was it copied in full?"
             )
-        return memoryview(whole)[start : start + size]
+        return file.tensor(stored, start)
 
-    def _map(self, location: str, tensor: str) -> Any:
+    def _open(self, location: str, tensor: str) -> DataFile:
         if self._path is None:
             raise FormatError(
                 f"Tensor {tensor!r} is in the file {location!r}, but a model in memory has no "
@@ -97,11 +90,16 @@ class Weights:
         if not file.is_file():
             raise FormatError(f"The weights file {file} is missing. Keep it beside the model.")
         try:
-            with file.open("rb") as opened:
-                is_empty = os.fstat(opened.fileno()).st_size == 0
-                return b"" if is_empty else mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+            opened = DataFile(file, self._eager_bytes)
         except OSError as error:
             raise FormatError(f"Cannot read the weights file {file}: {error.strerror}.") from None
+        if opened.is_in_memory:
+            self._eager_bytes -= opened.size
+        if opened.read(0, min(len(LFS_POINTER), opened.size)).tobytes() == LFS_POINTER.encode():
+            raise FormatError(
+                f"The weights file {location!r} is a Git LFS pointer; fetch it with `git lfs pull`."
+            )
+        return opened
 
     def _is_beside_model(self, file: Path) -> bool:
         assert self._path is not None
@@ -112,6 +110,18 @@ class Weights:
         return (
             target.is_relative_to(folder.resolve()) or target.parent == self._path.resolve().parent
         )
+
+
+def _embedded(proto: TensorProto, stored: TensorType, size: int) -> Tensor:
+    data = proto.raw_data
+    if len(data) != size:
+        declared = TensorType(dtype_of(proto.data_type), tuple(proto.dims))
+        raise FormatError(
+            f"Tensor {proto.name!r} is {declared}, which takes {size:,} bytes, "
+            f"but it has {len(data):,}."
+        )
+    array = np.frombuffer(data, stored.dtype.numpy.newbyteorder("<"))
+    return Tensor(array.reshape(stored.static_shape))
 
 
 def _decoded(proto: TensorProto) -> np.ndarray:

@@ -35,21 +35,21 @@ def write_wbg(item: Graph | Trace | Executable, path: Path) -> None:
             header["backend"] = {"name": item.backend.name, "options": options}
     except FormatError as error:
         raise FormatError(f"Cannot write {path}: {error}.") from None
-    write_container(
-        path, {"origins": encoder.origins, "nodes": encoder.nodes, **header}, encoder.tensors
-    )
+    tables = {"sources": encoder.sources, "origins": encoder.origins, "nodes": encoder.nodes}
+    write_container(path, tables | header, encoder.tensors)
 
 
 def read_wbg(path: Path, import_ops: Callable[[], None] = lambda: None) -> Saved:
     try:
-        header, data = read_container(path)
-        decoder = Decoder(header, data, import_ops)
+        container = read_container(path)
+        header, decoder = container.header, Decoder(container, import_ops)
         trace = decoder.trace(header["trace"])
         if "backend" not in header:
             return Saved(trace, None, {})
         backend = header["backend"]
         return Saved(trace, str(backend["name"]), dict(decoder.value(backend["options"])))
     except (WorkbenchError, OSError) as error:
-        raise FormatError(f"Cannot read {path}: {str(error).rstrip('.')}.") from None
+        reason = str(error).rstrip(".").replace(f"{path} is", "it is", 1)
+        raise FormatError(f"Cannot read {path}: {reason}.") from None
     except _MALFORMED as error:
         raise FormatError(f"Cannot read {path}: it is damaged ({error!r:.100}).") from error

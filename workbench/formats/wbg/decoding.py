@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
+from workbench.formats.wbg.container import Container
 from workbench.formats.wbg.undefined import Undefined
 from workbench.ir import (
     Change,
@@ -28,22 +26,25 @@ from workbench.ir import (
     verify,
 )
 from workbench.ir.limits import check_node_count
+from workbench.ir.provenance import SourceNode
 from workbench.rewrite import Check, PassRecord, Trace
 
 
 class Decoder:
     """`import_ops` loads the packages that define ops but are not imported by default."""
 
-    def __init__(self, header: Any, data: np.ndarray, import_ops: Callable[[], None]) -> None:
-        self._data, self._import_ops = data, import_ops
+    def __init__(self, container: Container, import_ops: Callable[[], None]) -> None:
+        self._container, self._import_ops = container, import_ops
         self._tensors: dict[Any, Tensor] = {}
+        self._sources: list[SourceNode] = []
         self._origins: list[Origin] = []
         self._nodes: list[Node] = []
+        header = container.header
         check_node_count(len(header["trace"]["source"]["nodes"]))
-        for name, node, parents, is_constant in header["origins"]:
-            earlier = tuple(self._origins[row] for row in parents)
-            source = None if node is None else _typed(node, int)
-            self._origins.append(Origin(_typed(name, str), source, earlier, bool(is_constant)))
+        for row in header.get("sources", ()):
+            self._sources.append(self._source(row))
+        for row in header["origins"]:
+            self._origins.append(self._origin(*row))
         for row in header["nodes"]:
             self._nodes.append(self._node(row))
 
@@ -119,11 +120,8 @@ class Decoder:
     def _tensor(self, dtype: str, shape: tuple[int, ...], offset: int) -> Tensor:
         key = (dtype, shape, offset)
         if key not in self._tensors:
-            size = math.prod(_typed(extent, int) for extent in shape) * DType[dtype].itemsize
-            if not 0 <= offset <= offset + size <= len(self._data):
-                raise FormatError(f"a tensor of {dtype}{list(shape)} lies outside its data")
-            array = self._data[offset : offset + size].view(DType[dtype].numpy).reshape(shape)
-            self._tensors[key] = Tensor(array)
+            type = TensorType.of(DType[dtype], [_typed(extent, int) for extent in shape])
+            self._tensors[key] = self._container.tensor(type, _typed(offset, int))
         return self._tensors[key]
 
     def _op(self, name: str, attributes: dict[str, Any], built_in: bool) -> Op:
@@ -137,6 +135,37 @@ class Decoder:
         if name not in Op.registry:
             raise FormatError(f"it holds the op {name!r}, which this release does not have")
         return Op.registry[name](**fields)
+
+    def _source(self, row: dict[str, Any]) -> SourceNode:
+        fields = {name: self.value(value) for name, value in row.items()}
+        if "caller" in fields:
+            fields["caller"] = self._sources[fields["caller"]]
+        source = SourceNode(**fields)
+        texts = (source.op_type, source.name, source.domain, source.doc_string, source.overload)
+        for text in (*texts, *source.inputs, *source.outputs):
+            _typed(text, str)
+        for mapping in (source.attributes, source.properties, source.attribute_docs):
+            _typed(mapping, dict)
+        return source
+
+    def _origin(
+        self,
+        name: str,
+        node: int | None,
+        parents: list[int],
+        is_constant: bool,
+        source: int | None = None,
+        tensors: Sequence[list[str]] = (),
+    ) -> Origin:
+        """Version 1 has no `source` and no `tensors`."""
+        return Origin(
+            _typed(name, str),
+            _typed(node, int | None),
+            tuple(self._origins[row] for row in parents),
+            bool(is_constant),
+            None if source is None else self._sources[source],
+            tuple(tuple(_typed(each, str) for each in names) for names in tensors),
+        )
 
     def _node(self, row: Any) -> Node:
         op: Op = _typed(self.value(row["op"]), Op)

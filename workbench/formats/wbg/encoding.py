@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ from workbench.ir import (
     postorder,
 )
 from workbench.ir.dims import Atom
+from workbench.ir.provenance import SourceNode
 from workbench.rewrite import Trace
 
 # A pass's code, and the arrays behind a check, are not history.
@@ -36,8 +38,10 @@ _PASS_FIELDS = (
     "skipped",
     "drift",
     "changes_values",
+    "backend",
 )
-_CHECK_FIELDS = ("ok", "error", "summary", "skipped")
+_CHECK_FIELDS = ("ok", "error", "summary", "skipped", "details")
+_PLAIN_SOURCE = SourceNode("")
 
 
 class Encoder:
@@ -46,9 +50,11 @@ class Encoder:
     def __init__(self) -> None:
         self.nodes: list[Any] = []
         self.origins: list[Any] = []
+        self.sources: list[Any] = []
         self.tensors: list[Tensor] = []
         self._node_rows: dict[Node, int] = {}
         self._origin_rows: dict[Origin, int] = {}
+        self._source_rows: dict[SourceNode, int] = {}
         self._offsets: dict[int, int] = {}
         self._data_size = 0
 
@@ -135,8 +141,22 @@ class Encoder:
             if each not in rows:
                 rows[each] = len(self.origins)
                 parents = [rows[parent] for parent in each.parents]
-                self.origins.append([each.name, each.node, parents, each.is_constant])
+                source = each.source and self._source(each.source)
+                row = [each.name, each.node, parents, each.is_constant, source, each.tensors]
+                self.origins.append(row)
         return rows[origin]
+
+    def _source(self, source: SourceNode) -> int:
+        """Fields at their defaults are left out."""
+        if source not in self._source_rows:
+            row = {}
+            for name in (field.name for field in dataclasses.fields(source)):
+                item = getattr(source, name)
+                if name == "op_type" or item != getattr(_PLAIN_SOURCE, name):
+                    row[name] = self._source(item) if name == "caller" else self.value(item)
+            self._source_rows[source] = len(self.sources)
+            self.sources.append(row)
+        return self._source_rows[source]
 
     def _step(self, step: Step) -> dict[str, Any]:
         # What a node was before a step follows from the steps before it.
