@@ -127,3 +127,39 @@ def test_every_op_that_cannot_run_is_listed_at_once():
     x = wb.parameter("x", "f32", (1,))
     with pytest.raises(wb.WorkbenchError, match=r"Warp \(2, .*Weft \(1, "):
         wb.compile(wb.Graph([x], [Weft()(Warp()(Warp()(x)))]), "interpreter")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "data"),
+    [
+        ("i8", [200]),
+        ("i8", np.int64([-129])),
+        ("u8", [-1]),
+        ("i64", np.uint64([2**63])),
+        ("i4", np.int8([8])),
+        ("i32", [1.5]),
+        ("i32", np.float32([1])),
+        ("f32", np.int64([1])),
+        ("bool", [2]),
+        ("f32", ["1"]),
+        ("f32", [1j]),
+        ("f32", [[1], [1, 2]]),
+    ],
+)
+def test_a_tensor_refuses_what_a_call_refuses_and_keeps_its_data(backend, dtype, data):
+    x, tensor = wb.parameter("x", dtype, (1,)), backend.tensor(dtype)
+    tensor.write([1, 0])
+    for take in (wb.compile(wb.Graph([x], [x]), "interpreter"), tensor.write):
+        with pytest.raises(wb.WorkbenchError, match="do not fit|but got|not an array of numbers"):
+            take(data)
+    assert tensor.read().tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "data"),
+    [("u8", [255]), ("i4", np.int64([-8])), ("i32", [2.0]), ("bf16", np.float16([3]))],
+)
+def test_a_tensor_takes_what_a_call_takes(backend, dtype, data):
+    tensor = backend.tensor(dtype, (1,))
+    tensor.write(data)
+    assert tensor.read().tolist() == list(data)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import DType, InputError, TensorType
+from workbench.runtime.conversion import as_array_of
 
 
 class DeviceTensor(ABC):
@@ -22,12 +23,10 @@ class DeviceTensor(ABC):
         return self.declared.dtype
 
     def write(self, data: Any) -> None:
-        """Copy `data` in."""
-        array = np.asarray(data)
-        if not np.can_cast(array.dtype, self.dtype.numpy, "same_kind"):
-            raise InputError(f"A tensor of {self.declared} cannot hold {array.dtype} data.")
+        """Copy `data` in. It takes what a call takes for an input of this type."""
+        array = as_array_of(self.dtype, data, "The input of `tensor.write`")
         self.resize(array.shape)
-        self._write(array.astype(self.dtype.numpy, copy=False))
+        self._write(array)
 
     def read(self) -> np.ndarray:
         """A copy of the data."""
