@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import subprocess
 import sys
 
@@ -70,6 +71,7 @@ def test_the_environment_chooses_unless_an_argument_does(machine, monkeypatch):
 
 
 def test_with_no_device_the_message_says_what_to_install(monkeypatch, capsys):
+    monkeypatch.setattr(discovery, "_intel_runtime_library", lambda: None)
     monkeypatch.setattr(discovery, "_discover", tuple)
     with pytest.raises(DeviceError, match=r"No OpenCL device.*install"):
         wb.compile(doubling())
@@ -109,6 +111,81 @@ def test_a_home_folder_that_cannot_be_written_does_no_harm(tmp_path):
     environment["POCL_CACHE_DIR"] = str(tmp_path / "pocl")
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True)
     assert done.stdout.strip() == b"[2. 3.]", done.stderr
+
+
+def in_a_new_process(script):
+    """`run(backend)` prints where a small graph ran, and what it gave."""
+    start = """
+import sys, workbench as wb
+sys.modules["openvino_telemetry"] = None
+def run(backend):
+    x = wb.parameter("x", "f32", (2,))
+    executable = wb.compile(wb.Graph([x], [x * 2]), backend)
+    print(executable.device_name, executable([1, 2])[0])
+"""
+    environment = {key: value for key, value in os.environ.items() if key != "PYOPENCL_CTX"}
+    environment.pop("OCL_ICD_FILENAMES", None)
+    command = [sys.executable, "-c", start + script]
+    return subprocess.run(command, env=environment, capture_output=True, text=True)
+
+
+needs_intel_runtime = pytest.mark.skipif(
+    sys.platform != "linux" or not discovery._intel_runtime_library(),
+    reason="it needs Intel's CPU runtime on Linux",
+)
+
+
+@needs_intel_runtime
+@pytest.mark.parametrize("order", [("openvino", "opencl:cpu"), ("opencl:cpu", "openvino")])
+def test_openvino_and_intels_runtime_work_in_either_order(order):
+    done = in_a_new_process(f"for backend in {order} * 2: run(backend)")
+    assert done.stdout.count("OpenVINO on CPU [2. 4.]") == 2, done.stderr
+    assert done.stdout.count("(Intel(R) OpenCL) [2. 4.]") == 2, done.stderr
+
+
+@needs_intel_runtime
+def test_the_users_own_import_of_openvino_is_named_as_the_cause():
+    require([each for each in list_devices() if discovery._is_pocl(each)], "PoCL")
+    done = in_a_new_process("""
+import openvino
+from workbench.backends.opencl.discovery import choose_device, position_of
+print(position_of(choose_device("pocl")))
+run("opencl:cpu")
+run("opencl:intel(r) opencl:")
+""")
+    position, ran, *rest = done.stdout.splitlines()
+    assert list_devices()[int(position)] == choose_device("pocl")
+    if not rest:  # A later OpenVINO may bring a oneTBB that is new enough.
+        assert "Portable" in ran
+        cause = "OpenVINO was imported first.*libtbb"
+        assert re.search(
+            f"Warning: .*{cause}.*instead(.|\n)*DeviceError(.|\n)*{cause}", done.stderr
+        )
+
+
+@needs_intel_runtime
+def test_an_earlier_use_of_pyopencl_is_named_as_the_cause(tmp_path):
+    done = in_a_new_process(f"""
+import contextlib, os, pyopencl
+os.environ["OCL_ICD_VENDORS"] = {str(tmp_path)!r}
+with contextlib.suppress(pyopencl.Error):
+    pyopencl.get_platforms()
+run("opencl")
+""")
+    assert re.search("No OpenCL device.*is installed.*used pyopencl earlier", done.stderr)
+
+
+@pytest.mark.parametrize(
+    ("platform", "name", "ticks_in_a_millisecond"),
+    [
+        ("Apple", "Apple M2 Pro", 24_000),
+        ("Apple", "AMD Radeon Pro 5500M Compute Engine", 10**6),
+        ("Portable Computing Language", "Apple M2 Pro", 10**6),
+    ],
+)
+def test_event_times_are_in_the_drivers_own_ticks(platform, name, ticks_in_a_millisecond):
+    device = dataclasses.replace(choose_device(), platform=platform, name=name)
+    assert device.tick_seconds * ticks_in_a_millisecond == pytest.approx(1e-3)
 
 
 def filling(number):

@@ -79,6 +79,16 @@ class Device:
         return "cl_khr_fp64" in self.extensions
 
     @property
+    def tick_seconds(self) -> float:
+        """The unit of an event's times.
+
+        OpenCL says nanoseconds, but Apple's driver gives Mach's ticks, which on Apple's own chips
+        come at 24 MHz. Its `profiling_timer_resolution` does not tell.
+        """
+        is_apple_silicon = self.platform == "Apple" and self.name.startswith("Apple")
+        return 125 / 3 * 1e-9 if is_apple_silicon else 1e-9
+
+    @property
     def default_target(self) -> str:
         """The kernel family written for this kind of device."""
         if self.kind != "gpu":

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import os
 import platform
 import threading
+import warnings
 from importlib import metadata
 
 import numpy as np
@@ -14,6 +16,7 @@ import pyopencl as cl
 from workbench.backends.opencl.device import Device, check_not_forked
 from workbench.backends.opencl.programs import BuildError, Source
 from workbench.backends.opencl.source import read_kernel_file
+from workbench.backends.tbb import load_newest_tbb, loaded_tbb
 from workbench.ir import DeviceError
 
 _INTEL_RUNTIME_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
@@ -29,7 +32,9 @@ def list_devices() -> tuple[Device, ...]:
 
 def position_of(device: Device) -> int:
     """Where `device` is in `list_devices()`, which is how another process finds it."""
-    return [each.handle for each in list_devices()].index(device.handle)
+    position = [each.handle for each in list_devices()].index(device.handle)
+    # A new process has no oneTBB yet, so it lists Intel's runtime too, ahead of PoCL.
+    return position + (device.kind != "gpu" and _tbb_conflict() is not None)
 
 
 def choose_device(wanted: Device | int | str | None = None) -> Device:
@@ -45,6 +50,9 @@ def choose_device(wanted: Device | int | str | None = None) -> Device:
     for device in matches:
         failure = why_unusable(device)
         if failure is None:
+            is_named = wanted != "cpu" and (wanted is not None or "PYOPENCL_CTX" in os.environ)
+            if not is_named and device.kind != "gpu" and (cause := _tbb_conflict()):
+                warnings.warn(f"{cause} Running on {device} instead.", stacklevel=2)
             return device
         failures.append(f"  {device}: {failure}")
     raise DeviceError("\n".join(["No device passed the test kernel.", *failures, install_advice()]))
@@ -70,14 +78,17 @@ def why_unusable(device: Device) -> str | None:
 
 
 def install_advice() -> str:
-    """What to install on this machine to get a device."""
+    """What to do on this machine to get a device."""
+    without = 'Viewing, passes and backend="interpreter" work without a device.'
+    if cause := _why_intel_runtime_is_missing():
+        return f"{cause} {without}"
     if platform.machine().lower() in ("x86_64", "amd64") and platform.system() != "Darwin":
         runtime = "`pip install intel-opencl-rt intel-cmplr-lib-rt` adds one for this CPU"
     else:
         runtime = "PoCL (Debian: `apt install pocl-opencl-icd`) adds one for this CPU"
     return (
         f"{runtime}; a GPU needs its maker's OpenCL driver (Intel on Debian: `intel-opencl-icd`). "
-        'Viewing, passes and backend="interpreter" work without a device.'
+        + without
     )
 
 
@@ -102,6 +113,7 @@ def _matching(wanted: int | str | None) -> list[Device]:
     if not matches:
         asked = f"PYOPENCL_CTX={variable!r}" if wanted is None else f"device={wanted!r}"
         listing = [f"  {position}: {device}" for position, device in enumerate(devices)]
+        listing += filter(None, [_why_intel_runtime_is_missing()])
         raise DeviceError("\n".join([f"{asked} matches no OpenCL device. There are:", *listing]))
     return matches
 
@@ -155,6 +167,7 @@ def _preference(device: Device) -> tuple[int, bool, int]:
 
 def _prepare_drivers() -> None:
     """Set what the loader and the drivers read once, when platforms are first listed."""
+    load_newest_tbb()
     library = _intel_runtime_library()
     known = [path for path in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if path]
     if library and library not in known:
@@ -164,6 +177,49 @@ def _prepare_drivers() -> None:
         os.environ.setdefault("POCL_AFFINITY", "1")
 
 
+def _why_intel_runtime_is_missing() -> str | None:
+    """None unless it is installed and yet not listed. The loader passes over it in silence."""
+    if not _lacks_intel_runtime():
+        return None
+    if failure := _load_failure():
+        return _tbb_conflict() or f"Intel's CPU runtime is installed, but does not load: {failure}."
+    return (
+        "Intel's CPU runtime is installed, but the OpenCL loader does not list it. It reads "
+        'its list once: if this process used pyopencl earlier, call wb.create_backend("opencl") '
+        "before that. A pyopencl that is not from its own wheel may have a loader that ignores "
+        "OCL_ICD_FILENAMES."
+    )
+
+
+def _tbb_conflict() -> str | None:
+    """What to tell the user if another library's oneTBB keeps Intel's runtime from loading."""
+    if not _lacks_intel_runtime() or (tbb := loaded_tbb()) is None:
+        return None
+    is_its_own = os.path.dirname(tbb) == os.path.dirname(_intel_runtime_library() or "")
+    if is_its_own or "tbb" not in (_load_failure() or ""):
+        return None
+    package = "OpenVINO" if "openvino" in tbb.parts else "another library"
+    return (
+        f"Intel's CPU runtime cannot load, as {package} was imported first and brought an older "
+        f'oneTBB ({tbb}). Restart Python, and call wb.create_backend("opencl") before that import.'
+    )
+
+
+def _lacks_intel_runtime() -> bool:
+    is_listed = any(each.kind == "cpu" and "Intel" in each.platform for each in list_devices())
+    return not is_listed and _intel_runtime_library() is not None
+
+
+@functools.cache
+def _load_failure() -> str | None:
+    try:
+        ctypes.CDLL(_intel_runtime_library())
+    except OSError as error:
+        return str(error)
+    return None
+
+
+@functools.cache
 def _intel_runtime_library() -> str | None:
     """The path of the CPU runtime that pip installed, whose own `.icd` file names a wrong one."""
     try:
