@@ -22,7 +22,8 @@ from workbench.bench.results import CounterTotals, Start
 from workbench.bench.settings import Settings
 from workbench.bench.sizing import Sizing, size_up
 from workbench.formats.loading import load_graph
-from workbench.ir import Graph, InputError, suggest, with_input_shapes
+from workbench.ir import DType, Graph, InputError, suggest, with_input_shapes
+from workbench.numerics import quantized_types
 from workbench.runtime import create_backend
 
 _MOST_PROFILED_RUNS = 20
@@ -37,6 +38,7 @@ class Problem(NamedTuple):
     extents: dict[str, int]
     output_names: tuple[str, ...]
     notes: list[str]
+    quantized: frozenset[DType] = frozenset()
 
 
 class FirstResult(NamedTuple):
@@ -96,7 +98,8 @@ class OwnEngine(Engine):
             _check_names(settings.shapes, graph)
         feed, notes = choose_inputs(graph, given, settings)
         shapes = {name: array.shape for name, array in feed.items()}
-        self._problem = Problem(feed, extents_of(graph, shapes), graph.output_names, notes)
+        extents, quantized = extents_of(graph, shapes), quantized_types(graph.order)
+        self._problem = Problem(feed, extents, graph.output_names, notes, quantized)
         self._arrays = list(feed.values())
         with self._step("load"):
             is_bound = all(node.type.dims == shapes[node.name] for node in graph.parameters)

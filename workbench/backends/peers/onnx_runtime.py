@@ -80,7 +80,7 @@ class OnnxRuntimeBackend(PeerBackend):
                 "its driver or a library that it needs is missing; ONNX Runtime prints which."
             )
         # Releases before 1.24 do not tell where the nodes went.
-        parts = getattr(session, "get_provider_graph_assignment_info", list)()
+        parts: list[Any] = getattr(session, "get_provider_graph_assignment_info", list)()
         if parts and all(part.ep_name != provider for part in parts):
             raise DeviceError(
                 f"{provider} takes no node of this model, so ONNX Runtime fell back to the CPU."
