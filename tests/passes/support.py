@@ -5,6 +5,8 @@ import numpy as np
 import workbench as wb
 from tests.support import interpret
 from workbench.ir import Terminal, verify
+from workbench.passes.specializing import Specialize
+from workbench.rewrite import run_passes
 
 
 def weights(*shape, seed=0, low=-1.0):
@@ -41,10 +43,16 @@ def with_special_values(inputs, seed=0):
     return spoilt
 
 
-def optimized(graph, passes=None, special=True):
+def specialized(trace):
+    """The trace after the passes that the OpenCL backend begins with."""
+    return run_passes(trace, [Specialize().after(trace.passes)])
+
+
+def optimized(graph, passes=None, special=True, for_backend=False):
     """Run passes, and assert all that must hold of any trace."""
     inputs = wb.random_inputs(graph, extents=3)
-    trace = wb.optimize(graph, passes, check=True, inputs=inputs)
+    trace = wb.optimize(graph, passes)
+    trace = wb.analysis.check_trace(specialized(trace) if for_backend else trace, inputs)
     assert trace.first_bad is None
     verify(trace.graph)
     assert trace.graph.input_names == graph.input_names

@@ -218,7 +218,7 @@ PARTS = "a, b = Split(x, [1, 3], axis=2, count=2)"
 @pytest.mark.parametrize(
     ("inputs", "before", "after"),
     [
-        (f"{X}; e: f32[n, 0, 4]", "y = Concat(e, x, e, axis=1)", SAME),
+        ("x: f32[2, 3, 4]; e: f32[2, 0, 4]", "y = Concat(e, x, e, axis=1)", SAME),
         (
             X,
             "y = Concat(Concat(x, Exp(x), axis=2), Abs(x), axis=-1)",
@@ -267,7 +267,7 @@ PARTS = "a, b = Split(x, [1, 3], axis=2, count=2)"
     ],
 )
 def test_concats(inputs, before, after):
-    check_rewrite("simplify_concats", inputs, before, after)
+    check_rewrite(["simplify_concats", "hoist_above_splits"], inputs, before, after)
 
 
 def test_very_many_pieces_stay_in_several_splits():

@@ -152,7 +152,7 @@ ONE_ROW_HIDDEN = np.float32(np.where(np.arange(5)[:, None] == 2, -np.inf, weight
 )
 def test_attention(attend, scale):
     graph = graph_of(lambda q, k, v: attend(q, k) @ v, *[("n", 2, 5, 4)] * 3)
-    result = optimized(graph, special=not any(isinstance(n.op, ops.Select) for n in graph.order))
+    result = optimized(graph)
     assert ops_of(result) == {"Attention": 1}
     assert result.graph.outputs[0].op.scale == scale
 
@@ -166,7 +166,7 @@ def test_attention_whose_heads_are_folded_into_the_batch(batch):
         return (ops.softmax(masked) @ v.reshape(flat)).reshape(q.shape)
 
     graph = graph_of(build, *[(batch, 2, 5, 4)] * 3, (batch, 1, 5, 5))
-    assert ops_of(optimized(graph)) == {"Attention": 1}
+    assert ops_of(optimized(graph, for_backend=batch == "n")) == {"Attention": 1}
 
 
 def flat_lookup(mask, rows, columns):
@@ -188,7 +188,8 @@ def test_a_padding_mask_as_transformers_builds_it(look_up, is_shifted):
         keep = (columns[:, None] - int(is_shifted) >= 0) & keep
         return ops.softmax(x @ x.transpose(0, 2, 1) + ops.select(keep, 0.0, -9.0)) @ x
 
-    found = ops_of(optimized(graph_of(build, ("n", "t", 4), ("n", "t")), special=False))
+    graph = graph_of(build, ("n", "t", 4), ("n", "t"))
+    found = ops_of(optimized(graph, special=False, for_backend=True))
     if is_shifted:
         assert {"Iota", "And"} <= found.keys()
     else:
@@ -242,7 +243,7 @@ def test_q_k_and_v_become_one_product_whose_heads_are_read_in_place():
 
         return ops.softmax(heads(0, 2) @ kt(heads(1, 2, bias=False))) @ heads(2, 2)
 
-    result = optimized(graph_of(build, ("b", "t", 8))).graph
+    result = optimized(graph_of(build, ("b", "t", 8)), for_backend=True).graph
     assert list(ops_of(result).items()) == [
         (op, 1) for op in ("MatMul", "Add", "Reshape", "Transpose", "Split", "Attention")
     ]

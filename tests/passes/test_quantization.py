@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.passes.support import ops_of, parse, weights
+from tests.passes.support import ops_of, parse, specialized, weights
 from tests.passes.test_fusions import graph_of
 from tests.support import interpret
 from workbench import ops
@@ -22,8 +22,9 @@ def whole(x, scale=0.013, zero=120):
 
 
 def fixed_weights(*shape, axis=0):
-    integers = wb.constant(weights(*shape) * 127, "i8")
-    return ops.dequantize(integers, weights(shape[axis], low=0.1) / 300, axis=axis)
+    # Without VNNI, ONNX Runtime sums pairs of products in i16, which larger weights overflow.
+    integers = wb.constant(weights(*shape) * 63, "i8")
+    return ops.dequantize(integers, weights(shape[axis], low=0.1) / 150, axis=axis)
 
 
 def in_onnx_runtime(graph, inputs, path):
@@ -84,7 +85,7 @@ def test_int8_fusions_match_onnx_runtime(build, expected, rng, tmp_path):
         graph_of(build, (2, 4, 6, 6), dtype="u8"),
         rng.integers(0, 256, (2, 4, 6, 6), np.uint8),
     )
-    trace = wb.optimize(graph, check=True, inputs=[x])
+    trace = wb.analysis.check_trace(specialized(wb.optimize(graph)), [x])
     assert ops_of(trace) == expected
     assert trace.first_bad is None
     wanted = in_onnx_runtime(graph, [x], tmp_path).astype(int)
@@ -105,7 +106,7 @@ def test_dynamically_quantized_q_k_and_v_become_one_product(rng):
         return [layer(4, 0), layer(6, 3), layer(2, [1, -2])]
 
     graph = graph_of(build, ("n", 3, 8))
-    merged = wb.optimize(graph).graph
+    merged = specialized(wb.optimize(graph)).graph
     once = dict.fromkeys(["DynamicQuantize", "IntegerMatMul", "Convert", "Add", "Split"], 1)
     assert ops_of(merged) == {**once, "Multiply": 2}
     inputs = [rng.standard_normal((2, 3, 8), np.float32)]
@@ -139,7 +140,7 @@ def test_int8_is_calibrated_small_close_and_reports_each_node(tmp_path):
     graph = network()
     samples = [wb.random_inputs(graph, seed, extents=4) for seed in range(3)]
     trace = wb.optimize(graph, [QuantizeInt8(samples), "default"])
-    assert ops_of(trace)["IntegerConvolution"] == 2
+    assert ops_of(specialized(trace))["IntegerConvolution"] == 2
     assert sizes(trace)[-1][1].constant_bytes < 0.3 * sizes(trace)[0][1].constant_bytes
     unseen = wb.random_inputs(graph, 9, extents=2)
     expected = in_onnx_runtime(graph, unseen, tmp_path)

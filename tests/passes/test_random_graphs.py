@@ -7,7 +7,7 @@ from tests.passes.support import assert_same_values, optimized
 
 def check_seed(seed):
     graph = random_graph(seed)
-    result = optimized(graph).graph
+    result = optimized(graph, for_backend=seed % 2).graph
     for extents in ({"n": 1, "m": 4}, {"n": 0, "m": 2}):
         symbols = graph.parameters[0].type.symbols
         inputs = wb.random_inputs(graph, seed, {name: extents[name] for name in symbols})

@@ -6,26 +6,30 @@ import math
 from typing import NamedTuple
 
 from workbench import ops
-from workbench.ir import GraphError, Shape, Value, constant
+from workbench.ir import DType, GraphError, Shape, Value, constant
 from workbench.ops.operands import permuted
-from workbench.passes.facts import as_scaling, axes_of, same_shape, scalar
+from workbench.passes.facts import as_scaling, axes_of, is_normal_f32, same_shape, scalar
 from workbench.passes.reshapes import VIEWS
 from workbench.rewrite import AnyOf, Declined, Label, RulePass, fixed, rule
 from workbench.rewrite.near_misses import second_consumer
 
 _MOST_ADJUSTMENTS = 8  # scalings, masks and reshapes between the product and the softmax
-_SWAMPING = -1e30  # a score added to this, or to less, leaves no trace
+_WIDEST_SCALE = 2.0**12  # or its inverse. Beyond that, it may be what keeps the product in range.
 _MISSHAPEN = Declined("the scores are not one for each query and key")
 
 
 class _Scores(NamedTuple):
-    """scale * product + mask. The leading axes may be regrouped on the way, into `batch`."""
+    """scale * product + mask. The leading axes may be regrouped on the way, into `batch`.
+
+    `fill` is the highest number that overwrites scores, if any does.
+    """
 
     product: Value
     scale: float = 1.0
     mask: Value | None = None
     batch: Shape = ()
     is_regrouped: bool = False
+    fill: float | None = None
 
 
 _WEIGHTS = Label("weights", ops.Softmax.of("scores", bind="softmax"))
@@ -63,11 +67,13 @@ def recognize_attention(
     assert isinstance(product.op, ops.MatMul)
     (q_scale, q), (k_scale, k) = map(_unscaled, product.inputs)
     scale = found.scale * q_scale * k_scale
-    if min(q.rank, k.rank, v.rank) < 2 or not math.isfinite(scale) or scale == 0:
+    if min(q.rank, k.rank, v.rank) < 2 or not is_normal_f32(scale):
         return None
+    if isinstance(v.op, ops.Dequantize) or all(isinstance(x.op, ops.Dequantize) for x in (q, k)):
+        return Declined("its products are quantized, and can run on integers")
     q, k = _swapped(q, product.op.transpose_a), _swapped(k, not product.op.transpose_b)
     operands = [q, k, _swapped(v, op.transpose_b)]
-    attend = ops.Attention(scale, zero_nan_weights=zero is not None)
+    attend = ops.Attention(scale, zero is not None, mask_overwrites=found.fill is not None)
     masks = [] if found.mask is None else [found.mask]
     if not found.is_regrouped:
         return attend(*operands, *masks)
@@ -95,12 +101,20 @@ def _read_scores(x: Value, room: int) -> _Scores | Declined:
     if room and (scaling := as_scaling(x)) and same_shape(x, scaling[1]):
         if isinstance(found := _read_scores(scaling[1], room - 1), Declined):
             return found
-        mask = None if found.mask is None else found.mask * scaling[0]
-        return found._replace(scale=found.scale * scaling[0], mask=mask)
+        return _scaled(found, scaling[0])
     if room and isinstance(x.op, VIEWS) and x.shape[-2:] == x.inputs[0].shape[-2:]:
         found = _read_scores(x.inputs[0], room - 1)
         return found if isinstance(found, Declined) else found._replace(is_regrouped=True)
     return Declined(f"the scores come from {x.node}, not from a product")
+
+
+def _scaled(found: _Scores, factor: float) -> _Scores | Declined:
+    if found.mask is None:
+        return found._replace(scale=found.scale * factor)
+    fill = None if found.fill is None else found.fill * factor
+    if fill is not None and not fill <= ops.Attention.SWAMPING:
+        return Declined("a scale after the mask brings it too near zero to overwrite the scores")
+    return found._replace(scale=found.scale * factor, mask=found.mask * factor, fill=fill)
 
 
 def _read_masked(x: Value, inner: Value, room: int) -> _Scores | Declined:
@@ -118,25 +132,28 @@ def _read_masked(x: Value, inner: Value, room: int) -> _Scores | Declined:
 def _read_added(x: Value, inner: Value, term: Value, room: int) -> _Scores | Declined:
     if isinstance(found := _read_masked(x, inner, room), Declined):
         return found
+    if found.mask is not None and found.fill is None and x.dtype is DType.f16:
+        return Declined("two masks in f16 may overflow when they are added to each other")
     return found._replace(mask=term if found.mask is None else found.mask + term)
 
 
 def _read_filled(x: Value, room: int) -> _Scores | Declined:
-    """Scores overwritten by a hugely negative number are as good as added to it."""
+    """Attention can overwrite scores with a hugely negative number, whatever they were."""
     condition, a, b = x.inputs
     inner, fill = (a, b) if scalar(b) is not None else (b, a)
-    if scalar(fill) is None or not scalar(fill) <= _SWAMPING:
-        return Declined(f"{x.node} masks with a number too near zero to add instead")
+    if scalar(fill) is None or not scalar(fill) <= ops.Attention.SWAMPING:
+        return Declined(f"{x.node} masks with a number too near zero to hide a score")
     if isinstance(found := _read_masked(x, inner, room), Declined):
         return found
     kept = constant(0, x.dtype) if found.mask is None else found.mask
     mask = ops.select(condition, *((kept, fill) if inner == a else (fill, kept)))
-    return found._replace(mask=mask)
+    return found._replace(mask=mask, fill=max(scalar(fill), found.fill or -math.inf))
 
 
 def _unscaled(x: Value) -> tuple[float, Value]:
     scaling = as_scaling(x) if x.user_count == 1 else None
-    return scaling if scaling and same_shape(x, scaling[1]) else (1.0, x)
+    is_mild = scaling is not None and 1 / _WIDEST_SCALE <= abs(scaling[0]) <= _WIDEST_SCALE
+    return scaling if scaling and is_mild and same_shape(x, scaling[1]) else (1.0, x)
 
 
 def _swapped(x: Value, wanted: bool) -> Value:

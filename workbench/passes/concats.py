@@ -146,9 +146,12 @@ simplify_concats = RulePass(
         split_to_parts,
         split_for_slices,
         merge_splits,
-        reshape_before_split,
-        transpose_before_split,
-        compute_before_split,
     ],
-    "Merges concatenations, cancels them against slices, and does work once before a split.",
+    "Merges concatenations, and cancels them against slices.",
+)
+
+hoist_above_splits = RulePass(
+    "hoist_above_splits",
+    [merge_splits, reshape_before_split, transpose_before_split, compute_before_split],
+    "Does once, before a split, what is done alike to all its parts.",
 )

@@ -6,8 +6,12 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from workbench import ops
 from workbench.ir import Constant, Op, Value
+
+_F32 = np.finfo(np.float32)
 
 
 def is_pure(op: Op) -> bool:
@@ -52,6 +56,11 @@ def as_scaling(x: Value) -> tuple[float, Value] | None:
 def is_close(number: float, wanted: float, like: Value) -> bool:
     """Whether `number` is `wanted` but for rounding to the element type of `like`."""
     return math.isclose(number, wanted, rel_tol=2 * float(like.dtype.finfo.eps))
+
+
+def is_normal_f32(number: float) -> bool:
+    """Whether f32 holds `number` to its full precision, as an op's attribute must be held."""
+    return float(_F32.smallest_normal) <= abs(number) <= float(_F32.max)
 
 
 def same_shape(a: Value, b: Value) -> bool:

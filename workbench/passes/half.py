@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from workbench import ops
-from workbench.ir import DType, Graph, Module, Parameter, Value
+from workbench.ir import Constant, DType, Graph, Module, Node, Value
 from workbench.ops.elementwise import Elementwise
 from workbench.ops.normalization import Normalization
 from workbench.ops.pooling import Pool
@@ -19,12 +19,15 @@ from workbench.rewrite import RulePass
 
 _HEAVY = (ops.Convolution, ops.ConvolutionTranspose, ops.MatMul, ops.Gemm, ops.Attention)
 _CONVERTED = (*_HEAVY, Elementwise, Normalization, Pool, Reduction, Movement, ops.Split)
+# What these give is of the size of the model's data, even where an operand is not.
+_BOUNDING = (*_HEAVY, Normalization, ops.Softmax, ops.Sigmoid, ops.Tanh, ops.Sin, ops.Cos, ops.Log)
 
 
 class ConvertToF16(LossyPass):
     """Makes f32 nodes and their weights f16, but for the nodes named in `keep`.
 
-    A node with a constant that f16 cannot hold stays too, as does arithmetic on shapes.
+    Arithmetic on shapes stays too. So do the nodes that read a constant which f16 cannot hold, or
+    a value made from one, down to the first that brings it back into range, such as a Softmax.
     """
 
     name = "convert_to_f16"
@@ -33,10 +36,12 @@ class ConvertToF16(LossyPass):
     def run(self, module: Module) -> None:
         graph = module.snapshot()
         from_data = _computed_from_data(graph)
+        wide = _beyond_f16(graph, from_data)
         halves: dict[int, int] = {}  # of constants, by id
         for node in self.candidates(graph):
             call = module.call(node.id)
-            if node.id not in from_data or not _can_convert(Value(call)):
+            is_wide = any(ref.node in wide for ref in node.inputs)
+            if is_wide or node.id not in from_data or not _can_convert(Value(call)):
                 continue
             with module.edit(self.name, "The node computes in f16.") as edit:
                 operands = []
@@ -57,7 +62,7 @@ def _computed_from_data(graph: Graph) -> set[int]:
     found: set[int] = set()
     for node in graph.order:
         reads = not node.op.reads_shapes_only and any(ref.node in found for ref in node.inputs)
-        if reads or isinstance(node.op, Parameter):
+        if reads or node.op.effectful:  # an input, with a default or not, or a random op
             found.add(node.id)
     return found
 
@@ -67,8 +72,32 @@ def _can_convert(y: Value) -> bool:
         return False
     floats = [x for x in y.inputs if x.dtype.is_float]
     types = [*(x.type for x in floats), *y.call.types]
-    is_f32 = bool(floats) and all(type.dtype is DType.f32 for type in types)
-    return is_f32 and all(_fits(x.array) for x in floats if x.is_constant)
+    return bool(floats) and all(type.dtype is DType.f32 for type in types)
+
+
+def _beyond_f16(graph: Graph, from_data: set[int]) -> set[int]:
+    """The nodes whose values f16 may not hold, whatever the range of the model's data."""
+    found: set[int] = set()
+    for node in graph.order:
+        if not any(type.dtype.is_float for type in node.types):
+            continue
+        op, marked = node.op, [ref.node in found for ref in node.inputs]
+        if isinstance(op, Constant):
+            is_wide = node.type.dtype.bits > 16 and not _fits(op.tensor.array)
+        elif isinstance(op, ops.Convert) and graph.type_of(node.inputs[0]).dtype.is_integer:
+            is_wide = _counts_elements(graph, node, from_data)
+        elif isinstance(op, ops.Divide):  # a floor or a count in the divisor has done its work
+            is_wide = marked[0] or (marked[1] and node.inputs[0].node not in from_data)
+        else:
+            is_wide = any(marked) and not isinstance(op, _BOUNDING)
+        if is_wide:
+            found.add(node.id)
+    return found
+
+
+def _counts_elements(graph: Graph, conversion: Node, from_data: set[int]) -> bool:
+    """Whether it makes floats of extents or positions, which f16 holds only up to 2,048."""
+    return conversion.id not in from_data and not graph.call(conversion.id).inputs[0].is_constant
 
 
 def _fits(data: np.ndarray) -> bool:

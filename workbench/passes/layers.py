@@ -6,10 +6,13 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from workbench import ops
-from workbench.ir import Value
+from workbench.ir import Value, constant
 from workbench.ops.operands import optional
 from workbench.passes.facts import same_shape
+from workbench.passes.folding import folded
 from workbench.rewrite import AnyOf, Label, fixed
 
 PRODUCTS = (ops.MatMul, ops.Gemm)
@@ -30,6 +33,14 @@ class Layer:
     axis: int
     scaled: Callable[[Value, Value], Value]
     build: Callable[[Value, Value | None], Value]
+
+    def magnitudes(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each channel, the size of its largest weight and the mean size of its weights."""
+        ones = ops.broadcast_to(constant(1, "i32"), self.weights.shape)
+        owners = folded(self.scaled(ones, constant(np.arange(channels), "i32"))).array.ravel()
+        sizes, peaks = np.abs(self.weights.array.astype(np.float64)).ravel(), np.zeros(channels)
+        np.maximum.at(peaks, owners, sizes)
+        return peaks, np.bincount(owners, sizes, channels) * channels / max(sizes.size, 1)
 
 
 def layer_pattern(name: str) -> Label:

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeGuard
 
-from workbench.ir import InputError, suggest
+from workbench.ir import InputError, Module, suggest
 from workbench.passes.activations import recognize_activations
 from workbench.passes.algebra import simplify_algebra
 from workbench.passes.attention import fuse_attention
 from workbench.passes.batches import fuse_batches
 from workbench.passes.broadcasts import constants_to_broadcasts, simplify_broadcasts
-from workbench.passes.concats import simplify_concats
+from workbench.passes.concats import hoist_above_splits, simplify_concats
 from workbench.passes.control_flow import simplify_control_flow
 from workbench.passes.folding import fold_constants
+from workbench.passes.guard import Guarded, GuardedRules
 from workbench.passes.half import ConvertToF16
 from workbench.passes.int8 import QuantizeInt8
 from workbench.passes.no_ops import remove_no_ops
@@ -25,14 +26,24 @@ from workbench.passes.quantized import fuse_quantized
 from workbench.passes.recurrent import fuse_lstm_cells, fuse_lstm_layers
 from workbench.passes.reshapes import simplify_reshapes
 from workbench.passes.shapes import fold_shapes
-from workbench.passes.sharing import merge_duplicates, remove_dead_code
+from workbench.passes.sharing import merge_duplicates, merge_equal_weights, remove_dead_code
 from workbench.passes.transposes import sink_transposes
 from workbench.passes.weights import fold_into_weights
 from workbench.rewrite import Pass, RulePass, legalize
 from workbench.rewrite.passes import as_pass
 from workbench.rewrite.registry import USER_DEFINITIONS
 
-DEFAULT_PIPELINE: tuple[Pass, ...] = (
+WITHHELD = "`skip` names it"
+
+# Other engines fuse the forms that these passes destroy, or the result cannot be trained.
+BACKEND_ONLY: tuple[RulePass, ...] = (
+    merge_equal_weights,
+    fuse_quantized,
+    merge_products,
+    hoist_above_splits,
+)
+
+FULL_PIPELINE: tuple[Pass, ...] = (
     # Bring the graph to the one form that the fusions look for.
     remove_dead_code,
     fold_shapes,
@@ -42,6 +53,7 @@ DEFAULT_PIPELINE: tuple[Pass, ...] = (
     simplify_reshapes,
     simplify_broadcasts,
     fold_constants,
+    merge_equal_weights,
     merge_duplicates,
     simplify_algebra,
     simplify_positions,
@@ -57,6 +69,7 @@ DEFAULT_PIPELINE: tuple[Pass, ...] = (
     fold_into_weights,
     merge_products,
     simplify_concats,
+    hoist_above_splits,
     fuse_gemm,
     # Clear up what the fusions left.
     fold_shapes,
@@ -66,6 +79,7 @@ DEFAULT_PIPELINE: tuple[Pass, ...] = (
     remove_no_ops,
     merge_duplicates,
 )
+DEFAULT_PIPELINE = tuple(each for each in FULL_PIPELINE if each not in BACKEND_ONLY)
 
 decompose = legalize(lambda call: False)
 decompose.name, decompose.description = "decompose", "Replaces every fused op by its parts."
@@ -78,12 +92,20 @@ OPT_IN: tuple[Pass, ...] = (
     ConvertToF16(),
 )
 
-LIBRARY = MappingProxyType({each.name: each for each in (*DEFAULT_PIPELINE, *OPT_IN)})
+LIBRARY = MappingProxyType(
+    {each.name: each for each in (*DEFAULT_PIPELINE, *BACKEND_ONLY, *OPT_IN)}
+)
 _RULES = {
     rule.name: rule
     for each in LIBRARY.values()
     if isinstance(each, RulePass)
     for rule in each.rules
+}
+_DEFAULT_RULES = frozenset(
+    rule for each in DEFAULT_PIPELINE if isinstance(each, RulePass) for rule in each.rules
+)
+_FOR_BACKENDS = {
+    item.name for each in BACKEND_ONLY for item in (each, *each.rules) if item not in _DEFAULT_RULES
 }
 
 
@@ -94,13 +116,36 @@ def select_passes(passes: Any = None, skip: str | Iterable[str] = ()) -> list[Pa
     for item in _listed("default" if passes is None else passes):
         if isinstance(item, str) and item == "default":
             chosen += DEFAULT_PIPELINE
+        elif isinstance(item, Guarded):  # from the record of an earlier run
+            chosen.append(item.inner)
         else:
             chosen.append(as_pass(_look_up(item, known) if isinstance(item, str) else item))
     unwanted = {item if isinstance(item, str) else as_pass(item).name for item in _listed(skip)}
     for name in sorted(unwanted):
         _look_up(name, known | {each.name: each for each in chosen})
     kept = (each for each in chosen if each.name not in unwanted)
-    return [each.without(unwanted) if isinstance(each, RulePass) else each for each in kept]
+    passes = [each.without(unwanted) if isinstance(each, RulePass) else each for each in kept]
+    return passes + [_Withheld(name) for name in sorted(unwanted & _FOR_BACKENDS)]
+
+
+def is_default(each: Pass) -> TypeGuard[RulePass]:
+    """Whether it is one of the default passes, or some of their rules."""
+    if not isinstance(each, RulePass):
+        return False
+    is_part = bool(each.rules) and _DEFAULT_RULES.issuperset(each.rules)
+    return is_part or isinstance(each, GuardedRules)
+
+
+class _Withheld(Pass):
+    """Leaves word in the trace that a backend is not to run this pass or rule either."""
+
+    description = "A backend would run this."
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def skip_reason(self, module: Module) -> str:
+        return WITHHELD
 
 
 def _listed(items: Any) -> list[Any]:

@@ -9,8 +9,9 @@ from workbench.ir import Module, Terminal, Value, constant, dims
 from workbench.ops.pooling import Pool
 from workbench.ops.reduction import Reduction
 from workbench.passes.facts import is_pure, same_shape
+from workbench.passes.guard import GuardedRules
 from workbench.passes.reshapes import reshaped, view_of
-from workbench.rewrite import AnyOf, RulePass, rule
+from workbench.rewrite import AnyOf, rule
 from workbench.rewrite.order import node_order
 
 
@@ -84,13 +85,16 @@ def pool_as_reduction(x: Value, op: Pool) -> Value | None:
     return reduction(tuple(range(2, x.rank)), keep_dims=True)(x)
 
 
-class RemoveNoOps(RulePass):
+class RemoveNoOps(GuardedRules):
     def run(self, module: Module) -> None:
+        strict = self.strict_types(module)
         # From the outputs back, so that one step takes all that only fed an empty tensor.
         for node in reversed(node_order(module)):
             for ref, type in zip(node.outputs, node.types, strict=True):
                 is_empty = 0 in (type.dims or ()) and type.is_static and module.user_count(ref)
-                if is_empty and not isinstance(node.op, Terminal) and is_pure(node.op):
+                if not is_empty or isinstance(node.op, Terminal) or not is_pure(node.op):
+                    continue
+                if strict.of(module.value(ref)).dims == type.dims:
                     with module.edit("fold_empty", "A tensor with no elements is known.") as edit:
                         nothing = constant(np.zeros(type.static_shape, type.dtype.numpy))
                         edit.replace(module.value(ref), nothing)

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench import ops
 from workbench.ir import Shape, Value, constant
-from workbench.passes.facts import axes_of, same_shape, scalar, uniform
+from workbench.passes.facts import axes_of, is_normal_f32, same_shape, scalar, uniform
 from workbench.passes.folding import folded, folded_if_constant
 from workbench.passes.reshapes import view_of
 from workbench.rewrite import AnyOf, Declined, Label, Maybe, RulePass, fixed, rule
@@ -42,6 +42,8 @@ def _normalized(
     amount = 0.0 if epsilon is None else scalar(epsilon)
     if amount is None or not same_shape(root, x):
         return Declined("epsilon is not one number")
+    if amount and not is_normal_f32(amount):
+        return Declined("epsilon is beyond the range of f32, in which kernels and files hold it")
     extents = x.shape[-count:]
     if _are_fixed(extents):
         return op(-count, amount)(x, _filled(1, x, extents))

@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.ir import DType, Op, Value, constant
-from workbench.passes.facts import as_scaling, only_user, same_shape
+from workbench.passes.facts import as_scaling, is_normal_f32, only_user, same_shape
 from workbench.passes.folding import folded, would_be_copied
 from workbench.passes.layers import PRODUCTS, Layer, as_layer
 from workbench.passes.reshapes import reshaped, view_of
@@ -57,7 +57,8 @@ def scale_gemm(root: Value, y: Value) -> Value | None:
         return None
     assert isinstance(op, ops.Gemm)
     alpha, beta = op.alpha * scaling[0], op.beta * scaling[0]
-    if not 1e-20 < abs(scaling[0]) < 1e20:  # with a beta of zero, Gemm would not read its term
+    # With a beta of zero, Gemm would not read its term.
+    if not (is_normal_f32(alpha) and (is_normal_f32(beta) or op.beta == 0)):
         return None
     return dataclasses.replace(op, alpha=alpha, beta=beta)(*y.inputs)
 

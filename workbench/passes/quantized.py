@@ -140,8 +140,11 @@ def _weights(real: Value, axis: int) -> _Weights | Declined:
     return _Weights(integers, scale, zero)
 
 
-def _rescaled(total: Value, scale: Value, bias: Value | None) -> Value:
-    result = ops.convert(total, "f32") * folded(scale)
+def _rescaled(total: Value, scale: Value, bias: Value | None) -> Value | Declined:
+    scale = folded(scale)
+    if not np.isfinite(scale.array).all():
+        return Declined("the product of the scales is beyond the range of f32")
+    result = ops.convert(total, "f32") * scale
     if bias is None:
         return result
     is_fixed = all(x.is_constant for x in _leaves(bias))

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from workbench.ir import Constant, Module, Node, Op
+import numpy as np
+
+from workbench.ir import Constant, Module, Node, Tensor
+from workbench.ir.module import Edit
 from workbench.passes.facts import is_pure
-from workbench.rewrite import graph_pass
+from workbench.passes.guard import GuardedRules
+from workbench.rewrite import RulePass, graph_pass
 from workbench.rewrite.order import node_order
 
 
@@ -21,30 +26,55 @@ def remove_dead_code(module: Module) -> None:
             edit.remove(node.id)
 
 
-@graph_pass
-def merge_duplicates(module: Module) -> None:
-    """Computes each value once: common subexpression elimination."""
-    order = node_order(module)
-    constants: dict[Op, list[Node]] = defaultdict(list)
+class _MergeDuplicates(GuardedRules):
+    def run(self, module: Module) -> None:
+        order, guard = node_order(module), self.guard
+        with module.edit("merge_equal_constants", "These constants hold the same data.") as edit:
+            _merge_constants(edit, order, guard.is_weight if guard else lambda node: False)
+        seen: dict[Hashable, int] = {}
+        for id in (node.id for node in order if node.inputs):
+            node = module.nodes[id]
+            if not is_pure(node.op) or (first_id := seen.setdefault(_identity(node), id)) == id:
+                continue
+            with module.edit("merge_duplicate", "An earlier node computes the same.") as edit:
+                edit.merge_origins(first_id, [node])
+                for old, new in zip(
+                    module.call(id).outputs, module.call(first_id).outputs, strict=True
+                ):
+                    edit.replace(old, new)
+
+
+class _MergeEqualWeights(RulePass):
+    def run(self, module: Module) -> None:
+        with module.edit(self.name, "These weights hold the same data.") as edit:
+            _merge_constants(edit, node_order(module), lambda node: False)
+
+
+merge_duplicates = _MergeDuplicates(
+    "merge_duplicates", [], "Computes each value once: common subexpression elimination."
+)
+merge_equal_weights = _MergeEqualWeights(
+    "merge_equal_weights", [], "Stores equal weights once, which ties them in training."
+)
+
+
+def _merge_constants(edit: Edit, order: Sequence[Node], is_weight: Callable[[Node], bool]) -> None:
+    """A weight merges only with another node of the very same tensor."""
+    alike: dict[int, list[tuple[Node, Tensor]]] = defaultdict(list)
     for node in order:
         if isinstance(node.op, Constant) and not node.after:
-            constants[node.op].append(node)
-    with module.edit("merge_equal_constants", "These constants hold the same data.") as edit:
-        for first, *copies in constants.values():
-            for copy in copies:
-                edit.replace(module.call(copy.id).output, module.call(first.id).output)
+            alike[hash(node.op.tensor)].append((node, node.op.tensor))
+    # The hash reads a sample, which spares large weights but does not tell sparse ones apart.
+    for group in (group for group in alike.values() if len(group) > 1):
+        firsts: dict[Hashable, Node] = {}
+        for node, tensor in group:
+            key = id(tensor) if is_weight(node) else (_checksum(tensor), tensor)
+            if (first := firsts.setdefault(key, node)) is not node:
+                edit.replace(edit.module.call(node.id).output, edit.module.call(first.id).output)
 
-    seen: dict[Hashable, int] = {}
-    for id in (node.id for node in order if node.inputs):
-        node = module.nodes[id]
-        if not is_pure(node.op) or (first_id := seen.setdefault(_identity(node), id)) == id:
-            continue
-        with module.edit("merge_duplicate", "An earlier node computes the same.") as edit:
-            edit.merge_origins(first_id, [node])
-            for old, new in zip(
-                module.call(id).outputs, module.call(first_id).outputs, strict=True
-            ):
-                edit.replace(old, new)
+
+def _checksum(tensor: Tensor) -> int:
+    return zlib.crc32(np.ascontiguousarray(tensor.array).reshape(-1).view(np.uint8).data)
 
 
 def _identity(node: Node) -> tuple[Any, ...]:

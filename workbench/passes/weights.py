@@ -16,6 +16,8 @@ from workbench.rewrite import AnyOf, Declined, Label, RulePass, fixed, rule
 _LAYER = layer_pattern("y")
 _NO_LAYER = Declined("the layer's weights and bias are not all float constants")
 _NOT_PER_CHANNEL = Declined("the constant varies along another axis than the channels")
+_NOT_FINITE = Declined("the folded weights would not be finite")
+_MILD = 2.0**24  # a factor within this, or its inverse, takes no real weight out of f32's range
 
 
 def _adjusted(layer: Layer, factors: Value | None, terms: Value | None) -> Value | Declined:
@@ -24,18 +26,41 @@ def _adjusted(layer: Layer, factors: Value | None, terms: Value | None) -> Value
     weights, bias = layer.weights, None if layer.bias is None else ops.widened(layer.bias)
     if factors is not None:
         factors = folded(factors)
-        if refusal := would_be_copied(weights):
+        if refusal := would_be_copied(weights) or _out_of_range(layer, factors):
             return refusal
         weights = folded(ops.convert(layer.scaled(ops.widened(weights), factors), dtype))
         bias = None if bias is None else bias * factors
     if terms is not None:
         bias = terms if bias is None else bias + terms
     bias = None if bias is None else folded(ops.convert(bias, dtype))
-    # Wide weights are left unread, as a finite factor is very unlikely to overflow them.
-    made = (factors, bias, weights if dtype.bits < 32 else None)
-    if not all(np.isfinite(x.array).all() for x in made if x is not None):
-        return Declined("the folded weights would not be finite")
+    if bias is not None and not np.isfinite(bias.array).all():
+        return _NOT_FINITE
     return layer.build(weights, bias)
+
+
+def _out_of_range(layer: Layer, factors: Value) -> Declined | None:
+    """A refusal if the scaled weights would overflow their type, or lose digits by underflow."""
+    dtype, sizes = layer.weights.dtype, np.abs(factors.array.astype(np.float64))
+    if not np.isfinite(sizes).all():
+        return _NOT_FINITE
+    # So that large weights stay unread, and in their file, as they nearly always can.
+    if dtype.bits >= 32 and ((sizes == 0) | ((sizes >= 1 / _MILD) & (sizes <= _MILD))).all():
+        return None
+    peaks, means = (each * sizes for each in layer.magnitudes(sizes.size))
+    if not (peaks <= float(dtype.finfo.max)).all():
+        return _NOT_FINITE
+    # While the mean weight is a normal number, the small ones lose less than it does by rounding.
+    is_faint = (means < float(dtype.finfo.smallest_normal)) & (means > 0)
+    return Declined(f"the folded weights would underflow {dtype}") if is_faint.any() else None
+
+
+def _rounds_on_purpose(layer: Layer, terms: Value) -> bool:
+    """Adding 2^23 and taking it off again is a way to round, which their sum would not do."""
+    if layer.bias is None:
+        return False
+    bias, added = (folded(x).array.astype(np.float64) for x in (layer.bias, terms))
+    is_coarse = np.abs(bias) * float(layer.weights.dtype.finfo.eps) >= 2.0**-8
+    return bool((is_coarse & (np.abs(bias + added) < np.abs(bias) / 64)).any())
 
 
 @rule(ops.BatchNorm.of(_LAYER, *map(fixed, ("scale", "shift", "mean", "variance")), bind="op"))
@@ -80,7 +105,10 @@ def fold_bias(root: Value, y: Value, c: Value) -> Value | Declined | None:
     if isinstance(found := _layer_and_vector(root, y, c), Declined):
         return found
     layer, vector = found
-    return _adjusted(layer, None, -vector if isinstance(root.op, ops.Subtract) else vector)
+    terms = -vector if isinstance(root.op, ops.Subtract) else vector
+    if _rounds_on_purpose(layer, terms):
+        return Declined("it takes off a bias so large that adding it rounded the result")
+    return _adjusted(layer, None, terms)
 
 
 @rule(ops.Add.of(Label("y", ops.Convolution.of("x", "filters", single_use=True)), "term"))

@@ -1,0 +1,189 @@
+"""What the default passes must not do to a model that may be saved or trained.
+
+A rule need only keep the values. The guard judges each rewrite that a rule proposes, and declines
+it if it would enlarge the file, lose a weight, or rely on the name of an extent. A backend runs
+the same rules again without the guard: see `specializing`.
+"""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
+
+from workbench.ir import Constant, Graph, Module, Node, NodeTable, Origin, TensorType, Value
+from workbench.ir.provenance import ancestry
+from workbench.ir.table import with_bodies
+from workbench.passes.extents import StrictTypes
+from workbench.passes.facts import uniform
+from workbench.passes.growth import (
+    added_calls,
+    kept_values,
+    removed_calls,
+    shared_tensors,
+    stored_bytes,
+)
+from workbench.rewrite import Declined, NearMiss, Pass, Rule, RulePass
+from workbench.rewrite.driver import RuleSet
+from workbench.rewrite.matching import Bindings
+from workbench.rewrite.rules import Replacements
+
+# What all passes together may add, so that a layer can gain a bias, or a norm a scale of ones.
+_SLACK_SHARE, _SLACK_BYTES = 0.002, 512
+_UNNAMED = re.compile(r"(.*/)?Constant(_\d+)?")  # as we and PyTorch name a mere number
+
+
+class Guard:
+    """The state of one run of passes on `source` and its bodies."""
+
+    def __init__(self, source: Graph) -> None:
+        weights = [node for node in with_bodies(source.order) if _is_named_weight(node)]
+        self._weight_ops = {id(node.op): node.op for node in weights}
+        self._weight_origins: set[Origin] = {node.origin for node in weights}
+        self._types: WeakKeyDictionary[NodeTable, StrictTypes] = WeakKeyDictionary()
+        self._surveyed: int | None = None  # the count of steps at the last survey
+        self.shared: frozenset[int] = frozenset()
+        self.slack = _SLACK_BYTES + _SLACK_SHARE * stored_bytes(n.op for n in source.order)
+        self.main: Module | None = None  # the module of the whole model, and not of a body
+
+    def types(self, table: NodeTable) -> StrictTypes:
+        if table not in self._types:
+            self._types[table] = StrictTypes(table.parameters)
+        return self._types[table]
+
+    def is_weight(self, node: Node) -> bool:
+        """Whether a constant is a named float tensor of the source, or was folded from one."""
+        if not _is_float_tensor(node):
+            return False
+        is_folded = not self._weight_origins.isdisjoint(ancestry([node.origin]))
+        return is_folded or id(node.op) in self._weight_ops
+
+    def survey(self, module: Module) -> None:
+        """Note where the constants are now. One that moves into a body gets a new origin there."""
+        if self._surveyed == module.position:
+            return
+        self._surveyed, nodes = module.position, list(module.nodes.values())
+        self.shared = shared_tensors(nodes)
+        weights = (node for node in with_bodies(nodes) if id(node.op) in self._weight_ops)
+        self._weight_origins.update(node.origin for node in weights)
+
+    def release(self) -> None:
+        """Let go of what only the run needs, as the trace keeps its passes."""
+        self.main = None
+        self._types.clear()
+
+    def objection(self, root: Value, replacements: Replacements) -> Declined | None:
+        types = self.types(root.stored.table)
+        if types.shared and (
+            any(map(types.is_settled_by_names, root.inputs))
+            or not all(types.are_alike(old, new) for old, new in replacements.items())
+        ):
+            return Declined("it holds only if extents of two inputs are equal, as their name says")
+        if (weight := self._lost_weight(root, replacements)) is not None:
+            return Declined(f"{weight} is a weight, which training may change")
+        return None
+
+    def growth_objection(self, replacements: Replacements) -> Declined | None:
+        come, gone = added_calls(replacements), removed_calls(replacements)
+        if all(not (isinstance(call.op, Constant) or call.op.bodies) for call in come):
+            return None
+        after, before = (stored_bytes((c.op for c in calls), self.shared) for calls in (come, gone))
+        growth = after - before
+        return Declined(f"it would add {growth:,} bytes to the file") if growth > 0 else None
+
+    def _lost_weight(self, root: Value, replacements: Replacements) -> Value | None:
+        """A weight that the rewrite drops for the value that it has now, such as a bias of 0."""
+        if root.op.bodies or root.op.reads_shapes_only:
+            return None
+        operands = [x for y in (root, *root.inputs) for x in y.inputs if x.is_constant]
+        suspects = [x for x in operands if self.is_weight(x.node)]
+        if not suspects:
+            return None
+        come = added_calls(replacements)
+        if any(isinstance(call.op, Constant) and _holds_floats(call.types[0]) for call in come):
+            return None  # it is folded into that
+        read = {x for call in removed_calls(replacements) for x in call.inputs}
+        lost = (x for x in suspects if x in read - kept_values(replacements))
+        # One element is more often a number in a formula, which a fusion may take in.
+        return next((x for x in lost if (x.type.size != 1 or not come) and _is_filled(x)), None)
+
+
+class GuardedRules(RulePass):
+    """A pass that also makes edits of its own, and asks `guard` about them if it has one."""
+
+    guard: Guard | None = None
+
+    def strict_types(self, module: Module) -> StrictTypes:
+        return self.guard.types(module) if self.guard else StrictTypes()
+
+
+class Guarded(Pass):
+    """`inner`, less the rewrites that the guard declines."""
+
+    def __init__(self, inner: RulePass, guard: Guard) -> None:
+        self.inner, self.guard = inner, guard
+        self.name, self.description = inner.name, inner.description
+
+    def run(self, module: Module) -> None:
+        """A step may add what a later one frees, so the pass is first judged as a whole."""
+        guard, start, before = self.guard, module.position, list(module.nodes.values())
+        if guard.main is None:
+            guard.main = module
+        if module is guard.main:
+            guard.survey(module)
+        self._judged(each_step=False).run(module)
+        if module.position == start:
+            return
+        now, was = (
+            stored_bytes((node.op for node in nodes), guard.shared)
+            for nodes in (module.nodes.values(), before)
+        )
+        if now - was <= guard.slack:
+            guard.slack -= max(now - was, 0)
+        else:
+            module.seek(start)
+            del module.steps[start:]
+            self._judged(each_step=True).run(module)
+        if module is guard.main:  # the bodies come next
+            guard.survey(module)
+
+    def explain(self, graph: Graph, node: Node) -> Iterable[NearMiss]:
+        return self._judged(each_step=True).explain(graph, node)
+
+    def _judged(self, each_step: bool) -> RulePass:
+        judged = copy.copy(self.inner)
+        judged.rules = tuple(_JudgedRule(rule, self.guard, each_step) for rule in judged.rules)
+        judged._indexed = RuleSet(judged.rules)
+        if isinstance(judged, GuardedRules):
+            judged.guard = self.guard
+        return judged
+
+
+class _JudgedRule(Rule):
+    def __init__(self, rule: Rule, guard: Guard, counts_bytes: bool) -> None:
+        vars(self).update(vars(rule))
+        self._guard, self._counts_bytes = guard, counts_bytes
+
+    def outcome(self, bound: Bindings) -> Replacements | Declined | None:
+        found = super().outcome(bound)
+        if not isinstance(found, dict):
+            return found
+        too_large = self._guard.growth_objection(found) if self._counts_bytes else None
+        return too_large or self._guard.objection(bound["root"], found) or found
+
+
+def _holds_floats(type: TensorType) -> bool:
+    return type.dtype.is_float and type.rank > 0
+
+
+def _is_float_tensor(node: Node) -> bool:
+    return isinstance(node.op, Constant) and _holds_floats(node.type)
+
+
+def _is_named_weight(node: Node) -> bool:
+    return _is_float_tensor(node) and not node.origin.parents and not _UNNAMED.fullmatch(node.name)
+
+
+def _is_filled(x: Value) -> bool:
+    return uniform(x) is not None
