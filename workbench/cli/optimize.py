@@ -10,13 +10,16 @@ from typing import Any
 from workbench import analysis, api
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.analysis.summaries import sizes
+from workbench.backends.peers import PEERS
 from workbench.cli.options import add_shape_option, check_output, read_inputs
 from workbench.ir import InputError
 from workbench.ir.wording import amount, duration, printable, table
-from workbench.passes import DEFAULT_PIPELINE, LIBRARY
-from workbench.passes.library import select_passes
+from workbench.numerics import MAX_ERROR, Verdict
+from workbench.passes import DEFAULT_PIPELINE, LIBRARY, optimize
+from workbench.passes.library import BACKEND_ONLY, select_passes
 from workbench.rewrite import Trace
 
+WRONG, NOT_CHECKED = 1, 3  # exit statuses
 _ERRORS_SHOWN = 10
 
 
@@ -29,7 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--skip", **names, help="passes or single rules to leave out")
     parser.add_argument("--list", action="store_true", help="list the passes and stop")
-    parser.add_argument("--check", action="store_true", help="check every rewrite numerically")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="check every rewrite, and run a saved ONNX file beside its source on other engines",
+    )
+    parser.add_argument(
+        "--max-error",
+        type=float,
+        metavar="X",
+        help=f"the error that int8 or f16 may bring to a node or an output (default {MAX_ERROR})",
+    )
     parser.add_argument("--inputs", metavar="NPZ", help="inputs to check and calibrate on")
     parser.add_argument("--reproducer", metavar="FILE", help="save a wrong rewrite's nodes here")
     parser.add_argument(
@@ -46,7 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if arguments.list:
         for name, each in LIBRARY.items():
-            print(f"{name:26}{'' if each in DEFAULT_PIPELINE else '(opt-in) '}{each.description}")
+            when = "(backend) " if each in BACKEND_ONLY else "(opt-in) "
+            print(f"{name:26}{'' if each in DEFAULT_PIPELINE else when}{each.description}")
         return 0
     if arguments.model is None:
         raise InputError("Name a model to optimize, or give --list.")
@@ -54,20 +68,42 @@ def run(arguments: argparse.Namespace) -> int:
     passes = select_passes(_names(arguments.passes) or None, _names(arguments.skip))
     inputs = read_inputs(arguments.inputs) if arguments.inputs else None
     graph = api.load(arguments.model, dict(arguments.shape))
-    trace = api.optimize(
-        graph, passes, arguments.check or bool(arguments.reproducer), inputs=inputs
-    )
-    _show([*_pass_table(trace, arguments.latency, inputs), *_findings(trace)])
+    check = arguments.check or bool(arguments.reproducer)
+    trace = optimize(graph, passes, check, inputs, max_error=arguments.max_error)
+    _show([*_pass_table(trace, arguments.latency, inputs), *_findings(trace, check)])
     if bad := trace.first_bad:
-        if arguments.reproducer:
+        if arguments.reproducer and bad.check.reproducer is not None:
             api.save(bad.check.reproducer, arguments.reproducer)
         _show(
             ["A rewrite is wrong, so the model is not saved.", *repr(bad).split("\n")], sys.stderr
         )
-        return 1
+        return WRONG
+    status = NOT_CHECKED if check and trace.verdicts.not_checked else 0
+    if arguments.check and (arguments.output or "").lower().endswith(".onnx"):
+        return _save_checked(trace, arguments, inputs) or status
     if arguments.output:
         api.save(trace, arguments.output, opset=arguments.opset)
-    return 0
+    return status
+
+
+def _save_checked(trace: Trace, arguments: argparse.Namespace, inputs: Any) -> int:
+    from workbench.bench.saved_file import BadFileError, is_onnx, save_checked
+
+    source = arguments.model if is_onnx(arguments.model) else None
+    is_lossy = any(record.changes_values for record in trace.passes)
+    options = {"opset": arguments.opset, "max_error": arguments.max_error if is_lossy else None}
+    try:
+        report = save_checked(trace, arguments.output, source, inputs, **options)
+    except BadFileError as error:
+        _show(["The file beside its source:", *_indented(error.report)])
+        _show([str(error)], sys.stderr)
+        return WRONG
+    _show(["The saved file beside its source:", *_indented(report)])
+    return 0 if any(report[peer].verdict is Verdict.RIGHT for peer in PEERS) else NOT_CHECKED
+
+
+def _indented(item: object) -> list[str]:
+    return [f"  {line}" for line in repr(item).split("\n")]
 
 
 def _check_outputs(arguments: argparse.Namespace) -> None:
@@ -114,14 +150,13 @@ def _latency(trace: Trace, position: int, backend: str, inputs: Sequence[Any]) -
         return duration(executable.profile(*inputs, iterations=5).latency.median)
 
 
-def _findings(trace: Trace) -> list[str]:
+def _findings(trace: Trace, check: bool) -> list[str]:
     lines = [f"{each.name} was skipped: {each.skipped}." for each in trace.passes if each.skipped]
     if errors := analysis.node_errors(trace):
         lines += ["The nodes with the largest errors:", *(f"  {e}" for e in errors[:_ERRORS_SHOWN])]
-    checks = [step.check for step in trace.steps if step.check]
-    if checks and not trace.first_bad:
-        unchecked = [check.skipped for check in checks if check.skipped]
-        lines.append(f"{len(checks) - len(unchecked):,} rewrites were checked, and none is wrong.")
-        if unchecked:
-            lines.append(f"{len(unchecked):,} could not be checked, as {unchecked[0]}.")
+    verdicts = trace.verdicts
+    if check and verdicts.ok:
+        lines.append(f"{verdicts.right:,} rewrites were checked, and none is wrong.")
+    elif any(step.check for step in trace.steps):
+        lines.append(f"Rewrites: {verdicts}.")
     return lines
