@@ -9,6 +9,7 @@ from types import ModuleType
 from workbench import api, ops, zoo
 from workbench.analysis import compare, diff, why_not
 from workbench.api import (
+    check_file,
     compile,
     draw,
     edit_kernel,
@@ -18,6 +19,7 @@ from workbench.api import (
     load_trace,
     optimize,
     save,
+    save_checked,
 )
 from workbench.autodiff import grad, split_gradient
 from workbench.ir import Graph, WorkbenchError, constant, parameter, parse, scope, to_text
@@ -31,6 +33,7 @@ __all__ = [
     "Declined",
     "Graph",
     "WorkbenchError",
+    "check_file",
     "compare",
     "compile",
     "constant",
@@ -51,6 +54,7 @@ __all__ = [
     "random_inputs",
     "rule",
     "save",
+    "save_checked",
     "scope",
     "split_gradient",
     "to_text",

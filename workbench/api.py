@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.formats.loading import load_graph, load_saved
 from workbench.ir import FormatError, Graph, InputError
@@ -13,6 +13,9 @@ from workbench.ir.graph import require_graph
 from workbench.rewrite import Trace
 from workbench.rewrite.manager import Progress
 from workbench.runtime import Backend, Executable, Profile, create_backend
+
+if TYPE_CHECKING:
+    from workbench.bench.saved_file import FileReport
 
 
 def load(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
@@ -71,6 +74,44 @@ def save(
         raise FormatError(f"Cannot save {target}: its ending must be .onnx, .json or .wbg.")
 
 
+def save_checked(
+    item: Graph | Trace,
+    path: PathLike,
+    source: PathLike | None = None,
+    inputs: Any = None,
+    *,
+    opset: int | None = None,
+    max_error: float | None = None,
+) -> FileReport:
+    """Save as ONNX only if the file is valid and agrees with its source on each installed peer.
+
+    `source` is the ONNX file that the model came from; by default the trace's source is saved for
+    the purpose. A bad file raises, with the report on the error, and leaves `path` as it was.
+    """
+    from workbench.bench.saved_file import save_checked
+
+    item = _graph_or_trace(item)
+    return save_checked(item, path, source, inputs, opset=opset, max_error=max_error)
+
+
+def check_file(
+    path: PathLike,
+    source: PathLike,
+    inputs: Any = None,
+    *,
+    max_error: float | None = None,
+    seconds: float = 1.0,
+) -> FileReport:
+    """Run ONNX's checker on a file, and run it beside `source` on each installed peer.
+
+    The report has the error, the size and the latency, for which each peer gets about `seconds`.
+    `max_error` is for a file in lower precision than its source.
+    """
+    from workbench.bench.saved_file import check_file
+
+    return check_file(path, source, inputs, max_error=max_error, seconds=seconds)
+
+
 def optimize(
     graph: Graph | Trace,
     passes: Any = None,
@@ -79,6 +120,7 @@ def optimize(
     inputs: Any = None,
     skip: str | Iterable[str] = (),
     progress: Progress | None = None,
+    max_error: float | None = None,
 ) -> Trace:
     """Run target-independent passes, by name or object; `graph` is unchanged.
 
@@ -88,7 +130,7 @@ def optimize(
     """
     from workbench.passes import optimize
 
-    return optimize(_graph_or_trace(graph), passes, check, inputs, skip, progress)
+    return optimize(_graph_or_trace(graph), passes, check, inputs, skip, progress, max_error)
 
 
 def compile(

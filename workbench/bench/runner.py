@@ -98,7 +98,7 @@ class Benchmark:
                 worker.create(PeerEngine, peer, path, problem, settings)
                 contest.enter(peer, worker)
             result.agreements = compare_outputs(
-                contest.outputs, problem.output_names, settings.tolerance
+                contest.outputs, problem.output_names, settings.tolerance, problem.quantized
             )
             contest.run(settings.round_sizes)
         # Only now that the peak memory is read.

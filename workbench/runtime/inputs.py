@@ -10,6 +10,7 @@ import numpy as np
 from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, TensorType, dims, suggest
 from workbench.ir.graph import require_graph
 from workbench.ir.wording import plural
+from workbench.runtime.conversion import as_array_of
 from workbench.runtime.extents import solve_extents, usual_extents
 
 
@@ -64,26 +65,7 @@ def bind_dims(graph: Graph, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
 
 def as_input(node: Node, data: Any) -> np.ndarray:
     """`data` as an array of the parameter's element type, if no more than rounding is lost."""
-    wanted = node.type.dtype
-    if type(data) is np.ndarray and data.dtype == wanted.numpy:
-        return data
-    try:
-        array = np.asarray(_from_torch(data) if hasattr(data, "detach") else data)
-        given = DType.of(array.dtype)
-    except (InputError, TypeError, ValueError, RuntimeError):
-        raise InputError(f"Input {node.name!r} is not an array of numbers: {data!r:.60}") from None
-    if wanted is DType.unknown:
-        return array
-    with np.errstate(all="ignore"):
-        converted = array.astype(wanted.numpy, copy=False)
-    is_plain_data = not hasattr(data, "dtype")  # the numbers in a list have no type to respect
-    if given is wanted or (wanted.is_float and (given.is_float or is_plain_data)):
-        return converted
-    if is_plain_data or (wanted.is_integer and given.is_integer):
-        if np.array_equal(converted, array):
-            return converted
-        raise InputError(f"Input {node.name!r} holds values that do not fit its type, {wanted}.")
-    raise InputError(f"Input {node.name!r} takes {wanted} ({wanted.numpy}), but got {array.dtype}.")
+    return as_array_of(node.type.dtype, data, f"Input {node.name!r}")
 
 
 def random_inputs(
@@ -129,12 +111,6 @@ def _in_order(graph: Graph, by_name: Mapping[str, Any]) -> list[Any]:
     if missing := [name for name in names if name not in by_name]:
         raise InputError(f"These inputs are missing: {', '.join(map(repr, missing))}.")
     return [by_name[name] for name in names]
-
-
-def _from_torch(tensor: Any) -> Any:
-    """NumPy reads neither a tensor that wants gradients, nor one of bf16."""
-    plain = tensor.detach()
-    return plain.float() if str(plain.dtype) == "torch.bfloat16" else plain
 
 
 def _wrong_shape(node: Node, shape: Sequence[int]) -> InputError:
