@@ -58,3 +58,10 @@ def test_bad_text_names_its_line(text, message):
 def test_damaged_text_gives_a_graph_or_our_error(place, removed, inserted):
     with contextlib.suppress(wb.WorkbenchError):
         assert isinstance(wb.parse(TEXT[:place] + inserted + TEXT[place + removed :]), wb.Graph)
+
+
+def test_a_scalars_type_has_empty_brackets():
+    graph = wb.parse("x: f32[]\nn: i64['a[]']\nold: f32[()]\ny = Add(x, old)")
+    text = wb.to_text(graph)
+    assert text.splitlines()[:3] == ["x: f32[]", "n: i64['a[]']", "old: f32[]"]
+    assert wb.to_text(wb.parse(text)) == text

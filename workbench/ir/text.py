@@ -27,6 +27,8 @@ from workbench.ir.types import TensorType
 from workbench.ir.value import Call, Value, constant
 
 _LARGEST_LITERAL = 16  # elements; a larger constant is written as its type alone
+# Python has no empty subscript, so `f32[]` is read as `f32[()]`. Strings stay as they are.
+_STRING_OR_SCALAR = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|(?<=\w)(\[ *\])""")
 _FLOATS = {"inf": float("inf"), "nan": float("nan")}
 
 
@@ -95,6 +97,7 @@ def parse(text: str, **arrays: Any) -> Graph:
         raise InputError(f"`parse` takes a graph's text; got {type(text).__name__}.")
     check_node_count(text.count("\n"))
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    lines = _STRING_OR_SCALAR.sub(lambda found: "[()]" if found[1] else found[0], lines)
     reader = _Reader(arrays)
     line = 1
     try:

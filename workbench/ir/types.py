@@ -150,7 +150,7 @@ class TensorType:
         return len(self.dims) == len(other.dims) and all(map(may_equal, self.dims, other.dims))
 
     def __repr__(self) -> str:
-        shape = "..." if self.dims is None else ", ".join(map(repr, self.dims)) or "()"
+        shape = "..." if self.dims is None else ", ".join(map(repr, self.dims))
         return f"{self.dtype}[{shape}]" + (f"@{self.layout}" if self.layout else "")
 
 
