@@ -17,7 +17,9 @@ from workbench.ir import (
     UnsupportedError,
     suggest,
 )
+from workbench.ir.finding import all_parts, no_such_node
 from workbench.ir.provenance import ancestry
+from workbench.passes.specializing import Specialize
 from workbench.rewrite import Pass, Trace
 from workbench.runtime import Backend, Executable, HostNode, create_backend
 from workbench.runtime.executable import Observer
@@ -31,8 +33,8 @@ class HybridBackend(Backend):
     """Puts each node on the first of `backends` that supports it, or where `pins` says.
 
     `backends` is a list of backends, names or (name, options) pairs, or names joined by commas.
-    `pins` maps the name or id of a node to the name or position of a backend. `device` and
-    `target` go to the OpenCL backend.
+    `pins` maps a node's id, or a name as `graph.node` takes it, to the name or position of a
+    backend. `device` and `target` go to the OpenCL backend.
     """
 
     name = "hybrid"
@@ -71,15 +73,14 @@ class HybridBackend(Backend):
         return None if None in reasons else reasons[0]
 
     def passes(self) -> list[Pass]:
-        return [PlacementPass(self.assign)]
+        return [Specialize(), PlacementPass(self.assign)]
 
     def compile(self, source: Graph | Trace) -> Executable:
         graphs = (source.source, source.graph) if isinstance(source, Trace) else (source,)
         nodes = [node for graph in graphs for node in graph.nodes.values()]
-        names = {node.name for node in nodes}
-        if unknown := self.pins.keys() - names - {node.id for node in nodes}:
-            key = min(unknown, key=str)
-            raise InputError(f"`pins` names {key!r}, which is no node. {suggest(str(key), names)}")
+        for key in self.pins:
+            if not all_parts(nodes, key):
+                raise no_such_node(key, nodes, f"`pins` names {key!r}, which is no node.")
         return super().compile(source)
 
     def build(self, trace: Trace) -> HybridExecutable:
@@ -87,12 +88,12 @@ class HybridBackend(Backend):
 
     def assign(self, graph: Graph) -> dict[int, Assignment]:
         """A pin follows its node into whatever the passes made of it."""
-        pinned = {}
-        for node in graph.order if self.pins else ():
-            sources = (origin for origin in ancestry([node.origin]) if origin.node is not None)
-            keys = (node.id, node.name, *(key for s in sources for key in (s.node, s.name)))
-            if place := next((self.pins[key] for key in keys if key in self.pins), None):
-                pinned[node.id] = place
+        pinned: dict[int, BackendPlace] = {}
+        for key, place in self.pins.items():
+            for node in all_parts(graph.order, key):
+                # Of two pins on one node, the one that names it wins over one that it inherits.
+                if node.id not in pinned or key in (node.id, node.name):
+                    pinned[node.id] = place
         return assign(graph, self.places, pinned)
 
     def _place(self, where: str | int) -> BackendPlace:

@@ -25,7 +25,8 @@ from workbench.ir.journal import Change, Step
 from workbench.ir.module import Edit, Module
 from workbench.ir.node import Node, Ref
 from workbench.ir.op import Adjoints, Cost, MultiOutputOp, Op, Types
-from workbench.ir.provenance import Origin
+from workbench.ir.paths import NodePath
+from workbench.ir.provenance import Origin, SourceNode
 from workbench.ir.table import NodeTable, postorder
 from workbench.ir.tensor import LazyTensor, Tensor
 from workbench.ir.terminals import Constant, Parameter, Result, Terminal
@@ -54,6 +55,7 @@ __all__ = [
     "Module",
     "MultiOutputOp",
     "Node",
+    "NodePath",
     "NodeTable",
     "Op",
     "Origin",
@@ -63,6 +65,7 @@ __all__ = [
     "RewriteError",
     "RunError",
     "Shape",
+    "SourceNode",
     "Step",
     "StoredCall",
     "SymbolicDim",

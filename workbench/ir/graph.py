@@ -146,8 +146,8 @@ class Graph(NodeTable, Displayable):
         return tuple(self.type_of(node.inputs[0]) for node in self.results)
 
     def __getitem__(self, key: int | str | Node) -> Value:
-        """The first output of the node with this name or id."""
-        return self.value(Ref(self.node(key).id))
+        """The tensor with this name, or the first output of the node with this name or id."""
+        return self.value(self.ref(key))
 
     __iter__ = None  # or Python would count through `__getitem__`
 

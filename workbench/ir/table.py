@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from workbench.ir.errors import GraphError, InputError, suggest
+from workbench.ir.errors import GraphError, InputError
+from workbench.ir.finding import NodeKey, find_path, find_paths, is_merged
 from workbench.ir.node import CONTROL, Node, Ref
+from workbench.ir.paths import NodePath
 from workbench.ir.terminals import Parameter, Result, Terminal
 from workbench.ir.types import TensorType
 from workbench.ir.value import StoredCall, Value
@@ -68,19 +70,38 @@ class NodeTable:
         roots = (*self.parameters, *self.results, *(nodes[id] for id in sorted(nodes)))
         return tuple(postorder(roots, lambda node: [nodes[ref.node] for ref in node.edges]))
 
-    def node(self, key: int | str | Node | Value) -> Node:
-        """Find a node by id, by name, or from a node or value of this or an earlier graph."""
-        key = key.node if isinstance(key, Value) else key
-        key = key.id if isinstance(key, Node) else key
-        if isinstance(key, str):
-            for node in self.order:
-                if node.name == key:
-                    return node
-            hint = suggest(key, {node.name for node in self.nodes.values()})
-            raise InputError(f"The graph has no node named {key!r}. {hint}")
-        if key not in self.nodes:
-            raise InputError(f"The graph has no node with id {key!r}.")
-        return self.nodes[key]
+    def node(self, key: NodeKey) -> Node:
+        """Find a node by id, by name, or from a node or value of this or an earlier graph.
+
+        A name may be a node's or a tensor's, or an op or attribute that only one node has. It may
+        find a node in a body, whose id is that body's: `path` tells where it lies.
+        """
+        return self.path(key).node
+
+    def path(self, key: NodeKey) -> NodePath:
+        """As `node`, with the branches and loops around it."""
+        return find_path([self], key)
+
+    def find_all(self, key: str) -> list[Node]:
+        """Every node that a name, an op or an attribute fits, in order and at any depth."""
+        return [path.node for path in find_paths(self, key)]
+
+    def own_node(self, key: NodeKey) -> Node:
+        """As `node`, for one that is to be read or changed: it must be in this very graph."""
+        path = self.path(key)
+        if path.owner:
+            raise InputError(f"{path} cannot be reached from outside that body.")
+        if isinstance(key, str) and is_merged(path.node, key):
+            raise InputError(f"{key!r} is no longer in the graph: it became part of {path.node}.")
+        return path.node
+
+    def ref(self, key: NodeKey) -> Ref:
+        """The value that a tensor's name stands for, or else the first output of a node."""
+        node = self.own_node(key)
+        if isinstance(key, Value):
+            return Ref(node.id, key.index)
+        named = (i for i, names in enumerate(node.tensor_names) if key in names)
+        return Ref(node.id, next(named, 0))
 
     def call(self, id: int) -> StoredCall:
         return StoredCall(self, self.nodes[id])

@@ -1,7 +1,7 @@
 """Tools that take a graph apart or make a changed copy of it. The graph itself never changes.
 
-A node may be given by name, by id, or as a node or value of the graph. Where a value is meant, a
-node stands for its first output.
+A node may be given as for `graph.node`. Where a value is meant, a tensor's name stands for that
+tensor, and a node stands for its first output.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from typing import Any
 
 from workbench.ir.copying import replay
 from workbench.ir.errors import GraphError
+from workbench.ir.finding import NodeKey
 from workbench.ir.graph import Graph
 from workbench.ir.module import Module
 from workbench.ir.node import Node, Ref
@@ -18,8 +19,7 @@ from workbench.ir.table import postorder
 from workbench.ir.terminals import Parameter, Result
 from workbench.ir.value import Call, StoredCall, Value, constant
 from workbench.ir.verify import verify
-
-NodeKey = int | str | Node | Value
+from workbench.ir.wording import plural
 
 
 def clone(graph: Graph, substitutions: Mapping[Any, Any] | None = None) -> Graph:
@@ -28,7 +28,7 @@ def clone(graph: Graph, substitutions: Mapping[Any, Any] | None = None) -> Graph
     A substitute is an array, or a value built on new parameters. Those take the place of the
     parameter that they replace, or else come last. What only a replaced value needed is left out.
     """
-    given = {_ref(graph, key): new for key, new in (substitutions or {}).items()}
+    given = {graph.ref(key): new for key, new in (substitutions or {}).items()}
     swaps = {
         ref: new if isinstance(new, Value) else constant(new, graph.type_of(ref).dtype)
         for ref, new in given.items()
@@ -52,13 +52,13 @@ def replace_node(graph: Graph, old: NodeKey, new: Value | Sequence[Value]) -> Gr
 
     `new` is built on values of `graph`, which may include `old` itself.
     """
-    node, values = graph.node(old), [new] if isinstance(new, Value) else list(new)
+    node, values = graph.own_node(old), [new] if isinstance(new, Value) else list(new)
     if isinstance(node.op, Result):
         raise GraphError(f"{node} is an output of the graph; replace the node that it reads.")
     if not graph.is_used(node):
         raise GraphError(f"{node} has no users, so replacing it would change nothing.")
     if len(values) != len(node.types):
-        raise GraphError(f"{node} has {len(node.types)} outputs, but {len(values)} replace them.")
+        raise GraphError(f"{node} has {plural(len(node.types), 'output')}, not {len(values)}.")
     module = Module(graph)
     with module.edit("replace_node") as edit:
         for ref, value in zip(node.outputs, _rebased(values, graph, module), strict=True):
@@ -78,14 +78,14 @@ def topological_order(
     def needs(node: Node) -> list[Node]:
         return [graph.nodes[r.node] for r in (node.edges if control_dependencies else node.inputs)]
 
-    chosen = dict.fromkeys(graph.order if nodes is None else map(graph.node, nodes))
+    chosen = dict.fromkeys(graph.order if nodes is None else map(graph.own_node, nodes))
     roots = sorted(chosen, key=lambda node: node.id)
     return [node for node in postorder(roots, needs) if node in chosen]
 
 
 def add_control_dependency(graph: Graph, node: NodeKey, after: NodeKey) -> Graph:
     """Make `node` wait for `after`, though it reads nothing from it."""
-    waiting, first = graph.node(node), graph.node(after)
+    waiting, first = graph.own_node(node), graph.own_node(after)
     if isinstance(waiting.op, Parameter):
         raise GraphError(f"{waiting} is an input of the graph, so it cannot wait.")
     return _waiting_for(graph, waiting, dict.fromkeys((*waiting.after, first.id)))
@@ -93,7 +93,7 @@ def add_control_dependency(graph: Graph, node: NodeKey, after: NodeKey) -> Graph
 
 def remove_control_dependency(graph: Graph, node: NodeKey, after: NodeKey) -> Graph:
     """Undo `add_control_dependency`. If nothing else needs `after`, it goes too."""
-    waiting, first = graph.node(node), graph.node(after)
+    waiting, first = graph.own_node(node), graph.own_node(after)
     if first.id not in waiting.after:
         raise GraphError(f"{waiting} does not wait for {first}.")
     return _waiting_for(graph, waiting, (id for id in waiting.after if id != first.id))
@@ -109,7 +109,7 @@ def subgraph_outputs(
 
     With `ignore_unused`, a reader that no output of the graph needs does not count.
     """
-    members, excluded = topological_order(graph, nodes), set(map(graph.node, exclude))
+    members, excluded = topological_order(graph, nodes), set(map(graph.own_node, exclude))
     readers = _needed(graph, graph.results) if ignore_unused else graph.order
     outside = set(readers) - set(members)
     refs = (ref for node in members if node not in excluded for ref in node.outputs)
@@ -121,7 +121,7 @@ def cut_subgraph(graph: Graph, outputs: Sequence[NodeKey], inputs: Sequence[Node
 
     Any of the graph's own parameters that it still needs follow them.
     """
-    cuts, ends = ([_ref(graph, key) for key in keys] for keys in (inputs, outputs))
+    cuts, ends = ([graph.ref(key) for key in keys] for keys in (inputs, outputs))
     cuts = list(dict.fromkeys(cuts))
     names = _names(graph, cuts)
     fresh = [Parameter(graph.type_of(r).plain())(name=n) for r, n in zip(cuts, names, strict=True)]
@@ -131,10 +131,6 @@ def cut_subgraph(graph: Graph, outputs: Sequence[NodeKey], inputs: Sequence[Node
     own = (values[Ref(node.id)] for node in graph.parameters if Ref(node.id) not in cuts)
     parameters = fresh + [x for x in own if x.call in needed]
     return Graph(parameters, results, graph.name, output_names=_names(graph, ends))
-
-
-def _ref(graph: Graph, key: NodeKey) -> Ref:
-    return Ref(graph.node(key).id, key.index if isinstance(key, Value) else 0)
 
 
 def _names(graph: Graph, refs: Sequence[Ref]) -> list[str]:

@@ -3,6 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def exact_number(value: Any, dtype: Any = None) -> str:
+    """The fewest digits that tell a number from its neighbours in `dtype`, a NumPy type.
+
+    With no `dtype`, a float that f32 holds exactly is taken for one, as ONNX's attributes are.
+    """
+    if not isinstance(value, float):
+        return str(value)
+    with np.errstate(over="ignore"):
+        if dtype is None:
+            dtype = np.float32 if float(np.float32(value)) == value else np.float64
+        if abs(value) < 1e16 and value.is_integer():
+            return f"{value:.0f}"
+        texts = (f"{value:.{digits}g}" for digits in range(1, 18))
+        return next((t for t in texts if float(np.array(float(t)).astype(dtype)) == value), "nan")
+
+
+def exact_elements(array: np.ndarray) -> str:
+    """A scalar, or the nested lists of a small array, with no digit lost."""
+    if array.ndim:
+        return f"[{', '.join(exact_elements(np.asarray(row)) for row in array)}]"
+    return exact_number(array.item(), array.dtype)
 
 
 def printable(text: str) -> str:
