@@ -1,10 +1,12 @@
 import dataclasses
 
+import numpy as np
 import pytest
 
 import workbench as wb
 from tests.analysis.wrong_rules import small_bert
 from tests.passes.support import parse, weights
+from tests.ui.models import deeply_nested
 from workbench import ops
 from workbench.ir import Graph, Origin
 
@@ -35,10 +37,12 @@ def test_kinds_of_change(before, after, added, removed, changed):
     assert summary(before, after) == (added, removed, changed)
 
 
-def test_renaming_every_node_of_a_model_changes_nothing():
+def test_renaming_every_inner_node_of_a_model_changes_nothing():
     graph = small_bert()
     nodes = {
         id: dataclasses.replace(node, name=f"n{-id}", origin=Origin(f"n{-id}", id))
+        if node.op.family not in ("input", "output")
+        else node
         for id, node in small_bert().nodes.items()
     }
     assert not wb.diff(graph, Graph.from_nodes(nodes))
@@ -53,10 +57,11 @@ def test_a_model_and_its_saved_file_are_alike(tmp_path):
 def test_one_changed_weight_among_many_is_found():
     data = weights(100, 100)
     other = data.copy()
-    other[31, 7] += 1
+    data[0, 0] = other[0, 0] = -9
+    other[31, 7] += 0.25
     found = wb.diff(*(parse("x: f32[100]; y = MatMul(x, w)", w=w) for w in (data, other)))
     assert [(old.name, found.reason(old)) for old, _ in found.changed] == [
-        ("w", "its tensor differs")
+        ("w", "1 of 10,000 elements changed, by up to 0.25 (the old values reach ±9)")
     ]
 
 
@@ -80,3 +85,89 @@ def test_bodies_are_compared():
 def test_only_graphs_are_compared():
     with pytest.raises(wb.WorkbenchError, match="got str"):
         wb.diff("a.onnx", "b.onnx")
+
+
+def reasons(before, after):
+    return [
+        ((each.new or each.old).name, each.reason) for each in wb.diff(before, after).differences
+    ]
+
+
+def test_inputs_and_outputs_keep_their_places_and_names():
+    a, b, c = (wb.parameter(name, "f32", (2,)) for name in "abc")
+    graph = wb.Graph([a, b], {"d": a - b, "p": a * b})
+    assert reasons(graph, wb.Graph([b, a], {"d": a - b, "p": a * b})) == [
+        ("b", "input 1 -> input 0"),
+        ("a", "input 0 -> input 1"),
+    ]
+    assert reasons(graph, wb.Graph([a, b], {"p": a * b, "d": a - b})) == [
+        ("p", "output 1 -> output 0"),
+        ("d", "output 0 -> output 1"),
+    ]
+    assert reasons(graph, wb.Graph([a, c], {"gap": a - c, "p": a * c})) == [
+        ("c", "name: 'b' -> 'c'"),
+        ("gap", "name: 'd' -> 'gap'"),
+    ]
+    assert reasons(graph, wb.Graph([c, a, b], {"d": a - b, "p": a * b})) == [("c", "added")]
+
+
+def test_a_bodys_inputs_go_by_position_and_not_by_name():
+    def branching(names, swapped=False):
+        x, y, flag = (
+            wb.parameter(n, t, ()) for n, t in zip("xyf", ("f32", "f32", "bool"), strict=True)
+        )
+        a, b = (wb.parameter(name, "f32", ()) for name in names)
+        body = wb.Graph([b, a] if swapped else [a, b], [a - b])
+        return wb.Graph([x, y, flag], ops.If(body, body)(flag, x, y))
+
+    assert not wb.diff(branching("ab"), branching("ba"))
+    assert wb.diff(branching("ab"), branching("ab", swapped=True))
+
+
+def test_a_new_control_edge_is_a_change():
+    text = "x: f32[2]; a = Exp(x); b = Tanh(x{}); return a, b"
+    assert reasons(parse(text.format("")), parse(text.format(", after=[a]"))) == [
+        ("b", "it waits for other nodes")
+    ]
+
+
+def test_differences_come_in_the_graphs_order_though_the_graphs_differ_in_length():
+    def chain(alpha, middle, tail, scale):
+        lines = ["x: f32[3]", f"first = Elu(x, alpha={alpha})", "y = Exp(first)", *middle]
+        lines += ["y = Tanh(y)", f"w = f32({scale})", "y = Multiply(w, y)", "y = Cos(y)", *tail]
+        return parse("; ".join(lines))
+
+    before = chain(1.0, ["gone = Sin(y)", "y = Abs(gone)"], [], 2.0)
+    after = chain(2.0, ["y = Abs(y)"], ["y = Sqrt(y)" for _ in range(30)], 2.5)
+    found = [(each.new or each.old).op.label for each in wb.diff(before, after).differences]
+    assert found == ["Elu", "Sin", "Constant", *["Sqrt"] * 30]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        (np.float32(1), np.float32(1.000001), "1 -> 1.000001"),
+        (np.int64(2**62), np.int64(2**62 + 1), "4611686018427387904 -> 4611686018427387905"),
+        (
+            np.full(9, 2, "f4"),
+            np.array([np.nan, 1.5] + [2] * 7, "f4"),
+            "2 of 9 elements changed, by up to 0.5 (the old values reach ±2), "
+            "1 to or from NaN or infinity",
+        ),
+        (
+            np.full(9, -100, "i1"),
+            np.full(9, 100, "i1"),
+            "9 of 9 elements changed, by up to 200 (the old values reach ±100)",
+        ),
+    ],
+)
+def test_a_changed_constant_says_by_how_much(old, new, reason):
+    found = wb.diff(*(wb.Graph([], [wb.constant(data)]) for data in (old, new)))
+    assert [each.reason for each in found.differences] == [reason]
+
+
+def test_a_weight_that_changed_deep_in_bodies_is_named():
+    before, after = deeply_nested(1.0), deeply_nested(3.0)
+    change = "64 of 64 elements changed, by up to 0.25 (the old values reach ±0.125)"
+    assert reasons(before, after) == [("inner_weights", change)]
+    assert change in repr(wb.diff(before, after))

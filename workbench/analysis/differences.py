@@ -1,65 +1,172 @@
-"""What changed between any two graphs. Nodes are paired by structure, so names do not count."""
+"""What changed between any two graphs. Only the names of inputs and outputs count."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ir import (
-    Constant,
-    Graph,
-    Node,
-    Op,
-    Ref,
-    Tensor,
-    TensorType,
-    Terminal,
-    dims,
-)
+from workbench.analysis.pairing import pair_nodes
+from workbench.ir import Constant, Graph, Node, Op, Ref, Tensor, TensorType, Terminal, dims
 from workbench.ir.display import Displayable
 from workbench.ir.graph import require_graph
+from workbench.ir.paths import Address
+from workbench.ir.wording import exact_elements, plural
 from workbench.rewrite import Trace
 
 _NODES_SHOWN = 8
+_LONGEST_LITERAL = 4  # elements of a constant that is written out before and after
+_CHUNK = 1 << 20  # elements at a time, so that a large weight is never copied whole
+
+# Measuring a weight reads all of it, so that waits until somebody asks.
+_Reason = str | Callable[[], str]
+
+
+class Difference(NamedTuple):
+    """A node that was removed, added or changed. `diff` is of the graphs or bodies that hold it."""
+
+    diff: Diff
+    old: Node | None
+    new: Node | None
+
+    @property
+    def reason(self) -> str:
+        if self.old and self.new:
+            return self.diff.reason(self.old)
+        return "added" if self.new else "removed"
+
+    def __repr__(self) -> str:
+        return f"{self.new or self.old}: {self.reason}"
 
 
 class Diff(Displayable):
-    """`matched` maps the ids of `before` to those of `after`. False if nothing differs."""
+    """`matched` maps the ids of `before` to those of `after`. False if nothing differs.
 
-    def __init__(self, before: Graph, after: Graph) -> None:
-        self.before, self.after = before, after
-        self.matched = _Pairing(before, after).run()
+    For two bodies, `prefixes` holds how the addresses of their nodes begin.
+    """
+
+    def __init__(
+        self, before: Graph, after: Graph, prefixes: tuple[Address, Address] = ((), ())
+    ) -> None:
+        self.before, self.after, self.prefixes = before, after, prefixes
+        self._is_of_bodies = bool(prefixes[0])  # whose inputs and outputs go by position alone
+        self.matched = pair_nodes(before, after, ends_by_name=not self._is_of_bodies)
         self._taken = set(self.matched.values())
-        self.removed = [node for node in before.order if node.id not in self.matched]
-        self.added = [node for node in after.order if node.id not in self._taken]
+        self.removed = [node for node in _reading_order(before) if node.id not in self.matched]
+        self.added = [node for node in _reading_order(after) if node.id not in self._taken]
+        self._reasons: dict[int, list[_Reason]] = {}
+        self._bodies: dict[int, dict[int, Diff]] = {}
 
     @cached_property
     def changed(self) -> list[tuple[Node, Node]]:
-        kept = (node for node in self.before.order if node.id in self.matched)
-        return [(old, self.after.nodes[self.matched[old.id]]) for old in kept if self.reason(old)]
+        kept = (node for node in _reading_order(self.before) if node.id in self.matched)
+        return [(old, self._partner(old)) for old in kept if self._own(old) or self.bodies(old)]
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        """All of them in the graph's order. Those in a body stand where its loop or branch does."""
+        place = {node.id: index for index, node in enumerate(_reading_order(self.after))}
+        gaps = self._gaps(place)
+        pairs: list[tuple[tuple[int, int], Node | None, Node | None]] = []
+        pairs += [((gaps[old.id], 0), old, None) for old in self.removed]
+        pairs += [((place[new.id], 1), None, new) for new in self.added]
+        pairs += [((place[new.id], 1), old, new) for old, new in self.changed]
+        found = []
+        for _, old, new in sorted(pairs, key=lambda pair: pair[0]):
+            if not (old and new) or self._own(old):
+                found.append(Difference(self, old, new))
+            for inner in self.bodies(old).values() if old and new else ():
+                found += inner.differences
+        return found
 
     def reason(self, old: Node) -> str:
         """How a node of `before` differs from its counterpart; empty if it does not."""
-        new = self.after.nodes[self.matched[old.id]]
-        reasons = []
-        if not isinstance(old.op, Terminal) or isinstance(old.op, Constant):
+        reasons = [each if isinstance(each, str) else each() for each in self._own(old)]
+        roles = list(old.op.bodies)
+        for position, inner in self.bodies(old).items():
+            first, *others = inner.differences
+            more = f", and {len(others):,} more" * bool(others)
+            reasons.append(f"its {roles[position]} differs ({first}{more})")
+        return "; ".join(reasons)
+
+    def bodies(self, old: Node) -> dict[int, Diff]:
+        """The diffs of those bodies of a matched node that differ, by their position in its op."""
+        if old.id not in self._bodies:
+            new, (left, right) = self._partner(old), self.prefixes
+            pairs = enumerate(zip(old.op.bodies.values(), new.op.bodies.values(), strict=False))
+            diffs = {
+                i: Diff(was, now, ((*left, old.id, i), (*right, new.id, i)))
+                for i, (was, now) in pairs
+                if was is not now
+            }
+            self._bodies[old.id] = {i: inner for i, inner in diffs.items() if inner}
+        return self._bodies[old.id]
+
+    def _partner(self, old: Node) -> Node:
+        return self.after.nodes[self.matched[old.id]]
+
+    def _gaps(self, place: dict[int, int]) -> dict[int, int]:
+        """For each node of `before`, the place in `after` ahead of which it belongs."""
+        order = _reading_order(self.before)
+        gaps: dict[int, int] = {}
+        following = 0
+        for old in order:
+            if old.id in self.matched:
+                gaps[old.id] = place[self.matched[old.id]]
+                following = following if isinstance(old.op, Constant) else gaps[old.id] + 1
+            else:
+                producers = (gaps[ref.node] + (ref.node in self.matched) for ref in old.edges)
+                gaps[old.id] = max([following, *producers])
+        # Branches may have changed places, and a node must not come after its user.
+        for old in reversed(self.removed):
+            gaps[old.id] = min(gaps[node.id] for node in (old, *self.before.dependents(old)))
+        return gaps
+
+    def _own(self, old: Node) -> list[_Reason]:
+        """How a node differs, apart from what its bodies hold."""
+        if old.id not in self._reasons:
+            self._reasons[old.id] = list(self._compare(old, self._partner(old)))
+        return self._reasons[old.id]
+
+    def _compare(self, old: Node, new: Node) -> Iterator[_Reason]:
+        if isinstance(old.op, Terminal) and not isinstance(old.op, Constant):
+            if old.name != new.name and not self._is_of_bodies:
+                yield f"name: {old.name!r} -> {new.name!r}"
+            if old.id in self._moves:
+                yield self._moves[old.id]
+        else:
+            bodies = old.op.bodies
             for name, was in old.op.attributes.items():
-                if not _same(was, now := getattr(new.op, name)):
-                    is_large = isinstance(was, Graph | Tensor)
-                    reasons.append(f"its {name} differs" if is_large else f"{name}: {was} -> {now}")
+                if name not in bodies and not _same(was, now := getattr(new.op, name)):
+                    yield partial(_change_text, name, was, now)
         if list(map(_outline, old.types)) != list(map(_outline, new.types)):
-            reasons.append(" -> ".join(", ".join(map(repr, node.types)) for node in (old, new)))
+            yield " -> ".join(", ".join(map(repr, node.types)) for node in (old, new))
         if len(old.inputs) != len(new.inputs):
-            reasons.append(f"operands: {len(old.inputs)} -> {len(new.inputs)}")
+            yield f"operands: {len(old.inputs)} -> {len(new.inputs)}"
         elif self._is_rewired(old.inputs, new.inputs) and (
             not old.op.commutative or self._is_rewired(old.inputs, new.inputs[::-1])
         ):
-            reasons.append("it reads other values")
-        return "; ".join(reasons)
+            yield "it reads other values"
+        waited = {self.matched[id] for id in old.after if id in self.matched}
+        if waited != self._taken.intersection(new.after):
+            yield "it waits for other nodes"
+
+    @cached_property
+    def _moves(self) -> dict[int, str]:
+        """The inputs and outputs that changed places. To make room for a new one is no move."""
+        moves = {}
+        for kind, ends in (("input", "parameters"), ("output", "results")):
+            was, now = (
+                {node.id: place for place, node in enumerate(getattr(graph, ends))}
+                for graph in (self.before, self.after)
+            )
+            kept = [id for id in was if id in self.matched]
+            for id, in_its_place in zip(kept, (id for id in now if id in self._taken), strict=True):
+                if (partner := self.matched[id]) != in_its_place and was[id] != now[partner]:
+                    moves[id] = f"{kind} {was[id]} -> {kind} {now[partner]}"
+        return moves
 
     def _is_rewired(self, olds: Iterable[Ref], news: Iterable[Ref]) -> bool:
         # Beside a node that came or went, a new edge is no news.
@@ -84,125 +191,51 @@ class Diff(Displayable):
 
 
 def diff(before: Graph | Trace, after: Graph | Trace) -> Diff:
-    """The nodes added, removed and changed from one graph to another. A new name is no change."""
-    return Diff(*(x.graph if isinstance(x, Trace) else require_graph(x) for x in (before, after)))
+    """The nodes added, removed and changed from one graph to another.
+
+    A new name is no change, but for an input or output; nor may those change places.
+    """
+    old, new = (x.graph if isinstance(x, Trace) else require_graph(x) for x in (before, after))
+    return Diff(old, new)
 
 
-class _Pairing:
-    """Spreads along edges from the graphs' inputs and outputs, exact matches first."""
-
-    def __init__(self, before: Graph, after: Graph) -> None:
-        self.before, self.after = before, after
-        self.matched: dict[int, int] = {}
-        self.taken: set[int] = set()
-        self.keys = {node: _key(node.op) for graph in (before, after) for node in graph.order}
-
-    def run(self) -> dict[int, int]:
-        for ends in ("parameters", "results"):
-            olds, news = getattr(self.before, ends), getattr(self.after, ends)
-            self._pair_unique(olds, news, lambda graph, node: node.name)
-            for old, new in zip(*self._free(olds, news), strict=False):
-                self._pair(old, new)
-        for old in self.before.order:  # two stages of one trace share their records
-            if (same := self.after.nodes.get(old.id)) and same.origin is old.origin:
-                self._pair(old, same)
-        self._spread(exactly=True)
-        self._pair_unique(self.before.order, self.after.order, self._signature)
-        self._spread(exactly=True)
-        self._pair_unique(self.before.order, self.after.order, self._named)
-        self._spread(exactly=False)
-        self._pair_unique(self.before.order, self.after.order, self._with_operands)
-        self._spread(exactly=False)
-        return self.matched
-
-    def _pair(self, old: Node, new: Node) -> bool:
-        is_free = old.id not in self.matched and new.id not in self.taken
-        if is_free and (type(old.op), old.op.label) == (type(new.op), new.op.label):
-            self.matched[old.id] = new.id
-            self.taken.add(new.id)
-            return True
-        return False
-
-    def _free(self, olds: Iterable[Node], news: Iterable[Node]) -> tuple[list[Node], list[Node]]:
-        return (
-            [node for node in olds if node.id not in self.matched],
-            [node for node in news if node.id not in self.taken],
-        )
-
-    def _pair_unique(
-        self, olds: Iterable[Node], news: Iterable[Node], key: Callable[[Graph, Node], Hashable]
-    ) -> None:
-        groups: dict[Hashable, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
-        for side, nodes in enumerate(self._free(olds, news)):
-            for node in nodes:
-                groups[key((self.before, self.after)[side], node)][side].append(node)
-        for name, (left, right) in groups.items():
-            if name is not None and len(left) == len(right) == 1:
-                self._pair(left[0], right[0])
-
-    def _signature(self, graph: Graph, node: Node) -> Hashable:
-        """The op and its weights. Without weights, being one of a kind proves too little."""
-        operands = (graph.nodes[ref.node] for ref in node.inputs)
-        weights = tuple(self.keys[x] for x in operands if isinstance(x.op, Constant))
-        return (self.keys[node], weights) if weights else None
-
-    def _with_operands(self, graph: Graph, node: Node) -> Hashable:
-        operands = tuple(self.keys[graph.nodes[ref.node]] for ref in node.inputs)
-        return (self.keys[node], operands) if operands else None
-
-    def _named(self, graph: Graph, node: Node) -> Hashable:
-        """A name is a hint, for what structure left open. A made-up one is none."""
-        return None if node.name == f"{node.op.label}_{node.id}" else (node.op.label, node.name)
-
-    def _spread(self, exactly: bool) -> None:
-        self._spread_forward(exactly)
-        for old in reversed(self.before.order):
-            if old.id in self.matched:
-                new = self.after.nodes[self.matched[old.id]]
-                for order in (1, -1) if old.op.commutative else (1,):
-                    for a, b in zip(old.inputs, new.inputs[::order], strict=False):
-                        was, now = self.before.nodes[a.node], self.after.nodes[b.node]
-                        if not exactly or self.keys[was] == self.keys[now]:
-                            self._pair(was, now)
-
-    def _spread_forward(self, exactly: bool) -> None:
-        def contexts(graph: Graph, node: Node, ids: Callable[[int], int | None]) -> list[Hashable]:
-            operands = [
-                self.keys[x]
-                if isinstance((x := graph.nodes[id]).op, Constant)
-                else (ids(id), output)
-                for id, output in node.inputs
-            ]
-            whole = frozenset(operands) if node.op.commutative else tuple(operands)
-            edges = (
-                (node.op.label, 0 if node.op.commutative else place, operand)
-                for place, (operand, ref) in enumerate(zip(operands, node.inputs, strict=True))
-                if not isinstance(graph.nodes[ref.node].op, Constant)
-            )
-            return [(self.keys[node], whole), *([] if exactly else edges)] if operands else []
-
-        olds, news = self._free(self.before.order, self.after.order)
-        waiting: dict[Hashable, list[Node]] = defaultdict(list)
-        for new in reversed(news):
-            for context in contexts(self.after, new, lambda id: id):
-                waiting[context].append(new)
-        for old in olds:
-            for context in contexts(self.before, old, self.matched.get):
-                candidates = waiting.get(context, [])
-                while candidates and old.id not in self.matched:
-                    self._pair(old, candidates.pop())
+def _reading_order(graph: Graph) -> list[Node]:
+    """The graph's order, but with each constant just ahead of the first node that reads it."""
+    order: dict[Node, None] = {}
+    for node in graph.order:
+        if not (isinstance(node.op, Constant) and graph.is_used(node)):
+            order.update(dict.fromkeys([*(graph.nodes[ref.node] for ref in node.edges), node]))
+    return list(order)
 
 
-def _key(item: Any) -> Hashable:
-    """Equal for equal ops. Tensors are only sampled, and bodies only counted."""
-    if isinstance(item, Op):
-        return item.label, *map(_key, item.attributes.values())
-    if isinstance(item, Tensor):
-        data = item.array
-        return item.type.plain(), data.flat[:: max(1, data.size // 16)].tobytes()
-    if isinstance(item, Graph):
-        return len(item.nodes)
-    return tuple(map(_key, item)) if isinstance(item, tuple) else repr(item)
+def _change_text(name: str, was: Any, now: Any) -> str:
+    if isinstance(was, Tensor) and isinstance(now, Tensor) and was.type.dims == now.type.dims:
+        return _weight_change(was.array, now.array)
+    return f"its {name} differs" if isinstance(was, Graph | Tensor) else f"{name}: {was} -> {now}"
+
+
+def _weight_change(was: np.ndarray, now: np.ndarray) -> str:
+    """By how much the elements of a constant differ."""
+    if was.size <= _LONGEST_LITERAL:
+        return f"{exact_elements(was)} -> {exact_elements(now)}"
+    count = nonfinite = 0
+    largest = peak = 0.0
+    for start in range(0, was.size, _CHUNK):
+        old, new = (x.flat[start : start + _CHUNK] for x in (was, now))
+        wide_old, wide_new = old.astype(np.float64), new.astype(np.float64)
+        differs = old != new if old.dtype == new.dtype else wide_old != wide_new
+        differs &= ~(np.isnan(wide_old) & np.isnan(wide_new))
+        finite = np.isfinite(wide_old) & np.isfinite(wide_new)
+        count += int(differs.sum())
+        nonfinite += int((differs & ~finite).sum())
+        largest = max(largest, abs(wide_new[finite] - wide_old[finite]).max(initial=0))
+        peak = max(peak, abs(wide_old[finite]).max(initial=0))
+    if not count:
+        return "its values are equal, but not their bits"
+    text = f"{count:,} of {plural(was.size, 'element')} changed"
+    if largest:
+        text += f", by up to {largest:.3g} (the old values reach ±{peak:.3g})"
+    return text + f", {nonfinite:,} to or from NaN or infinity" * bool(nonfinite)
 
 
 def _same(a: Any, b: Any) -> bool:
