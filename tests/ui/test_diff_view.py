@@ -3,6 +3,7 @@ import io
 from PIL import Image
 
 import workbench as wb
+from tests.ui.models import deeply_nested
 from workbench.ui import DiffView
 
 BEFORE = "x: f32[2, 2]\na = Relu(x)\nb = Softmax(a, axes=[0])\nc = Sqrt(b)"
@@ -42,3 +43,14 @@ def test_the_overview_opens_on_the_first_difference():
     with Image.open(io.BytesIO(view.still())) as still:
         colours = [colour for count, colour in still.convert("RGB").getcolors() if count > 500]
     assert any(green > 2 * red for red, green, _ in colours)
+
+
+def test_the_walk_goes_into_bodies_and_marks_what_changed_there():
+    view = DiffView(deeply_nested(1.0), deeply_nested(3.0))
+    view.on_move(1)
+    assert view.caption["aside"] == "inner_weights" and "by up to 0.25" in view.caption["sentence"]
+    for panel in view.panels:
+        (box,) = (box for box in panel["scene"]["boxes"] if box["key"] in panel["scene"]["focus"])
+        assert box["title"] == "MatMul" and "~ inner_weights" in [text[3] for text in box["texts"]]
+    view.on_pick(1, box["key"], box["node"])
+    assert view.highlights == [[box["key"]], [box["key"]]]

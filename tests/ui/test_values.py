@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from workbench.ui.values import BINS, summarise
+from workbench.ui.values import BINS, SAMPLE, Tally, summarise
 
 
 def test_a_summary_agrees_with_numpy(rng):
@@ -34,3 +34,24 @@ def test_one_bad_value_in_millions_is_counted():
 def test_odd_arrays(array, low, high, counted):
     summary = summarise(array)
     assert (summary.low, summary.high, sum(summary.histogram)) == (low, high, counted)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 5, 9, 16])
+def test_no_channel_of_a_large_tensor_is_left_out(channels):
+    levels = np.arange(channels, dtype="f4") ** 2
+    array = np.tile(levels, (SAMPLE // 2 + 1000, 3, 1))
+    summary = summarise(array)
+    assert (summary.mean, summary.deviation) == pytest.approx((levels.mean(), levels.std()))
+    np.testing.assert_allclose(summary.histogram, np.histogram(array, BINS)[0], rtol=0.03)
+
+
+def test_a_tally_over_growing_arrays_agrees_with_numpy(rng):
+    arrays = [rng.normal(step / 10, 1, 50) for step in range(300)]
+    tally, whole = Tally(), np.concatenate(arrays)
+    for array in arrays:
+        tally.add(array)
+    summary = tally.summary()
+    found = summary.low, summary.high, summary.mean, summary.deviation
+    assert found == pytest.approx((whole.min(), whole.max(), whole.mean(), whole.std()))
+    expected = np.histogram(whole, BINS)[0]
+    np.testing.assert_allclose(np.cumsum(summary.histogram), np.cumsum(expected), atol=50)

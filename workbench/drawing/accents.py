@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 SIGNS = {"added": "+", "removed": "−", "changed": "~", "error": "!"}
 
 
 @dataclass(frozen=True)
 class Accent:
-    """`mark` is one of `SIGNS`. `note` is a line of text for the node's box."""
+    """`mark` is one of `SIGNS`. `note` is a line of text for the node's box.
+
+    `bodies` has the accents within the node's bodies, by their position.
+    """
 
     mark: str = ""
     note: str = ""
     seconds: float = 0.0
+    bodies: Mapping[int, Accents] = field(default_factory=dict)
 
 
 Accents = Mapping[int, Accent]

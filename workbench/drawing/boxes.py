@@ -64,7 +64,7 @@ class BoxMaker:
         title = shorten((item.name or item.op) if is_terminal else item.op, 220, 12, True)
         if accent.mark:
             title = f"{SIGNS[accent.mark]} {title}"
-        aside = "" if is_terminal else shorten(self._own_name(item), 130, 11)
+        aside = "" if is_terminal else self.own_name(item)
         rows = self._rows(item, accent)
         start = PADDING + CHEVRON * bool(item.bodies) + 3 * is_terminal
         texts = [_text(start, 16.3, title, 12, ink, True)]
@@ -96,6 +96,10 @@ class BoxMaker:
     def group(self, group: Group) -> Box:
         items = [self.hierarchy.outline.items[id] for id in group.members]
         constants = self.hierarchy.constants_of(group)
+        weights = sum(self.hierarchy.outline.items[id].weights for id in constants)
+        for owner in [item for item in items if item.bodies]:
+            items += owner.inner
+            weights += owner.weights
         marks = marks_of(self.accents, [*group.members, *constants])
         seconds = seconds_of(self.accents, group.members)
         fill, ink, faint = "card", "ink", "muted"
@@ -109,9 +113,8 @@ class BoxMaker:
         asides = asides or [(count, faint)]
         aside_width = sum(text_width(text, 10.5, bool(marks)) + 6 for text, _ in asides)
         width = _even(max(190, title.x + title.width + 10 + aside_width, summary.width + 9) + 9)
-        weights = sum(self.hierarchy.outline.items[id].weights for id in constants)
         tip = [printable("/".join(group.scope) if group.kind == "scope" else group.label)]
-        tip.append(plural(len(items), "node") + f", {amount(weights)} weights" * bool(weights))
+        tip.append(plural(len(items), "node") + f", {amount(weights)} weights" * (weights > 1))
         tip.append("Double-click to open")
         stroke = next(iter(sorted(marks)), "border")
         colour = stroke if fill == "card" else fill
@@ -145,8 +148,11 @@ class BoxMaker:
         share = seconds / self.total
         return f"{duration(seconds)} · " + (f"{share:.0%}" if share >= 0.01 else "<1%")
 
-    def _own_name(self, item: Item) -> str:
+    def own_name(self, item: Item) -> str:
         """The part of the node's name that its op and its frame do not already say."""
+        return shorten(self._telling_name(item), 130, 11)
+
+    def _telling_name(self, item: Item) -> str:
         around = self.hierarchy.home[item.id].scope
         scope = item.scope or ()
         inner = scope[len(around) :] if scope[: len(around)] == around else scope

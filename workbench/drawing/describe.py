@@ -5,13 +5,28 @@ from __future__ import annotations
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
 from workbench.drawing.outline import Item, Kind, Outline
 from workbench.drawing.theme import family_of
-from workbench.ir import Constant, Dim, FusedOp, Graph, Node, Op, Tensor, TensorType, dims
+from workbench.ir import (
+    Constant,
+    Dim,
+    FusedOp,
+    Graph,
+    Node,
+    Op,
+    SourceNode,
+    Tensor,
+    TensorType,
+    Terminal,
+    dims,
+)
+from workbench.ir.paths import control_bodies
+from workbench.ir.table import with_bodies
+from workbench.ir.wording import exact_number, plural
 from workbench.ops.foreign import Foreign
 from workbench.ops.shapes import Dims
 
@@ -45,7 +60,13 @@ def _item(node: Node) -> Item:
         item.detail = literal_text(op.tensor)
     elif bodies := op.bodies:
         item.bodies = tuple((label, outline_of(body)) for label, body in bodies.items())
-        item.detail = "" if op.family == "fused" else _body_summary(bodies.values())
+        if control_bodies(node):
+            inside = (each for _, body in item.bodies for each in body.items.values())
+            item.inner = tuple(
+                x for each in inside if each.kind == "op" for x in (each, *each.inner)
+            )
+            item.detail = _body_summary(item.inner)
+            item.weights = sum(map(element_count, weights_of([node])))
     elif op.attribute_names and not isinstance(op, Dims):  # whose edge shows its values better
         item.detail = _attribute_summary(op)
     if item.kind in ("constant", "input") and node.type.is_static:
@@ -121,10 +142,10 @@ def _formula(dim: Dim) -> str:
     return "?" if len(text) > LONGEST_EXTENT or "?" in text else text
 
 
-def literal_text(tensor: Tensor, longest: int = LONGEST_LITERAL) -> str:
-    """A scalar or a short vector, written out. Anything else gives no text."""
+def literal_text(tensor: Tensor) -> str:
+    """A scalar or a short vector, rounded to fit a box. Anything else gives no text."""
     type = tensor.type
-    if type.rank > 1 or math.prod(type.static_shape) > longest:
+    if type.rank > 1 or element_count(tensor) > LONGEST_LITERAL:
         return ""
     array = tensor.array.astype(type.dtype.widened.numpy)
     text = ", ".join(map(_number, array.ravel().tolist()))
@@ -132,9 +153,13 @@ def literal_text(tensor: Tensor, longest: int = LONGEST_LITERAL) -> str:
 
 
 def _number(value: Any) -> str:
-    if isinstance(value, int) and abs(value) >= 2**62:
+    if isinstance(value, int) and 2**63 - 1 <= abs(value) <= 2**63:  # a slice's "to the end"
         return "max" if value > 0 else "min"
-    return f"{value:.5g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    short = f"{value:.5g}"
+    # Rounded to a whole number, a factor of 0.9999999 would look as if it did nothing.
+    return exact_number(value) if float(short).is_integer() and abs(value) < 1e7 else short
 
 
 def attributes_of(op: Op) -> dict[str, Any]:
@@ -142,10 +167,16 @@ def attributes_of(op: Op) -> dict[str, Any]:
     return op.stated_attributes if isinstance(op, Foreign) else op.attributes
 
 
-def attribute_text(value: Any) -> str:
+def file_attributes(source: SourceNode) -> dict[str, Any]:
+    """Those attributes of a node in a file that can be written out."""
+    plain = (int, float, str, tuple)
+    return {name: value for name, value in source.attributes.items() if isinstance(value, plain)}
+
+
+def attribute_text(value: Any, number: Callable[[Any], str] = _number) -> str:
     if isinstance(value, tuple):
-        return f"[{', '.join(map(attribute_text, value))}]"
-    return _number(value)
+        return f"[{', '.join(attribute_text(item, number) for item in value)}]"
+    return number(value)
 
 
 def _attribute_summary(op: Op) -> str:
@@ -161,7 +192,21 @@ def _attribute_summary(op: Op) -> str:
     return ", ".join(parts)
 
 
-def _body_summary(bodies: Iterable[Graph]) -> str:
-    ops = [label for body in bodies for label in body.op_counts().elements()]
-    text = " · ".join(ops)
-    return text if len(text) <= LONGEST_DETAIL else f"{len(ops):,} nodes inside"
+def _body_summary(inner: Sequence[Item]) -> str:
+    text = " · ".join(item.op for item in inner)
+    return text if len(text) <= LONGEST_DETAIL else f"{plural(len(inner), 'node')} inside"
+
+
+def weights_of(nodes: Iterable[Node]) -> list[Tensor]:
+    """The constants among these nodes and in their bodies. One that several share counts once."""
+    ops = (node.op for node in with_bodies(nodes))
+    return list({id(op.tensor): op.tensor for op in ops if isinstance(op, Constant)}.values())
+
+
+def data_of(op: Op) -> Tensor | None:
+    """What a constant holds, or an input that has a default."""
+    return getattr(op, "tensor", None) if isinstance(op, Terminal) else None
+
+
+def element_count(tensor: Tensor) -> int:
+    return math.prod(tensor.type.static_shape)

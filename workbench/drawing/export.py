@@ -19,6 +19,7 @@ from workbench.drawing.figures import Scene
 from workbench.drawing.heat import heat
 from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.png import to_png
+from workbench.drawing.scopes import Group
 from workbench.drawing.svg import to_svg
 from workbench.drawing.theme import palette
 from workbench.ir import FormatError, Graph, InputError, suggest
@@ -93,29 +94,32 @@ def _pictures(item: Any, step: int | None) -> dict[str, Picture]:
     sides = sides_of_diff(item)
     before, after = (side.whole() for side in sides)
     after.opened = before.opened = groups_with_changes(*sides)
-    for picture in (before, after):
-        picture.open_around(picture.accents, BOXES_FOR_CHANGES)
+    for side, picture in zip(sides, (before, after), strict=True):
+        picture.open_around(side.innermost(side.marks), BOXES_FOR_CHANGES)
     return {"Before": before, "After": after}
 
 
 def _expand(picture: Picture, expand: bool | str | Iterable[str]) -> None:
-    groups = picture.hierarchy.groups
-    if isinstance(expand, bool):
-        picture.opened.update(groups if expand else ())
+    if expand is False:
         return
-    for name in [expand] if isinstance(expand, str) else expand:
-        wanted = "/" + str(name).strip("/")
-        named = [
-            group
-            for group in groups.values()
-            if group.key.endswith(wanted) or "/".join(("", *group.scope)).endswith(wanted)
-        ]
-        if not named:
-            raise InputError(
-                f"The graph has no group {name!r}. {suggest(wanted, filter(None, groups))}"
-            )
-        picture.opened.update(group.key for group in named[0].lineage())
-        picture.opened.update(key for key, g in groups.items() if named[0] in g.lineage())
+    levels = {
+        group: level for level in picture.hierarchy.levels() for group in level.groups.values()
+    }
+    chosen = list(levels)
+    if expand is not True:
+        named = [_named(levels, name) for name in ([expand] if isinstance(expand, str) else expand)]
+        chosen = [group for group in levels if any(each in named for each in group.lineage())]
+    for group in chosen:
+        picture.opened.update([group.key, *picture.hierarchy.covers_of(levels[group], group)])
+
+
+def _named(groups: Collection[Group], name: str) -> Group:
+    wanted = "/" + str(name).strip("/")
+    for group in groups:
+        if group.key.endswith(wanted) or "/".join(("", *group.scope)).endswith(wanted):
+            return group
+    known = (group.key for group in groups if group.parent)
+    raise InputError(f"The graph has no group {name!r}. {suggest(wanted, known)}")
 
 
 def still_of(scene: Scene) -> bytes:

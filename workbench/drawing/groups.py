@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import accumulate, groupby
 
 from workbench.drawing.outline import Outline
 from workbench.drawing.reading_order import reading_order
 from workbench.drawing.repeats import SHORTEST_RUN, find_runs
 from workbench.drawing.scopes import SMALLEST_GROUP, Child, Group, Scope, group_by_scope, members_of
+from workbench.ir.paths import Address
 
 PLAIN_ENOUGH = 48  # boxes that read well without further grouping
 MOST_UNGLUED = 14  # children of a scope, before its loose nodes are boxed
@@ -22,17 +23,21 @@ FIRST_SIGHT = 20  # boxes in the opening view of a large graph
 
 
 class Hierarchy:
-    """An outline's groups, and the constants that are folded into their users' boxes."""
+    """An outline's groups, and the constants that are folded into their users' boxes.
+
+    For a body, `prefix` is how the addresses of its nodes begin.
+    """
 
     def __init__(
-        self, outline: Outline, *, flat: bool = False, fold: bool = True, prefix: str = ""
+        self, outline: Outline, *, flat: bool = False, fold: bool = True, prefix: Address = ()
     ) -> None:
-        self.outline = outline
+        self.outline, self.prefix = outline, prefix
         order = reading_order(outline)
         self.folded = _foldable(outline, order) if fold else set()
         self.order = [id for id in order if id not in self.folded]
         self.root = _flat(outline, self.order) if flat else self._nest()
-        self.root.key = prefix
+        steps = zip(prefix[::2], prefix[1::2], strict=True)
+        self.root.key = "".join(f"n{owner}:{position}:" for owner, position in steps)
         self.groups: dict[str, Group] = {}
         self.home: dict[int, Group] = {}
         self._bodies: dict[int, list[tuple[str, Hierarchy]]] = {}
@@ -46,10 +51,57 @@ class Hierarchy:
         """The labelled bodies of a loop, branch or fused node."""
         if id not in self._bodies:
             self._bodies[id] = [
-                (label, Hierarchy(body, prefix=f"{self.key(id)}:{index}:"))
+                (label, Hierarchy(body, prefix=(*self.prefix, id, index)))
                 for index, (label, body) in enumerate(self.outline.items[id].bodies)
             ]
         return self._bodies[id]
+
+    def level(self, prefix: Address) -> Hierarchy:
+        """The hierarchy of the body whose addresses begin like this."""
+        return self.bodies(prefix[0])[prefix[1]][1].level(prefix[2:]) if prefix else self
+
+    def levels(self) -> Iterator[Hierarchy]:
+        """This one, and those of all branches and loops in it."""
+        yield self
+        for id in self.order:
+            for _, body in self.bodies(id) if self.outline.items[id].inner else ():
+                yield from body.levels()
+
+    def locate(self, key: str) -> tuple[Hierarchy, Child] | None:
+        """The node or group, at any depth, whose box has this key. Undoes `key`."""
+        if key in self.groups:
+            return self, self.groups[key]
+        found = re.match(r"n(\d+)(?:$|:(\d+):)", key.removeprefix(self.root.key))
+        if not found or (id := int(found[1])) not in self.outline.items:
+            return None
+        if found[2] is None:
+            return self, id
+        bodies, position = self.bodies(id), int(found[2])
+        return bodies[position][1].locate(key) if position < len(bodies) else None
+
+    def covers(self, address: Address) -> dict[str, int]:
+        """The groups and bodies that must be open for a node to show, outermost first.
+
+        With each key goes the number of boxes that opening it adds.
+        """
+        id, *deeper = address
+        groups = reversed(self.keys_around(id))
+        found = {key: len(self.groups[key].children) for key in groups}
+        if deeper:
+            bodies = [body for _, body in self.bodies(id)]
+            found[self.key(id)] = sum(len(body.root.children) for body in bodies)
+            found |= bodies[deeper[0]].covers(address[2:])
+        return found
+
+    def covers_of(self, level: Hierarchy, child: Child) -> list[str]:
+        """As `covers`, for what `locate` found."""
+        if not isinstance(child, Group):
+            return list(self.covers((*level.prefix, child)))
+        around = [group.key for group in child.lineage() if group.parent][1:]
+        if level.prefix:
+            owner = level.prefix[:-1]
+            around += [*self.covers(owner), self.level(owner[:-1]).key(owner[-1])]
+        return around
 
     def hosts(self, id: int) -> list[int]:
         """The nodes whose boxes show this one."""

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 
 from workbench.drawing.accents import Accent
-from workbench.ir import Cost, Graph, Node, Terminal, WorkbenchError, dims
+from workbench.ir import Cost, Graph, Node, NodeTable, Terminal, WorkbenchError, dims
 from workbench.ir.provenance import Origin
 from workbench.runtime import Profile
 
@@ -61,7 +61,9 @@ def _weight(graph: Graph, node: Node, extents: Mapping[str, int]) -> float:
     return 1.0 + (max(0, cost[0]) + max(0, cost[1]) if cost else 0)
 
 
-def modelled_cost(graph: Graph, node: Node, extents: Mapping[str, int]) -> tuple[int, int] | None:
+def modelled_cost(
+    graph: NodeTable, node: Node, extents: Mapping[str, int]
+) -> tuple[int, int] | None:
     """FLOPs and bytes with symbolic dims set to `extents`, or None if they depend on more."""
     try:
         cost: Cost = node.op.cost(graph.input_types(node), node.types)

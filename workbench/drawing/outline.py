@@ -24,8 +24,9 @@ class Item:
     shapes: tuple[str, ...] = ()  # a label for each output
     detail: str = ""  # the attributes worth a line in the box, or a small constant's value
     scope: tuple[str, ...] | None = None  # None when the model does not say
-    weights: int = 0  # elements of a constant or an input
+    weights: int = 0  # elements of a constant or an input, or of the constants in its bodies
     bodies: tuple[tuple[str, Outline], ...] = ()
+    inner: tuple[Item, ...] = ()  # the ops in its branches or its loop, at any depth
 
     @property
     def sources(self) -> list[int]:

@@ -11,6 +11,7 @@ from workbench.drawing.figures import Scene
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.scene import compose
 from workbench.ir import Graph
+from workbench.ir.paths import Address
 
 MOST_BOXES = 3000  # at once; more would be slow to lay out and to send
 
@@ -36,26 +37,33 @@ class Picture:
     def scene(self) -> Scene:
         return compose(self.hierarchy, self.opened, self.accents, muted=self.muted)
 
-    def open_around(self, ids: Iterable[int], most_boxes: int = MOST_BOXES) -> None:
-        """Open the groups that hide these nodes, in order, while there is room."""
+    def open_around(self, nodes: Iterable[int | Address], most_boxes: int = MOST_BOXES) -> None:
+        """Open the groups and bodies that hide these nodes, in order, while there is room."""
         groups = self.hierarchy.groups
         boxes = sum(len(groups[key].children) for key in self.opened if key in groups)
-        for position, id in enumerate(ids):
-            closed = [key for key in self.hierarchy.keys_around(id) if key not in self.opened]
-            boxes += sum(len(groups[key].children) for key in closed)
+        for position, address in enumerate(map(_address, nodes)):
+            covers = self.hierarchy.covers(address)
+            closed = [key for key in covers if key not in self.opened]
+            boxes += sum(covers[key] for key in closed)
             if position and closed and boxes > most_boxes:
                 break
             self.opened.update(closed)
 
     def open_all(self) -> None:
-        """Open every group, from the top, until there are too many boxes."""
-        self.open_around(self.hierarchy.order)
+        """Open every group, branch and loop, from the top, until there are too many boxes."""
+        levels = self.hierarchy.levels()
+        self.open_around((*level.prefix, id) for level in levels for id in level.order)
 
-    def boxes_of(self, ids: Iterable[int]) -> list[str]:
-        """The boxes that show these nodes: their own, or the closed groups that hide them."""
-        hierarchy = self.hierarchy
+    def boxes_of(self, nodes: Iterable[int | Address]) -> list[str]:
+        """The boxes that show these nodes: their own, or the closed ones that hide them."""
         keys = []
-        for host in (host for id in ids for host in hierarchy.hosts(id)):
-            closed = [key for key in hierarchy.keys_around(host) if key not in self.opened]
-            keys.append(closed[-1] if closed else hierarchy.key(host))
+        for address in map(_address, nodes):
+            level = self.hierarchy.level(address[:-1])
+            for host in level.hosts(address[-1]):
+                covers = self.hierarchy.covers((*level.prefix, host))
+                keys.append(next((k for k in covers if k not in self.opened), level.key(host)))
         return list(dict.fromkeys(keys))
+
+
+def _address(node: int | Address) -> Address:
+    return node if isinstance(node, tuple) else (node,)

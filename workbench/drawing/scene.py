@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from workbench.drawing.accents import Accents, seconds_of
+from workbench.drawing.accents import Accent, Accents, seconds_of
 from workbench.drawing.boxes import HEADER, BoxMaker, frame_box, hang_label, resize_frame
 from workbench.drawing.figures import Box, Scene
 from workbench.drawing.groups import Hierarchy
@@ -59,15 +59,17 @@ class _Composer:
         bodies = self.hierarchy.bodies(item.id)
         inner_depth = depth + min(len(bodies), 2)
         row = Scene()
-        for label, body in bodies:
-            composer = _Composer(body, self.opened, {}, self.maker.muted)
+        accents = self.maker.accents.get(item.id, Accent()).bodies
+        for position, (label, body) in enumerate(bodies):
+            composer = _Composer(body, self.opened, accents.get(position, {}), self.maker.muted)
             piece = composer.contents(body.root, inner_depth)
             if len(bodies) > 1:
                 piece = _framed(frame_box(body.root.key, label, "", depth + 1, False), piece)
             x = row.width + FRAME_PADDING * bool(row.width)
             row.include(piece.scene, x, 0)
             row.width, row.height = x + piece.scene.width, max(row.height, piece.scene.height)
-        piece = _framed(frame_box(self.hierarchy.key(item.id), item.op, "", depth), Piece(row))
+        frame = frame_box(self.hierarchy.key(item.id), item.op, self.maker.own_name(item), depth)
+        piece = _framed(frame, Piece(row))
         for box in piece.scene.boxes:
             box.node = item.id  # ids inside a body mean nothing outside it
         return piece

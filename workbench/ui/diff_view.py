@@ -7,17 +7,20 @@ from typing import Any
 import traitlets
 
 from workbench import analysis
-from workbench.drawing.comparison import Side, groups_with_changes, sides_of_diff
-from workbench.ir import InputError, Node
+from workbench.analysis.differences import Difference
+from workbench.drawing.comparison import groups_with_changes, sides_of_diff
+from workbench.ir import Graph, InputError, Node, NodePath
+from workbench.ir.paths import Address
 from workbench.ir.wording import plural
 from workbench.ui.node_view import Subject
-from workbench.ui.side_by_side import SideBySide
+from workbench.ui.side_by_side import Focus, SideBySide
 from workbench.ui.view import configure
 
 
 class DiffView(SideBySide):
     """Of a `Diff`, or of two graphs. `change` indexes `changes`, and is None for the overview.
 
+    `changes` holds (old, new) for each difference in the graph's order; either may be None.
     `selected` is an id in the graph that was last clicked; set from Python, in the second.
     """
 
@@ -31,7 +34,7 @@ class DiffView(SideBySide):
             first = analysis.diff(Subject.of(first).final, Subject.of(second).final)
         self.diff = first
         self.before, self.after = sides_of_diff(first)
-        self.changes = self._in_reading_order()
+        self.changes = [(each.old, each.new) for each in first.differences]
         super().__init__()
         self._opened = groups_with_changes(self.before, self.after)
         self.change_count = len(self.changes)
@@ -45,22 +48,10 @@ class DiffView(SideBySide):
 
     def on_pick(self, side: int, key: str, node: int | None) -> None:
         super().on_pick(side, key, node)
-        for change in self.changes:
-            if (picked := change[side]) and picked.id == node:
-                self._explain(*change)
-
-    def _in_reading_order(self) -> list[tuple[Node | None, Node | None]]:
-        """Each difference as (old, new), either of which may be None."""
-
-        def place(side: Side) -> dict[int, float]:
-            return {node.id: i / len(side.graph.order) for i, node in enumerate(side.graph.order)}
-
-        old, new = place(self.before), place(self.after)
-        changes: list[tuple[float, Node | None, Node | None]] = []
-        changes += [(old[node.id], node, None) for node in self.diff.removed]
-        changes += [(new[node.id], None, node) for node in self.diff.added]
-        changes += [(new[now.id], was, now) for was, now in self.diff.changed]
-        return [change[1:] for change in sorted(changes, key=lambda change: change[0])]
+        path = self.picked.path
+        for difference in self.diff.differences if path else ():
+            if (difference.old, difference.new)[side] is path.node:
+                self._explain(difference)
 
     @traitlets.validate("change")
     def _check_change(self, proposal: Any) -> int | None:
@@ -75,35 +66,31 @@ class DiffView(SideBySide):
             title = plural(len(self.changes), "difference") if self.changes else "No differences"
             self.caption = {
                 "title": title,
-                "sentence": "A node that was only renamed is no change.",
+                "sentence": "A new name is no change, but for an input or output.",
             }
-            first = self._around(*self.changes[0]) if self.changes else ([], [])
+            first = _around(self.diff.differences[0]) if self.changes else ([], [])
             self._show_whole(first, opening=len(self.changes) == 1)
             return
-        self._explain(*self.changes[self.change])
-        self._show_whole(self._around(*self.changes[self.change]))
+        self._explain(self.diff.differences[self.change])
+        self._show_whole(_around(self.diff.differences[self.change]))
 
-    def _explain(self, was: Node | None, now: Node | None) -> None:
-        node = now or was
+    def _explain(self, difference: Difference) -> None:
+        node, reason = difference.new or difference.old, difference.reason
         assert node is not None
-        what = self.diff.reason(was) if was and now else "Added." if now else "Removed."
+        what = reason if difference.old and difference.new else f"{reason.capitalize()}."
         self.caption = {"title": node.op.label, "sentence": what, "aside": node.name[-200:]}
 
-    def _around(self, was: Node | None, now: Node | None) -> tuple[list[int], list[int]]:
-        """Where to look on each side. A node with no partner is found by a neighbour's."""
-        forward, backward = self.diff.matched, self._backward
-        old = [was.id] if was else _partner_nearby(self.after, now, backward)
-        return old, [now.id] if now else _partner_nearby(self.before, was, forward)
-
-    @property
-    def _backward(self) -> dict[int, int]:
-        return {new: old for old, new in self.diff.matched.items()}
+    def _selected_addresses(self, inner: NodePath) -> list[list[Address]]:
+        side = int(inner.outermost.graph is not self.before.graph)
+        partner = _partner(self.diff, side, inner.address)
+        found = [[inner.address], [partner] if partner else []]
+        return found[::-1] if side else found
 
     def _selected_nodes(self, side: int) -> tuple[list[int], list[int]]:
         id = self.selected
         if id is None:
             return [], []
-        partner = (self.diff.matched if side == 0 else self._backward).get(id)
+        partner = _partners(self.diff, side).get(id)
         others = [] if partner is None else [partner]
         return ([id], others) if side == 0 else (others, [id])
 
@@ -111,14 +98,42 @@ class DiffView(SideBySide):
         return f"DiffView of {plural(len(self.changes), 'difference')}"
 
 
-def _partner_nearby(side: Side, node: Node | None, partners: dict[int, int]) -> list[int]:
+def _partners(diff: analysis.Diff, side: int) -> dict[int, int]:
+    return {new: old for old, new in diff.matched.items()} if side else diff.matched
+
+
+def _partner(diff: analysis.Diff, side: int, address: Address) -> Address:
+    """Where a node of one side lies on the other; empty if nowhere."""
+    id, *deeper = address
+    if (other := _partners(diff, side).get(id)) is None:
+        return ()
+    if not deeper:
+        return (other,)
+    old, new = (other, id) if side else (id, other)
+    owners = diff.before.nodes[old], diff.after.nodes[new]
+    was, now = (list(owner.op.bodies.values())[deeper[0]] for owner in owners)
+    inner = _partner(
+        analysis.Diff(was, now, ((old, deeper[0]), (new, deeper[0]))), side, address[2:]
+    )
+    return (other, deeper[0], *inner) if inner else ()
+
+
+def _around(difference: Difference) -> Focus:
+    """Where to look on each side. A node with no partner is found by a neighbour's."""
+    diff, was, now = difference
+    old = [was.id] if was else _partner_nearby(diff.after, now, _partners(diff, 1))
+    new = [now.id] if now else _partner_nearby(diff.before, was, _partners(diff, 0))
+    return [(*diff.prefixes[0], id) for id in old], [(*diff.prefixes[1], id) for id in new]
+
+
+def _partner_nearby(graph: Graph, node: Node | None, partners: dict[int, int]) -> list[int]:
     """The partner of the nearest node downstream that has one."""
     pending = [node] if node else []
     seen: set[int] = set()
     for each in pending:
         if each.id in partners:
             return [partners[each.id]]
-        fresh = [user for user in side.graph.dependents(each) if user.id not in seen]
+        fresh = [user for user in graph.dependents(each) if user.id not in seen]
         seen.update(user.id for user in fresh)
         pending += fresh
     return []

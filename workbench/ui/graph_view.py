@@ -12,8 +12,9 @@ from workbench.drawing.heat import heat
 from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.svg import to_svg
 from workbench.drawing.theme import family_of, palette
-from workbench.ir import InputError, Node, suggest
+from workbench.ir import Graph, InputError, Node, suggest
 from workbench.ui.node_view import NodeView, Pick
+from workbench.ui.places import carry_over
 from workbench.ui.search import SearchIndex
 
 LISTED_HITS = 50
@@ -25,6 +26,7 @@ class GraphView(NodeView):
 
     script = "graph_view.js"
     styles = ("graph_view.css",)
+    versioned = frozenset({"pick", "toggle", "hit"})
 
     query = traitlets.Unicode().tag(sync=True)
     show_heat = traitlets.Bool(True, help="Colour by time, if there is a profile.").tag(sync=True)
@@ -34,13 +36,15 @@ class GraphView(NodeView):
     hit_boxes = traitlets.List[str]().tag(sync=True)
 
     _picture: Picture
+    _drawn: Graph  # the graph of `_picture`
     _picked_key = ""  # the user's own click, which needs no revealing
     _current_hit: int | None = None
 
     @property
     def groups(self) -> list[str]:
         """The key of every group, such as "/encoder/layer.0"."""
-        return [key for key in self._picture.hierarchy.groups if key]
+        levels = self._picture.hierarchy.levels()
+        return [key for level in levels for key, group in level.groups.items() if group.parent]
 
     @property
     def opened(self) -> set[str]:
@@ -49,17 +53,18 @@ class GraphView(NodeView):
 
     @opened.setter
     def opened(self, keys: set[str]) -> None:
-        groups = self._picture.hierarchy.groups
-        for key in set(keys) - groups.keys() - self._picture.opened:
-            raise InputError(f"The graph has no group {key!r}. {suggest(key, self.groups)}")
-        around = (group for key in keys if key in groups for group in groups[key].lineage())
-        self._picture.opened = {*keys, *(group.key for group in around if group.parent)}
+        hierarchy, opened = self._picture.hierarchy, set(keys)
+        for key in keys:
+            if (found := hierarchy.locate(key)) is None:
+                raise InputError(f"The graph has no group {key!r}. {suggest(key, self.groups)}")
+            opened.update(hierarchy.covers_of(*found))
+        self._picture.opened = opened
         self._draw()
 
     @property
     def hits(self) -> list[Node]:
-        """The nodes that match `query`."""
-        return list(self._hits)
+        """The nodes that match `query`, at any depth."""
+        return [hit.node for hit in self._hits]
 
     def still(self) -> bytes:
         return still_of(self._picture.scene())
@@ -85,13 +90,13 @@ class GraphView(NodeView):
     def on_export(self) -> None:
         self.download("graph.svg", to_svg(self._picture.scene(), palette(self.dark)))
 
-    def on_hit(self, index: int) -> None:
+    def on_hit(self, index: int, query: str | None = None) -> None:
+        """`query` is the one whose hits the user saw, which may be behind what was typed."""
+        self.query = self.query if query is None else query
         self._current_hit = index
         with self.hold_sync():
             self._list_hits()
-            if self.selected == self._hits[index].id:
-                self._follow_selection()
-            self.selected = self._hits[index].id
+            self._go_to(self._hits[index])
 
     def on_next_hit(self, by: int, query: str) -> None:
         self.query = query  # the user may not have paused for it to be sent
@@ -100,43 +105,57 @@ class GraphView(NodeView):
             self.on_hit((current + by) % len(self._hits))
 
     def _load(self, graph_changed: bool) -> None:
+        renamed: dict[str, str] = {}
         if graph_changed:
             earlier = getattr(self, "_picture", None)
             self._picture = Picture(hierarchy_of(self.graph))
-            if earlier is not None and earlier.opened != earlier.hierarchy.first_sight():
-                self._picture.opened = earlier.opened & self._picture.hierarchy.groups.keys()
-            self._picked_key = ""
+            if earlier is not None:
+                trace = self.subject.trace
+                self._picture.opened, renamed = carry_over(
+                    self._drawn, self.graph, trace, earlier.opened
+                )
+            self._picked_key, self._drawn = "", self.graph
             self._index: SearchIndex | None = None
             self._search()
         self._paint_heat()
-        if graph_changed and self.selected is not None:
+        if graph_changed and self.selection is not None:
+            self._open_selection()
+        self._draw(renamed=renamed)
+        if graph_changed and self.selection is not None:
             self._follow_selection()
 
     @traitlets.observe("show_heat")
-    def _paint_heat(self, _: Any = None) -> None:
-        profile = self.subject.profile
-        self._picture.accents = heat(profile, self.graph) if profile and self.show_heat else {}
+    def _on_show_heat(self, _: Any) -> None:
+        self._paint_heat()
         self._draw()
 
-    def _draw(self, restart: bool = False) -> None:
-        extras = {"profiled": self.subject.profile is not None, "restart": restart}
+    def _paint_heat(self) -> None:
+        profile = self.subject.profile
+        self._picture.accents = heat(profile, self.graph) if profile and self.show_heat else {}
+
+    def _draw(self, restart: bool = False, renamed: dict[str, str] | None = None) -> None:
+        is_profiled = self.subject.profile is not None
+        extras = {"profiled": is_profiled, "restart": restart, "renamed": renamed or {}}
         with self.hold_sync():
             self.scene = self._picture.scene().to_json() | extras
             self.highlight = {**self.highlight, "keys": self._selected_boxes()}
             self._mark_hits()
 
     def _mark_hits(self) -> None:
-        self.hit_boxes = self._picture.boxes_of(node.id for node in self._hits)
+        self.hit_boxes = self._picture.boxes_of(hit.address for hit in self._hits)
 
     def _selected_boxes(self) -> list[str]:
         if self._picked_key and any(box["key"] == self._picked_key for box in self.scene["boxes"]):
             return [self._picked_key]
-        return self._picture.boxes_of(node.id for node in self.nodes)
+        return self._picture.boxes_of(path.address for path in self.paths)
+
+    def _open_selection(self) -> None:
+        self._picture.open_around((path.address for path in self.paths), BOXES_FOR_SELECTION)
 
     def _follow_selection(self) -> None:
         self._picked_key = ""
         opened = self.opened
-        self._picture.open_around((node.id for node in self.nodes), BOXES_FOR_SELECTION)
+        self._open_selection()
         with self.hold_sync():
             if self.opened != opened:
                 self._draw()
@@ -160,8 +179,9 @@ class GraphView(NodeView):
                 "family": family_of(node.op),
                 "name": node.name[-200:],
                 "shape": shape_text(node.type) if node.types else "",
+                "inside": owner.node.op.label if owner else "",
             }
-            for node in self._hits[first : first + LISTED_HITS]
+            for node, _, owner, _ in self._hits[first : first + LISTED_HITS]
         ]
         listing = {"total": len(self._hits), "current": self._current_hit, "first": first}
-        self.hit_list = listing | {"rows": rows} if self.query.strip() else {}
+        self.hit_list = listing | {"rows": rows, "query": self.query} if self.query.strip() else {}

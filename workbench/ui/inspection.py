@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,135 +12,129 @@ from workbench.drawing.accents import Accents, seconds_of
 from workbench.drawing.describe import (
     attribute_text,
     attributes_of,
-    literal_text,
+    data_of,
+    element_count,
+    file_attributes,
     operand_names,
     summary_of,
+    weights_of,
 )
+from workbench.drawing.groups import Hierarchy
 from workbench.drawing.heat import modelled_cost
-from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
-from workbench.drawing.theme import family_of
-from workbench.ir import Constant, Graph, Node, Ref, Terminal, WorkbenchError
+from workbench.ir import Constant, Graph, Node, NodePath, Ref, Terminal, WorkbenchError
+from workbench.ir.paths import all_paths, control_bodies, graph_at, with_control_bodies
 from workbench.ir.provenance import Origin, ancestry, sources
-from workbench.ir.wording import amount, duration, plural
+from workbench.ir.wording import amount, duration, exact_elements, exact_number, plural
+from workbench.ui.computing import Computed
 from workbench.ui.inputs import extents_text
-from workbench.ui.lineage import counterparts, rewrites_of, source_nodes
+from workbench.ui.lineage import counterpart_paths, rewrites_of, selection_of, source_nodes
 from workbench.ui.node_view import Subject
-from workbench.ui.values import Summary, summarise
+from workbench.ui.report import (
+    FIRST_FEW,
+    Report,
+    Row,
+    Section,
+    colour_of,
+    link,
+    remark,
+    report,
+    row,
+    section,
+    target,
+)
+from workbench.ui.value_sections import run_sections, value_sections, weight_sections
 
-MOST_ROWS = 500
-FIRST_ROWS = 30  # the others are behind a button
-FIRST_TERMINALS = 5
-MOST_HISTOGRAMS = 60
-LONGEST_LITERAL = 32  # elements; a larger constant is weights, and stays out of the browser
-LONGEST_VALUE = 1000
 SLOWEST_SHOWN = 6
 MOST_NEAR_MISSES = 5
-_COMPUTE_VALUES = ["Compute values", "compute_values"]  # a button's label and action
-
-Row = dict[str, Any]  # label, value and note; `node` or `step` makes it a link
-Section = dict[str, Any]  # title, rows and how many show at first; perhaps a histogram or a button
-Report = dict[str, Any]  # title, name, about, family and sections
-
-
-def row(label: str, value: object = "", note: str = "", **links: Any) -> Row:
-    shown = {"label": label, "value": str(value), "note": note}
-    return {key: text[:LONGEST_VALUE] for key, text in shown.items()} | links
-
-
-def section(
-    title: str, rows: Iterable[Row] = (), first: int = FIRST_ROWS, **extras: Any
-) -> Section:
-    listed = list(rows)
-    if len(listed) > MOST_ROWS + 1:
-        listed[MOST_ROWS:] = [row(f"and {len(listed) - MOST_ROWS:,} more")]
-    return {"title": title, "rows": listed, "first": first} | extras
-
-
-def _report(title: str, name: str, sections: Iterable[Section], **extras: str) -> Report:
-    filled = [
-        each for each in sections if each["rows"] or "button" in each or each.get("histogram")
-    ]
-    return {"title": title[:200], "name": name[:LONGEST_VALUE], "sections": filled} | extras
-
-
-def _family(node: Node) -> str:
-    return "border" if isinstance(node.op, Terminal) else family_of(node.op)
-
-
-def _link(node: Node, value: object = "") -> Row:
-    return row(node.op.label, value, node.name, node=node.id, family=_family(node))
+LONGEST_OPERAND = 6  # elements of a constant that is written out among a node's inputs
 
 
 @dataclass
 class Inspection:
-    """`values` holds the summaries of one run of `graph`, once the user has asked for them."""
+    """`computed` is a run of `graph`, once the user has asked for one."""
 
     subject: Subject
     graph: Graph
     extents: dict[str, int]
     heat: Accents
-    values: Mapping[Ref, Summary] | None = None
+    computed: Computed | None = None
     explains: bool = True  # whether asking why a node was not fused is quick
 
     def of_graph(self) -> Report:
         graph = self.graph
         terminals = (("Inputs", graph.parameters), ("Outputs", graph.results))
         listed = [
-            section(title, (row(n.name, n.type, node=n.id) for n in nodes), FIRST_TERMINALS)
+            section(title, (row(n.name, n.type, node=n.id) for n in nodes), FIRST_FEW)
             for title, nodes in terminals
         ]
         totals, slowest, ops = self._of_many(graph.order)
-        metadata = section("Metadata", _metadata_rows(graph.metadata), FIRST_TERMINALS)
-        sections = [totals, slowest, *listed, self._nonfinite(), ops, metadata]
+        metadata = section("Metadata", _metadata_rows(graph.metadata), FIRST_FEW)
+        run = list(run_sections(self.computed))
+        # The answer to the button that was just pressed must not lie below the fold.
+        first = (
+            [*run, totals, slowest, *listed] if self.computed else [totals, slowest, *listed, *run]
+        )
         made = "" if graph is self.subject.source else "The graph after passes. "
         about = made + "Select a node to inspect it."
-        return _report(graph.name, "", sections, about=about)
+        return report(graph.name, "", [*first, ops, metadata], about=about)
 
-    def of_group(self, group: Group) -> Report:
-        ids = [*group.members, *hierarchy_of(self.graph).constants_of(group)]
-        sections = self._of_many([self.graph.nodes[id] for id in ids])
-        scope = "/".join(group.scope)
-        return _report(group.label, scope * (scope != group.label), sections)
+    def of_group(self, level: Hierarchy, group: Group) -> Report:
+        """`level` is the hierarchy of the graph, or of the body that holds the group."""
+        graph = graph_at(self.graph, level.prefix)
+        nodes = [graph.nodes[id] for id in (*group.members, *level.constants_of(group))]
+        scope, label, inside = "/".join(group.scope), group.label, []
+        if level.prefix:
+            owner = NodePath.at(self.graph, level.prefix[:-1])
+            role = list(owner.node.op.bodies)[level.prefix[-1]]
+            label, inside = label if group.parent else role, [link(owner, role)]
+        sections = [section("Inside", inside), *self._of_many(nodes, is_timed=not level.prefix)]
+        return report(label, scope * (scope != label), sections)
 
-    def of_node(self, node: Node) -> Report:
-        itself, history = [*self._operands(node), *self._values(node)], list(self._history(node))
+    def of_node(self, path: NodePath) -> Report:
+        node = path.node
+        values = [*weight_sections(path), *value_sections(path, self.computed)]
+        structure = [*self._operands(path), _in_file(node), *self._bodies(node)]
+        is_spoilt = any(each.get("alarm") for each in values)
+        itself, history = (
+            values + structure if is_spoilt else structure + values,
+            self._history(path),
+        )
         # Of a node that passes made, the first question is where it came from.
-        middle = itself + history if self.graph is self.subject.source else history + itself
-        first = [self._forward_nodes(node), self._cost(node), *self._kernels(node)]
-        return self._titled(node, [*first, *middle, *self._near_misses(node)])
+        middle = [*itself, *history] if self.graph is self.subject.source else [*history, *itself]
+        first = [_inside(path), self._forward_nodes(node), self._cost(path), *self._kernels(path)]
+        sections, about = [*first, *middle, *self._near_misses(path)], summary_of(type(node.op))
+        return report(node.op.label, node.name, sections, about=about, family=colour_of(node))
 
-    def of_inner_node(self, node: Node, owner: Node) -> Report:
-        """A node of a body. Its ids mean nothing outside the body, so only its owner is a link."""
-        sections = list(self._operands(node))
-        for each in (each for listed in sections for each in listed["rows"]):
-            each.pop("node", None)
-        return self._titled(node, [section("Inside", [_link(owner)]), *sections])
+    def _bodies(self, node: Node) -> list[Section]:
+        if not (inner := [each for body in control_bodies(node) for each in body.order]):
+            return []
+        totals, _, ops = self._of_many(inner, is_timed=False)
+        return [totals | {"title": "Totals inside"}, ops | {"title": "Ops inside"}]
 
-    def _titled(self, node: Node, sections: list[Section]) -> Report:
-        about = summary_of(type(node.op))
-        return _report(node.op.label, node.name, sections, about=about, family=_family(node))
-
-    def _of_many(self, nodes: Iterable[Node]) -> list[Section]:
+    def _of_many(self, nodes: Iterable[Node], is_timed: bool = True) -> list[Section]:
+        """With all that their bodies hold. Times are known only of the outermost nodes."""
         nodes = list(nodes)
-        working = [node for node in nodes if not isinstance(node.op, Terminal)]
-        constants = [node.type for node in nodes if isinstance(node.op, Constant)]
+        working = [node for node in with_control_bodies(nodes) if not isinstance(node.op, Terminal)]
         totals = [row("nodes", f"{len(working):,}")]
-        if constants:
-            elements = sum(t.size for t in constants if isinstance(t.size, int))
-            nbytes = sum(t.nbytes for t in constants if isinstance(t.nbytes, int))
+        if weights := weights_of(nodes):
+            elements, nbytes = sum(map(element_count, weights)), sum(w.nbytes for w in weights)
             totals.append(row("weights", f"{amount(elements)} ({amount(nbytes, 'B')})"))
-        if seconds := seconds_of(self.heat, (node.id for node in working)):
+        timed = [node for node in nodes if is_timed and node.id in self.heat]
+        if seconds := seconds_of(self.heat, (node.id for node in timed)):
             is_whole = len(nodes) == len(self.graph.order)
             totals.append(
                 row("time in nodes", duration(seconds)) if is_whole else self._time(seconds)
             )
-        timed = sorted((n for n in working if n.id in self.heat), key=lambda n: -self._seconds(n))
-        slowest = (_link(node, duration(self._seconds(node))) for node in timed[:SLOWEST_SHOWN])
+        timed.sort(key=self._seconds, reverse=True)
+        slowest = (self._link(n, duration(self._seconds(n))) for n in timed[:SLOWEST_SHOWN])
         counts = Counter(node.op.label for node in working)
         examples = {node.op.label: node for node in working}
-        ops = (row(op, f"{n:,}", family=_family(examples[op])) for op, n in counts.most_common())
+        ops = (row(op, f"{n:,}", family=colour_of(examples[op])) for op, n in counts.most_common())
         return [section("Totals", totals), section("Slowest", slowest), section("Ops", ops)]
+
+    def _link(self, node: Node, value: object = "") -> Row:
+        return link(NodePath(node, self.graph), value)
 
     def _seconds(self, node: Node) -> float:
         return seconds_of(self.heat, [node.id])
@@ -151,41 +144,27 @@ class Inspection:
         percent = f"{share:.1%}" if share >= 0.001 else "<0.1%"
         return row("time", f"{duration(seconds)} ({percent})", note)
 
-    def _nonfinite(self) -> Section:
-        """Where NaN and infinity arise: the nodes that give some, though they are given none."""
-        title = "NaN and infinity"
-        if self.values is None:
-            return section(title, button=_COMPUTE_VALUES)
-        spoilt = {ref for ref, each in self.values.items() if each.nans or each.infinities}
-        rows = [
-            _link(node) | {"alarm": True}
-            for node in self.graph.order
-            if spoilt.intersection(node.outputs) and spoilt.isdisjoint(node.inputs)
-        ]
-        if not rows:
-            return section(title, [row("", "", "No computed value holds any.")])
-        return section(f"{title} arise at", rows, FIRST_TERMINALS)
-
     def _forward_nodes(self, node: Node) -> Section:
         origins = sources(filter(_is_gradient, ancestry([node.origin])))
         return section("Gradient of", (_source_row(self.subject.source, o) for o in origins))
 
-    def _cost(self, node: Node) -> Section:
-        rows = []
-        if seconds := self._seconds(node):
+    def _cost(self, path: NodePath) -> Section:
+        node, rows = path.node, []
+        if not path.owner and (seconds := self._seconds(node)):
             is_own = self.graph is self.subject.final
             note = "" if is_own else "its share of the kernels that it is in"
             rows.append(self._time(seconds, note))
-        flops, moved = modelled_cost(self.graph, node, self.extents) or (0, 0)
+        flops, moved = modelled_cost(path.graph, node, self.extents) or (0, 0)
         if flops or moved:
-            used = {name for type in self.graph.input_types(node) for name in type.symbols}
+            used = {name for type in path.graph.input_types(node) for name in type.symbols}
             at = extents_text({name: n for name, n in self.extents.items() if name in used})
             figures = f"{amount(flops, 'FLOP')}, " * bool(flops) + amount(moved, "B")
             rows.append(row("modelled", figures, at and f"at {at}"))
         return section("Cost", rows)
 
-    def _operands(self, node: Node) -> Iterator[Section]:
-        graph, names = self.graph, dict(enumerate(operand_names(node.op)))
+    def _operands(self, path: NodePath) -> Iterator[Section]:
+        node, graph = path.node, path.graph
+        names = dict(enumerate(operand_names(node.op)))
         attributes = {} if isinstance(node.op, Terminal) else attributes_of(node.op)
         yield section(
             "Attributes",
@@ -196,10 +175,11 @@ class Inspection:
             ),
         )
         inputs = [
-            row(names.get(i, f"#{i}"), graph.type_of(ref), _origin(graph, ref), node=ref.node)
+            _operand_row(names.get(i, f"#{i}"), path.sibling(ref.node), ref)
             for i, ref in enumerate(node.inputs)
         ]
-        inputs += [row("after", "", graph.nodes[id].name, node=id) for id in node.after]
+        waits = map(path.sibling, node.after)
+        inputs += [row("after", "", each.node.name, node=target(each)) for each in waits]
         yield section("Inputs", inputs)
         outputs = []
         for index, result in enumerate(node.types):
@@ -207,68 +187,61 @@ class Inspection:
             content = ", ".join("?" if x is None else str(x) for x in result.content or ())
             label = f"#{index}" if len(node.types) > 1 else "type"
             outputs.append(row(label, result, f"holds [{content}]" if known else ""))
-        yield section("Outputs", outputs + list(map(_link, graph.dependents(node))))
+            outputs += [row("tensor", "", name) for name in node.origin.tensor_names(index)]
+        users = (link(path.sibling(user.id)) for user in graph.dependents(node))
+        yield section("Outputs", [*outputs, *users])
 
-    def _values(self, node: Node) -> Iterator[Section]:
-        if isinstance(node.op, Constant):
-            tensor = node.op.tensor
-            if literal := literal_text(tensor, LONGEST_LITERAL):
-                yield section("Values", [row("", literal)])
-            else:
-                yield _histogram("Values", summarise(tensor.array))
-            return
-        operands = (self.graph.nodes[ref.node].op for ref in node.inputs)
-        tensors = [op.tensor for op in operands if isinstance(op, Constant)]
-        largest = max(tensors, key=lambda tensor: math.prod(tensor.type.static_shape), default=None)
-        if largest and largest.type.content is None and largest.type.size != 1:
-            yield _histogram("Weights", summarise(largest.array), str(largest.type))
-        if self.values is None:
-            yield section("Values", button=_COMPUTE_VALUES)
-            return
-        for ref in node.outputs[:MOST_HISTOGRAMS]:
-            title = f"Values of output {ref.output}" if len(node.types) > 1 else "Values"
-            yield _histogram(title, self.values[ref])
-
-    def _history(self, node: Node) -> Iterator[Section]:
-        trace, source = self.subject.trace, self.subject.source
+    def _history(self, path: NodePath) -> Iterator[Section]:
+        node, trace, source = path.node, self.subject.trace, self.subject.source
         if trace is not None and self.graph is not source:
-            yield section("Source nodes", map(_link, source_nodes(trace, node)))
-        elif node.origin.node is None and not _is_gradient(node.origin):
+            made_from = [] if path.owner else source_nodes(trace, node)
+            paths = [NodePath(each, source) for each in made_from]
+            paths = paths or counterpart_paths(source, trace, selection_of(path))
+            yield section("Source nodes", (link(each) | {"stage": "source"} for each in paths))
+        elif node.origin.node is None and not node.origin.source and not _is_gradient(node.origin):
             rows = [_source_row(source, origin) for origin in sources([node.origin])]
             yield section("Source nodes", rows)
         if trace is None:
             return
-        if node.id not in trace.graph.nodes:
-            became = [trace.graph.nodes[id] for id in counterparts(trace.graph, trace, node.id)]
-            yield section("Became", list(map(_link, became)) or [row("nothing: it was removed")])
-        steps = rewrites_of(trace, node)
+        became = counterpart_paths(trace.graph, trace, selection_of(path))
+        if [each.address for each in became] != [path.address]:
+            rows = [link(each) | {"stage": "final"} for each in became]
+            yield section("Became", rows or [row("nothing: it was removed")])
+        steps = [] if path.owner else rewrites_of(trace, node)
         yield section(
             "Rewrites", (row(s.rule, f"#{s.index}", s.description, step=s.index) for s in steps)
         )
 
-    def _kernels(self, node: Node) -> Iterator[Section]:
+    def _kernels(self, path: NodePath) -> Iterator[Section]:
         executable = self.subject.executable
-        if executable is None or isinstance(node.op, Terminal):
+        if executable is None or isinstance(path.node.op, Terminal):
             return
-        ids = set(counterparts(executable.trace.graph, executable.trace, node.id))
-        declined = [each for each in executable.host_nodes if each.node.id in ids]
+        if path.owner and path.owner.node.op.family == "fused":
+            path = path.owner
+        final = executable.trace.graph
+        heirs = counterpart_paths(final, executable.trace, selection_of(path))
+        # An id alone would also fit the nodes of each body.
+        places = {_identity(each.node): each for heir in heirs for each in heir.descend()}
+        declined = [each for each in executable.host_nodes if _identity(each.node) in places]
         yield section("Runs on the host", (row(e.node.op.label, "", e.reason) for e in declined))
-        kernels = [k for k in executable.kernels if k.node.id in ids]
-        kernels = kernels or [k for k in executable.kernels if ids & _folded_into(k)]
+        kernels = [k for k in executable.kernels if _identity(k.node) in places]
+        if not kernels:
+            kernels = [k for k in executable.kernels if places.keys() & _folded_into(k)]
+            places = {_identity(each.node): each for each in all_paths(final)} if kernels else {}
         if kernels:
-            rows = (
-                row(k.name, "", plural(len(k.origins), "source node"), node=k.node.id)
-                for k in kernels
-            )
+            rows = [row(k.name, "", plural(len(k.origins), "source node")) for k in kernels]
+            for each, kernel in zip(rows, kernels, strict=True):
+                if place := places.get(_identity(kernel.node)):
+                    each |= {"node": target(place), "stage": "final"}
             yield section("Kernel", rows, button=["Read and edit", "open_kernel"])
             reasons = dict(getattr(kernels[0], "declined", ()))
             yield section(
                 "Kernels passed over", (row(name, "", why) for name, why in reasons.items())
             )
 
-    def _near_misses(self, node: Node) -> Iterator[Section]:
-        title, subject = "Why not fused?", self.subject
-        if isinstance(node.op, Terminal):
+    def _near_misses(self, path: NodePath) -> Iterator[Section]:
+        title, subject, node = "Why not fused?", self.subject, path.node
+        if path.owner or isinstance(node.op, Terminal):
             return
         if not self.explains:
             yield section(title, button=["Run the passes to find out", "explain"])
@@ -276,20 +249,43 @@ class Inspection:
         try:
             misses = analysis.why_not(subject.trace or self.graph, node.id)
         except WorkbenchError as error:  # a graph that the passes refuse can still be inspected
-            yield section(title, [row("", "", str(error))])
+            yield section(title, [remark(str(error))])
             return
         rows = [row(miss.rule, "", miss.reason) for miss in misses[:MOST_NEAR_MISSES]]
         if misses.node is None:
-            rows = [row("", "", "The passes remove this node.")]
+            rows = [remark("The passes remove this node.")]
         elif misses.node.id != node.id:
-            rows.insert(0, row("", "", f"The passes make it part of the {misses.node}."))
-        yield section(title, rows or [row("", "", "No rule comes near to applying.")])
+            rows.insert(0, remark(f"The passes make it part of the {misses.node}."))
+        yield section(title, rows or [remark("No rule comes near to applying.")])
+
+
+def _inside(path: NodePath) -> Section:
+    rows = []
+    while path.owner:
+        rows.append(link(path.owner, path.role))
+        path = path.owner
+    return section("Inside", rows)
+
+
+def _in_file(node: Node) -> Section:
+    """The node as other tools print it, and the calls of local functions that it lies in."""
+    source = node.origin.source
+    rows: list[Row] = []
+    while source is not None:
+        op = ".".join(filter(None, [source.domain, source.op_type]))
+        attributes = {} if rows else file_attributes(source)
+        rows.append(
+            row("called by" if rows else "op", op, source.name * (source.name != node.name))
+        )
+        rows += [row(name, _attribute(value)) for name, value in attributes.items()]
+        source = source.caller
+    return section("In the ONNX file", rows)
 
 
 def _source_row(source: Graph, origin: Origin) -> Row:
     """A link, unless the node was gone before this trace began."""
     node = None if origin.node is None else source.nodes.get(origin.node)
-    return _link(node) if node and node.origin is origin else row(origin.name)
+    return link(NodePath(node, source)) if node and node.origin is origin else row(origin.name)
 
 
 def _is_gradient(origin: Origin) -> bool:
@@ -305,36 +301,27 @@ def _metadata_rows(metadata: Mapping[str, Any], path: tuple[str, ...] = ()) -> I
             yield row(" ".join((*path, key)[bool(path) :]).strip(), value)
 
 
-def _folded_into(kernel: Any) -> set[int]:
+def _identity(node: Node) -> tuple[int, Origin]:
+    return node.id, node.origin
+
+
+def _folded_into(kernel: Any) -> set[tuple[int, Origin]]:
     """Nodes such as transposes, which a kernel does by the way it reads its operands."""
-    return {node.id for node in getattr(kernel, "folded", ())}
+    return set(map(_identity, getattr(kernel, "folded", ())))
 
 
-def _origin(graph: Graph, ref: Ref) -> str:
-    node = graph.nodes[ref.node]
-    if isinstance(node.op, Constant) and (literal := literal_text(node.op.tensor)):
-        return f"= {literal}"
+def _operand_row(label: str, producer: NodePath, ref: Ref) -> Row:
+    node, shown = producer.node, producer.node.types[ref.output]
+    if (data := data_of(node.op)) and element_count(data) <= LONGEST_OPERAND:
+        literal = f"= {exact_elements(data.array)}"
+        return row(label, shown, node=target(producer), detail=literal)
     op = f"{node.op.label} " * (node.op.label not in node.name)
-    return f"{op}{node.name}" + f", output {ref.output}" * (len(node.types) > 1)
+    note = f"{op}{node.name}" + f", output {ref.output}" * (len(node.types) > 1)
+    return row(label, shown, note, node=target(producer))
 
 
 def _attribute(value: Any) -> str:
     if isinstance(value, Graph):
-        return f"a graph of {plural(value.op_counts().total(), 'node')}"
-    return attribute_text(value)
-
-
-def _histogram(title: str, summary: Summary, type: str = "") -> Section:
-    rows = [row("type", type)] if type else []
-    if summary.size == 1 and summary.histogram:
-        return section(title, [row("value", f"{summary.low:.9g}")])
-    if summary.histogram:
-        rows.append(row("mean", f"{summary.mean:.3g} ± {summary.deviation:.3g}"))
-    counts = (("zeros", summary.zeros), ("NaN", summary.nans), ("infinite", summary.infinities))
-    rows += [
-        row(label, f"{count:,} of {summary.size:,}", alarm=label != "zeros")
-        for label, count in counts
-        if count
-    ]
-    limits = [f"{summary.low:.4g}", f"{summary.high:.4g}"]
-    return section(title, rows, histogram=summary.histogram, limits=limits)
+        inner = with_control_bodies(value.order)
+        return f"a graph of {plural(sum(not isinstance(n.op, Terminal) for n in inner), 'node')}"
+    return attribute_text(value, exact_number)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from workbench.drawing.heat import ancestry_until
-from workbench.ir import Constant, Graph, Node, Result, Step
-from workbench.ir.provenance import Origin
+from workbench.ir import Constant, Graph, Node, NodePath, Result, Step, Terminal
+from workbench.ir.paths import all_paths
+from workbench.ir.provenance import Origin, ancestry
 from workbench.rewrite import Trace
+
+Selection = int | NodePath | None
 
 _histories: WeakKeyDictionary[Trace, _History] = WeakKeyDictionary()
 
@@ -69,6 +73,52 @@ def counterparts(graph: Graph, trace: Trace | None, id: int | None) -> list[int]
     if (node := history.latest.get(id)) is None:
         return []
     return [other.id for other in _holders(graph, history.relatives(node.origin))]
+
+
+def counterpart_paths(graph: Graph, trace: Trace | None, selection: Selection) -> list[NodePath]:
+    """As `counterparts`, but the selection may lie in a body, and so may what stands for it."""
+    if not isinstance(selection, NodePath):
+        if ids := counterparts(graph, trace, selection):
+            return [NodePath(graph.nodes[id], graph) for id in ids]
+        node = _history(trace).latest.get(selection) if trace and selection is not None else None
+        # It may have come out of a branch that is always taken, or have gone into a body.
+        return _related(node, (path for path in all_paths(graph) if path.owner)) if node else []
+    if selection.outermost.graph is graph:
+        return [selection]
+    found = _related(selection.node, all_paths(graph))
+    if any(path.owner for path in found):
+        return [path for path in found if path.address == selection.address] or found
+    owners = counterpart_paths(graph, trace, selection_of(selection.owner or selection))
+    return _namesakes(selection, owners) or found or owners
+
+
+def _namesakes(inner: NodePath, owners: list[NodePath]) -> list[NodePath]:
+    """For a node that nobody named, to which a backend gives the origin of the body's owner."""
+    below = (path for owner in owners for path in owner.descend() if path.owner == owner)
+    alike = [p for p in below if (p.body, p.node.op.label) == (inner.body, inner.node.op.label)]
+    return [path for path in alike if path.node.name == inner.node.name] or alike
+
+
+def selection_of(path: NodePath) -> Selection:
+    return path if path.owner else path.node.id
+
+
+def _related(node: Node, candidates: Iterable[NodePath]) -> list[NodePath]:
+    """Those that are `node` in another graph, or else that it was made from or became.
+
+    A body's rewrites are not in the journal one by one, so only origins tell.
+    """
+    paths = [
+        p for p in candidates if isinstance(p.node.op, Terminal) == isinstance(node.op, Terminal)
+    ]
+    if same := [path for path in paths if path.node.origin is node.origin]:
+        return same
+    earlier = set(ancestry([node.origin]))
+    return [
+        path
+        for path in paths
+        if path.node.origin in earlier or node.origin in ancestry([path.node.origin])
+    ]
 
 
 def source_nodes(trace: Trace, node: Node) -> list[Node]:

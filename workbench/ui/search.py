@@ -1,14 +1,28 @@
-"""Finds nodes by name, op, shape or attribute."""
+"""Finds nodes by name, op, shape or attribute, in our terms or their file's."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
-from workbench.drawing.describe import attribute_text, attributes_of
-from workbench.ir import Graph, Node, TensorType
+from workbench.drawing.describe import attribute_text, attributes_of, file_attributes
+from workbench.ir import Graph, Node, NodePath, TensorType, Terminal
+from workbench.ir.finding import file_nodes, has_attribute, known_names, words_of
+from workbench.ir.paths import all_paths
+from workbench.ir.table import with_bodies
+from workbench.ir.wording import exact_number
 
 FIELDS = ("op", "name", "shape", "attribute")
+
+
+class _Entry(NamedTuple):
+    """`titles` are the names and ops in full. Each of `fields` is all its texts, in lower case."""
+
+    path: NodePath
+    titles: set[str]
+    fields: dict[str, str]
 
 
 class SearchIndex:
@@ -18,45 +32,72 @@ class SearchIndex:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self._entries = [(node, _fields(node)) for node in graph.order]
+        self._entries = list(map(_entry, all_paths(graph)))
 
-    def find(self, query: str) -> list[Node]:
+    def find(self, query: str) -> list[NodePath]:
         """In the graph's order, but with nodes whose op or name is the query first."""
         query = query.strip().lower()
-        terms = [_term(word) for word in re.sub(r"\s*([,=])\s*", r"\1", query).split()]
+        tests = list(map(_test, words_of(query)))
         found = [
-            (node, fields)
-            for node, fields in self._entries
-            if terms and all(any(test.search(fields[f]) for f, test in term) for term in terms)
+            entry
+            for entry in self._entries
+            if query in entry.titles or (tests and all(test(entry) for test in tests))
         ]
-        found.sort(key=lambda hit: query not in (hit[0].op.label.lower(), hit[0].name.lower()))
-        return [node for node, _ in found]
+        found.sort(key=lambda entry: query not in entry.titles)
+        return [entry.path for entry in found]
 
 
-def _term(word: str) -> list[tuple[str, re.Pattern[str]]]:
-    """The ways for one word to match: a field, and what to look for in it."""
+def _test(word: str) -> Callable[[_Entry], bool]:
     prefix, _, rest = word.partition(":")
     fields, word = ((prefix,), rest) if prefix in FIELDS and rest else (FIELDS, word)
     numbers = re.sub(r"×|(?<=\d)x|x(?=\d)", ",", re.sub(r"[\[\]()]", "", word))
-    # 128 must not match 1280.
-    whole = r"(?<!\d)" + re.escape(numbers or word) + r"(?!\d)" * numbers[-1:].isdigit()
-    return [(f, re.compile(re.escape(word) if f in ("op", "name") else whole)) for f in fields]
+    # 128 must not match 1280, nor group=1 match out_group=1.
+    start = r"(?<!\w)" if "=" in word else r"(?<!\d)"
+    end = r"(?![\d.])" if "=" in word else r"(?!\d)"
+    whole = start + re.escape(numbers or word) + end * numbers[-1:].isdigit()
+    patterns = [(f, re.compile(re.escape(word) if f in ("op", "name") else whole)) for f in fields]
+    name = word.partition("=")[0] + "=" if "=" in word and "attribute" in fields else None
+
+    def test(entry: _Entry) -> bool:
+        if any(pattern.search(entry.fields[field]) for field, pattern in patterns):
+            return True
+        # A number has many spellings.
+        return bool(
+            name and name in entry.fields["attribute"] and has_attribute(entry.path.node, word)
+        )
+
+    return test
 
 
-def _fields(node: Node) -> dict[str, str]:
-    bodies = node.op.bodies
-    inner = [inner for body in bodies.values() for inner in body.order]
-    attributes = (
-        f"{name}={re.sub(r'[][ ]', '', attribute_text(value))}"
-        for name, value in attributes_of(node.op).items()
-        if name not in bodies and node.op.family not in ("constant", "input")
-    )
-    return {
-        "op": " ".join(n.op.label for n in (node, *inner)).lower(),
-        "name": " ".join([node.scope, *(n.name for n in (node, *inner))]).lower(),
-        "shape": " ".join(map(_type_text, node.types)).lower(),
-        "attribute": " ".join(attributes).lower(),
+def _entry(path: NodePath) -> _Entry:
+    node = path.node
+    # A fused kernel answers for the ops in it. A loop or branch does not: they are hits themselves.
+    parts = list(with_bodies([node])) if node.op.family == "fused" else [node]
+    parts[1:] = [part for part in parts[1:] if not isinstance(part.op, Terminal)]
+    ops = {part.op.label for part in parts} | {source.op_type for source in file_nodes(node)}
+    names = {name for part in parts for name in known_names(part)}
+    texts = {
+        "op": ops,
+        "name": [node.scope, *names],
+        "shape": map(_type_text, node.types),
+        "attribute": (text for part in parts for text in _attribute_texts(part)),
     }
+    # The helpers that an ONNX node became have its name and op too, but come after it.
+    is_helper = node.origin.source is not None and not node.origin.tensors
+    titles = {node.name, node.op.label} if is_helper else ops | names
+    fields = {field: " ".join(each).lower() for field, each in texts.items()}
+    return _Entry(path, {title.lower() for title in titles if title}, fields)
+
+
+def _attribute_texts(node: Node) -> list[str]:
+    own = {} if isinstance(node.op, Terminal) else attributes_of(node.op)
+    tables = [own, *map(file_attributes, file_nodes(node))]
+    return [
+        f"{name}={re.sub(r'[][ ]', '', attribute_text(value, exact_number))}"
+        for table in tables
+        for name, value in table.items()
+        if not isinstance(value, Graph)
+    ]
 
 
 @lru_cache(maxsize=4096)

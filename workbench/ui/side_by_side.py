@@ -8,16 +8,15 @@ from typing import Any
 
 import traitlets
 
-from workbench.drawing.comparison import Side, beside
+from workbench.drawing.comparison import BOXES_FOR_CHANGE, Side, beside
 from workbench.drawing.export import still_of, top_for_still
 from workbench.drawing.picture import Picture
-from workbench.ir import Terminal
+from workbench.ir import Graph, NodePath, Terminal
+from workbench.ir.paths import Address
+from workbench.ui.lineage import counterpart_paths
 from workbench.ui.node_view import Pick, PickingView
 
-# Groups open for a change until about this many boxes show: a few screens, quick to lay out.
-BOXES_FOR_CHANGE = 60
-
-Focus = tuple[Sequence[int], Sequence[int]]
+Focus = tuple[Sequence[int | Address], Sequence[int | Address]]
 """The nodes to bring into view, before and after."""
 
 
@@ -52,7 +51,7 @@ class SideBySide(PickingView):
         self.highlights = keys
 
     def on_toggle(self, key: str) -> None:
-        self._opened = self._pictures[0].opened ^ {key}
+        self._opened = (self._pictures[0].opened | self._pictures[1].opened) ^ {key}
         for picture in self._pictures:
             picture.opened = self._opened
         self._draw()
@@ -63,18 +62,21 @@ class SideBySide(PickingView):
         if self._opened is None:
             self._opened = self._pictures[0].opened | self._pictures[1].opened
         opened = set(self._opened)
-        for picture, ids in zip(self._pictures, focus, strict=True):
+        for side, picture, ids in zip(
+            (self.before, self.after), self._pictures, focus, strict=True
+        ):
             picture.opened = opened
-            picture.open_around(ids if opening else (), BOXES_FOR_CHANGE)
+            picture.open_around(side.innermost(ids) if opening else (), BOXES_FOR_CHANGE)
         self._draw(focus)
 
     def _draw(self, focus: Focus = ((), ())) -> None:
         sides = zip(("Before", "After"), (self.before, self.after), self._pictures, strict=True)
         panels = []
         for index, (title, side, picture) in enumerate(sides):
-            scene = picture.scene().to_json() | {"focus": picture.boxes_of(focus[index])}
+            boxes = picture.boxes_of(side.innermost(focus[index]))
+            scene = picture.scene().to_json() | {"focus": boxes}
             counts = Counter(side.marks.values())
-            ops = sum(not isinstance(node.op, Terminal) for node in side.graph.nodes.values())
+            ops = _op_count(side.graph)
             panels.append({"title": title, "ops": ops, "marks": counts, "scene": scene})
         with self.hold_sync():
             self.panels = panels
@@ -84,11 +86,27 @@ class SideBySide(PickingView):
         self.highlights = self._selected_boxes(0)
 
     def _selected_boxes(self, side: int) -> list[list[str]]:
+        if isinstance(self.selection, NodePath):
+            places = self._selected_addresses(self.selection)
+        else:
+            places = [[(id,) for id in ids] for ids in self._selected_nodes(side)]
         return [
-            picture.boxes_of(id for id in ids if id in picture.hierarchy.outline.items)
-            for picture, ids in zip(self._pictures, self._selected_nodes(side), strict=True)
+            picture.boxes_of(each for each in found if each[0] in picture.hierarchy.outline.items)
+            for picture, found in zip(self._pictures, places, strict=True)
         ]
+
+    def _selected_addresses(self, inner: NodePath) -> list[list[Address]]:
+        """What stands in each graph for a selected node of a body."""
+        graphs = self.before.graph, self.after.graph
+        return [[path.address for path in counterpart_paths(each, None, inner)] for each in graphs]
 
     def _selected_nodes(self, side: int) -> tuple[list[int], list[int]]:
         """What stands for the selection in each graph, given the side that it was made on."""
         raise NotImplementedError
+
+
+def _op_count(graph: Graph) -> int:
+    """With those in loops and branches. It is asked at each step, so most nodes get one look."""
+    ops = [node.op for node in graph.nodes.values() if not isinstance(node.op, Terminal)]
+    bodies = (body for op in ops if op.family == "control" for body in op.bodies.values())
+    return len(ops) + sum(map(_op_count, bodies))

@@ -3,36 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import traitlets
 
 from workbench.drawing.describe import operand_names, shape_text
-from workbench.drawing.heat import heat, modelled_cost
+from workbench.drawing.groups import Hierarchy
+from workbench.drawing.heat import heat
 from workbench.drawing.picture import hierarchy_of
-from workbench.drawing.scopes import Child, Group, members_of
+from workbench.drawing.scopes import Child, Group
+from workbench.drawing.sheets import Line, sheet_png
 from workbench.drawing.theme import family_of
-from workbench.ir import Graph, Ref
+from workbench.ir import Graph, InputError, NodePath, Ref, suggest
+from workbench.ir.paths import graph_at
 from workbench.ir.wording import amount, duration
 from workbench.ui.inputs import extents_text
 from workbench.ui.node_view import NodeView, Pick
+from workbench.ui.places import carry_over
+from workbench.ui.totals import Totaller, Totals
 
 EXPRESSION_DEPTH = 3  # levels open at first
 EXPRESSION_OPERANDS = 50
+_STILL_WIDTH = 720.0
+_ROWS_ABOVE_SELECTION = 30  # in the still
+_ON_CONTROL_FLOW = " ≈ counts the costlier branch, and one iteration if their number is unknown."
 
 Row = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Totals:
-    """FLOPs are modelled. They are a lower bound unless `exact`: some shapes need the data."""
-
-    nodes: int
-    parameters: int
-    flops: int
-    exact: bool
-    seconds: float
 
 
 class TreeView(NodeView):
@@ -40,6 +36,7 @@ class TreeView(NodeView):
 
     script = "tree_view.js"
     styles = ("tree_view.css",)
+    versioned = frozenset({"pick", "toggle", "pick_operand", "toggle_operand"})
 
     scopes = traitlets.Dict().tag(sync=True)
     expression = traitlets.Dict().tag(sync=True)
@@ -47,11 +44,18 @@ class TreeView(NodeView):
     def __init__(self, item: Any, graph: Graph | None = None, **traits: Any) -> None:
         self._toggled: set[str] = set()  # rows of the expression
         self._current = ""
+        self._listed: Graph | None = None
         super().__init__(item, graph, **traits)
 
     def totals(self, key: str = "") -> Totals:
-        """Of the group with this key, or of the whole graph."""
-        return self._totals(self._hierarchy.groups[key])
+        """Of the group with this key, or of the whole graph. Loops and branches count in full."""
+        if (found := self._hierarchy.locate(key)) is None:
+            known = (key for level in self._hierarchy.levels() for key in level.groups if key)
+            raise InputError(f"The graph has no group {key!r}. {suggest(key, known)}")
+        return self._totaller.totals(*found)
+
+    def still(self) -> bytes:
+        return sheet_png(self._lines(), _STILL_WIDTH)
 
     def on_toggle(self, key: str) -> None:
         self._opened ^= {key}
@@ -69,14 +73,21 @@ class TreeView(NodeView):
 
     def on_pick_operand(self, key: str, node: int) -> None:
         """The expression keeps its root, so that it can be walked."""
-        self._pick(Pick(self.graph, self._hierarchy.key(node)), node)
+        assert self._root is not None
+        level = self._hierarchy.level(self._root.address[:-1])
+        self._pick(Pick(self.graph, level.key(node)), None)
         self._reveal()
         self._list_expression(key)
 
     def _load(self, graph_changed: bool) -> None:
         if graph_changed:
             self._hierarchy = hierarchy_of(self.graph)
-            self._opened = self._hierarchy.first_sight()
+            if self._listed is None:
+                self._opened = self._hierarchy.first_sight()
+            else:
+                trace = self.subject.trace
+                self._opened, _ = carry_over(self._listed, self.graph, trace, self._opened)
+            self._listed = self.graph
         profile = self.subject.profile
         self._heat = heat(profile, self.graph) if profile else {}
         self._count()
@@ -85,12 +96,7 @@ class TreeView(NodeView):
     @traitlets.observe("extents")
     def _count(self, _: Any = None) -> None:
         self._extents = self.subject.extents | self.extents
-        nodes = self.graph.nodes
-        costs = {
-            id: modelled_cost(self.graph, nodes[id], self._extents) for id in self._hierarchy.order
-        }
-        self._flops = {id: cost[0] for id, cost in costs.items() if cost}
-        self._known: dict[Child, Totals] = {}
+        self._totaller = Totaller(self.graph, self._extents, self._heat)
         self._reveal()
 
     def _follow_selection(self) -> None:
@@ -100,74 +106,100 @@ class TreeView(NodeView):
 
     def _reveal(self) -> None:
         self._current = ""
-        for node in self.nodes[:1]:
-            self._opened.update(self._hierarchy.keys_around(node.id))
-            self._current = self._hierarchy.key(self._hierarchy.hosts(node.id)[0])
+        for path in self.paths[:1]:
+            level = self._hierarchy.level(path.address[:-1])
+            host = level.hosts(path.node.id)[0]
+            self._opened.update(self._hierarchy.covers((*level.prefix, host)))
+            while path.owner:  # each of two branches has a row of its own to open
+                self._opened.add(self._hierarchy.level(path.address[:-1]).root.key)
+                path = path.owner
+            self._current = level.key(host)
         self._list_scopes()
 
-    def _totals(self, child: Child) -> Totals:
-        if child not in self._known:
-            outline, ids = self._hierarchy.outline, members_of(child)
-            sources = {source for id in ids for source in outline.producers[id]}
-            working = [id for id in ids if outline.items[id].kind == "op"]
-            self._known[child] = Totals(
-                len(working),
-                sum(outline.items[id].weights for id in sources & self._hierarchy.folded),
-                sum(self._flops.get(id, 0) for id in working),
-                all(id in self._flops for id in working),
-                sum(self._heat[id].seconds for id in ids if id in self._heat),
-            )
-        return self._known[child]
-
     def _list_scopes(self) -> None:
-        root = self._hierarchy.root
+        top = self._hierarchy
         note = f" at {extents_text(self._extents)}" if self._extents else ""
+        note = f"FLOPs are modelled{note}." + _ON_CONTROL_FLOW * self.totals().estimated
+        whole = self._scope_row(top, top.root, 0) | {"label": self.graph.name, "open": None}
         self.scopes = {
-            "rows": [self._scope_row(root, 0), *self._scope_rows(root, 1)],
+            "rows": [whole, *self._scope_rows(top, top.root, 1)],
             "current": self._current,
             "timed": bool(self._heat),
-            "note": f"FLOPs are modelled{note}." + " Times are measured." * bool(self._heat),
+            "note": note + " Times are measured." * bool(self._heat),
         }
 
-    def _scope_rows(self, group: Group, depth: int) -> Iterator[Row]:
+    def _scope_rows(self, level: Hierarchy, group: Group, depth: int) -> Iterator[Row]:
         for child in group.children:
-            yield self._scope_row(child, depth)
-            if isinstance(child, Group) and child.key in self._opened:
-                yield from self._scope_rows(child, depth + 1)
+            row = self._scope_row(level, child, depth)
+            yield row
+            if row["open"] and isinstance(child, Group):
+                yield from self._scope_rows(level, child, depth + 1)
+            elif row["open"] and not isinstance(child, Group):
+                yield from self._body_rows(level.bodies(child), depth + 1)
 
-    def _scope_row(self, child: Child, depth: int) -> Row:
-        own, whole = self._totals(child), self.totals()
-        row: Row = {"key": self._hierarchy.key(child), "depth": depth}
+    def _body_rows(self, bodies: list[tuple[str, Hierarchy]], depth: int) -> Iterator[Row]:
+        for role, body in bodies:
+            if len(bodies) == 1:
+                yield from self._scope_rows(body, body.root, depth)
+                continue
+            yield self._scope_row(body, body.root, depth) | {"label": role}
+            if body.root.key in self._opened:
+                yield from self._scope_rows(body, body.root, depth + 1)
+
+    def _scope_row(self, level: Hierarchy, child: Child, depth: int) -> Row:
+        own, whole, key = self._totaller.totals(level, child), self.totals(), level.key(child)
+        row: Row = {"key": key, "depth": depth, "open": key in self._opened}
+        holds_nodes = True
         if isinstance(child, Group):
-            row["label"] = child.label if depth else self.graph.name
-            row["open"] = child.key in self._opened if depth else None
+            row["label"] = child.label
         else:
-            node, scope = self.graph.nodes[child], "/".join(self._hierarchy.home[child].scope)
+            node = graph_at(self.graph, level.prefix).nodes[child]
+            scope = "/".join(level.home[child].scope)
             name = node.name.lstrip("/").removeprefix(scope).lstrip("/")
             row |= {"label": node.op.label, "aside": name[-200:], "node": child}
             row["family"] = family_of(node.op) if own.nodes else "border"
-        flops = amount(own.flops) if own.exact else f"≥ {amount(own.flops)}"
+            holds_nodes = own.estimated
+            row["open"] = row["open"] if node.op.bodies else None
+        sign = "≈ " if own.estimated else "" if own.exact else "≥ "
         row["cells"] = [
-            [f"{own.nodes:,}" if isinstance(child, Group) else "", 0],
+            [f"{own.nodes:,}" if holds_nodes else "", 0],
             _cell(amount(own.parameters), own.parameters, whole.parameters),
-            _cell(flops, own.flops, whole.flops),
+            _cell(sign + amount(own.flops), own.flops, whole.flops),
             _cell(duration(own.seconds), own.seconds, whole.seconds),
         ]
         return row
 
+    def _lines(self) -> Iterator[Line]:
+        columns = ["Nodes", "Weights", "FLOPs", "Time"][: 4 if self._heat else 3]
+        yield Line("Scope", cells=columns, colour="muted", background="panel")
+        rows = self.scopes["rows"]
+        current = next((i for i, row in enumerate(rows) if row["key"] == self._current), 0)
+        for row in [rows[0], *rows[max(1, current - _ROWS_ABOVE_SELECTION) :]]:
+            yield Line(
+                row["label"],
+                row.get("aside", ""),
+                [text for text, _ in row["cells"][: len(columns)]],
+                row["depth"],
+                row.get("family", ""),
+                bold="family" not in row,
+                background="terminal" if self._current and row["key"] == self._current else "",
+            )
+
     def _root_expression(self) -> None:
-        self._root = next((node.id for node in self.nodes), None)
+        self._root: NodePath | None = next(iter(self.paths), None)
         self._toggled.clear()
         self._list_expression("0")
 
     def _list_expression(self, current: str | None = None) -> None:
         rows: list[Row] = []
-        pending = [] if self._root is None else [("0", 0, "", Ref(self._root))]
+        prefix = self._root.address[:-1] if self._root else ()
+        graph, outline = graph_at(self.graph, prefix), self._hierarchy.level(prefix).outline
+        pending = [] if self._root is None else [("0", 0, "", Ref(self._root.node.id))]
         while pending:
             key, depth, role, ref = pending.pop()
-            node = self.graph.nodes[ref.node]
+            node = graph.nodes[ref.node]
             is_open = (depth < EXPRESSION_DEPTH) != (key in self._toggled) if node.inputs else None
-            item = self._hierarchy.outline.items[node.id]
+            item = outline.items[node.id]
             rows.append(
                 {
                     "key": key,
@@ -191,4 +223,4 @@ class TreeView(NodeView):
 
 def _cell(text: str, part: float, whole: float) -> list[Any]:
     """The text, and the share that the bar behind it shows."""
-    return [text, round(part / whole, 3)] if part and whole else ["", 0]
+    return [text, round(min(part / whole, 1), 3)] if part and whole else ["", 0]

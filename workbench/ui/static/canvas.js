@@ -60,18 +60,22 @@ export class GraphCanvas {
 
   /**
    * Shows a scene without losing the user's place: the box `anchor`, the selected one or the one
-   * nearest the middle stays where it is. `scene.focus` lists boxes to frame instead.
+   * nearest the middle stays where it is. `scene.focus` lists boxes to frame instead, and
+   * `scene.renamed` has the new keys of boxes that are the same as before.
    */
   setScene(scene, anchor) {
     if (!scene?.boxes) return;
-    const before = this.#byKey;
+    const before = this.scene.boxes.map((box) => ({
+      ...box,
+      key: scene.renamed?.[box.key] ?? box.key,
+    }));
     this.scene = scene;
     this.#byKey = new Map(scene.boxes.map((box) => [box.key, box]));
     this.camera.scene = { width: scene.width, height: scene.height };
     this.#minimapIsStale = true;
     this.hover(undefined);
     const { x, y, width, height } = this.camera.window;
-    const kept = [...before.values()].filter((box) => box.kind !== "stub" && this.box(box.key));
+    const kept = before.filter((box) => box.kind !== "stub" && this.box(box.key));
     const closed = kept.filter((box) => box.kind !== "frame");
     const old =
       kept.find((box) => box.key === anchor) ??
@@ -238,7 +242,7 @@ export class GraphCanvas {
     const context = this.#surface.getContext("2d", { alpha: false });
     context.resetTransform();
     context.fillStyle = this.#colour("paper");
-    context.fillRect(0, 0, ...size);
+    context.fillRect(0, 0, size[0], size[1]);
     const scale = camera.zoom * ratio;
     context.setTransform(
       scale,
@@ -255,7 +259,7 @@ export class GraphCanvas {
     this.#minimapIsStale = false;
     this.#minimap.track(camera);
     this.#showTrail();
-    this.element.dataset.boxes = scene.boxes.length;
+    this.element.dataset.boxes = String(scene.boxes.length);
   }
 
   /** Names the frames whose headings have scrolled out of sight. */

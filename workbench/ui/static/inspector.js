@@ -23,17 +23,18 @@ export default view("wb-inspector", ({ model, root, watch }) => {
   root.append(scroller);
   const closed = new Set();
 
-  function fact({ label, value, note, node, step, family, alarm }) {
+  function fact({ label, value, note, detail, node, stage, step, family, alarm }) {
     let onclick;
-    if (node !== undefined) onclick = () => send(model, "node", { id: node });
+    if (node !== undefined) onclick = () => send(model, "node", { id: node, stage });
     else if (step !== undefined && model.get("is_joined"))
       onclick = () => send(model, "step", { index: step });
     const isName = node !== undefined;
     return h(`${onclick ? "button" : "div"}.wb-fact${alarm ? ".wb-alarm" : ""}`, { onclick }, [
-      h("span.wb-fact-label", family && swatch(family), label),
+      label && h("span.wb-fact-label", family && swatch(family), label),
       value && h("span.wb-fact-value", value),
       note &&
         h(`span.wb-fact-note${isName ? ".wb-clip.wb-tail" : ""}`, { title: note }, h("bdi", note)),
+      detail && h("span.wb-fact-note", detail),
     ]);
   }
 
@@ -62,8 +63,10 @@ export default view("wb-inspector", ({ model, root, watch }) => {
 
   watch("details", ({ title, name, about, place, family, sections = [] }) => {
     const hadFocus = root.contains(document.activeElement);
-    if (header.dataset.subject !== `${title} ${name}`) scroller.scrollTop = 0;
-    header.dataset.subject = `${title} ${name}`;
+    // Computed values that need attention come first, so those too start from the top.
+    const subject = `${title} ${name} ${sections[0]?.title}`;
+    if (header.dataset.subject !== subject) scroller.scrollTop = 0;
+    header.dataset.subject = subject;
     fill(header, [
       h("h3", family && swatch(family), title),
       name &&

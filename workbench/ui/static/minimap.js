@@ -32,7 +32,8 @@ export class Minimap {
     const fit = Math.min(widest / scene.width, tallest / scene.height);
     const width = Math.round(Math.max(NARROWEST, scene.width * fit));
     const height = Math.round(Math.max(NARROWEST, scene.height * fit));
-    const { x, y } = (this.#scale = { x: width / scene.width, y: height / scene.height });
+    this.#scale = { x: width / scene.width, y: height / scene.height };
+    const { x, y } = this.#scale;
     this.#picture.width = width * devicePixelRatio;
     this.#picture.height = height * devicePixelRatio;
     Object.assign(this.#picture.style, { width: `${width}px`, height: `${height}px` });

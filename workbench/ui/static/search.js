@@ -8,7 +8,7 @@ const TYPING_PAUSE = 120;
 export function searchField({ model, watch }, leave) {
   const field = h("input.wb-input", {
     type: "search",
-    placeholder: "Search name, op, shape, attribute",
+    placeholder: "Search node, tensor, op, shape, attribute",
     title: "For example: query op:MatMul, 128x384, strides=2,2. Press / to come here.",
     "aria-label": "Search",
     spellcheck: false,
@@ -44,20 +44,21 @@ export function searchField({ model, watch }, leave) {
   watch("query", (query) => {
     if (document.activeElement !== field) field.value = query;
   });
-  watch("hit_list", ({ total, current, first, rows = [] }) => {
+  watch("hit_list", ({ total, current, first, query, rows = [] }) => {
     const position = current === null ? "" : `${current + 1} of `;
     count.textContent = total === undefined ? "" : `${position}${total.toLocaleString()}`;
-    const row = ({ op, family, name, shape }, offset) => {
+    const row = ({ op, family, name, shape, inside }, offset) => {
       const index = first + offset;
       const onclick = () => {
-        send(model, "hit", { index });
+        send(model, "hit", { index, query });
         leave();
       };
       return h("div.wb-hit", { role: "option", "aria-selected": index === current, onclick }, [
         swatch(family),
         h("b", op),
         h("span.wb-grow.wb-clip.wb-tail", { title: name }, h("bdi", name)),
-        h("span.wb-muted", shape),
+        inside && h("span.wb-hit-place", `in ${inside}`),
+        h("span.wb-muted.wb-clip.wb-hit-shape", shape),
       ]);
     };
     fill(list, total === 0 ? h("div.wb-hit.wb-muted", "No node matches.") : rows.map(row));

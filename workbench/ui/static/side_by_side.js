@@ -71,7 +71,8 @@ export function sideBySide({ model, root, watch, picks }, keys) {
       const count = (mark) =>
         marks[mark] > 0 &&
         h("b", { style: `color: var(--wb-${mark})` }, `${SIGNS[mark]}${marks[mark]} ${mark}`);
-      const total = h("span.wb-muted.wb-grow.wb-clip", `${ops.toLocaleString()} ops`);
+      const size = `${ops.toLocaleString()} ${ops === 1 ? "op" : "ops"}`;
+      const total = h("span.wb-muted.wb-grow.wb-clip", size);
       fill(
         panels[side].heading,
         h("b.wb-clip", { title }, title),

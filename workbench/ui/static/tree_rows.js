@@ -72,7 +72,7 @@ export function treeRows(label, { onPick, onToggle }) {
     state = next;
     fill(element, state.rows.map(render));
     const row = element.querySelector('[aria-selected="true"]');
-    if (!moved || !row) return;
+    if (!moved || !(row instanceof HTMLElement)) return;
     const top = row.offsetTop;
     const lowest = top + row.offsetHeight - element.clientHeight;
     element.scrollTop = Math.min(top, Math.max(element.scrollTop, lowest));
