@@ -47,6 +47,11 @@ def test_tables_of_sines_are_not_trained():
     assert (list(trainer.weights), sorted(trainer.frozen)) == (["w"], sorted(tables))
 
 
+def test_rotary_frequencies_are_not_trained():
+    graph = layer(lambda y, f: y * ops.cos(ops.arange(8.0)[:, None] * f), inv_freq=ANGLES[1])
+    assert list(trainer_of(graph).frozen) == ["inv_freq"]
+
+
 def test_weights_that_start_as_zeros_and_ones_are_trained():
     starts = {"gain": np.ones(8), "bias": np.zeros(8), "gates": np.repeat([0, 1, 0, 0], 2)}
     trainer = trainer_of(layer(lambda y, gain, bias, gates: y * gain + bias + gates, **starts))

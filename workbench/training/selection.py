@@ -30,6 +30,7 @@ def default_weights(graph: Graph) -> tuple[dict[str, Ref], dict[str, str]]:
     """The float constants that are weights, and for each other one but scalars, why it is not."""
     tensors = {name: node for name, node in float_constants(graph).items() if node.type.rank}
     has_initializers = any(_op_type(node) in _INITIALIZERS for node in tensors.values())
+    has_waves = any(isinstance(node.op, ops.Sin | ops.Cos) for node in graph.order)
     tables, frozen = _sine_tables(graph, tensors), {}
     for name, node in tensors.items():
         if _is_statistic(graph, node):
@@ -38,6 +39,8 @@ def default_weights(graph: Graph) -> tuple[dict[str, Ref], dict[str, str]]:
             frozen[name] = "a mask"
         elif name in tables:
             frozen[name] = "a table of sines and cosines"
+        elif has_waves and _are_frequencies(_values(graph, node)):
+            frozen[name] = "the frequencies of a position embedding"
         elif has_initializers and _op_type(node) not in (None, *_INITIALIZERS):
             frozen[name] = "no initializer of its file"
     return {name: Ref(n.id) for name, n in tensors.items() if name not in frozen}, frozen
@@ -123,6 +126,12 @@ def _sine_tables(graph: Graph, tensors: Mapping[str, Node]) -> set[str]:
         if any(_lie_on_a_circle(a, b) for a, b in pairs):
             found.add(name)
     return found
+
+
+def _are_frequencies(x: np.ndarray) -> bool:
+    """They fall steadily from 1 or less, as learned numbers never happen to."""
+    is_vector = x.size >= 8 and x.size in x.shape
+    return bool(is_vector and 0 < x.flat[-1] < x.flat[0] <= 1 and (np.diff(x.ravel()) < 0).all())
 
 
 def _is_varied_unit(x: np.ndarray) -> bool:
