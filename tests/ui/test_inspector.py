@@ -63,11 +63,10 @@ def test_why_not_fused():
     x, ones = wb.parameter("x", "f32", (1, 2, 4, 4)), np.ones(2, "f4")
     y = ops.convolution(x, np.ones((2, 2, 1, 1), "f4"))
     graph = wb.Graph([x], [ops.BatchNorm()(y, ones * 2, ones, ones, ones, name="norm"), y])
-    inspector = Inspector(wb.optimize(graph), selected=graph.node("norm").id)
-    (miss,) = wb.why_not(graph, "norm")
-    assert {"label": "fold_batch_norm", "value": "", "note": miss.reason} in rows(
-        inspector, "Why not fused?"
-    )
+    trace = wb.optimize(graph)
+    (shown,) = rows(Inspector(trace, selected=graph.node("norm").id), "Why not fused?")
+    (miss,) = wb.why_not(trace, "norm")
+    assert (shown["label"], shown["note"]) == ("fold_batch_norm", miss.reason)
 
 
 def test_a_click_does_not_run_the_passes_unasked(monkeypatch):
