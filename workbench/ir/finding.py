@@ -64,7 +64,7 @@ def all_parts(nodes: Iterable[Node], key: int | str) -> list[Node]:
     return found or [node for node in nodes if _fits(node, key)]
 
 
-def no_such_node(key: int | str, nodes: Iterable[Node], complaint: str = "") -> InputError:
+def no_such_node(key: NodeKey, nodes: Iterable[Node], complaint: str = "") -> InputError:
     """The error for a key that finds nothing, with the nearest name among `nodes`."""
     if not isinstance(key, str):
         return InputError(complaint or f"The graph has no node with id {key!r}.")
