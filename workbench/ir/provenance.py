@@ -11,8 +11,8 @@ from typing import Any
 class SourceNode:
     """A node as its ONNX file has it. Several of our nodes may stand for one.
 
-    `attributes` holds numbers, text, tuples and tensors, and bytes for any other kind. Subgraphs
-    and a Constant's data are None, as the graph has them. `properties` are its `metadata_props`.
+    `attributes` holds numbers, text, tuples and tensors, and bytes for any other kind. The graph
+    has a Constant's data and a subgraph's nodes, so they are not here. `properties` are its `metadata_props`.
     A weight has the op type "Initializer" or "SparseInitializer".
 
     A node inside a local function has the `caller` that it was inlined for. `expansion` is the
@@ -32,6 +32,14 @@ class SourceNode:
     attribute_docs: Mapping[str, str] = field(default_factory=dict)
     caller: SourceNode | None = None
     expansion: tuple[Any, ...] | None = None
+
+    @property
+    def is_data(self) -> bool:
+        return not self.domain and self.op_type in ("Constant", "Initializer", "SparseInitializer")
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.op_type == "SparseInitializer" or "sparse_value" in self.attributes
 
     def __repr__(self) -> str:
         return f"SourceNode({self.op_type} {self.name!r})"

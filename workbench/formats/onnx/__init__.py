@@ -31,6 +31,7 @@ from workbench.formats.onnx import (  # noqa: F401  (importing them registers th
     signals,
 )
 from workbench.formats.onnx.reader import read_onnx
+from workbench.formats.onnx.write.source_file import is_as_read
 from workbench.formats.onnx.writer import to_model, write_onnx
 
-__all__ = ["read_onnx", "to_model", "write_onnx"]
+__all__ = ["is_as_read", "read_onnx", "to_model", "write_onnx"]

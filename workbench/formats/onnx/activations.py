@@ -125,25 +125,27 @@ def write_prelu(out: Lowering, op: ops.PRelu, x: Value, slope: Value) -> Written
     return ops.select(x < 0, x * slope, x)
 
 
+# Where the opset lacks one of these three, it is spelt as the engines' optimisers look for it.
+
+
 @writes(ops.Gelu)
 def write_gelu(out: Lowering, op: ops.Gelu, x: Value) -> Written:
-    def formula(x: Value) -> Value:
-        if op.approximate:
-            return x * 0.5 * (ops.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1)
-        return x * (ops.erf(x / math.sqrt(2)) + 1) * 0.5
-
-    if out.opset < 20:
-        return out.function(formula)
-    return out.node("Gelu", x, approximate="tanh" if op.approximate else "none")
+    if out.has("Gelu", x.dtype):
+        return out.node("Gelu", x, approximate="tanh" if op.approximate else None)
+    if op.approximate:
+        return x * 0.5 * (ops.tanh((x + x**3 * 0.044715) * math.sqrt(2 / math.pi)) + 1)
+    return x * (ops.erf(x / math.sqrt(2)) + 1) * 0.5
 
 
 @writes(ops.Silu)
 def write_silu(out: Lowering, op: ops.Silu, x: Value) -> Written:
-    return out.node("Swish", x) if out.opset >= 24 else out.function(lambda x: x * ops.sigmoid(x))
+    return out.node("Swish", x) if out.has("Swish", x.dtype) else x * ops.sigmoid(x)
 
 
 @writes(ops.HardSwish)
 def write_hard_swish(out: Lowering, op: ops.HardSwish, x: Value) -> Written:
-    if out.opset >= 14:
+    if out.has("HardSwish", x.dtype):
         return out.node("HardSwish", x)
-    return out.function(lambda x: x * ops.hard_sigmoid(x, 1 / 6, 0.5))
+    if out.has("HardSigmoid", x.dtype):
+        return x * ops.hard_sigmoid(x, 1 / 6, 0.5)
+    return x * ops.clamp(x + 3, 0, 6) / 6

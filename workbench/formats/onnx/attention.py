@@ -1,4 +1,4 @@
-"""The usual forms of Attention, as our fused op. ONNX's function body covers the others."""
+"""Attention. Its usual forms are read as our fused op; ONNX's function body covers the others."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from workbench import ops
-from workbench.formats.onnx.registry import Site, Unreadable, present, reads
+from workbench.formats.onnx.linear import swapped
+from workbench.formats.onnx.lowering import Lowering, Written
+from workbench.formats.onnx.registry import Site, Unreadable, present, reads, writes
 from workbench.ir import Value, constant
 from workbench.ops.arrangement import extent_of, positions
 from workbench.ops.operands import padded_axes
@@ -76,3 +78,56 @@ def read_attention(
     op = ops.Attention(1 / math.sqrt(depth) if scale is None else scale, mask is not None)
     result = op(q, repeated_heads(k, heads), repeated_heads(v, heads), *present(bias))
     return [heads_together(result) if is_flat else result, k, v]
+
+
+@writes(ops.Attention)
+def write_attention(
+    out: Lowering, op: ops.Attention, q: Value, k: Value, v: Value, mask: Value | None = None
+) -> Written:
+    """The standard op, or else the products and the Softmax in the order that engines fuse."""
+    if mask is not None and mask.dtype is not q.dtype:
+        return None
+    if out.has("Attention", q.dtype) and _is_standard(out, op, q, k, v, mask):
+        return out.node("Attention", q, k, v, mask, scale=float(op.scale))
+    if q.dtype.bits < 32 and 0 < op.scale < 1:  # or the product may overflow
+        scores = (q * math.sqrt(op.scale)) @ (swapped(k) * math.sqrt(op.scale))
+    else:
+        scores = q @ swapped(k)
+        scores = scores if op.scale == 1 else scores * op.scale
+    weights = ops.softmax(scores if mask is None else _masked(op, scores, mask))
+    return (ops.select(ops.is_nan(weights), 0, weights) if op.zero_nan_weights else weights) @ v
+
+
+def _masked(op: ops.Attention, scores: Value, mask: Value) -> Value:
+    if not op.mask_overwrites:
+        return scores + mask
+    if isinstance(mask.op, ops.Select):
+        condition, a, b = mask.inputs
+        if _is_all(a, 0, 0) and _is_all(b, -np.inf, op.SWAMPING):
+            return ops.select(condition, scores, b)
+        if _is_all(b, 0, 0) and _is_all(a, -np.inf, op.SWAMPING):
+            return ops.select(condition, a, scores)
+    if mask.dtype.limits[0] > op.SWAMPING:
+        return ops.select(ops.equal(mask, -np.inf), mask, scores + mask)
+    return ops.select(mask > op.SWAMPING, scores + mask, mask)
+
+
+def _is_all(x: Value, low: float, high: float) -> bool:
+    """Whether x is one constant number in this range."""
+    return x.is_constant and x.type.dims == () and low <= float(x.array) <= high
+
+
+def _is_standard(
+    out: Lowering, op: ops.Attention, q: Value, k: Value, v: Value, mask: Value | None
+) -> bool:
+    """ONNX's op broadcasts only a mask's leading axes, and gives zeros for a row that it hides."""
+    shapes = [out.extents(x) or () for x in (q, k, v)]
+    if any(len(shape) != 4 or shape[:2] != shapes[0][:2] for shape in shapes) or op.scale <= 0:
+        return False
+    if mask is None:
+        return not op.zero_nan_weights
+    scores, given = (*shapes[0][:3], shapes[1][2]), out.extents(mask) or ()
+    fits = all(n in (1, m) for n, m in zip(given[::-1], scores[::-1], strict=False))
+    if op.mask_overwrites or not fits or given[-2:] != scores[-2:] or len(given) > 4:
+        return False
+    return op.zero_nan_weights or (mask.is_constant and bool((mask.array > op.SWAMPING).any(-1).all()))

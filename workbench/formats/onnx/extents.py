@@ -7,19 +7,21 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from workbench import ops
-from workbench.formats.onnx.lowering import Lowering, Wire, Written
+from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.registry import writes
-from workbench.ir import Dim, SymbolicDim, Value, dims
+from workbench.formats.onnx.write.planned import Wire
+from workbench.ir import Dim, Shape, SymbolicDim, Value, dims
 
 
 @writes(ops.Dims)
 def write_dims(out: Lowering, op: ops.Dims, *sources: Value) -> Written:
     names: dict[str, Dim]
-    if any(x.type.dims is None for x in sources):
+    shapes = [out.extents(x) for x in sources]
+    if None in shapes:
         # There are no extents to recognise, so only this node's own symbols name them.
         names = {f"d{n}": dims.unknown_dim() for n in range(len(op.reads))}
     else:
-        names = {f"d{n}": sources[i].shape[axis] for n, (i, axis) in enumerate(op.reads)}
+        names = {f"d{n}": (shapes[i] or ())[axis] for n, (i, axis) in enumerate(op.reads)}
     places = {f"d{n}": (sources[i], axis) for n, (i, axis) in enumerate(op.reads)}
     reader = _Extents(out, names, places)
     if op.shape == ():
@@ -63,15 +65,15 @@ class _Extents:
         return self._places.get(dims.symbol_name(value) or "")
 
     def _shape(self, x: Value) -> Wire:
-        if x.type.dims is None:
+        if (shape := self._out.extents(x)) is None:
             return self._out.node("Shape", x)
-        return self._shared(x.shape, lambda: self._out.node("Shape", x))
+        return self._shared(shape, lambda: self._out.node("Shape", x))
 
     def _joined(self, values: Sequence[Dim]) -> Wire:
         meanings = tuple(map(self._meaning, values))
         for x, _ in self._places.values():
-            if x.type.dims is not None and set(meanings) <= set(x.shape):
-                return self._picked(x, meanings)
+            if (shape := self._out.extents(x)) is not None and set(meanings) <= set(shape):
+                return self._picked(x, shape, meanings)
         if len(values) == 1:
             return self._computed(values[0])
         runs = [[values[0]]]
@@ -87,17 +89,17 @@ class _Extents:
         meanings = tuple(map(self._meaning, values))
         if not dims.symbols_of(meanings):
             return True
-        shapes = (x.type.dims or () for x, _ in self._places.values())
+        shapes = (self._out.extents(x) or () for x, _ in self._places.values())
         is_run = any(_find(meanings, shape) is not None for shape in shapes)
         return is_run and all(isinstance(meaning, SymbolicDim) for meaning in meanings)
 
-    def _picked(self, x: Value, extents: tuple[Dim, ...]) -> Wire:
-        start = _find(extents, x.shape)
-        if extents == x.shape:
+    def _picked(self, x: Value, shape: Shape, extents: Shape) -> Wire:
+        start = _find(extents, shape)
+        if extents == shape:
             return self._out.node("Shape", x)
         if start is not None and self._out.opset >= 15:
             return self._out.node("Shape", x, start=start, end=start + len(extents))
-        return self._out.node("Gather", self._shape(x), [x.shape.index(n) for n in extents])
+        return self._out.node("Gather", self._shape(x), [shape.index(n) for n in extents])
 
     def _computed(self, value: Dim) -> Wire:
         assert isinstance(value, SymbolicDim)

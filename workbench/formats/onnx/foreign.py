@@ -9,13 +9,25 @@ from onnx import TypeProto, helper, version_converter
 
 from workbench import ops
 from workbench.formats.onnx.attributes import default_attributes, read_attribute
-from workbench.formats.onnx.lowering import Lowering, Planned, Wire, Written
-from workbench.formats.onnx.registry import find_schema, writes
+from workbench.formats.onnx.lowering import Lowering, Written
+from workbench.formats.onnx.registry import find_schema, known, writes
 from workbench.formats.onnx.source import ONNX_ERRORS, Source
 from workbench.formats.onnx.types import schema_name, type_proto
 from workbench.formats.onnx.weights import Weights
-from workbench.ir import Constant, UnsupportedError, Value
+from workbench.formats.onnx.write.planned import Planned, Wire
+from workbench.ir import Constant, Tensor, UnsupportedError, Value
+from workbench.ops.defaults import InputWithDefault
 from workbench.ops.foreign import Foreign
+
+
+@writes(InputWithDefault)
+def write_input_with_default(out: Lowering, op: InputWithDefault, default: Value) -> Written:
+    if out.scope.outer is not None:
+        raise UnsupportedError(f"The input {op.name!r} cannot be saved: it is inside a body.")
+    tensor = default.op.tensor if isinstance(default.op, Constant) else Tensor(known(default))
+    wire = out.target.data.of_default(op.name, default.call, tensor, out.scope)
+    wire.node.types[0] = out.result
+    return wire
 
 
 @writes(ops.Composite)
@@ -42,7 +54,7 @@ def write_opaque(out: Lowering, op: ops.Opaque, *inputs: Value) -> Written:
         return _converted(out, op, inputs)
     node = _unchanged(out, op, inputs[:count])
     node.captures = dict(zip(op.captures, map(out.wire, inputs[count:]), strict=False))
-    node.types = op.infer()
+    node.is_opaque = True
     return node.wires
 
 

@@ -6,6 +6,7 @@ from workbench import ops
 from workbench.formats.onnx.lowering import Lowering, Written
 from workbench.formats.onnx.registry import Site, Unreadable, reads, writes
 from workbench.ir import Value
+from workbench.ops.operands import permuted
 
 
 @reads("MatMul")
@@ -41,15 +42,21 @@ def read_det(x: Value) -> Value:
     return ops.determinant(x)
 
 
-def _swapped(x: Value, is_transposed: bool) -> Value:
-    return ops.transpose(x, *range(x.rank - 2), -1, -2) if is_transposed else x
+def swapped(x: Value, is_transposed: bool = True) -> Value:
+    """x with its last two axes exchanged. With a Transpose that made it, that is one node."""
+    if not is_transposed:
+        return x
+    order = list(range(x.rank))
+    if isinstance(x.op, ops.Transpose) and x.op.perm:
+        order, x = list(x.op.perm), x.inputs[0]
+    return permuted(x, [*order[:-2], order[-1], order[-2]])
 
 
 @writes(ops.MatMul)
 def write_matmul(out: Lowering, op: ops.MatMul, a: Value, b: Value) -> Written:
     if (op.transpose_a or op.transpose_b) and a.rank == b.rank == 2 and a.dtype.is_float:
         return out.node("Gemm", a, b, transA=int(op.transpose_a), transB=int(op.transpose_b))
-    return out.node("MatMul", _swapped(a, op.transpose_a), _swapped(b, op.transpose_b))
+    return out.node("MatMul", swapped(a, op.transpose_a), swapped(b, op.transpose_b))
 
 
 @writes(ops.Gemm)

@@ -5,28 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from workbench.formats.onnx.custom import (
-    OUR_DOMAIN,
-    USERS_DOMAIN,
-    onnx_name,
-    plain_attributes,
-)
-from workbench.formats.onnx.registry import WRITERS, find_schema
+from workbench.formats.onnx.custom import OUR_DOMAIN, USERS_DOMAIN, onnx_name, plain_attributes
+from workbench.formats.onnx.registry import NEWEST_OPSET, WRITERS, find_schema
 from workbench.formats.onnx.types import schema_name
+from workbench.formats.onnx.write.data import DataStore
+from workbench.formats.onnx.write.kernels import has_kernel
+from workbench.formats.onnx.write.older_opsets import CURRENT_FORMS, older_form
+from workbench.formats.onnx.write.planned import INPUT, Body, NeedsOpset, Planned, Scope, Wire
+from workbench.formats.onnx.write.source_file import SourceFile
+from workbench.formats.onnx.write.untouched import Untouched, find_untouched, source_of
 from workbench.ir import (
     Call,
     Constant,
     DType,
     FusedOp,
     Graph,
-    GraphError,
-    Op,
-    Parameter,
-    Tensor,
+    Shape,
+    StoredCall,
     TensorType,
     Terminal,
     UnsupportedError,
@@ -34,73 +33,20 @@ from workbench.ir import (
     constant,
     postorder,
 )
-from workbench.ops import convert
-
-# These two stand for what is not a node in ONNX.
-INPUT, INITIALIZER = "<input>", "<initializer>"
-
-
-@dataclass(eq=False)
-class Planned:
-    """An ONNX node. `outputs` tells which of its outputs get names."""
-
-    op_type: str
-    inputs: Sequence[Wire | None] = ()
-    attributes: dict[str, Any] = field(default_factory=dict)
-    outputs: Sequence[bool] = (True,)
-    domain: str = ""
-    name: str = ""
-    scope: str = ""
-    home: Lowering | None = None
-    types: Sequence[TensorType] = ()  # only where ONNX cannot infer them
-    function: Function | None = None  # the one that this node calls
-    captures: dict[str, Wire] = field(default_factory=dict)  # of subgraphs that we cannot read
-
-    @property
-    def wires(self) -> list[Wire]:
-        return [Wire(self, index) for index, wanted in enumerate(self.outputs) if wanted]
-
-    @property
-    def needs(self) -> list[Planned]:
-        bodies = (body for body in self.attributes.values() if isinstance(body, Body))
-        direct = [wire.node for wire in (*self.inputs, *self.captures.values()) if wire]
-        return direct + [node for body in bodies for node in body.borrowed]
-
-
-class Wire(NamedTuple):
-    node: Planned
-    output: int = 0
-
-
-class Body(NamedTuple):
-    """A graph of planned nodes. `borrowed` are the nodes outside it that it reads."""
-
-    name: str
-    inputs: list[Planned]
-    nodes: list[Planned]
-    outputs: list[tuple[Wire, TensorType]]
-    borrowed: list[Planned]
-
-
-@dataclass(eq=False)
-class Function:
-    """A local function that does what `op` does."""
-
-    op: Op
-    body: Body
-
+from workbench.ir.provenance import SourceNode
+from workbench.ops import Opaque, convert
+from workbench.passes.extents import StrictTypes
 
 Written: TypeAlias = "Wire | Value | Sequence[Wire | Value] | None"
-
-
-class NeedsOpset(Exception):
-    def __init__(self, version: int, what: str) -> None:
-        self.version, self.what = version, what
+# The parts of these fused ops lack kernels too, and an engine that has the op runs it faster.
+_NO_BETTER_IN_PARTS = ("quantization", "matrix", "convolution", "recurrent", "pooling")
 
 
 class _WrongType(Exception):
-    def __init__(self, dtype: DType, allowed: frozenset[str]) -> None:
-        self.dtype, self.allowed = dtype, allowed
+    """An op takes no input of this type; or, if it `is_legal`, ONNX Runtime's kernels do not."""
+
+    def __init__(self, dtype: DType, takes: Callable[[DType], bool], is_legal: bool) -> None:
+        self.dtype, self.takes, self.is_legal = dtype, takes, is_legal
 
 
 @dataclass
@@ -109,25 +55,55 @@ class Target:
 
     opset: int
     opsets: dict[str, int]  # of the other domains
-    custom_domains: dict[str, str]
-    functions: dict[Any, Function] = field(default_factory=dict)
+    file: SourceFile
+    data: DataStore = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.data = DataStore(self.file)
+
+    def can_keep(self, source: SourceNode, is_call: bool) -> bool:
+        """Whether a node of the source file means the same in the saved one."""
+        if is_call:  # not to the functions that earlier releases wrote, which few engines read
+            is_defined = (source.domain, source.op_type, source.overload) in self.file.functions
+            is_same = self.opsets.get("", self.opset) == self.opset
+            return is_defined and is_same and source.domain != OUR_DOMAIN
+        if source.domain:
+            return self.opsets.setdefault(source.domain, source.opset) == source.opset
+        schemas = (find_schema("", source.op_type, n) for n in (source.opset, self.opset))
+        old, new = (schema and schema.since_version for schema in schemas)
+        return old == new
 
 
 class Lowering:
     """Plans the nodes of one graph. Writers call `node`, and read `opset` and `result`."""
 
-    def __init__(self, target: Target, outer: Lowering | None = None) -> None:
-        self.target, self.opset = target, target.opset
+    def __init__(self, target: Target, outer: Scope | None = None) -> None:
+        self.target, self.opset, self.scope = target, target.opset, Scope(outer)
         self.memo: dict[Any, Wire] = {}  # for writers that share nodes
-        self._constants: dict[Tensor, Wire] = outer._constants if outer else {}
-        self._lowered: dict[Call, Sequence[Wire]] = {}
+        self._lowered: dict[Call, Sequence[Wire | None]] = {}
+        self._untouched: dict[Call, Untouched] = {}
         self._active: list[Call] = []
         self._unnamed: list[Planned] = []
+        self._strict = StrictTypes()
+        self._without_kernel: set[Call] = set()
 
     @property
     def result(self) -> TensorType:
         """The type of the first output of the call that is being written."""
         return self._active[-1].types[0]
+
+    def extents(self, x: Value | None = None) -> Shape | None:
+        """The shape of x, or of the result, in symbols that are equal only if the extents must be.
+
+        Engines do not check that two inputs' extents of one name are equal, so we cannot trust it.
+        """
+        return self._strict.of(x if x is not None else Value(self._active[-1])).dims
+
+    def has(self, op_type: str, dtype: DType) -> bool:
+        """Whether the opset has this op, and ONNX Runtime a kernel for data of this type."""
+        schema = find_schema("", op_type, self.opset)
+        is_legal = schema is not None and schema_name(dtype) in schema.inputs[0].types
+        return is_legal and has_kernel(op_type, self.opset, 0, dtype)
 
     def require_opset(self, version: int) -> None:
         if self.opset < version:
@@ -139,17 +115,23 @@ class Lowering:
 
     def nodes(self, count: int, op_type: str, *inputs: Any, **attributes: Any) -> list[Wire]:
         """Like `node`, for an op with several outputs."""
-        allowed = _input_types(op_type, self.opset)
-        for place, x in enumerate(inputs):
-            options = allowed[min(place, len(allowed) - 1)]
-            is_typed = isinstance(x, Value) and x.dtype is not DType.unknown
-            if is_typed and schema_name(x.dtype) not in options:
-                raise _WrongType(x.dtype, options)
         stated = {name: value for name, value in attributes.items() if value is not None}
-        return self.plan(Planned(op_type, self.wires(inputs), stated, (True,) * count))
+        if self.opset < CURRENT_FORMS:
+            return self.plain_node(*older_form(self, op_type, inputs, stated), count)
+        return self.plain_node(op_type, inputs, stated, count)
+
+    def plain_node(
+        self, op_type: str, inputs: Sequence[Any], attributes: dict[str, Any], count: int = 1
+    ) -> list[Wire]:
+        """A node that is in the form of this opset already."""
+        self.require_opset(_first_opset(op_type, self.opset))
+        for place, x in enumerate(inputs):
+            if isinstance(x, Value) and x.dtype is not DType.unknown:
+                self._check_type(op_type, place, x.dtype)
+        return self.plan(Planned(op_type, self.wires(inputs), attributes, (True,) * count))
 
     def plan(self, node: Planned) -> list[Wire]:
-        node.home = self
+        node.home = self.scope
         self._unnamed.append(node)
         return node.wires
 
@@ -163,76 +145,108 @@ class Lowering:
         if isinstance(item, Wire):
             return item
         value = item if isinstance(item, Value) else constant(np.array(item, np.int64))
-        if value.call not in self._lowered:
-            for call in postorder([value.call], self._waiting):
-                self._lowered[call] = self._lower(call)
-        return self._lowered[value.call][value.index]
+        self._reach(value.call)
+        wire = self._lowered[value.call][value.index]
+        assert wire is not None, f"{value} is an output that its source node lacks"
+        return wire
 
     def function(self, build: Callable[..., Value | Sequence[Value]]) -> Written:
-        """The call that is being written as a local function, whose body `build` makes."""
-        call = self._active[-1]
-        key = (call.op, *(x.type for x in call.inputs))
-        if key not in self.target.functions:
-            parameters = [Parameter(x.type)(name=f"input_{i}") for i, x in enumerate(call.inputs)]
-            built = build(*parameters)
-            graph = Graph(parameters, [built] if isinstance(built, Value) else built)
-            if graph.op_counts().total() <= 1:
-                return build(*call.inputs)
-            body = Lowering(self.target).body(graph, [None] * len(parameters))
-            self.target.functions[key] = Function(call.op, body)
-        return self._call(call, OUR_DOMAIN, self.target.functions[key])
+        return build(*self._active[-1].inputs)
 
     def subgraph(self, graph: Graph, arguments: Sequence[Value | None]) -> Body:
         """A body whose parameters are the given outer values, or inputs of its own for None."""
         wires = [None if x is None else self.wire(x) for x in arguments]
-        return Lowering(self.target, self).body(graph, wires)
+        return Lowering(self.target, self.scope).body(graph, wires)
 
     def body(self, graph: Graph, arguments: Sequence[Wire | None]) -> Body:
         """Plan a whole graph. Each output is a different output of one of its own nodes."""
+        self._untouched = find_untouched(graph, self.target.can_keep)
+        self._strict = StrictTypes(graph.parameters)
         inputs = []
         for node, wire in zip(graph.parameters, arguments, strict=True):
             if wire is None:
-                inputs.append(Planned(INPUT, name=node.name, types=node.types))
+                inputs.append(Planned(INPUT, name=node.name))
+                _note_values(graph.call(node.id), inputs[-1].wires)
             self._lowered[graph.call(node.id)] = [wire or Wire(inputs[-1])]
-        unused = []
+        roots = []
         for node in graph.order:
-            if not isinstance(node.op, Terminal):
-                wire = self.wire(Value(graph.call(node.id)))
-                unused += [] if graph.is_used(node) else [wire.node]
+            is_kept = node.op.keep_alive or not graph.is_used(node)
+            if is_kept and not isinstance(node.op, Terminal):
+                self._reach(call := graph.call(node.id))
+                roots += [wire.node for wire in self._lowered[call] if wire][:1]
         outputs: dict[Wire, TensorType] = {}
-        for result, value in zip(graph.results, graph.outputs, strict=True):
+        for value in graph.outputs:
             wire = self.wire(value)
-            if wire.node.home is not self or wire in outputs:
-                wire = Wire(Planned("Identity", [wire], name=result.name, home=self))
+            if wire.node.home is not self.scope or wire in outputs:
+                wire = Wire(Planned("Identity", [wire], home=self.scope))
             outputs[wire] = value.type
-        roots = [wire.node for wire in outputs] + unused
-        reached = list(postorder(roots, lambda node: node.needs if node.home is self else ()))
-        own = [node for node in reached if node.home is self]
-        borrowed = [node for node in reached if node.home is not self and node not in inputs]
-        return Body(graph.name, inputs, own, list(outputs.items()), borrowed)
+        roots[:0] = [wire.node for wire in outputs]
+        reached = list(postorder(roots, lambda n: n.needs if n.home is self.scope else ()))
+        own = [node for node in reached if node.home is self.scope]
+        borrowed = [node for node in reached if node.home is not self.scope and node not in inputs]
+        return Body(graph.name, self.scope, inputs, own, list(outputs.items()), borrowed)
 
     @property
     def _subject(self) -> str:
         call = self._active[0]
         return f"The {call.op.label} node {call.name!r}"
 
-    def _waiting(self, call: Call) -> list[Call]:
-        return [x.call for x in call.inputs if x.call not in self._lowered]
+    def _reach(self, root: Call) -> None:
+        if root not in self._lowered:
+            for call in postorder([root], self._waiting):
+                if call not in self._lowered:  # one source node may give several calls' outputs
+                    self._lower(call)
 
-    def _lower(self, call: Call) -> Sequence[Wire]:
+    def _waiting(self, call: Call) -> list[Call]:
+        kept = self._untouched.get(call)
+        inputs = kept.bound.values() if kept else call.inputs
+        return [x.call for x in inputs if x.call not in self._lowered]
+
+    def _lower(self, call: Call) -> None:
         if isinstance(call.op, Constant):
-            data = Planned(INITIALIZER, attributes={"value": call.op.tensor}, name=call.name)
-            return [self._constants.setdefault(call.op.tensor, Wire(data))]
+            self._lowered[call] = [self.target.data.of_constant(call, self.scope)]
+            return
+        if call in self._untouched:
+            self._keep(self._untouched[call])
+            return
+        # A writer may reach behind its operands, for a node of the graph that is not written yet.
+        is_in_graph = isinstance(call, StoredCall)
+        outer, self._unnamed = self._unnamed, [] if is_in_graph else self._unnamed
         self._active.append(call)
         try:
-            written = self._write(call)
-            items = [written] if isinstance(written, Wire | Value) else written or ()
-            wires = [self.wire(item) for item in items]
+            wires = self._written(call)
         finally:
             self._active.pop()
-        if not self._active:
-            self._name(call, wires[0].node)
-        return wires
+        self._lowered[call] = wires
+        if is_in_graph:
+            self._name(call, wires)
+            self._unnamed = outer
+
+    def _keep(self, kept: Untouched) -> None:
+        source = kept.source
+        inputs = [
+            self.target.data.of_input(*x, self.scope) if isinstance(x, tuple) else x
+            for x in kept.inputs
+        ]
+        wires = self.wires(inputs)
+        wires += [None] * (len(source.inputs) - len(wires))
+        outputs = tuple(map(bool, source.outputs))
+        node = Planned(source.op_type, wires, dict(source.attributes), outputs, source.domain)
+        node.home, node.source, node.is_untouched = self.scope, source, True
+        node.tensor_names = {wire.output: source.outputs[wire.output] for wire in node.wires}
+        by_link = dict(zip(map(tuple, kept.expansion.results), node.wires, strict=True))
+        for step, call in kept.roots.items():
+            self._lowered[call] = [by_link.get((step, y.index)) for y in call.outputs]
+            _note_values(call, self._lowered[call])
+        first = next(iter(kept.roots.values()))
+        is_renamed = len(kept.expansion.steps) == 1 and first.name != _read_name(source)
+        node.name = first.name if is_renamed else source.name
+        node.is_opaque = isinstance(first.op, Opaque) or not first.op.is_built_in()
+
+    def _written(self, call: Call) -> list[Wire]:
+        written = self._write(call)
+        items = [written] if isinstance(written, Wire | Value) else written or ()
+        return [self.wire(item) for item in items]
 
     def _write(self, call: Call) -> Written:
         op, written = call.op, None
@@ -242,57 +256,101 @@ class Lowering:
             elif not op.is_built_in():
                 written = self._write_users(call)
         except _WrongType as error:
-            if not isinstance(op, FusedOp):
-                return self._in_wider_type(call, error)
+            return self._in_another_type(call, error)
         if written is not None:
             return written
         if not isinstance(op, FusedOp):
             raise UnsupportedError(f"{self._subject} cannot be saved: ONNX has no {op.label}.")
-        try:
-            return op.decomposed(call.inputs) if op.bodies else self.function(op.decompose)
-        except GraphError:  # the decomposition needs more than its operands' types
-            return op.decomposed(call.inputs)
+        return op.decomposed(call.inputs)
 
     def _write_users(self, call: Call) -> Written:
         """A node of its own type, unless it is a fused op that no file has named before."""
-        domain = self.target.custom_domains.get(onnx_name(type(call.op)))
-        if plain_attributes(call.op) is None or (domain is None and isinstance(call.op, FusedOp)):
+        name, attributes = onnx_name(type(call.op)), plain_attributes(call.op)
+        domain = self.target.file.notes.get("custom_domains", {}).get(name)
+        if attributes is None or (domain is None and isinstance(call.op, FusedOp)):
             return None
-        return self._call(call, USERS_DOMAIN if domain is None else domain, None)
-
-    def _call(self, call: Call, domain: str, function: Function | None) -> list[Wire]:
-        attributes, outputs = plain_attributes(call.op) or {}, [True] * len(call.types)
-        node = Planned(
-            onnx_name(type(call.op)), self.wires(call.inputs), attributes, outputs, domain
-        )
-        node.function, node.types = function, () if function else call.types
+        node = Planned(name, self.wires(call.inputs), attributes, [True] * len(call.types))
+        node.domain, node.is_opaque = USERS_DOMAIN if domain is None else domain, True
         return self.plan(node)
 
-    def _in_wider_type(self, call: Call, error: _WrongType) -> Written:
-        narrow = error.dtype
-        wide = next((t for t in _wider(narrow) if schema_name(t) in error.allowed), None)
-        if wide is None:
-            raise UnsupportedError(
-                f"{self._subject} cannot be saved: in opset {self.opset}, ONNX has no "
-                f"{call.op.label} for {narrow}."
-            )
-        inputs = [convert(x, wide) if x.dtype is narrow else x for x in call.inputs]
-        outputs = call.op.apply(*inputs).outputs
-        return [convert(y, t.dtype) for y, t in zip(outputs, call.types, strict=True)]
+    def _check_type(self, op_type: str, place: int, dtype: DType) -> None:
+        def is_legal(dtype: DType, opset: int = self.opset) -> bool:
+            formals = _input_types(op_type, opset)
+            return schema_name(dtype) in formals[min(place, len(formals) - 1)]
 
-    def _name(self, call: Call, main: Planned) -> None:
+        def runs(dtype: DType) -> bool:
+            return is_legal(dtype) and has_kernel(op_type, self.opset, place, dtype)
+
+        if runs(dtype) or (is_legal(dtype) and self._active[-1] in self._without_kernel):
+            return
+        if is_legal(dtype) or any(map(runs, _exactly_wider(dtype))):
+            raise _WrongType(dtype, runs, is_legal(dtype))
+        # A later opset that takes the type is better than a type that may lose digits.
+        later = (n for n in range(self.opset + 1, CURRENT_FORMS + 1) if is_legal(dtype, n))
+        self.require_opset(next(later, self.opset))
+        raise _WrongType(dtype, is_legal, is_legal=False)
+
+    def _in_another_type(self, call: Call, error: _WrongType) -> Written:
+        op, narrow = call.op, error.dtype
+        if isinstance(op, FusedOp) and not (error.is_legal and op.family in _NO_BETTER_IN_PARTS):
+            return op.decomposed(call.inputs)
+        candidates = _exactly_wider(narrow)
+        if not error.is_legal and not narrow.is_float:
+            candidates = [*candidates, DType.i64, DType.f64]
+        wide = next(filter(error.takes, candidates), None)
+        can_widen = not isinstance(op, FusedOp) and any(x.dtype is narrow for x in call.inputs)
+        if wide is not None and can_widen:
+            inputs = [convert(x, wide) if x.dtype is narrow else x for x in call.inputs]
+            outputs = op.apply(*inputs).outputs
+            return [convert(y, t.dtype) for y, t in zip(outputs, call.types, strict=True)]
+        if error.is_legal:  # no other form has a kernel either, and other engines may run this one
+            self._without_kernel.add(call)
+            return self._write(call)
+        raise UnsupportedError(
+            f"{self._subject} cannot be saved: in opset {self.opset}, ONNX has no "
+            f"{op.label} for {narrow}."
+        )
+
+    def _name(self, call: Call, wires: Sequence[Wire]) -> None:
+        """The node behind the first output stands for the call. The others are its helpers."""
+        source, main = source_of(call.origin), wires[0].node
+        # Loading names such a node after its output, so a name would only add to the file.
+        is_nameless = source is not None and not source.name and source.caller is None
         for node in self._unnamed:
-            node.name = call.name if node is main else f"{call.name}/{node.op_type}"
-            node.scope = call.scope
-        self._unnamed.clear()
+            if not is_nameless:
+                node.name = call.name if node is main else f"{call.name}/{node.op_type}"
+            if node is main:
+                node.source = source
+            # The scope of a helper is read from its name; saying it again would add to the file.
+            node.scope = call.scope if node is main or source is None else ""
+        fresh = set(self._unnamed)
+        _note_values(call, [wire if wire.node in fresh else None for wire in wires])
 
 
-def _wider(dtype: DType) -> list[DType]:
-    """The types to compute in when ONNX's op does not take this one, best first."""
+def _note_values(call: Call, wires: Sequence[Wire | None]) -> None:
+    """Tell the nodes behind `wires` the types and the names of the call's outputs."""
+    for index, (wire, type) in enumerate(zip(wires, call.types, strict=False)):
+        if wire is not None:
+            wire.node.types[wire.output] = type
+            for name in (call.origin.tensor_names(index) if call.origin else ())[:1]:
+                wire.node.tensor_names.setdefault(wire.output, name)
+
+
+def _read_name(source: SourceNode) -> str:
+    return source.name or next(filter(None, source.outputs), source.op_type)
+
+
+def _exactly_wider(dtype: DType) -> list[DType]:
+    """The types that hold every value of this one and compute alike, best first."""
     if dtype.is_float:
         return [DType.f32] * (dtype.bits < 32)
-    small = [DType.u8] * (dtype is DType.bool) + [DType.i32] * (dtype.bits < 32)
-    return [*small, DType.i64, DType.f64]
+    integers = [wide for wide in (DType.i32, DType.i64) if wide.bits > dtype.bits]
+    return [DType.u8] * (dtype is DType.bool) + integers
+
+
+@cache
+def _first_opset(op_type: str, lowest: int) -> int:
+    return next(n for n in range(lowest, NEWEST_OPSET + 1) if find_schema("", op_type, n))
 
 
 @cache

@@ -58,12 +58,10 @@ def scope_in_name(name: str) -> str:
 
 
 def read_scope(node: NodeProto) -> str:
-    for entry in node.metadata_props:
-        if entry.key == SCOPE_KEY:
-            return entry.value
-        if entry.key == _TORCH_KEY:
-            return _torch_scope(entry.value)
-    return scope_in_name(node.name)
+    stated = {e.key: e.value for e in node.metadata_props if e.key in (SCOPE_KEY, _TORCH_KEY)}
+    if SCOPE_KEY in stated:
+        return stated[SCOPE_KEY]
+    return _torch_scope(stated[_TORCH_KEY]) if stated else scope_in_name(node.name)
 
 
 def _torch_scope(listing: str) -> str:
@@ -78,6 +76,9 @@ class Names:
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._next = dict.fromkeys(taken, 1)
+
+    def reserve(self, name: str) -> None:
+        self._next.setdefault(name, 1)
 
     def fresh(self, wish: str) -> str:
         name = wish

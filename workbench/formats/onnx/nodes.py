@@ -29,6 +29,7 @@ from workbench.formats.onnx.read.records import (
 from workbench.formats.onnx.registry import Unreadable, find_reader, present
 from workbench.formats.onnx.sequences import as_operand, tensors_in
 from workbench.formats.onnx.source import GraphAttribute, Item, Source
+from workbench.formats.onnx.types import declared_shape
 from workbench.formats.onnx.weights import Weights
 from workbench.ir import (
     Call,
@@ -43,6 +44,7 @@ from workbench.ir import (
 )
 from workbench.ir.limits import check_nesting
 from workbench.ir.provenance import with_tensor_names
+from workbench.ops.defaults import InputWithDefault
 from workbench.ops.foreign import Composite, Deferred, Foreign, NotKnownYet, Opaque
 
 
@@ -52,6 +54,7 @@ class Model:
 
     weights: Weights = field(default_factory=Weights)
     functions: Mapping[FunctionKey, FunctionProto] = field(default_factory=dict)
+    defaults: Mapping[str, TypeProto] = field(default_factory=dict)  # inputs that have one
     custom_domains: dict[str, str] = field(default_factory=dict)  # of the user's own ops
     named: dict[Call, int] = field(default_factory=dict)  # numbered in the order of reading
     allows_ragged: bool = True  # else the nodes that make such sequences stay opaque
@@ -153,6 +156,12 @@ class Namespace:
             call.name = name
         self.model.mark_named(call)
         call.origin = Origin(name, source=weight_record(proto, kind))
+        if self.depth == 0 and name in self.model.defaults and isinstance(tensor, Tensor):
+            shape = _shape_of_default(self.model.defaults[name], tensor)
+            call = InputWithDefault(name, shape).apply(call.output, name=f"{name}/input")
+            call.origin = Origin(name)
+            self.model.mark_named(call)
+            self.unused.append(call)  # it is an input whether or not anything reads it
         self.name_tensor(call.output, name)
         self.values[name] = call.output
 
@@ -295,6 +304,14 @@ def read_opsets(proto: Any) -> dict[str, int]:
     opsets = {"" if e.domain == "ai.onnx" else e.domain: e.version for e in proto.opset_import}
     require_known_opsets(opsets)
     return opsets
+
+
+def _shape_of_default(declared: TypeProto, default: Tensor) -> tuple[int | None, ...] | None:
+    """The declared shape, unless the default itself contradicts it."""
+    shape = declared_shape(declared)
+    free = shape and tuple(n if isinstance(n, int) else None for n in shape)
+    fits = TensorType.of(default.type.dtype, free).is_compatible(default.type)
+    return free if fits else default.type.static_shape
 
 
 def _subgraphs(source: Source) -> list[Subgraph]:

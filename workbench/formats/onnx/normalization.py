@@ -171,7 +171,7 @@ _LAYERS: dict[type[Op], tuple[str, int]] = {
 _FLOATS = ("epsilon", "alpha", "beta", "bias")
 
 
-@writes(ops.BatchNorm, ops.InstanceNorm, ops.LayerNorm, ops.RMSNorm)
+@writes(ops.BatchNorm, ops.InstanceNorm)
 def write_layer(out: Lowering, op: Op, *inputs: Value) -> Written:
     op_type, since = _LAYERS[type(op)]
     if out.opset < since or len({x.dtype for x in inputs}) > 1:
@@ -179,6 +179,22 @@ def write_layer(out: Lowering, op: Op, *inputs: Value) -> Written:
     options = {name: float(x) if name in _FLOATS else x for name, x in op.attributes.items()}
     options["num_groups"] = options.pop("groups", None)
     return out.node(op_type, *inputs, **options)
+
+
+@writes(ops.LayerNorm, ops.RMSNorm)
+def write_layer_norm(
+    out: Lowering, op: ops.LayerNorm | ops.RMSNorm, x: Value, scale: Value, *bias: Value
+) -> Written:
+    """Before the opset has them, as torch exports them, since that is what engines fuse."""
+    if (node := write_layer(out, op, x, scale, *bias)) is not None:
+        return node
+    wide, axes = ops.widened(x), _axes_from(x, op.axis)
+    if isinstance(op, ops.LayerNorm):
+        wide = wide - ops.mean(wide, axes, keepdims=True)
+    result = wide / ops.sqrt(ops.mean(wide**2, axes, keepdims=True) + op.epsilon)
+    dtype = x.dtype if all(v.dtype is x.dtype for v in (scale, *bias)) else wide.dtype
+    result = ops.convert(result, dtype) * ops.convert(scale, dtype)
+    return ops.convert(result + ops.convert(*bias, dtype) if bias else result, x.dtype)
 
 
 @writes(ops.GroupNorm)
@@ -194,7 +210,7 @@ def write_group_norm(out: Lowering, op: ops.GroupNorm, *inputs: Value) -> Writte
         return scaled + along_channels(bias, x.rank)
 
     if out.opset < 21 and {x.dtype for x in inputs} in ({DType.f32}, {DType.f16}):
-        return out.function(formula)
+        return formula(*inputs)
     return write_layer(out, op, *inputs)
 
 

@@ -9,20 +9,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto
 
 from workbench.formats.onnx.names import with_valid_text
 from workbench.formats.onnx.nodes import Model, Namespace, read_opsets
 from workbench.formats.onnx.ordering import inlined_size
+from workbench.formats.onnx.read.skeleton import RememberingWeights, make_skeleton
 from workbench.formats.onnx.registry import Unreadable
 from workbench.formats.onnx.sequences import as_operand
-from workbench.formats.onnx.types import declared_shape, read_type
-from workbench.formats.onnx.weights import Weights
+from workbench.formats.onnx.types import read_type
 from workbench.ir import (
     Constant,
-    DType,
     FormatError,
     Graph,
     GraphError,
@@ -92,20 +90,21 @@ def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None) -> 
     if shapes:
         shaped = with_input_shapes(Graph(inputs, []), shapes)
         inputs = [Parameter(x.type)(name=x.name) for x in shaped.inputs]
-    namespace, results = _read_nodes(source, Model(Weights(path), functions), opsets, inputs)
-    untyped = {x.name for x in inputs if x.dtype is DType.unknown}
-    untyped |= {
-        y.name for y, x in zip(source.output, results, strict=True) if x.dtype is DType.unknown
-    }
+    data = RememberingWeights(path)
+    # Before IR version 4, every initializer had to be listed as an input, so that meant nothing.
+    defaults = {x.name: x.type for x in source.input if x.name in weights and proto.ir_version >= 4}
+    namespace, results = _read_nodes(source, Model(data, functions, defaults), opsets, inputs)
     graph = Graph(
         inputs,
         results,
         source.name or (path.stem if path else "graph"),
         output_names=[y.name for y in source.output],
         keep=[call for call in namespace.unused if not isinstance(call.op, Constant)],
-        metadata={"onnx": _metadata(proto, untyped, namespace.model.custom_domains)},
+        metadata={"onnx": _metadata(proto, namespace.model.custom_domains)},
     )
-    return _with_origins(graph)
+    graph = _with_origins(graph)
+    notes = {**graph.metadata["onnx"], "file": tuple(make_skeleton(proto, data, graph))}
+    return Graph.from_nodes(graph.nodes, graph.name, {"onnx": notes})
 
 
 def _read_nodes(
@@ -123,24 +122,13 @@ def _read_nodes(
     raise UnsupportedError("One of its outputs is an input that a function's call leaves out.")
 
 
-def _metadata(proto: ModelProto, untyped: set[str], domains: dict[str, str]) -> dict[str, Any]:
-    """What a saved file needs again and the graph does not hold."""
-    edges = (*proto.graph.input, *proto.graph.output)
+def _metadata(proto: ModelProto, domains: dict[str, str]) -> dict[str, Any]:
+    """What the file says of itself."""
     found = {
         **{field: getattr(proto, field) for field in MODEL_FIELDS},
         "opsets": read_opsets(proto),
         "graph_doc_string": proto.graph.doc_string,
         "properties": {entry.key: entry.value for entry in proto.metadata_props},
-        "output_shapes": {
-            y.name: list(shape)
-            for y in proto.graph.output
-            if (shape := declared_shape(y.type)) is not None
-        },
-        "other_types": {
-            x.name: text_format.MessageToString(x.type, as_one_line=True)
-            for x in edges
-            if x.name in untyped
-        },
         "custom_domains": domains,
     }
     return {key: value for key, value in found.items() if value}

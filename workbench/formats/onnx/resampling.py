@@ -74,8 +74,8 @@ def read_resize(
 
 @writes(ops.Resize)
 def write_resize(out: Lowering, op: ops.Resize, x: Value, sizes: Value | None = None) -> Written:
-    since = 19 if op.coordinates == "half_pixel_symmetric" else 18 if op.antialias else 13
-    is_gone = op.coordinates == "tf_half_pixel_for_nn"
+    since = 19 if op.coordinates == "half_pixel_symmetric" else 18 if op.antialias else 11
+    is_gone = op.coordinates == "tf_half_pixel_for_nn" and out.opset >= 13
     if out.opset < since or is_gone or (op.scales and sizes is not None):
         return None
     # Without a rank the axes are named, which opset 18 allows; before that they are all there are.

@@ -134,17 +134,17 @@ def write_identity(out: Lowering, op: ops.Identity, x: Value) -> Written:
 
 @writes(ops.Reshape)
 def write_reshape(out: Lowering, op: ops.Reshape, x: Value, shape: Value) -> Written:
-    if isinstance(shape.op, ops.Dims) and x.type.dims is not None:
+    before, after = out.extents(x), out.extents()
+    if isinstance(shape.op, ops.Dims) and before is not None and after is not None:
         # 0 stands for the input's extent and -1 for the rest, and a constant needs no nodes.
-        kept = dict(enumerate(x.shape))
-        extents = list(enumerate(out.result.shape))
-        short = [n if isinstance(n, int) else 0 if n == kept.get(i) else -1 for i, n in extents]
-        if short.count(-1) <= 1 and 0 not in out.result.shape:
+        kept = dict(enumerate(before))
+        short = [n if isinstance(n, int) else 0 if n == kept.get(i) else -1 for i, n in enumerate(after)]
+        if short.count(-1) <= 1 and 0 not in after:
             return out.node("Reshape", x, short)
     entries = shape.type.integers
     if op.copy_zeros or (entries is not None and 0 not in entries):
         return out.node("Reshape", x, as_vector(shape))
-    out.require_opset(13 if isinstance(shape.op, ops.Dims) and 0 not in out.result.shape else 14)
+    out.require_opset(11 if isinstance(shape.op, ops.Dims) and 0 not in out.result.shape else 14)
     return out.node("Reshape", x, as_vector(shape), allowzero=1 if out.opset >= 14 else None)
 
 

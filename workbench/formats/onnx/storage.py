@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,31 +16,28 @@ from workbench.ir.files import atomic_write
 _SMALL = 1024  # bytes. Shape inference reads such constants, so they stay in the model.
 _PAGE = 2**16  # a multiple of the granularity of memory mapping on every system
 
-Weight = tuple[TensorProto, Tensor]  # an initializer's header, and its data
+Weight = tuple[TensorProto, Tensor]  # a tensor's header, in its place in a model, and its data
 
 
-def embed_weights(model: ModelProto, weights: Sequence[Weight]) -> None:
-    """Add `weights` to the initializers of the model in memory."""
+def embed_weights(weights: Iterable[Weight]) -> None:
+    """Put the data into the model in memory."""
     for header, tensor in weights:
-        proto = model.graph.initializer.add()
-        proto.CopyFrom(header)
-        proto.raw_data = bytes(_stored(tensor))
+        header.raw_data = bytes(_stored(tensor))
 
 
 def save_model(
     model: ModelProto, weights: Sequence[Weight], path: Path, largest_single_file: int
 ) -> None:
-    """Save `model` with `weights` as further initializers, wholly or not at all.
+    """Save `model` with the data of its `weights`, wholly or not at all.
 
     If that makes more than `largest_single_file` bytes, the weights go into a file beside it.
     `model` is used up.
     """
-    size = model.ByteSize() + sum(header.ByteSize() + _size(data) for header, data in weights)
-    if size <= largest_single_file:
+    if model.ByteSize() + sum(_size(data) for _, data in weights) <= largest_single_file:
         with atomic_write(path) as file:
             _stream(model, weights, file)
         return
-    places = _place_outside(model, weights)
+    places = _place_outside(weights)
 
     def write_weights(file: BinaryIO) -> None:
         for _, offset, tensor in places:
@@ -58,21 +55,17 @@ def save_model(
     replace_pair(path, serialize, write_weights)
 
 
-def _place_outside(
-    model: ModelProto, weights: Sequence[Weight]
-) -> list[tuple[TensorProto, int, Tensor]]:
-    """Add the initializers. Gives those that are external, each with its offset and its data."""
+def _place_outside(weights: Sequence[Weight]) -> list[tuple[TensorProto, int, Tensor]]:
+    """Embed the small tensors. Gives the others, each with its offset and its data."""
     places, offset = [], 0
     for header, tensor in weights:
         size = _size(tensor)
         if size <= _SMALL:
-            embed_weights(model, [(header, tensor)])
+            embed_weights([(header, tensor)])
             continue
-        proto = model.graph.initializer.add()
-        proto.CopyFrom(header)
-        proto.data_location = TensorProto.EXTERNAL
+        header.data_location = TensorProto.EXTERNAL
         offset += -offset % (_PAGE if size > _PAGE else 64)
-        places.append((proto, offset, tensor))
+        places.append((header, offset, tensor))
         offset += size
     return places
 
@@ -91,23 +84,27 @@ def _stored(tensor: Tensor) -> Any:
 
 def _stream(model: ModelProto, weights: Sequence[Weight], file: BinaryIO) -> None:
     """Write the bytes that protobuf would, without two more copies of the weights in memory."""
-    prefixes = []
-    for header, tensor in weights:
-        start = header.SerializeToString() + _field(
-            TensorProto.RAW_DATA_FIELD_NUMBER, _size(tensor)
-        )
-        whole = _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + _size(tensor))
-        prefixes.append(whole + start)
+    data = {id(header): (header, tensor) for header, tensor in weights}
+    parts: list[tuple[bytes, Tensor | None]] = []
+    for header in model.graph.initializer:
+        start, tensor = header.SerializeToString(), data.pop(id(header), (header, None))[1]
+        length = 0 if tensor is None else _size(tensor)
+        start += b"" if tensor is None else _field(TensorProto.RAW_DATA_FIELD_NUMBER, length)
+        whole = _field(GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + length)
+        parts.append((whole + start, tensor))
+    embed_weights(data.values())  # those of subgraphs and Constant nodes
+    model.graph.ClearField("initializer")
     nodes = model.graph.SerializeToString()
-    size = len(nodes) + sum(map(len, prefixes)) + sum(_size(tensor) for _, tensor in weights)
+    size = len(nodes) + sum(len(start) + (_size(t) if t else 0) for start, t in parts)
     # The opsets come last, as usual, so that a truncated file never passes for a whole one.
     tail = ModelProto(opset_import=model.opset_import).SerializeToString()
     model.ClearField("graph")
     model.ClearField("opset_import")
     file.write(model.SerializeToString() + _field(ModelProto.GRAPH_FIELD_NUMBER, size) + nodes)
-    for prefix, (_, tensor) in zip(prefixes, weights, strict=True):
-        file.write(prefix)
-        file.write(_stored(tensor))
+    for start, tensor in parts:
+        file.write(start)
+        if tensor is not None:
+            file.write(_stored(tensor))
     file.write(tail)
 
 

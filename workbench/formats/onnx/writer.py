@@ -1,30 +1,36 @@
-"""From a graph to an ONNX model."""
+"""From a graph to an ONNX model: the source itself if nothing has changed, or else a new one."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from google.protobuf import text_format
-from onnx import ModelProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, helper
 
-from workbench.formats.onnx.lowering import Body, Lowering, NeedsOpset, Target, Wire
+from workbench.formats.onnx.custom import OUR_DOMAIN
+from workbench.formats.onnx.lowering import Lowering, Target
+from workbench.formats.onnx.ordering import in_order
 from workbench.formats.onnx.reader import MODEL_FIELDS
 from workbench.formats.onnx.registry import NEWEST_OPSET
-from workbench.formats.onnx.serializing import Library, Serializer
 from workbench.formats.onnx.storage import Weight, embed_weights, save_model
-from workbench.formats.onnx.types import CODES, first_opset_with, type_proto
-from workbench.ir import DType, FormatError, Graph, InputError, UnsupportedError
+from workbench.formats.onnx.types import first_opset_with, type_proto
+from workbench.formats.onnx.write.declarations import Declarations, shapes_differ
+from workbench.formats.onnx.write.planned import Body, NeedsOpset, Wire
+from workbench.formats.onnx.write.serializing import Serializer
+from workbench.formats.onnx.write.source_file import SourceFile, subgraphs, with_inner_nodes
+from workbench.ir import DType, FormatError, Graph, InputError, TensorType, UnsupportedError
 from workbench.ir.files import PathLike, as_path
+from workbench.ir.table import with_bodies
+from workbench.ops.defaults import InputWithDefault
 
-USUAL_OPSET, LOWEST_OPSET = 17, 13
+USUAL_OPSET, LOWEST_OPSET = 17, 11
 LARGEST_SINGLE_FILE = 2**31 - 2**20  # protobuf's limit, less room for the weights' headers
+_USUAL_IR = 8
+_LOWEST_IR = 4  # before it, every initializer had to be an input too
 
 
 def to_model(graph: Graph, opset: int | None = None) -> ModelProto:
     """The graph as a model in memory, weights included."""
     model, weights = _without_weights(graph, opset)
-    embed_weights(model, weights)
+    embed_weights(weights)
     return model
 
 
@@ -37,32 +43,100 @@ def write_onnx(graph: Graph, path: PathLike, opset: int | None = None) -> None:
 def _without_weights(graph: Graph, opset: int | None) -> tuple[ModelProto, list[Weight]]:
     if opset is not None and opset not in range(LOWEST_OPSET, NEWEST_OPSET + 1):
         raise InputError(f"`opset` must be from {LOWEST_OPSET} to {NEWEST_OPSET}; got {opset!r}.")
-    notes = graph.metadata.get("onnx", {})
-    target, body = _lowered(graph, opset, notes)
-    library = Library(target)
-    serializer = Serializer(library, _edge_names(graph, body))
+    file = SourceFile(graph)
+    has_new_shapes = shapes_differ(
+        file.model.graph.input, {node.name: node.type for node in graph.parameters}
+    )
+    is_same_opset = opset in (None, file.notes.get("opsets", {}).get(""))
+    calls_ours = any(domain == OUR_DOMAIN for domain, _, _ in file.functions)
+    if is_same_opset and not calls_ours and file.is_unchanged:
+        model, weights = _as_read(graph, file, has_new_shapes), []
+    else:
+        model, weights = _written_afresh(graph, file, opset, has_new_shapes)
+    _apply_notes(model, file)
+    return model, weights + file.weights_in(model)
+
+
+def _as_read(graph: Graph, file: SourceFile, has_new_shapes: bool) -> ModelProto:
+    """The source, but that its nodes are in order and its declared shapes are true."""
+    model = file.model
+    main = model.graph
+    main.name = graph.name or "graph"
+    types = {
+        name: type for name, type in _named_types(graph).items() if name not in file.inner_names
+    }
+    Declarations(main, has_new_shapes).correct(main, types, is_main=True)
+    for inner in list(subgraphs(main.node)) if has_new_shapes else ():
+        _forget_shapes(inner)
+    _sort_nodes(main)
+    return model
+
+
+def _named_types(graph: Graph) -> dict[str, TensorType]:
+    return {
+        name: type
+        for node in graph.nodes.values()
+        for names, type in zip(node.tensor_names, node.types, strict=True)
+        for name in names
+    } | dict(zip(graph.output_names, graph.output_types, strict=True))
+
+
+def _forget_shapes(graph: GraphProto) -> None:
+    del graph.value_info[:]
+    for info in (*graph.input, *graph.output):
+        for dim in info.type.tensor_type.shape.dim:
+            dim.ClearField("value")
+
+
+def _sort_nodes(graph: GraphProto) -> None:
+    nodes = list(graph.node)
+    ordered, _ = in_order(nodes, ())
+    if any(a is not b for a, b in zip(nodes, ordered, strict=True)):
+        copy = GraphProto(node=ordered)
+        del graph.node[:]
+        graph.node.extend(copy.node)
+
+
+def _written_afresh(
+    graph: Graph, file: SourceFile, opset: int | None, has_new_shapes: bool
+) -> tuple[ModelProto, list[Weight]]:
+    target, body = _lowered(graph, opset, file)
+    serializer = Serializer(file, _edge_names(graph, body), has_new_shapes)
     model = ModelProto(producer_name="graph-workbench")
-    serializer.write_graph(body, model.graph)
-    _restore(model, notes)
-    model.functions.extend(library.functions.values())
-    model.opset_import.extend(helper.make_opsetid(*item) for item in library.opsets.items())
-    model.ir_version = max(8, helper.find_min_ir_version_for(model.opset_import, True))
-    weights = []
-    for node in body.borrowed:
-        tensor, name = node.attributes["value"], serializer.name(Wire(node))
-        code, shape = CODES[tensor.type.dtype], tensor.type.static_shape
-        weights.append((TensorProto(name=name, data_type=code, dims=shape), tensor))
-    return model, weights
+    serializer.write_model(body, model.graph)
+    if "file" not in file.notes:
+        _declare_from_notes(model.graph, file)
+    model.functions.extend(file.functions_for(model.graph.node))
+    model.configuration.extend(file.model.configuration)
+    opsets = {"": target.opset} | {
+        d: n for d, n in target.opsets.items() if d not in ("", OUR_DOMAIN)
+    }
+    for node in with_inner_nodes(model.graph.node):
+        opsets.setdefault(
+            node.domain.replace("ai.onnx", "") if node.domain == "ai.onnx" else node.domain, 1
+        )
+    model.opset_import.extend(helper.make_opsetid(*item) for item in opsets.items())
+    model.ir_version = _ir_version(file, target.opset)
+    return model, serializer.weights
 
 
-def _lowered(graph: Graph, opset: int | None, notes: Mapping[str, Any]) -> tuple[Target, Body]:
-    """With no `opset`, a higher one than usual is taken if the graph needs it."""
-    opsets = notes.get("opsets", {})
-    version = int(opset or min(max(USUAL_OPSET, opsets.get("", 0)), NEWEST_OPSET))
+def _ir_version(file: SourceFile, opset: int) -> int:
+    """The source's, since an engine refuses one that is newer than it knows."""
+    if file.model.ir_version and opset == file.notes.get("opsets", {}).get(""):
+        return max(file.model.ir_version, _LOWEST_IR)
+    needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], True)
+    return max(file.model.ir_version or _USUAL_IR, needed)
+
+
+def _lowered(graph: Graph, opset: int | None, file: SourceFile) -> tuple[Target, Body]:
+    """With no `opset` it is the source's, or a higher one if the graph needs that."""
+    opsets = file.notes.get("opsets") or _opsets_of_nodes(graph)
+    version = int(opset or min(max(LOWEST_OPSET, opsets.get("", USUAL_OPSET)), NEWEST_OPSET))
+    dtypes = {t.dtype for node in with_bodies(graph.nodes.values()) for t in node.types}
     while True:
-        target = Target(version, dict(opsets), notes.get("custom_domains", {}))
+        target = Target(version, dict(opsets), file)
         try:
-            for dtype in sorted(_dtypes(graph), key=first_opset_with, reverse=True):
+            for dtype in sorted(dtypes, key=first_opset_with, reverse=True):
                 if first_opset_with(dtype) > version:
                     raise NeedsOpset(first_opset_with(dtype), f"The element type {dtype}")
             return target, Lowering(target).body(graph, [None] * len(graph.parameters))
@@ -74,20 +148,23 @@ def _lowered(graph: Graph, opset: int | None, notes: Mapping[str, Any]) -> tuple
             version = need.version
 
 
-def _dtypes(graph: Graph) -> set[DType]:
-    nodes = graph.nodes.values()
-    inner = (_dtypes(body) for node in nodes for body in node.op.bodies.values())
-    return {t.dtype for node in nodes for t in node.types}.union(*inner)
+def _opsets_of_nodes(graph: Graph) -> dict[str, int]:
+    """A part that was cut out of a model has no metadata, but its nodes know their opset."""
+    sources = (node.origin.source for node in graph.nodes.values())
+    versions = [s.opset for s in sources if s and s.opset and not s.domain]
+    return {"": max(versions)} if versions else {}
 
 
 def _edge_names(graph: Graph, body: Body) -> dict[Wire, str]:
     """The names of the inputs and outputs. An output that repeats a name is that same value."""
-    wires = {node.name: Wire(node) for node in body.inputs}
+    defaults = (node for node in body.borrowed if node.is_input)
+    wires = {node.name: Wire(node) for node in (*defaults, *body.inputs)}
     values = dict(zip(graph.input_names, graph.inputs, strict=True))
     for place, (name, value) in enumerate(zip(graph.output_names, graph.outputs, strict=True)):
         wire, type = body.outputs[place]
+        is_default = isinstance(value.op, InputWithDefault) and value.op.name == name
         if wires.setdefault(name, wire) != wire:
-            if values[name] != value:
+            if not is_default and values.get(name) != value:
                 raise FormatError(
                     f"ONNX cannot have two different inputs or outputs named {name!r}."
                 )
@@ -97,17 +174,26 @@ def _edge_names(graph: Graph, body: Body) -> dict[Wire, str]:
     return {wire: name for name, wire in wires.items()}
 
 
-def _restore(model: ModelProto, notes: Mapping[str, Any]) -> None:
-    """Put back what the source file said and the graph does not hold."""
+def _apply_notes(model: ModelProto, file: SourceFile) -> None:
+    """What the graph's metadata says of the model, which a user may have changed."""
+    notes = file.notes
     for field in MODEL_FIELDS:
         if field in notes:
             setattr(model, field, notes[field])
-    model.graph.doc_string = notes.get("graph_doc_string", "")
-    helper.set_model_props(model, notes.get("properties", {}))
-    for info in (*model.graph.input, *model.graph.output):
+    if "graph_doc_string" in notes:
+        model.graph.doc_string = notes["graph_doc_string"]
+    properties = notes.get("properties", {})
+    if properties != {entry.key: entry.value for entry in model.metadata_props}:
+        helper.set_model_props(model, properties)
+
+
+def _declare_from_notes(graph: GraphProto, file: SourceFile) -> None:
+    """A .wbg file of version 1 has these two notes in place of the source file."""
+    notes = file.notes
+    for info in (*graph.input, *graph.output):
         if not info.HasField("type") and info.name in notes.get("other_types", {}):
             text_format.Parse(notes["other_types"][info.name], info.type)
-    for info in model.graph.output:
+    for info in graph.output:
         declared, ours = notes.get("output_shapes", {}).get(info.name), info.type.tensor_type
         if declared is None or not ours.elem_type:
             continue

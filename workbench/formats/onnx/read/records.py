@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from onnx import NodeProto, TensorProto
+from onnx import GraphProto, NodeProto, TensorProto
 
 from workbench.formats.onnx.registry import known
 from workbench.formats.onnx.sequences import tensors_in
@@ -27,6 +27,8 @@ from workbench.ir.provenance import SourceNode
 
 INITIALIZER, SPARSE_INITIALIZER = "Initializer", "SparseInitializer"
 _MOST_COMPUTED = 1024  # elements of an input that is computed only to be recorded
+_NOTES = ("name", "doc_string", "metadata_props", "quantization_annotation")
+_DECLARED = ("input", "output", "value_info")
 
 # A step of an expansion and one of its outputs; or, as (~n, 0), the node's input number n.
 Link = tuple[int, int]
@@ -80,7 +82,7 @@ def record_node(
         tuple(node.input),
         tuple(node.output),
         {
-            key: None if is_data or isinstance(value, GraphAttribute) else value
+            key: None if is_data else _without_nodes(value)
             for key, value in source.attributes.items()
         },
         node.doc_string,
@@ -95,6 +97,14 @@ def record_node(
             call.origin = Origin(name, source=record)
         elif not has_graphs:  # the nodes of a branch that is always taken stand for themselves
             call.origin = replace(call.origin, source=_called(call.origin.source, record, inlined))
+
+
+def _without_nodes(attribute: Any) -> Any:
+    """Of a subgraph, the message that has its name, its notes and its declared types."""
+    if not isinstance(attribute, GraphAttribute):
+        return attribute
+    fields = {name: getattr(attribute.proto, name) for name in (*_NOTES, *_DECLARED)}
+    return GraphProto(**fields).SerializeToString()
 
 
 def _called(
