@@ -1,5 +1,7 @@
 """Small ONNX models from text, and ONNX Runtime as their oracle."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -30,6 +32,23 @@ def exported(graph, opset=None):
     return proto
 
 
+def afresh(graph, keep_records=False):
+    """The graph as if it had been changed; unless `keep_records`, as if each node had been."""
+
+    def forgotten(graph):
+        nodes = {}
+        for id, node in graph.nodes.items():
+            bodies = {role: forgotten(body) for role, body in node.op.bodies.items()}
+            op = replace(node.op, **bodies) if bodies else node.op
+            nodes[id] = replace(node, op=op, origin=replace(node.origin, source=None))
+        return wb.Graph.from_nodes(nodes, graph.name, graph.metadata)
+
+    nodes = dict((graph if keep_records else forgotten(graph)).nodes)
+    last = graph.results[-1]
+    nodes[last.id] = replace(last, scope="changed")
+    return wb.Graph.from_nodes(nodes, graph.name, graph.metadata)
+
+
 def op_types(proto):
     return [node.op_type for node in proto.graph.node]
 
@@ -51,8 +70,13 @@ def assert_same(outputs, expected):
 def check_model(proto, *input_sets):
     """The graph agrees with ONNX Runtime: as read, after the passes, and saved either way."""
     graph = wb.load(proto)
-    for candidate in (graph, wb.optimize(graph).graph):
-        saved = exported(candidate)
+    optimized = wb.optimize(graph).graph
+    # The first is the source itself, which not every test gives in a form that the checker takes.
+    for candidate, saved in [
+        (graph, to_model(graph)),
+        (graph, exported(afresh(graph))),
+        (optimized, exported(afresh(optimized, keep_records=True))),
+    ]:
         for inputs in input_sets:
             expected = oracle(proto, inputs)
             assert_same(interpret(candidate, inputs), expected)

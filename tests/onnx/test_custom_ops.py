@@ -62,7 +62,7 @@ def test_control_flow_that_stays_opaque_is_converted_to_the_saved_opset():
         y = ConcatFromSequence<axis=0>(s)
     }"""
     proto, inputs = model(text, 12), [np.array(True), floats(2)]
-    assert_same(oracle(exported(wb.load(proto)), inputs), [-np.stack([inputs[1]] * 2)])
+    assert_same(oracle(exported(wb.load(proto), 17), inputs), [-np.stack([inputs[1]] * 2)])
 
 
 def test_an_attribute_that_we_do_not_know_is_never_ignored():
@@ -123,12 +123,12 @@ def test_a_class_that_does_not_fit_is_named():
         wb.load(WOBBLE)
 
 
-def test_a_fused_op_of_the_user_saves_as_a_function():
+def test_a_fused_op_of_the_user_saves_as_its_parts():
     class Bump(ops.FusedOp):
         def decompose(self, x):
             return ops.exp(-x * x)
 
     x, data = wb.parameter("x", "f32", (3,)), floats(3)
     saved = exported(wb.Graph([x], [Bump()(x)]))
-    assert op_types(saved) == ["Bump"]
+    assert op_types(saved) == ["Neg", "Mul", "Exp"]
     assert_same(oracle(saved, [data]), [np.exp(-data * data)])

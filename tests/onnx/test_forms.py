@@ -6,7 +6,7 @@ import pytest
 import workbench as wb
 from tests.onnx.drawers import DRAWERS, F64
 from tests.onnx.forms import VARIANTS, draw_form
-from tests.onnx.models import assert_same, oracle
+from tests.onnx.models import afresh, assert_same, oracle
 from tests.support import interpret
 from workbench.formats.onnx import to_model
 
@@ -27,12 +27,13 @@ def agrees(op_type, seed):
     print(op_type, seed)
     graph = wb.load(proto)
     graphs = (graph, wb.optimize(graph).graph)
-    saved = to_model(graphs[seed // len(VARIANTS) % 2])
+    forms = afresh(graph), graphs[1]  # as the writers spell the op, and as a user would save it
+    saved = to_model(forms[seed // len(VARIANTS) % 2])
     if all(x.type.tensor_type.HasField("shape") for x in (*saved.graph.input, *saved.graph.output)):
         onnx.checker.check_model(saved, full_check=True)
     for candidate in (*graphs, wb.load(saved)):
         assert_same(interpret(candidate, inputs), expected)
-    if all(x.dtype != F64 for x in inputs):  # in which opsets it has a kernel for f64 is haphazard
+    if all(x.dtype != F64 for x in inputs) or seed // len(VARIANTS) % 2:
         assert_same(oracle(saved, inputs), expected)
     return True
 

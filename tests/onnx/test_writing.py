@@ -85,7 +85,7 @@ BUILT = {
 }
 
 
-@pytest.mark.parametrize("opset", [13, 17, 24])
+@pytest.mark.parametrize("opset", [11, 13, 17, 24])
 @pytest.mark.parametrize("name", BUILT)
 def test_built_graph_runs_alike_in_onnx_runtime(name, opset):
     data, build = BUILT[name]
@@ -113,14 +113,6 @@ def test_an_op_that_onnx_lacks_is_refused_by_name():
         exported(wb.Graph([x], [ops.all_reduce(x)]))
 
 
-def test_fused_ops_are_one_node_and_come_back():
-    x = wb.parameter("x", "f32", ("n", 4, 8))
-    graph = wb.Graph([x], [ops.gelu(ops.attention(ops.gelu(x), x, x, scale=0.5)[0], True)])
-    saved = exported(graph)
-    assert op_types(saved) == ["Gelu", "Attention", "Gather", "Gelu_1"]
-    assert [n.op for n in wb.load(saved).order][1:] == [n.op for n in graph.order][1:]
-
-
 def test_the_opset_rises_only_when_an_op_needs_it():
     x = wb.parameter("x", "i32", (3,))
     assert exported(wb.Graph([x], [x + 1])).opset_import[0].version == 17
@@ -128,14 +120,14 @@ def test_the_opset_rises_only_when_an_op_needs_it():
     assert exported(wb.Graph([x], [x.astype("i4")])).opset_import[0].version == 21
     with pytest.raises(wb.WorkbenchError, match="And node .* needs ONNX opset 18"):
         exported(wb.Graph([x], [x & 1]), 17)
-    with pytest.raises(wb.WorkbenchError, match="`opset` must be from 13"):
-        exported(wb.Graph([x], [x]), 12)
+    with pytest.raises(wb.WorkbenchError, match="`opset` must be from 11"):
+        exported(wb.Graph([x], [x]), 10)
 
 
 def test_a_deferred_node_of_an_old_opset_is_converted():
     proto = model("g (float[1,1,2,2] x, float[4] s) => (float[] y) { y = Upsample(x, s) }", 9)
     inputs = [floats(1, 1, 2, 2), np.array([1, 1, 2, 3], np.float32)]
-    saved = exported(wb.load(proto))
+    saved = exported(wb.load(proto), 13)
     assert "Resize" in op_types(saved)
     assert_same(oracle(saved, inputs), oracle(proto, inputs))
 
@@ -167,7 +159,7 @@ def test_extents_take_few_nodes():
     assert op_types(exported(wb.Graph([x], filled))).count("Shape") == 1
 
 
-@pytest.mark.parametrize("opset", [13, 17])
+@pytest.mark.parametrize("opset", [11, 13, 17])
 def test_any_formula_of_extents_is_written(opset):
     x = wb.parameter("x", "f32", ("b", "s"))
     b, s = x.shape

@@ -130,4 +130,6 @@ def _is_standard(
     fits = all(n in (1, m) for n, m in zip(given[::-1], scores[::-1], strict=False))
     if op.mask_overwrites or not fits or given[-2:] != scores[-2:] or len(given) > 4:
         return False
-    return op.zero_nan_weights or (mask.is_constant and bool((mask.array > op.SWAMPING).any(-1).all()))
+    return op.zero_nan_weights or (
+        mask.is_constant and bool((mask.array > op.SWAMPING).any(-1).all())
+    )

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import TypeProto, helper, version_converter
+from onnx import AttributeProto, GraphProto, TypeProto, helper, version_converter
 
 from workbench import ops
 from workbench.formats.onnx.attributes import default_attributes, read_attribute
@@ -53,6 +53,12 @@ def write_opaque(out: Lowering, op: ops.Opaque, *inputs: Value) -> Written:
     if not _means_the_same(op, out.opset, inputs[:count]):
         return _converted(out, op, inputs)
     node = _unchanged(out, op, inputs[:count])
+    if op.domain and (version := out.target.opsets.get("", out.opset)) != out.opset:
+        captured = dict(zip(op.captures, inputs[count:], strict=True))
+        node.attributes = {
+            name: _with_converted_graph(out, op, value, version, captured)
+            for name, value in node.attributes.items()
+        }
     node.captures = dict(zip(op.captures, map(out.wire, inputs[count:]), strict=False))
     node.is_opaque = True
     return node.wires
@@ -88,6 +94,34 @@ def _means_the_same(op: Foreign, opset: int, inputs: Sequence[Value]) -> bool:
     )
 
 
+def _with_converted_graph(
+    out: Lowering, op: Foreign, attribute: Any, version: int, captured: Mapping[str, Value]
+) -> Any:
+    """The subgraph of another domain's node is made of standard ops, which were of `version`."""
+    if (
+        not isinstance(attribute, bytes)
+        or not (proto := AttributeProto.FromString(attribute)).g.node
+    ):
+        return attribute
+    count = len(proto.g.input)
+    for name, x in captured.items():
+        proto.g.input.add(name=name, type=type_proto(x.dtype, x.type.dims))
+    proto.g.CopyFrom(_in_saved_opset(out, op, proto.g, version))
+    del proto.g.input[count:]
+    return proto.SerializeToString()
+
+
+def _in_saved_opset(out: Lowering, op: Foreign, graph: GraphProto, version: int) -> GraphProto:
+    opsets = [helper.make_opsetid(*item) for item in (out.target.opsets | {"": version}).items()]
+    try:
+        model = helper.make_model(graph, opset_imports=opsets)
+        return version_converter.convert_version(model, out.opset).graph
+    except (*ONNX_ERRORS, version_converter.ConvertError):
+        raise UnsupportedError(
+            f"A {op.label} node of opset {version} cannot be converted to opset {out.opset}."
+        ) from None
+
+
 def _converted(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> list[Wire]:
     """Through ONNX's version converter, as a model of one node."""
     source = Source.of(op, inputs)
@@ -103,13 +137,7 @@ def _converted(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> list[Wire
         [helper.make_value_info(name, types[name]) for name in given],
         [helper.make_value_info(name, TypeProto()) for name in node.output if name],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", op.opset)])
-    try:
-        graph = version_converter.convert_version(model, out.opset).graph
-    except (*ONNX_ERRORS, version_converter.ConvertError):
-        raise UnsupportedError(
-            f"A {op.label} node of opset {op.opset} cannot be converted to opset {out.opset}."
-        ) from None
+    graph = _in_saved_opset(out, op, graph, op.opset)
     weights = Weights()
     values: dict[str, Any] = {"": None, **given}
     values |= {t.name: Constant(data)() for t in graph.initializer if (data := weights.read(t))}
@@ -117,6 +145,7 @@ def _converted(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> list[Wire
         attributes = {a.name: read_attribute(a, weights) for a in node.attribute}
         wires = out.wires([values[name] for name in node.input])
         planned = Planned(node.op_type, wires, attributes, list(map(bool, node.output)))
+        planned.is_opaque = isinstance(op, ops.Opaque)
         planned.captures = {name: out.wire(x) for name, x in captured.items()}
         values.update(zip(filter(None, node.output), out.plan(planned), strict=True))
     return [values[output.name] for output in graph.output]

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from workbench.formats.onnx.custom import OUR_DOMAIN, USERS_DOMAIN, onnx_name, plain_attributes
-from workbench.formats.onnx.registry import NEWEST_OPSET, WRITERS, find_schema
+from workbench.formats.onnx.registry import NEWEST_OPSET, WRITERS, find_schema, is_same_version
 from workbench.formats.onnx.types import schema_name
 from workbench.formats.onnx.write.data import DataStore
 from workbench.formats.onnx.write.kernels import has_kernel
@@ -69,9 +69,7 @@ class Target:
             return is_defined and is_same and source.domain != OUR_DOMAIN
         if source.domain:
             return self.opsets.setdefault(source.domain, source.opset) == source.opset
-        schemas = (find_schema("", source.op_type, n) for n in (source.opset, self.opset))
-        old, new = (schema and schema.since_version for schema in schemas)
-        return old == new
+        return is_same_version(source.op_type, source.opset, self.opset)
 
 
 class Lowering:

@@ -98,6 +98,12 @@ def find_schema(domain: str, op_type: str, opset: int) -> defs.OpSchema | None:
         return None
 
 
+def is_same_version(op_type: str, first: int, second: int) -> bool:
+    """Whether two opsets have one definition of this standard op, or both have none."""
+    old, new = (find_schema("", op_type, opset) for opset in (first, second))
+    return (old and old.since_version) == (new and new.since_version)
+
+
 def known(item: Any) -> np.ndarray:
     """The data of an attribute, or of an input that constants and fixed shapes determine.
 

@@ -138,7 +138,9 @@ def write_reshape(out: Lowering, op: ops.Reshape, x: Value, shape: Value) -> Wri
     if isinstance(shape.op, ops.Dims) and before is not None and after is not None:
         # 0 stands for the input's extent and -1 for the rest, and a constant needs no nodes.
         kept = dict(enumerate(before))
-        short = [n if isinstance(n, int) else 0 if n == kept.get(i) else -1 for i, n in enumerate(after)]
+        short = [
+            n if isinstance(n, int) else 0 if n == kept.get(i) else -1 for i, n in enumerate(after)
+        ]
         if short.count(-1) <= 1 and 0 not in after:
             return out.node("Reshape", x, short)
     entries = shape.type.integers

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from google.protobuf import text_format
-from onnx import GraphProto, ModelProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, helper
 
 from workbench.formats.onnx.custom import OUR_DOMAIN
 from workbench.formats.onnx.lowering import Lowering, Target
 from workbench.formats.onnx.ordering import in_order
 from workbench.formats.onnx.reader import MODEL_FIELDS
-from workbench.formats.onnx.registry import NEWEST_OPSET
+from workbench.formats.onnx.registry import NEWEST_OPSET, is_same_version
 from workbench.formats.onnx.storage import Weight, embed_weights, save_model
 from workbench.formats.onnx.types import first_opset_with, type_proto
 from workbench.formats.onnx.write.declarations import Declarations, shapes_differ
 from workbench.formats.onnx.write.planned import Body, NeedsOpset, Wire
 from workbench.formats.onnx.write.serializing import Serializer
 from workbench.formats.onnx.write.source_file import SourceFile, subgraphs, with_inner_nodes
+from workbench.formats.onnx.write.untouched import needs_repair
 from workbench.ir import DType, FormatError, Graph, InputError, TensorType, UnsupportedError
 from workbench.ir.files import PathLike, as_path
 from workbench.ir.table import with_bodies
@@ -48,13 +49,18 @@ def _without_weights(graph: Graph, opset: int | None) -> tuple[ModelProto, list[
         file.model.graph.input, {node.name: node.type for node in graph.parameters}
     )
     is_same_opset = opset in (None, file.notes.get("opsets", {}).get(""))
-    calls_ours = any(domain == OUR_DOMAIN for domain, _, _ in file.functions)
-    if is_same_opset and not calls_ours and file.is_unchanged:
+    if is_same_opset and file.is_unchanged and not _needs_repair(graph, file):
         model, weights = _as_read(graph, file, has_new_shapes), []
     else:
         model, weights = _written_afresh(graph, file, opset, has_new_shapes)
     _apply_notes(model, file)
     return model, weights + file.weights_in(model)
+
+
+def _needs_repair(graph: Graph, file: SourceFile) -> bool:
+    """Few engines read the functions in our own domain, which earlier releases wrote."""
+    calls_ours = any(domain == OUR_DOMAIN for domain, _, _ in file.functions)
+    return calls_ours or any(needs_repair(graph, node) for node in graph.nodes.values())
 
 
 def _as_read(graph: Graph, file: SourceFile, has_new_shapes: bool) -> ModelProto:
@@ -107,17 +113,29 @@ def _written_afresh(
     if "file" not in file.notes:
         _declare_from_notes(model.graph, file)
     model.functions.extend(file.functions_for(model.graph.node))
+    for function in model.functions:
+        _move_to_opset(function, target.opset)
     model.configuration.extend(file.model.configuration)
     opsets = {"": target.opset} | {
         d: n for d, n in target.opsets.items() if d not in ("", OUR_DOMAIN)
     }
     for node in with_inner_nodes(model.graph.node):
-        opsets.setdefault(
-            node.domain.replace("ai.onnx", "") if node.domain == "ai.onnx" else node.domain, 1
-        )
+        opsets.setdefault("" if node.domain == "ai.onnx" else node.domain, 1)
     model.opset_import.extend(helper.make_opsetid(*item) for item in opsets.items())
     model.ir_version = _ir_version(file, target.opset)
     return model, serializer.weights
+
+
+def _move_to_opset(function: FunctionProto, opset: int) -> None:
+    """A function that an opaque node's body calls cannot be inlined, nor converted."""
+    for entry in (entry for entry in function.opset_import if entry.domain in ("", "ai.onnx")):
+        for node in with_inner_nodes(function.node) if entry.version != opset else ():
+            if not node.domain and not is_same_version(node.op_type, entry.version, opset):
+                raise UnsupportedError(
+                    f"The function {function.name!r} is of opset {entry.version}, and its "
+                    f"{node.op_type} node cannot be converted to opset {opset}."
+                )
+        entry.version = opset
 
 
 def _ir_version(file: SourceFile, opset: int) -> int:

@@ -26,7 +26,8 @@ def older_form(
 ) -> tuple[str, list[Any], dict[str, Any]]:
     """The last node of the same computation in `out.opset`. It asks for a later one if it must."""
     inputs, attributes = list(inputs), dict(attributes)
-    has_integers = any(isinstance(x, Value) and x.dtype.is_integer for x in inputs)
+    # The writers give wires in place of values where they compute with extents.
+    has_floats = any(isinstance(x, Value) and x.dtype.is_float for x in inputs)
     if op_type in _ONCE_ATTRIBUTES and inputs[1:]:
         listed = inputs.pop()
         listed = listed.type.integers if isinstance(listed, Value) else listed
@@ -39,7 +40,7 @@ def older_form(
         return _softmax(out, op_type, inputs[0], attributes["axis"])
     elif op_type in _STRICT and out.opset < 12:
         return "Or", [out.node(_STRICT[op_type], *inputs), out.node("Equal", *inputs)], {}
-    elif op_type in ("Max", "Min") and out.opset < 12 and has_integers:
+    elif op_type in ("Max", "Min") and out.opset < 12 and not has_floats:
         return "Where", [out.node("Greater" if op_type == "Max" else "Less", *inputs), *inputs], {}
     elif op_type == "Clip" and out.opset < 12 and inputs[0].dtype is not DType.f32:
         x, low, high = inputs

@@ -12,8 +12,11 @@ from dataclasses import dataclass, field
 
 from workbench import ops
 from workbench.formats.onnx.read.records import Expansion, Link
-from workbench.ir import Call, Graph, Origin, Ref, Tensor, TensorType, Value
+from workbench.formats.onnx.registry import find_schema
+from workbench.ir import Call, Graph, Node, Origin, Ref, Tensor, TensorType, Value
 from workbench.ir.provenance import SourceNode
+
+_FIRST_THAT_ENGINES_RUN, _LAST_EXPERIMENTAL = 7, 10  # opsets
 
 
 @dataclass(eq=False)
@@ -43,7 +46,7 @@ def find_untouched(
     """By the calls that give their outputs. `can_stay` also gets whether it calls a function."""
     members: dict[tuple[SourceNode, bool], list[Call]] = defaultdict(list)
     for node in graph.order:
-        if (source := node.origin.source) is not None:
+        if (source := node.origin.source) is not None and not needs_repair(graph, node):
             members[_outermost(source), source.caller is not None].append(graph.call(node.id))
     found: dict[Call, Untouched] = {}
     for (source, is_call), calls in members.items():
@@ -55,6 +58,19 @@ def find_untouched(
             if _is_whole(graph, match):
                 found.update(dict.fromkeys(match.roots.values(), match))
     return found
+
+
+def needs_repair(graph: Graph, node: Node) -> bool:
+    """Whether the node was read from a form that the standard has dropped or never allowed."""
+    source = node.origin.source
+    if source is None or source.domain or not source.opset or isinstance(node.op, ops.Opaque):
+        return False
+    if source.op_type == "STFT":  # torch leaves out the axis of a real signal's parts
+        return any(len(type.dims or ()) == 2 for type in graph.input_types(node)[:1])
+    schema = find_schema("", source.op_type, source.opset)
+    if schema is None:  # ONNX Runtime has ops of its own in the standard domain, and they stay
+        return source.opset <= _LAST_EXPERIMENTAL
+    return schema.deprecated or source.opset < _FIRST_THAT_ENGINES_RUN
 
 
 def source_of(origin: Origin | None) -> SourceNode | None:
