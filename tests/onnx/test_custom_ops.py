@@ -29,7 +29,7 @@ def test_unknown_ops_survive_passes_and_every_save(tmp_path):
     saved = exported(wb.load(tmp_path / "kept.wbg"))
     assert op_types(saved) == ["Blend", "Wobble", "Softmax", "Add"]
     before, after = UNKNOWN.graph.node[1], saved.graph.node[0]
-    names, ratio, table = after.attribute
+    ratio, names, table = after.attribute
     assert (ratio, names) == tuple(before.attribute[:2])
     assert numpy_helper.to_array(table.t).tolist() == [1, 2]
     assert (after.domain, after.input, after.output[1]) == ("lab", ["x", "", "x"], "")

@@ -27,7 +27,8 @@ def agrees(op_type, seed):
     print(op_type, seed)
     graph = wb.load(proto)
     graphs = (graph, wb.optimize(graph).graph)
-    forms = afresh(graph), graphs[1]  # as the writers spell the op, and as a user would save it
+    # As the writers spell the op, and with each node that the passes left as the source has it.
+    forms = afresh(graph), afresh(graphs[1], keep_records=True)
     saved = to_model(forms[seed // len(VARIANTS) % 2])
     if all(x.type.tensor_type.HasField("shape") for x in (*saved.graph.input, *saved.graph.output)):
         onnx.checker.check_model(saved, full_check=True)

@@ -75,6 +75,8 @@ def _as_read(graph: Graph, file: SourceFile, has_new_shapes: bool) -> ModelProto
     for inner in list(subgraphs(main.node)) if has_new_shapes else ():
         _forget_shapes(inner)
     _sort_nodes(main)
+    if not {t.name for t in main.initializer} <= {x.name for x in main.input}:
+        model.ir_version = max(model.ir_version, _LOWEST_IR)
     return model
 
 
