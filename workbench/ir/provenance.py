@@ -12,8 +12,8 @@ class SourceNode:
     """A node as its ONNX file has it. Several of our nodes may stand for one.
 
     `attributes` holds numbers, text, tuples and tensors, and bytes for any other kind. The graph
-    has a Constant's data and a subgraph's nodes, so they are not here. `properties` are its `metadata_props`.
-    A weight has the op type "Initializer" or "SparseInitializer".
+    has a Constant's data and a subgraph's nodes, so they are not here. `properties` are its
+    `metadata_props`. A weight has the op type "Initializer" or "SparseInitializer".
 
     A node inside a local function has the `caller` that it was inlined for. `expansion` is the
     reader's record of the ops that it made, by which the writer knows that they are untouched.
