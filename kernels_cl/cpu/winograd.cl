@@ -12,27 +12,11 @@
 // Weights are packed as [panel][element][chunk][channel].
 
 #include "cpu/finish.cl"
-#include "cpu/tile.cl"
-#include "cpu/window.cl"
-
-#define SIDE (TILE + 2)
-#define SIDE_Y (TILE_Y == 1 ? 1 : SIDE)
-#define SIDE_X (TILE_X == 1 ? 1 : SIDE)
-#define ELEMENTS (SIDE_Y * SIDE_X)
-#define CHUNKS (CHUNKS_Y * CHUNKS_X)
-#define PANELS CEIL_DIVIDE(FEATURES, PANEL_WIDTH)
-#define CHANNEL_VECTORS CEIL_DIVIDE(CHANNELS, WIDTH)
-#define DEPTH_VECTORS (CHUNKS * CHANNEL_VECTORS)
-#define DEPTH ((DEPTH_VECTORS - CHANNEL_VECTORS) * WIDTH + CHANNELS)
-
-// Along AXIS: the number of patches, and the output position of step `step` in patch `at`.
-#define PATCHES(AXIS) (CEIL_DIVIDE(OUT_##AXIS, TILE_##AXIS * DILATION_##AXIS) * DILATION_##AXIS)
-#define PLACE(at, step, AXIS) \
-    (((at) / DILATION_##AXIS * TILE_##AXIS + (step)) * DILATION_##AXIS + (at) % DILATION_##AXIS)
+#include "cpu/winograd_outliers.cl"
+#include "cpu/winograd_patch.cl"
 
 // Vectors from one element's matrix to the next. The extra one keeps them in different cache sets.
 #define PATCH_PITCH (MOST_PATCHES * DEPTH_VECTORS + 1)
-#define PRODUCT_PITCH (MOST_PATCHES * VECTORS + 1)
 
 // Unrolled, a square patch is too much code. A single line then stays in registers.
 #if TILE_Y == 1
@@ -41,55 +25,10 @@
 #define COLUMN_LOOP ROLLED
 #endif
 
-// The transforms evaluate polynomials at 0, +-NEAR, +-FAR (TILE 4 only) and infinity.
-#define NEAR2 (NEAR * NEAR)
-#define FAR2 (FAR * FAR)
-
-// In place, on SIDE vectors.
-INLINE void transform_input(floatv *d) {
-    floatv d0 = d[0], d1 = d[1], d2 = d[2], d3 = d[3];
-#if TILE == 2
-    d[0] = d2 - NEAR2 * d0;
-    d[1] = d2 + NEAR * d1;
-    d[2] = d2 - NEAR * d1;
-    d[3] = d3 - NEAR2 * d1;
-#else
-    floatv d4 = d[4], d5 = d[5];
-    floatv near_even = d4 - FAR2 * d2, near_odd = d3 - FAR2 * d1;
-    floatv far_even = d4 - NEAR2 * d2, far_odd = d3 - NEAR2 * d1;
-    d[0] = near_even - NEAR2 * (d2 - FAR2 * d0);
-    d[1] = near_even + NEAR * near_odd;
-    d[2] = near_even - NEAR * near_odd;
-    d[3] = far_even + FAR * far_odd;
-    d[4] = far_even - FAR * far_odd;
-    d[5] = (d5 - FAR2 * d3) - NEAR2 * near_odd;
-#endif
-}
-
-// In place, from SIDE vectors to the first TILE of them.
-INLINE void transform_output(floatv *m) {
-    floatv near_even = m[1] + m[2], near_odd = m[1] - m[2];
-#if TILE == 2
-    m[0] += near_even;
-    m[1] = m[3] + NEAR * near_odd;
-#else
-    floatv far_even = m[3] + m[4], far_odd = m[3] - m[4];
-    m[0] += near_even + far_even;
-    m[1] = NEAR * near_odd + FAR * far_odd;
-    m[2] = NEAR2 * near_even + FAR2 * far_even;
-    m[3] = m[5] + NEAR * NEAR2 * near_odd + FAR * FAR2 * far_odd;
-#endif
-}
-
 // Transform all channels of one chunk of a patch into its row of each element's matrix.
 INLINE void transform_patch(PARAMETERS, Pixel patch, int chunk, global floatv *rows) {
     const global float *pixels[ELEMENTS];
-    ROLLED for (int i = 0; i < ELEMENTS; i++) {
-        long y = PLACE(patch.y, chunk / CHUNKS_X * 3 + i / SIDE_X, Y) - PAD_Y;
-        long x = PLACE(patch.x, chunk % CHUNKS_X * 3 + i % SIDE_X, X) - PAD_X;
-        const global float *pixel = input + INPUT_PIXEL(PIXEL_INDEX(patch.image, 0, y, x, IN));
-        pixels[i] = INSIDE(y, IN_Y) & INSIDE(x, IN_X) ? pixel : zeros;
-    }
+    locate_pixels(ARGUMENTS, patch, chunk, pixels);
     ROLLED for (long c = 0; c < CHANNEL_VECTORS; c++) {
         int lanes = LANES(c * WIDTH, CHANNELS);
         floatv d[SIDE_Y][SIDE];
@@ -118,9 +57,10 @@ INLINE void finish_patch(PARAMETERS, Pixel patch, const floatv *products, long f
         if (TILE_Y > 1) transform_output(line);
         UNROLL for (int i = 0; i < TILE_Y; i++) m[i][j] = line[i];
     }
+    if (TILE_X > 1) ROLLED for (int i = 0; i < TILE_Y; i++) transform_output(m[i]);
+    if (has_large_products(products)) contain_outliers(ARGUMENTS, patch, products, feature, m);
     ROLLED for (int i = 0; i < TILE_Y && PLACE(patch.y, i, Y) < OUT_Y; i++) {
         long line = PIXEL_INDEX(patch.image, 0, PLACE(patch.y, i, Y), 0, OUT);
-        if (TILE_X > 1) transform_output(m[i]);
         ROLLED for (int j = 0; j < TILE_X && PLACE(patch.x, j, X) < OUT_X; j++)
             finish_lanes(ARGUMENTS, m[i][j], line + PLACE(patch.x, j, X), feature,
                          LANES(feature, FEATURES));

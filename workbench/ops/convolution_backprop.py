@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from workbench.ir import Dim, FusedOp, TensorType, Types, Value, constant, dims, require
 from workbench.ir.types import same_dtype
 from workbench.ops.convolutions import Convolution, convolution
 from workbench.ops.indexing import Gather
-from workbench.ops.linear import MatMul
-from workbench.ops.movement import reverse
+from workbench.ops.linear import MatMul, matrix_product
+from workbench.ops.movement import concat
 from workbench.ops.operands import (
     as_value,
     counting,
@@ -25,6 +27,8 @@ from workbench.ops.reduction import Sum
 from workbench.ops.shapes import Broadcast, as_shape, known_or_new
 from workbench.ops.window import WindowAxis
 
+_MOST_PATCH_ELEMENTS = 1 << 26
+
 
 def require_delta(delta: TensorType, forward: TensorType) -> None:
     require(delta.is_compatible(forward), f"the forward op gives {forward}, but delta is {delta}")
@@ -36,22 +40,47 @@ def stand_in(delta: Value, shape: Value) -> Value:
 
 
 class _Phases(NamedTuple):
-    """One axis of a strided gradient, seen as `count` interleaved gradients of stride one."""
+    """Along one axis of a strided gradient, neighbouring phases that have equally many taps.
 
-    count: int  # type: ignore[assignment]
-    taps: int
+    The outputs of a phase lie a stride apart. They are a convolution of the delta with no stride.
+    """
+
+    first: int
+    taps: np.ndarray
+    """Those of the filters that each phase uses, last first: (phases, taps)."""
     dilation: int
-    skipped: tuple[int, int]  # how much of the forward padding is never computed
+    before: int
+    after: int
 
     @staticmethod
-    def of(axis: Any) -> _Phases:
-        if axis.stride > 1:
-            return _Phases(min(axis.span, axis.stride), -(-axis.span // axis.stride), 1, (0, 0))
-        before, after = (min(max(side, 0), axis.span - 1) for side in (axis.before, axis.after))
-        return _Phases(1, axis.kernel, axis.dilation, (before, after))
+    def of(axis: Any) -> list[_Phases]:
+        """In order. None is filled up with taps of zero, through which a NaN would spread."""
+        common = math.gcd(axis.stride, axis.dilation)
+        period, dilation = axis.stride // common, axis.dilation // common
+        skipped, reach = _skipped(axis), (axis.span - 1) // axis.stride
+        runs: list[_Phases] = []
+        for tap in sorted(
+            range(min(axis.kernel, period)), key=lambda tap: tap * axis.dilation % axis.stride
+        ):
+            shift, phase = divmod(tap * axis.dilation, axis.stride)
+            taps = np.arange(tap, axis.kernel, period)[None, ::-1]
+            before = shift + (taps.size - 1) * dilation - skipped[0]
+            run = _Phases(phase, taps, dilation, before, reach - shift - skipped[1])
+            if runs and runs[-1].end == phase and runs[-1][2:] == run[2:]:
+                runs[-1] = runs[-1]._replace(taps=np.concatenate([runs[-1].taps, taps]))
+            else:
+                runs.append(run)
+        return runs
 
-    def padding(self, side: int) -> int:
-        return (self.taps - 1) * self.dilation - self.skipped[side]
+    @property
+    def end(self) -> int:
+        return self.first + len(self.taps)
+
+
+def _skipped(axis: Any) -> tuple[int, ...]:
+    """How much of the forward padding is never computed, before and after."""
+    most = axis.span - 1 if axis.stride == 1 else 0
+    return tuple(min(max(side, 0), most) if most else 0 for side in (axis.before, axis.after))
 
 
 class ConvolutionBackpropData(FusedOp):
@@ -68,60 +97,71 @@ class ConvolutionBackpropData(FusedOp):
         return data
 
     def decompose(self, filters: Value, delta: Value, shape: Value) -> Value:
-        # Spreading delta out by the strides would mostly multiply zeros. Instead, one dense
-        # convolution gives each phase of the strides channels of its own, which then interleave.
+        # Spreading delta out by the strides would mostly multiply zeros. Instead, dense
+        # convolutions give each phase of the strides channels of its own, which then interleave.
         data = stand_in(delta, shape)
         window = self.forward.window(data.shape, filters.shape)
-        phases = [_Phases.of(axis) for axis in window]
-        dense = Convolution(
-            dilations=tuple(phase.dilation for phase in phases),
-            pads_before=tuple(phase.padding(0) for phase in phases),
-            pads_after=tuple(phase.padding(1) for phase in phases),
-            groups=self.forward.groups,
-        )(delta, self._phase_filters(filters, window, phases))
-        whole = _interleaved(dense, filters.shape[1] * self.forward.groups, window, phases)
+        whole = _interleaved(self._all_phases(filters, delta, window, ()), window)
         sides = {}
-        for index, (axis, phase) in enumerate(zip(window, phases, strict=True), start=2):
-            before = phase.skipped[0] - axis.before
+        for index, axis in enumerate(window, start=2):
+            before = _skipped(axis)[0] - axis.before
             sides[index] = before, axis.extent - before - whole.shape[index]
         result = padded_axes(whole, sides, data)
         if any(step > 1 for step in self.forward.data_dilations):
             return result[(..., *(slice(None, None, n) for n in self.forward.data_dilations))]
         return result
 
-    def _phase_filters(
-        self, filters: Value, window: Sequence[WindowAxis], phases: Sequence[_Phases]
+    def _all_phases(
+        self, filters: Value, delta: Value, window: Sequence[WindowAxis], chosen: Sequence[_Phases]
     ) -> Value:
-        """(M, C / groups, kernel...) as (C * phases, M / groups, taps...), taps reversed."""
-        for index, (axis, phase) in enumerate(zip(window, phases, strict=True), start=2):
-            filters = dilated(filters, index, axis.dilation // phase.dilation)
-            missing = phase.taps * phase.count - filters.shape[index]
-            filters = padded_axes(filters, {index: (0, missing)})
+        """(N, C, phases..., space...): those `chosen` along the first axes, all along the rest."""
+        if len(chosen) == len(window):
+            return self._convolved(filters, delta, chosen)
+        axis, index = window[len(chosen)], 2 + len(chosen)
+        runs = _Phases.of(axis)
+        ends = [*(run.first for run in runs[1:]), axis.stride]
+        parts = [
+            padded_axes(
+                self._all_phases(filters, delta, window, (*chosen, run)),
+                {index: (0, end - run.end)},
+            )
+            for run, end in zip(runs, ends, strict=True)
+        ]
+        return concat(parts, index) if len(parts) > 1 else parts[0]
+
+    def _convolved(self, filters: Value, delta: Value, runs: Sequence[_Phases]) -> Value:
         groups, (features, channels) = self.forward.groups, filters.shape[:2]
-        pairs = [extent for phase in phases for extent in (phase.taps, phase.count)]
+        counts, lengths = zip(*(run.taps.shape for run in runs), strict=True)
+        for index, run in enumerate(runs, start=2):
+            if filters.shape[index] != 1:
+                filters = Gather(index)(filters, run.taps.ravel())
+        # From (M, C / groups, kernel...) to (C * phases, M / groups, taps...).
+        pairs = (extent for run in runs for extent in run.taps.shape)
         cut = reshaped(filters, (groups, features // groups, channels, *pairs))
-        moved = permuted(cut, (0, 2, *range(4, cut.rank, 2), 1, *range(3, cut.rank, 2)))
-        outputs = groups * channels * math.prod(pairs[1::2])
-        joined = reshaped(moved, (outputs, features // groups, *pairs[::2]))
-        long = [index for index, taps in enumerate(pairs[::2], start=2) if taps > 1]
-        return reverse(joined, long) if long else joined
+        moved = permuted(cut, (0, 2, *range(3, cut.rank, 2), 1, *range(4, cut.rank, 2)))
+        outputs = groups * channels * math.prod(counts)
+        dense = Convolution(
+            dilations=tuple(run.dilation for run in runs),
+            pads_before=tuple(run.before for run in runs),
+            pads_after=tuple(run.after for run in runs),
+            groups=groups,
+        )(delta, reshaped(moved, (outputs, features // groups, *lengths)))
+        return reshaped(dense, (dense.shape[0], groups * channels, *counts, *dense.shape[2:]))
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:
         return self.forward.flops([outputs[0], inputs[0]], [inputs[1]])
 
 
-def _interleaved(
-    dense: Value, channels: Dim, window: Sequence[WindowAxis], phases: Sequence[_Phases]
-) -> Value:
-    """(N, C * phases, space...) as (N, C, space * strides...)."""
-    if all(axis.stride == 1 for axis in window):
-        return dense
-    rank, batch, space = len(window), dense.shape[0], dense.shape[2:]
-    cut = reshaped(dense, (batch, channels, *(phase.count for phase in phases), *space))
-    woven = permuted(cut, (0, 1, *(axis for i in range(rank) for axis in (2 + rank + i, 2 + i))))
-    unreached = {3 + 2 * i: (0, window[i].stride - phases[i].count) for i in range(rank)}
-    extents = (extent * axis.stride for extent, axis in zip(space, window, strict=True))
-    return reshaped(padded_axes(woven, unreached), (batch, channels, *extents))
+def _interleaved(phases: Value, window: Sequence[WindowAxis]) -> Value:
+    """(N, C, strides..., space...) as (N, C, space * strides...)."""
+    rank = len(window)
+    space = zip(phases.shape[2 + rank :], window, strict=True)
+    shape = (*phases.shape[:2], *(extent * axis.stride for extent, axis in space))
+    if any(axis.stride > 1 for axis in window):
+        phases = permuted(
+            phases, (0, 1, *(at for i in range(rank) for at in (2 + rank + i, 2 + i)))
+        )
+    return reshaped(phases, shape)
 
 
 class ConvolutionBackpropFilters(FusedOp):
@@ -140,6 +180,20 @@ class ConvolutionBackpropFilters(FusedOp):
         require_delta(delta, self.forward.infer(x, filters))
         return filters
 
+    def evaluate(self, x: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        groups, features = self.forward.groups, delta.shape[1]
+        shape = (features, x.shape[1] // groups, *self.kernel)
+        wide = np.float64 if x.dtype.kind == "f" else x.dtype
+        total = np.zeros((groups, features // groups, math.prod(shape[1:])), wide)
+        for block, matrices in self.forward.columns(x, self.forward.window(x.shape, shape)):
+            count, _, depth, positions = matrices.shape
+            deltas = delta[block].reshape(count, groups, features // groups, positions)
+            total += matrix_product(
+                deltas.transpose(1, 2, 0, 3).reshape(groups, features // groups, count * positions),
+                matrices.transpose(1, 0, 3, 2).reshape(groups, count * positions, depth),
+            )
+        return total.reshape(shape)
+
     def decompose(self, x: Value, delta: Value) -> Value:
         # One matrix product for each group, whose depth is every position of every item.
         groups, features = self.forward.groups, delta.shape[1]
@@ -149,6 +203,8 @@ class ConvolutionBackpropFilters(FusedOp):
         depth = x.shape[0] * dims.product(axis.positions for axis in window)
         for index, step in enumerate(self.forward.data_dilations, start=2):
             x = dilated(x, index, step)
+        if _are_too_many(taps, delta, x.shape[1]):
+            return self._as_convolution(x, delta, window)
         patches, deltas = _patches(x, window), _channels_last(delta)
         if groups == 1:
             patches = reshaped(patches, (depth, taps * channels), x)
@@ -160,8 +216,29 @@ class ConvolutionBackpropFilters(FusedOp):
         product = MatMul(transpose_a=True)(deltas, patches)
         return reshaped(permuted(reshaped(product, (features, taps, channels)), (0, 2, 1)), shape)
 
+    def _as_convolution(self, x: Value, delta: Value, window: Sequence[Any]) -> Value:
+        """The delta is the filters, and the items are the channels. No patch is copied."""
+        groups, (count, channels, *space) = self.forward.groups, x.shape
+        apart = reshaped(x, (count, groups, channels // groups, *space))
+        turned = permuted(apart, (2, 1, 0, *range(3, apart.rank)))
+        swapped = (1, 0, *range(2, x.rank))
+        sides = {
+            index: (a.before, (a.positions - 1) * a.stride + a.span - a.extent - a.before)
+            for index, a in enumerate(window, start=2)
+        }
+        data = padded_axes(reshaped(turned, (channels // groups, groups * count, *space)), sides)
+        op = Convolution(self.forward.dilations, self.forward.strides, groups=groups)
+        return permuted(op(data, permuted(delta, swapped)), swapped)
+
     def flops(self, inputs: Types, outputs: Types) -> Dim:
         return self.forward.flops([inputs[0], outputs[0]], [inputs[1]])
+
+
+def _are_too_many(taps: int, delta: Value, channels: Dim) -> bool:
+    """Whether a copy of all patches would be both large and far larger than the data."""
+    count, _, *space = delta.shape
+    elements = dims.product((count if isinstance(count, int) else 1, taps, channels, *space))
+    return taps > 1 and isinstance(elements, int) and elements > _MOST_PATCH_ELEMENTS
 
 
 def _channels_last(x: Value) -> Value:

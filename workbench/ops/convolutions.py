@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,11 +16,11 @@ from workbench.ops.operands import optional
 from workbench.ops.window import (
     WindowAxis,
     WindowOp,
+    columns,
     padding_options,
     per_axis,
     spatial_slice,
     spread,
-    taps,
 )
 
 
@@ -61,16 +61,21 @@ class Convolution(WindowOp):
         self, x: np.ndarray, filters: np.ndarray, bias: np.ndarray | None = None
     ) -> np.ndarray:
         window: list[Any] = self.window(x.shape, filters.shape)
+        depth = math.prod(filters.shape[1:])
+        grouped = filters.reshape(self.groups, len(filters) // self.groups, depth)
+        result = np.empty((len(x), len(filters), *(axis.positions for axis in window)), x.dtype)
+        for block, matrices in self.columns(x, window):
+            result[block] = matrix_product(grouped, matrices).reshape(result[block].shape)
+        return result if bias is None else result + bias.reshape(-1, *[1] * len(window))
+
+    def columns(
+        self, x: np.ndarray, window: Sequence[Any]
+    ) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+        """As `window.columns`, after the data dilation."""
         if any(step > 1 for step in self.data_dilations):
             dense, x = x, np.zeros((*x.shape[:2], *(axis.extent for axis in window)), x.dtype)
             spatial_slice(x, [slice(None, None, step) for step in self.data_dilations])[...] = dense
-        positions = [axis.positions for axis in window]
-        depth = math.prod(filters.shape[1:])
-        columns = np.stack(list(taps(x, window, 0)), axis=2)
-        columns = columns.reshape(len(x), self.groups, depth, math.prod(positions))
-        grouped = filters.reshape(self.groups, len(filters) // self.groups, depth)
-        result = matrix_product(grouped, columns).reshape(len(x), len(filters), *positions)
-        return result if bias is None else result + bias.reshape(-1, *[1] * len(positions))
+        return columns(x, window, self.groups)
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
         x, filters, *_ = call.inputs

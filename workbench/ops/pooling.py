@@ -26,9 +26,9 @@ class Pool(WindowOp, abstract=True):
     def window(self, x: Sequence[Dim]) -> list[WindowAxis]:
         return self.slide(x[2:], self.kernel, self.ceil_mode)
 
-    def _reachable_window(self, x: np.ndarray) -> list[Any]:
+    def reachable_window(self, x: Sequence[int]) -> list[Any]:
         """Less the taps that meet only overhang: a global pool may state a huge kernel."""
-        window: list[Any] = self.window(x.shape)
+        window: list[Any] = self.window(x)
         most = (max(1, -(-(a.extent + a.before + a.after) // a.dilation)) for a in window)
         return [a._replace(kernel=min(a.kernel, n)) for a, n in zip(window, most, strict=True)]
 
@@ -48,7 +48,7 @@ class MaxPool(Pool):
     """The greatest element of each window. Padding never wins."""
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
-        return reduce(np.maximum, taps(x, self._reachable_window(x), extremes(x)[0]))
+        return reduce(np.maximum, taps(x, self.reachable_window(x.shape), extremes(x)[0]))
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
         return (ops.MaxPoolBackprop(self)(call.inputs[0], dy),)
@@ -60,17 +60,30 @@ class AvgPool(Pool):
     count_padding: bool = False
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
-        window = self._reachable_window(x)
-        counted = padded(
-            np.ones(x.shape[2:]), [(a.before, a.after) for a in window], self.count_padding
-        )
+        window = self.reachable_window(x.shape)
+        return _window_sums(x, window) / self.divisors(window)
+
+    def divisors(self, window: Sequence[Any]) -> np.ndarray:
+        """How many elements count in the window at each position."""
+        data = np.ones([axis.extent for axis in window])
+        counted = padded(data, [(a.before, a.after) for a in window], self.count_padding)
         whole = [a._replace(extent=n, before=0) for a, n in zip(window, counted.shape, strict=True)]
-        wide = x if x.dtype.kind == "f" else x.astype(np.float64)
-        return reduce(np.add, taps(wide, window, 0)) / reduce(np.add, taps(counted, whole, 0))
+        return _window_sums(counted, whole)
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
         (x,) = call.inputs
         return (ops.AvgPoolBackprop(self)(dy, ops.shape_tensor(x.shape, x)),)
+
+
+def _window_sums(x: np.ndarray, window: Sequence[Any]) -> np.ndarray:
+    """In f64, so that a large window loses no small terms, and along one axis at a time."""
+    for index, axis in enumerate(window, start=x.ndim - len(window)):
+        lines = np.moveaxis(x, index, -1)
+        sums = np.zeros_like(lines, np.float64, shape=(*lines.shape[:-1], axis.positions))
+        for tap in taps(lines, [axis], 0):
+            sums += tap
+        x = np.moveaxis(sums, -1, index)
+    return x
 
 
 def _options(x: Value, kernel: Any, strides: Any, padding: Any) -> dict[str, Any]:

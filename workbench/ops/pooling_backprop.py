@@ -6,6 +6,7 @@ windows that cover it: nothing is scattered, so no device needs atomics and sums
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from workbench.ops.operands import as_value, counting, number, padded_axes
 from workbench.ops.pooling import AvgPool, MaxPool, avg_pool, max_pool
 from workbench.ops.reduction import ArgMax, Max, Sum, extremes
 from workbench.ops.shapes import as_shape, known_or_new
-from workbench.ops.window import WindowAxis
+from workbench.ops.window import WindowAxis, taps
 
 
 class MaxPoolBackprop(FusedOp):
@@ -31,6 +32,20 @@ class MaxPoolBackprop(FusedOp):
     def infer(self, x: TensorType, delta: TensorType) -> TensorType:
         require_delta(delta, self.forward.infer(x))
         return x.plain()
+
+    def evaluate(self, x: np.ndarray, delta: np.ndarray) -> np.ndarray:
+        window, volume = self.forward.reachable_window(x.shape), math.prod(x.shape[2:])
+        places = taps(np.arange(volume).reshape(x.shape[2:]), window, -1)
+        best, winners = np.zeros(delta.shape, x.dtype), np.full(delta.shape, -1)
+        for seen, place in zip(taps(x, window, 0), places, strict=True):
+            is_better = ~(seen <= best) & (best == best)  # NaN beats every number
+            wins = (place >= 0) & (is_better | (winners < 0))
+            np.copyto(best, seen, where=wins)
+            np.copyto(winners, place, where=wins)
+        planes = np.arange(math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(window))
+        result = np.zeros(x.size, np.float64 if x.dtype.kind == "f" else x.dtype)
+        np.add.at(result, (planes * volume + winners)[winners >= 0], delta[winners >= 0])
+        return result.reshape(x.shape)
 
     def decompose(self, x: Value, delta: Value) -> Value:
         window = dict(enumerate(self.forward.window(x.shape), start=2))
@@ -66,6 +81,20 @@ class AvgPoolBackprop(FusedOp):
         require_delta(delta, self.forward.infer(data))
         return data
 
+    def evaluate(self, delta: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        data = tuple(shape.tolist())
+        window = self.forward.reachable_window(data)
+        # Integers are shared out in whole numbers, rounded toward zero.
+        shares = delta / self.forward.divisors(window)
+        shares = shares if delta.dtype.kind == "f" else np.trunc(shares)
+        for index, axis in enumerate(window, start=2):
+            lines = np.moveaxis(shares, index, -1)
+            sums = np.zeros((*lines.shape[:-1], axis.extent))
+            for places in taps(np.arange(axis.extent), [axis], -1):
+                sums[..., places[places >= 0]] += lines[..., places >= 0]
+            shares = np.moveaxis(sums, -1, index)
+        return shares
+
     def decompose(self, delta: Value, shape: Value) -> Value:
         data = stand_in(delta, shape)
         window = dict(enumerate(self.forward.window(data.shape), start=2))
@@ -83,8 +112,9 @@ class AvgPoolBackprop(FusedOp):
         first, end = axis.before, axis.before + axis.extent
         if self.forward.count_padding:
             first, end = 0, end + axis.after
-        taps = _taps(axis, data)
-        return ((taps >= number(first, data)) & (taps < number(end, data))).astype(np.int64).sum(1)
+        places = _taps(axis, data)
+        is_counted = (places >= number(first, data)) & (places < number(end, data))
+        return is_counted.astype(np.int64).sum(1)
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:
         return self.forward.flops(outputs, inputs)

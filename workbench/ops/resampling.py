@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,15 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "ceil": unary.ceiling,
 }
 _REACH = {"nearest": 0, "linear": 1, "cubic": 2}  # how far from a point its samples lie
+
+
+class Samples(NamedTuple):
+    """Along one axis, each output lies at a point, and is a weighted sum of the data at places."""
+
+    points: Value
+    places: Value
+    weights: Value | None
+    """None where each output is a copy, and has just one place."""
 
 
 class Resize(FusedOp):
@@ -82,12 +91,16 @@ class Resize(FusedOp):
             result = convert(x, x.dtype.widened if x.dtype.is_float else DType.f32)
         for place, axis in enumerate(normalize_axes(self.axes, x.rank)):
             count = self._count(x, sizes, place, axis)
-            unscaled = not self.scales or self.scales[place] == 1
-            if self.region or not unscaled or count.type.content != (x.shape[axis],):
+            if self.changes(place, count.type.content == (x.shape[axis],)):
                 result = self._along(result, place, axis, count)
         if result.dtype.is_float and x.dtype.is_integer:
             result = Clamp()(unary.round(result), *map(float, x.dtype.limits))
         return convert(result, x.dtype)
+
+    def changes(self, place: int, keeps_extent: bool) -> bool:
+        """Whether anything is sampled along `axes[place]`."""
+        is_scaled = bool(self.scales) and self.scales[place] != 1
+        return bool(self.region) or is_scaled or not keeps_extent
 
     def _count(self, x: Value, sizes: Value | None, place: int, axis: int) -> Value:
         if sizes is not None:
@@ -98,26 +111,31 @@ class Resize(FusedOp):
             return convert(extent_of(x, axis, DType.f32) * self.scales[place], DType.i64)
         return shape_tensor([count], x, shape=())
 
-    def _along(self, x: Value, place: int, axis: int, count: Value) -> Value:
+    def samples(self, x: Value, place: int, axis: int, count: Value) -> Samples:
+        """What each of the `count` outputs along `axis`, which is `axes[place]`, is made of."""
         before, after = extent_of(x, axis, DType.f32), convert(count, DType.f32)
-        scale = constant(self.scales[place]) if self.scales else after / before
+        scale = constant(self.scales[place], DType.f32) if self.scales else after / before
         points = self._points(Iota(DType.f32)(count), before, after, scale, place)
-        trailing = x.rank - axis - 1
         if self.mode == "nearest":
-            result = _sampled(x, axis, _ROUNDINGS[self.rounding](points))
-        else:
-            taps = unsqueeze(unary.floor(points), 1) + self._offsets(x, axis, count, place)
-            distance = unary.abs(taps - unsqueeze(points, 1))
-            weights = self._weights(distance * minimum(scale, 1) if self.antialias else distance)
-            if self.exclude_outside:
-                weights = select((taps >= 0) & (taps < before), weights, 0)
-            if self.exclude_outside or self.antialias:
-                weights = weights / Sum((1,), keep_dims=True)(weights)
-            weights = _followed_by(convert(weights, x.dtype), trailing)
-            result = Sum((axis + 1,))(_sampled(x, axis, taps) * weights)
+            return Samples(points, _within(x, axis, _ROUNDINGS[self.rounding](points)), None)
+        taps = unsqueeze(unary.floor(points), 1) + self._offsets(x, axis, count, place)
+        distance = unary.abs(taps - unsqueeze(points, 1))
+        weights = self._weights(distance * minimum(scale, 1) if self.antialias else distance)
+        if self.exclude_outside:
+            weights = select((taps >= 0) & (taps < before), weights, 0)
+        if self.exclude_outside or self.antialias:
+            weights = weights / Sum((1,), keep_dims=True)(weights)
+        return Samples(points, _within(x, axis, taps), weights)
+
+    def _along(self, x: Value, place: int, axis: int, count: Value) -> Value:
+        points, places, weights = self.samples(x, place, axis, count)
+        result, trailing = Gather(axis)(x, places), x.rank - axis - 1
+        if weights is not None:
+            result = Sum((axis + 1,))(result * _followed_by(convert(weights, x.dtype), trailing))
         if self.coordinates != "tf_crop_and_resize":
             return result
-        inside = _followed_by((points >= 0) & (points <= before - 1), trailing)
+        last = extent_of(x, axis, DType.f32) - 1
+        inside = _followed_by((points >= 0) & (points <= last), trailing)
         return select(inside, result, constant(self.fill, x.dtype))
 
     def _points(self, index: Value, before: Value, after: Value, scale: Value, place: int) -> Value:
@@ -170,10 +188,10 @@ def _scaled(extent: Dim, scale: float) -> Dim | None:
     return extent * ratio.numerator // ratio.denominator if ratio.denominator <= 256 else None
 
 
-def _sampled(x: Value, axis: int, places: Value) -> Value:
+def _within(x: Value, axis: int, places: Value) -> Value:
     """The edge elements stand for all that lies beyond them."""
     last = shape_tensor([x.shape[axis] - 1], x, shape=())
-    return Gather(axis)(x, Clamp()(convert(places, DType.i64), 0, last))
+    return Clamp()(convert(places, DType.i64), 0, last)
 
 
 def _followed_by(x: Value, count: int) -> Value:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from workbench.ir import Dim, Op, dims, require
 from workbench.ops.movement import padded
+
+_MOST_COLUMN_ELEMENTS = 1 << 22
 
 
 class WindowAxis(NamedTuple):
@@ -87,11 +91,50 @@ def per_axis(values: Sequence[int], rank: int, default: int, what: str) -> Seque
     return values or (default,) * rank
 
 
-def taps(x: np.ndarray, window: Sequence[Any], fill: Any) -> Iterator[np.ndarray]:
-    """For each element of the kernel, in row-major order: what it meets at every position."""
+def _reached(x: np.ndarray, window: Sequence[Any], fill: Any) -> np.ndarray:
+    """`x`, padded or cropped to just what the windows cover."""
     reach = [max(a.positions - 1, 0) * a.stride + a.span - a.extent - a.before for a in window]
     sides = [(axis.before, after) for axis, after in zip(window, reach, strict=True)]
-    data = padded(x, [(0, 0)] * (x.ndim - len(window)) + sides, fill)
+    return padded(x, [(0, 0)] * (x.ndim - len(window)) + sides, fill)
+
+
+def patches(x: np.ndarray, window: Sequence[Any], fill: Any) -> np.ndarray:
+    """What each window sees, as (N, C, kernel..., positions...).
+
+    It is a view. A copy would be as many times larger than `x` as the kernel has elements.
+    """
+    data = _reached(x, window, fill)
+    axes = list(zip(window, data.strides[2:], strict=True))
+    shape = (*x.shape[:2], *(a.kernel for a in window), *(a.positions for a in window))
+    steps = (*(a.dilation * step for a, step in axes), *(a.stride * step for a, step in axes))
+    return as_strided(data, shape, (*data.strides[:2], *steps), writeable=False)
+
+
+def columns(
+    x: np.ndarray, window: Sequence[Any], groups: int
+) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
+    """The patches as matrices (N, groups, depth, positions), a block of outputs at a time.
+
+    With each comes its block, as an index into an output (N, features, positions...).
+    """
+    seen, extents = patches(x, window, 0), (len(x), *(axis.positions for axis in window))
+    taps = math.prod(axis.kernel for axis in window)
+    room = _MOST_COLUMN_ELEMENTS // max(x.shape[1] * taps, 1)
+    steps: list[int] = []
+    for extent in reversed(extents):
+        steps.insert(0, max(min(room, extent), 1))
+        room //= steps[0]
+    pairs = zip(extents, steps, strict=True)
+    cuts = ([slice(at, at + step) for at in range(0, n, step)] for n, step in pairs)
+    for images, *space in itertools.product(*cuts):
+        part = spatial_slice(seen[images], space)
+        shape = len(part), groups, x.shape[1] // groups * taps, math.prod(part.shape[-len(space) :])
+        yield (images, slice(None), *space), np.ascontiguousarray(part).reshape(shape)
+
+
+def taps(x: np.ndarray, window: Sequence[Any], fill: Any) -> Iterator[np.ndarray]:
+    """For each element of the kernel, in row-major order: what it meets at every position."""
+    data = _reached(x, window, fill)
     for offsets in itertools.product(*(range(0, a.span, a.dilation) for a in window)):
         pairs = zip(offsets, window, strict=True)
         yield spatial_slice(

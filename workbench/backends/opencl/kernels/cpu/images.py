@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -27,11 +26,10 @@ from workbench.backends.opencl.kernels.cpu.windows import check_images
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import DType, Op, Types, evaluate_op
+from workbench.ir import DType, Graph, Op, Parameter, TensorType, Types, constant, evaluate_graph
 from workbench.ops.normalization import GroupNorm, InstanceNorm
 from workbench.ops.resampling import Resize
 
-_TAPS = {"nearest": 1, "linear": 2, "cubic": 4}  # along one axis
 _MOST_CHANNELS = 16384  # a task keeps two numbers for each in private memory
 
 
@@ -57,9 +55,8 @@ def resize_channels(op: Resize, site: Site) -> Launch:
     reads, taps = {"input": rows}, []
     for name, axis in zip(AXES.lower(), range(images.rank - len(AXES), images.rank), strict=True):
         before, after = (int(x.shape[axis]) if axis >= 2 else 1 for x in (images, output))
-        if axis >= 2 and axis in axes:
-            scales = op.scales[axes.index(axis) :][:1]
-            places, weights = _samples(replace(op, axes=(1,), scales=scales), before, after)
+        if axis >= 2 and axis in axes and op.changes(axes.index(axis), before == after):
+            places, weights = _samples(op, axes.index(axis), before, after)
         else:
             places, weights = np.arange(after, dtype=np.int32)[:, None], np.ones((after, 1), "f4")
         reads[f"places_{name}"] = TensorView.of_array(places)
@@ -85,23 +82,16 @@ def resize_channels(op: Resize, site: Site) -> Launch:
 
 
 @functools.lru_cache(maxsize=256)
-def _samples(op: Resize, before: int, after: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each output position of a one-axis resize: the input positions and their weights.
+def _samples(op: Resize, place: int, before: int, after: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each output position along `op.axes[place]`: the input positions and their weights.
 
-    The op itself is asked, so its many rules stay in one place. Its taps are neighbours, so a
-    comb with a tooth at every `taps`-th position meets one of them: resized, the comb gives that
-    tap's weight, and the comb times the positions gives the weight times the tap's position.
+    The op itself is asked, so its many rules stay in one place.
     """
-    taps, positions = _TAPS[op.mode], np.arange(before)
-    combs = (positions % taps == np.arange(taps)[:, None]).astype(np.float64)
-    operands = [np.concatenate([combs, combs * positions]), np.array([after])]
-    (resized,) = evaluate_op(op, operands, [DType.f64])
-    weights, moments = resized[:taps].T, resized[taps:].T
-    places = np.rint(moments / np.where(weights == 0, 1, weights))
-    # A tap of no weight reads where the strongest does, and so meets no NaN from elsewhere.
-    strongest = np.take_along_axis(places, weights.argmax(1, keepdims=True), 1)
-    places = np.where(weights == 0, strongest, places).clip(0, before - 1)
-    return np.ascontiguousarray(places, np.int32), np.ascontiguousarray(weights, np.float32)
+    line = Parameter(TensorType(DType.f32, (before,)))()
+    _, places, weights = op.samples(line, place, 0, constant(after))
+    tables = Graph([line], [places, constant(1.0) if weights is None else weights])
+    found = np.broadcast_arrays(*evaluate_graph(tables, [np.zeros(before, np.float32)]))
+    return np.array(found[0], "i4").reshape(after, -1), np.array(found[1], "f4").reshape(after, -1)
 
 
 def _check_group_norm(op: Op, inputs: Types) -> str | None:

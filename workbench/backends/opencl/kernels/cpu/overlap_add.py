@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from workbench.backends.opencl.epilogue import Epilogue
 from workbench.backends.opencl.kernels.cpu.convolutions import convolve
 from workbench.backends.opencl.kernels.cpu.tasks import task_kernel
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
-from workbench.backends.opencl.kernels.portable.elementwise import elementwise_launch
+from workbench.backends.opencl.kernels.portable.elementwise import elementwise_launch, zero_launch
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.layouts import channels_last
 from workbench.backends.opencl.sizes import ceil_div
@@ -34,22 +35,35 @@ def conv_overlap_add(op: ConvolutionBackpropData, site: Site) -> list[Launch] | 
     (count, signals, length), (stride,), (cut,) = site.output.shape, forward.strides, forward.pads
     if signals > _MOST_SIGNALS:
         return Declined(f"there are more than {_MOST_SIGNALS} features")
-    channels, taps = filters.shape[0], ceil_div(filters.shape[2], stride)
-
-    def by_stride(array: np.ndarray) -> np.ndarray:
-        whole = np.pad(array, [(0, 0), (0, 0), (0, taps * stride - array.shape[2])])
-        mirrored = whole.reshape(channels, signals, taps, stride)[:, :, ::-1]
-        return np.ascontiguousarray(mirrored.transpose(3, 1, 0, 2), np.float32)
-
-    shape = (1, stride * signals, channels, taps)
-    grouped = site.pack(filters, ("by stride", stride), by_stride, DType.f32, shape)
     steps = ceil_div(cut + length, stride)
-    window = replace(forward, inputs=frames.shape[2:], outputs=(steps,), taps=(taps,), strides=(1,))
-    window = replace(window, pads=(taps - 1,), pads_after=(steps - frames.shape[2],))
     sums = site.scratch(DType.f32, (count, stride * signals, steps), channels_last(3))
-    inner = replace(site, outputs=(sums,), epilogue=Epilogue((DType.f32,)))
+    # The first samples of a stride may have one tap more. Filling the others up with a tap of zero
+    # would spread a NaN, so they get a convolution of their own.
+    whole, rest = divmod(filters.shape[2], stride)
+    launches = []
+    for first, end, taps in (0, rest, whole + 1), (rest, stride, whole):
+        if first == end:
+            continue
+        shape = (1, (end - first) * signals, filters.shape[0], taps)
+        part = replace(sums, shape=(count, shape[1], steps), offset=first * signals)
+        if taps == 0:
+            launches.append(zero_launch(part, site.device))
+            continue
+        packer = partial(_by_sample, stride=stride, samples=range(first, end), taps=taps)
+        grouped = site.pack(filters, ("by stride", stride, first), packer, DType.f32, shape)
+        window = replace(forward, inputs=frames.shape[2:], outputs=(steps,), taps=(taps,))
+        after = steps - frames.shape[2]
+        window = replace(window, strides=(1,), pads=(taps - 1,), pads_after=(after,))
+        inner = replace(site, outputs=(part,), epilogue=Epilogue((DType.f32,)))
+        launches += convolve(inner, frames, grouped, window)
     samples = replace(
         sums, shape=site.output.shape, strides=(sums.strides[0], 1, signals), offset=cut * signals
     )
     finishing = elementwise_launch(site.epilogue.reading(samples), site.output, site.device)
-    return [*convolve(inner, frames, grouped, window), finishing]
+    return [*launches, finishing]
+
+
+def _by_sample(filters: np.ndarray, stride: int, samples: range, taps: int) -> np.ndarray:
+    """[channel, signal, tap] as [sample of the stride, signal, channel, tap], taps reversed."""
+    places = np.add.outer(samples, stride * np.arange(taps)[::-1])
+    return np.ascontiguousarray(filters[:, :, places].transpose(2, 1, 0, 3), np.float32)
