@@ -23,6 +23,7 @@ from workbench.ir import Graph, InputError, Module, Origin, StoredCall, TensorTy
 from workbench.ir.provenance import sources
 from workbench.passes import LIBRARY
 from workbench.passes.control_flow import move_constants_into_bodies
+from workbench.passes.specializing import Specialize
 from workbench.rewrite import Pass, RulePass, Trace, legalize, run_passes
 from workbench.runtime import Backend, DeviceTensor, Executable, HostTensor
 from workbench.runtime.host import Host
@@ -76,6 +77,7 @@ class OpenCLBackend(Backend):
     def passes(self) -> list[Pass]:
         places = [DevicePlace(self.selector), Host()]
         return [
+            Specialize(),
             legalize(self._keeps),
             _Tidying(),
             *self.family.before_fusion(self.device),
