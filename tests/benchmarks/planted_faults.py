@@ -145,7 +145,7 @@ def plant_in_rules(optimized, inputs, random):
     graph = optimized.graph
     values = [graph[node.id] for node in graph.order if node.types]
     suited = [kind for kind, (suits, _) in RULE_FAULTS.items() if any(map(suits, values))]
-    # The first is the hardest that suits the model; all of them get a turn before any gets two.
+    # Attention is listed first, so it is always among them. All get a turn before any gets two.
     kinds = itertools.cycle([suited[0], *random.permutation(suited[1:])])
     for kind in itertools.islice(kinds, RULES_EACH - 1):
         passes = [planted_rule(kind, graph, random), "default"]
