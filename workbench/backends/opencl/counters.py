@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from workbench.backends.opencl.binding import BoundPlan, Externals
+from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.planned_kernel import Kernel
 from workbench.backends.opencl.planner import Plan
 from workbench.backends.opencl.tensors import Storage
@@ -15,11 +16,9 @@ from workbench.runtime import BufferUse, Event
 from workbench.runtime.executable import Observer
 from workbench.runtime.recorder import Recorder
 
-_SECONDS_IN_A_TICK = 1e-9
-
 
 def record_counters(
-    plan: Plan, bound: BoundPlan, externals: Externals, recorder: Recorder, device: str
+    plan: Plan, bound: BoundPlan, externals: Externals, recorder: Recorder, device: Device
 ) -> None:
     """Run once, and add an event for each kernel."""
     began = recorder.now()
@@ -28,14 +27,14 @@ def record_counters(
         if recorder.owner is None:
             recorder.buffers += _buffer_uses(bound, len(recorder.events or ()))
         ticks = [(event.profile.start, event.profile.end) for event in events]
-        durations = [(end - start) * _SECONDS_IN_A_TICK for start, end in ticks]
+        durations = [(end - start) * device.tick_seconds for start, end in ticks]
         first_queued = events[0].profile.queued if events else 0
         main = _main_kernels(plan.kernels, durations)
         for kernel, (start, _), duration in zip(plan.kernels, ticks, durations, strict=True):
-            since = began + max(start - first_queued, 0) * _SECONDS_IN_A_TICK
+            since = began + max(start - first_queued, 0) * device.tick_seconds
             work = _modelled_work(kernel, plan, kernel in main)
             recorder.add(
-                Event(kernel.name, "kernel", kernel.node.id, since, duration, *work, device)
+                Event(kernel.name, "kernel", kernel.node.id, since, duration, *work, str(device))
             )
 
 

@@ -116,7 +116,7 @@ def _launcher(
         group = (1,) if device.kind == "cpu" else None
         event = cl.enqueue_nd_range_kernel(queue, kernel, (items,), group)
         event.wait()
-        return max(event.profile.end - event.profile.start, 1) * 1e-9
+        return max(event.profile.end - event.profile.start, 1) * device.tick_seconds
 
     return run
 
@@ -134,7 +134,9 @@ def _repeats_per_second(run: Callable[[int], float], repeated: bool) -> float:
 
 def _cache_path(device: Device) -> Path:
     identity = (device.platform, device.name, device.driver, device.compute_units)
-    key = hashlib.sha256(repr((*identity, device.vector_width)).encode()).hexdigest()[:24]
+    # The higher measurement is kept, so one that took each tick for a nanosecond must not count.
+    tick = () if device.tick_seconds == 1e-9 else (device.tick_seconds,)
+    key = hashlib.sha256(repr((*identity, device.vector_width, *tick)).encode()).hexdigest()[:24]
     return programs.cache_folder().with_name("peaks") / f"{key}.json"
 
 

@@ -48,7 +48,8 @@ class Replay:
         log: str,
     ) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_APPEND)
-        self._session = list_devices()[device].session
+        chosen = list_devices()[device]
+        self._session, self._tick = chosen.session, chosen.tick_seconds
         self._queue = self._session.profiling_queue
         self._launches, self._position, self._contents = launches, position, contents
         guard = np.full(_GUARD_BYTES, _GUARD, np.uint8)
@@ -112,7 +113,7 @@ class Replay:
                 event = cl.enqueue_nd_range_kernel(self._queue, *launch)
                 event.wait()
                 samples.append(event.profile.end - event.profile.start)
-        return statistics.median(ticks[0]) * 1e-9, statistics.median(ticks[1]) * 1e-9
+        return statistics.median(ticks[0]) * self._tick, statistics.median(ticks[1]) * self._tick
 
     def _buffer(self, nbytes: int) -> cl.Buffer:
         return cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, nbytes)

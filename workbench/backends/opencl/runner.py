@@ -139,7 +139,7 @@ class DeviceRunner(Runner):
         elif recorder and recorder.observer:
             observe_values(plan, bound, externals, recorder.observer)
         elif recorder and recorder.events is not None:
-            record_counters(plan, bound, externals, recorder, str(self._device))
+            record_counters(plan, bound, externals, recorder, self._device)
         elif plan.kernels:
             bound.run(externals)
         return outputs

@@ -17,7 +17,7 @@ import numpy as np
 import pyopencl as cl
 
 from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.discovery import list_devices
+from workbench.backends.opencl.discovery import list_devices, position_of
 from workbench.backends.opencl.kernels.cpu.tasks import task_launch
 from workbench.backends.opencl.programs import Source, cache_folder
 from workbench.backends.opencl.source import assemble
@@ -33,7 +33,7 @@ def why_no_byte_products(device: Device, width: int) -> str | None:
     if device.kind != "cpu" or not _vnni_flags():
         return "the processor is not known to have 8-bit dot products"
     handles = [each.handle for each in list_devices()]
-    if device.handle not in handles or not _compiles(handles.index(device.handle), width):
+    if device.handle not in handles or not _compiles(position_of(device), width):
         return "the runtime cannot compile 8-bit dot products"
     return None
 
