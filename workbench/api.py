@@ -13,6 +13,7 @@ from workbench.ir.graph import require_graph
 from workbench.rewrite import Trace
 from workbench.rewrite.manager import Progress
 from workbench.runtime import Backend, Executable, Profile, create_backend
+from workbench.runtime.defaults import with_defaults_assumed
 
 if TYPE_CHECKING:
     from workbench.bench.saved_file import FileReport
@@ -155,7 +156,7 @@ def compile(
     chosen = create_backend(backend, device=device, target=target, **options)
     source = _graph_or_trace(graph)
     if optimize and isinstance(source, Graph):
-        source = passes.optimize(source)
+        source = passes.optimize(with_defaults_assumed(source))
     executable = chosen.compile(source)
     if check:
         from workbench.analysis import CheckError, check_trace

@@ -5,6 +5,7 @@ from __future__ import annotations
 from weakref import WeakKeyDictionary
 
 from workbench.ir import Graph, InputError, Node, Result, Step, Value
+from workbench.ir.finding import find_path
 from workbench.rewrite import NearMiss, Pass, Trace
 from workbench.rewrite.near_misses import MATCHED
 from workbench.runtime import Executable
@@ -62,13 +63,16 @@ def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) ->
 
 def _find(trace: Trace, key: int | str | Node | Value) -> int:
     """The id of a node of any stage. An output's name stands for the node that gives it."""
-    key = key.node if isinstance(key, Value) else key
-    key = key.id if isinstance(key, Node) else key
-    between = (node for step in trace.steps for node in step.added)
-    for node in (*trace.source.order, *trace.graph.order, *between):
-        if key in (node.id, node.name):
-            return node.inputs[0].node if isinstance(node.op, Result) else node.id
-    return trace.source.node(key).id  # which raises, with the nearest name
+    between = [node for step in trace.steps for node in step.added]
+    try:
+        path = find_path([trace.source, trace.graph], key)
+    except InputError:
+        if not (found := [node for node in between if key in (node, node.id, node.name)]):
+            raise
+        return found[0].id
+    if path.owner:
+        raise InputError(f"Rules are explained only outside bodies, and this is the {path}.")
+    return path.node.inputs[0].node if isinstance(path.node.op, Result) else path.node.id
 
 
 def _descendant(trace: Trace, id: int) -> Node | None:

@@ -10,6 +10,7 @@ import numpy as np
 from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, TensorType, dims, suggest
 from workbench.ir.graph import require_graph
 from workbench.ir.wording import plural
+from workbench.rewrite.defaults import inputs_with_defaults
 from workbench.runtime.conversion import as_array_of
 from workbench.runtime.extents import solve_extents, usual_extents
 
@@ -107,6 +108,8 @@ def random_array(type: TensorType, generator: np.random.Generator) -> np.ndarray
 def _in_order(graph: Graph, by_name: Mapping[str, Any]) -> list[Any]:
     names = graph.input_names
     for name in by_name.keys() - set(names):
+        if name in inputs_with_defaults(graph):
+            raise InputError(f"Input {name!r} has a default, which is used here: leave it out.")
         raise InputError(f"The graph has no input {name!r}. {suggest(name, names)}")
     if missing := [name for name in names if name not in by_name]:
         raise InputError(f"These inputs are missing: {', '.join(map(repr, missing))}.")
