@@ -1,8 +1,5 @@
 """ONNX's own node tests. New ones in a later onnx may be refused, but never run wrongly."""
 
-import re
-from collections import Counter
-
 import onnx
 import pytest
 from onnx import numpy_helper
@@ -13,29 +10,62 @@ from tests.onnx.node_cases import node_cases, outcome
 from tests.support import interpret, require
 from workbench import onnx_backend
 from workbench.formats.onnx import to_model
+from workbench.formats.onnx.opsets import KNOWN_OPSETS
 from workbench.runtime.backend import backend_class
 
 # Their expected values hold rounding that we do not repeat; docs/onnx.md has the details.
-OTHER_ROUNDING = re.compile(r"test_dft_inverse.*")
+OTHER_ROUNDING = {"test_dft_inverse", "test_dft_inverse_opset19"}
+_IMAGES = "bmp_rgb jpeg2k_rgb jpeg_bgr jpeg_grayscale jpeg_rgb png_rgb pnm_rgb tiff_rgb webp_rgb"
+_CLASSICAL = "array_feature_extractor binarizer tree_ensemble_set_membership"
+REFUSED = {
+    *(
+        f"test_{name}{more}"
+        for name in ("adagrad", "adam", "momentum")
+        for more in ("", "_multiple")
+    ),
+    "test_nesterov_momentum",
+    *(f"test_ai_onnx_ml_{name}" for name in _CLASSICAL.split()),
+    "test_ai_onnx_ml_tree_ensemble_single_tree",
+    *(f"test_image_decoder_decode_{name}" for name in _IMAGES.split()),
+    "test_dequantizepacked_empty",  # in a format that is not read
+}
+LEAST_PASSED = 2150  # of the 2,173 in onnx 1.24
 
 
 def cases(step=1, expanded=True):
-    kept = (c for c in node_cases() if not OTHER_ROUNDING.fullmatch(c.name))
+    kept = (c for c in node_cases() if c.name not in OTHER_ROUNDING)
     return [case for case in kept if expanded or not case.is_expanded][::step]
 
 
 def runnable(step):
-    return [case for case in cases(step, False) if onnx_backend.is_compatible(case.model)]
+    return [
+        case
+        for case in cases(step, False)
+        if case.name not in REFUSED and not is_from_a_later_onnx(case)
+    ]
+
+
+def is_from_a_later_onnx(case):
+    return any(x.version > KNOWN_OPSETS[""] for x in case.model.opset_import if not x.domain)
 
 
 def check_backend(backend, chosen):
+    """Exactly the listed cases fail. Returns how many passed."""
     results = {case.name: outcome(case, backend) for case in chosen}
-    assert [name for name, result in results.items() if result == "wrong"] == []
-    assert Counter(results.values())["refused"] <= 0.05 * len(results)
+    excused = {case.name for case in chosen if is_from_a_later_onnx(case)}
+    wrong, refused = (
+        {name for name, result in results.items() if result == kind}
+        for kind in ("wrong", "refused")
+    )
+    assert wrong == OTHER_ROUNDING & results.keys()
+    assert refused - excused == (REFUSED - excused) & results.keys()
+    return len(results) - len(wrong) - len(refused)
 
 
 def test_interpreter():
-    check_backend(onnx_backend.InterpreterBackend, cases())
+    passed = check_backend(onnx_backend.InterpreterBackend, node_cases())
+    if onnx.defs.onnx_opset_version() >= KNOWN_OPSETS[""]:  # an older onnx has fewer cases
+        assert passed >= LEAST_PASSED
 
 
 @pytest.mark.parametrize("step", [41, pytest.param(1, marks=pytest.mark.long)])
@@ -72,7 +102,8 @@ def passes_in_onnx_runtime(case):
 @pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.long)])
 @pytest.mark.parametrize("vary", [with_constant_inputs, with_symbolic_extents])
 def test_variants_run_and_save(vary, step):
-    for case in map(vary, runnable(step)):
+    chosen, compared = runnable(step), 0
+    for case in map(vary, chosen):
         print(case.name)
         graph = wb.load(case.model)
         case.check(interpret(graph, case.inputs))
@@ -80,6 +111,9 @@ def test_variants_run_and_save(vary, step):
         case.check(interpret(wb.load(saved), case.inputs))
         if passes_in_onnx_runtime(case):
             case.check(oracle(saved, case.inputs))
+            compared += 1
+    print(compared, "of", len(chosen))
+    assert compared >= 0.7 * len(chosen) > 0
 
 
 @pytest.mark.parametrize("step", [5, pytest.param(1, marks=pytest.mark.long)])

@@ -3,12 +3,9 @@
 `print(random_case(seed))` shows a graph. With `--long -s`, each block prints what it has counted.
 """
 
-import contextlib
 from collections import Counter
 
 import pytest
-from hypothesis import given, note, settings
-from hypothesis import strategies as st
 
 from tests.properties.cases import random_case
 from tests.properties.checks import KINDS, TARGETS, Declined, run_packed
@@ -16,18 +13,43 @@ from workbench.backends.opencl.discovery import choose_device
 from workbench.ir import Op
 
 LONG_SWEEP = 10_000
-seeded = settings(derandomize=True, deadline=None, database=None)
+# Of each 100 graphs, how many a check that may decline must be made on. The others take them all.
+LEAST_CHECKED = {
+    "ordinary": {
+        "check_text": 80,
+        "check_onnx": 95,
+        "check_onnxruntime": 65,
+        "check_ngraph": 55,
+        "check_lossy_passes": 80,
+    },
+    "nonfinite": {"check_text": 80, "check_onnx": 95},
+    "composite": {"check_text": 95, "check_onnx": 95, "check_onnxruntime": 90},
+    "f64": {"check_gradients": 70},
+}
+
+
+def check_on_the_host(kind, cases, folder):
+    checks, counts, faults = KINDS[kind][1], Counter(), []
+    for case in cases:
+        for check in checks:
+            try:
+                check(case, folder)
+                counts[check.__name__] += 1
+            except Declined:
+                pass
+            except Exception as error:
+                faults.append(f"seed {case.seed}, {check.__name__}: {error!r}\n{case}")
+    print(kind, dict(counts), *faults, sep="\n")
+    assert not faults
+    for name in (check.__name__ for check in checks):
+        assert counts[name] >= LEAST_CHECKED[kind].get(name, 100) / 100 * len(cases), name
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(seeded, max_examples=120)
-@given(seed=st.integers(0, 2**32), size=st.integers(1, 8))
-def test_on_the_host(folder, kind, seed, size):
-    options, checks = KINDS[kind]
-    note(case := random_case(seed, size, **options))
-    for check in checks:
-        with contextlib.suppress(Declined):
-            check(case, folder)
+def test_on_the_host(folder, kind):
+    seeds = range(2 * LONG_SWEEP, 2 * LONG_SWEEP + 120)
+    cases = [random_case(seed, 1 + seed % 8, **KINDS[kind][0]) for seed in seeds]
+    check_on_the_host(kind, cases, folder)
 
 
 def check_kernels(packed, target, **options):
@@ -63,18 +85,8 @@ def test_chains_of_views(turn):
 @pytest.mark.parametrize("first", range(0, LONG_SWEEP, 250))
 @pytest.mark.parametrize("kind", KINDS)
 def test_sweep_on_the_host(kind, first, folder):
-    (options, checks), counts, faults = KINDS[kind], Counter(), []
-    for case in (random_case(seed, **options) for seed in range(first, first + 250)):
-        for check in checks:
-            try:
-                check(case, folder)
-                counts[check.__name__] += 1
-            except Declined:
-                pass
-            except Exception as error:
-                faults.append(f"seed {case.seed}, {check.__name__}: {error!r}")
-    print(kind, dict(counts), *faults, sep="\n")
-    assert not faults
+    cases = [random_case(seed, **KINDS[kind][0]) for seed in range(first, first + 250)]
+    check_on_the_host(kind, cases, folder)
 
 
 @pytest.mark.long
