@@ -16,6 +16,8 @@ WRITABLE = [name for name in gallery.EXAMPLES if name not in gallery.UNWRITABLE]
 NOT_IN_BOTH_VERSIONS = {"Normalize", "LeakyRelu", "MVN", "ScatterNDAdd"}
 ONNX_CASES = sorted(path.stem for path in (DATA / "onnx_cases").glob("*.onnx"))
 REFUSED_ONNX_CASES = {"if_captures_outer_value": "If", "random_twins": "Random"}
+# The length of their KV cache is an input's value.
+REFUSED_ONNX_CASES |= {"gqa_default_spelt_out": "MatMul", "gqa_soft_cap": "MatMul"}
 
 
 @pytest.fixture

@@ -9,7 +9,9 @@ import workbench as wb
 from tests.onnx.models import assert_same, floats, oracle
 from tests.onnx.test_contrib import (
     BLOCKS,
+    BYTES,
     CASES,
+    FINE_UNITS,
     FLAGS,
     GROUPED,
     GROUPS,
@@ -18,8 +20,11 @@ from tests.onnx.test_contrib import (
     PAST,
     PROJECTED,
     ROW,
+    SCALES,
     TABLE,
     TABLES,
+    UNITS,
+    WEIGHTS,
     WIDE_TABLES,
     X,
     cache,
@@ -43,6 +48,8 @@ SHOWN = {**GROUPS, "outputs": "y,k,v,qk"}
 ROTARY = {**GROUPS, "do_rotary": 1}
 BIG = (np.abs(X) * 8000 + 35000).astype(np.float16)  # any two of these overflow f16
 HALF_ROW = ROW.astype(np.float16)
+SIGNED, SIGNED_UNITS = BYTES.view(np.int8) - np.int8(50), [UNITS[0], (np.int8(-3),)]
+COLUMN_ZEROS, TINY = (whole("i1", 5, below=9),), np.float16(2e-4)
 CUBE, I4 = (4, 32, 16), DType.i4.numpy
 
 
@@ -70,6 +77,11 @@ def grouped(*inputs, **options):
 
 def gathered(*inputs, **options):
     return "GatherBlockQuantized", list(inputs), {"block_size": 16} | options
+
+
+def pooled(**options):
+    inputs = [BYTES, *UNITS, (np.float32(0.0171),), UNITS[1]]
+    return "QLinearAveragePool", inputs, {"kernel_shape": [3, 3], **options}
 
 
 def n_bits(bits):
@@ -143,6 +155,54 @@ FORMS = {
         [FLAGS, None, floats(9, 8), floats(4, 8), None, ROW, -ROW, None, i32([3, 0, 1])],
         {"outputs": "y,lengths,sum"},
     ),
+    "old_transposed_product": ("TransposeMatMul", [X, -X], {"transA": 1, "alpha": 2.0}),
+    "rows_before_the_batch": ("FusedMatMul", [X, floats(8, 2, 4)], {"transBatchB": 1}),
+    "transposed_vector": ("FusedMatMul", [ROW, KEYS], {"transA": 1, "transB": 1}),
+    "quantize_to_16_bits": (
+        "QuantizeLinear",
+        [X, (np.float32([1e-3, 1e-4, 1e-5]),), (np.int16([5, -7, 0]),)],
+        {"axis": 1},
+    ),
+    "dequantize_rows": ("DequantizeLinear", [WEIGHTS[0], SCALES, COLUMN_ZEROS], {"axis": -1}),
+    "requantized_gemm": (
+        "QGemm",
+        [
+            whole("u1", 8, 3),
+            *UNITS,
+            (WEIGHTS[0].T,),
+            SCALES,
+            COLUMN_ZEROS,
+            whole("i4", 3, 1),
+            *UNITS,
+        ],
+        {"transA": 1, "transB": 1, "alpha": 0.3},
+    ),
+    "zero_for_each_column": (
+        "MatMulIntegerToFloat",
+        [whole("u1", 2, 3, 8), WEIGHTS, UNITS[0], SCALES, UNITS[1], COLUMN_ZEROS, floats(5)],
+        {},
+    ),
+    "dynamic_with_zeros": ("DynamicQuantizeMatMul", [X, WEIGHTS, SCALES, COLUMN_ZEROS], {}),
+    "quantized_causal_attention": (
+        "QAttention",
+        [
+            *(BYTES[0, :2], (whole("i1", 4, 24),), floats(24), UNITS[0], (abs(floats(24)) / 99,)),
+            *(None, UNITS[1], (whole("i1", 24),), floats(2, 2, 2, 3, 4)),
+        ],
+        {**CAUSAL, "outputs": "y,present"},
+    ),
+    "signed_sum": (
+        "QLinearAdd",
+        [SIGNED, *SIGNED_UNITS, SIGNED[0], *SIGNED_UNITS * 2],
+        {},
+    ),
+    "signed_sigmoid": ("QLinearSigmoid", [SIGNED, UNITS[0], None, *SIGNED_UNITS], {}),
+    "old_softmax": ("QLinearSoftmax", [BYTES, *UNITS, *FINE_UNITS], {"axis": 2, "opset": 11}),
+    "padded_pool": pooled(pads=[1, 1, 1, 1], count_include_pad=1, channels_last=1),
+    "overhanging_pool": pooled(strides=[2, 2], ceil_mode=1),
+    "counted_overhang": pooled(strides=[2, 2], ceil_mode=1, count_include_pad=1),
+    "padded_overhang": pooled(strides=[4, 2], pads=[2, 0, 2, 1], ceil_mode=1, count_include_pad=1),
+    "same_pool": pooled(strides=[2, 2], auto_pad="SAME_LOWER"),
     "two_bits": n_bits(2),
     "eight_bits": n_bits(8),
     "float_zeros": ("MatMulNBits", [*PACKED, (floats(18) + 8,)], BLOCKS),
@@ -255,6 +315,24 @@ def test_a_padded_chunk_agrees_in_its_valid_rows():
     (y, k, _), (expected, keys, _) = ours(*case), theirs(*case)
     assert_same([y[0, :2], y[1, :1]], [expected[0, :2], expected[1, :1]])
     assert_same([k[0, :, :6], k[1, :, :3]], [keys[0, :, :6], keys[1, :, :3]])
+
+
+def test_tiny_f16_scales_do_not_underflow():
+    a, b = whole("u1", 3, 8), WEIGHTS[0]
+    [y] = ours("MatMulIntegerToFloat", [a, (b,), (TINY,), (TINY,)], {})
+    np.testing.assert_allclose(y, a.astype("f8") @ b * float(TINY) ** 2, rtol=2e-3)
+
+
+def test_the_rms_norm_that_onnx_runtime_adds_to_the_standard_domain():
+    proto, fed = single("SimplifiedLayerNormalization", [X, floats(3, 8)], "y,inverse", axis=1)
+    proto.graph.node[0].domain = ""
+    assert_same(interpret(wb.load(proto), fed), oracle(proto, fed))
+
+
+def test_every_op_that_is_read_has_a_case():
+    covered = {op_type for op_type, _, _ in (*CASES, *FORMS.values())}
+    read = {op_type for domain, op_type in READERS if domain == "com.microsoft"}
+    assert read - covered == {"DynamicQuantizeLSTM"}  # which has a test of its own
 
 
 SCHEMAS = {

@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 import workbench as wb
-from tests.onnx.models import exported, op_types, oracle
+from tests.onnx.models import afresh, exported, op_types, oracle
 from tests.onnx.node_cases import node_cases, outcome
 from tests.support import interpret, require
 from workbench import onnx_backend
@@ -88,6 +88,9 @@ def with_symbolic_extents(case):
         is_shape = x.ndim == 1 and x.dtype.kind == "i"
         for axis, dim in enumerate(() if is_shape else info.type.tensor_type.shape.dim):
             dim.dim_param = f"{info.name}_{axis}"
+    for info in model.graph.output:
+        for dim in info.type.tensor_type.shape.dim:
+            dim.ClearField("value")
     return case._replace(model=model)
 
 
@@ -107,12 +110,11 @@ def test_variants_run_and_save(vary, step):
         print(case.name)
         graph = wb.load(case.model)
         case.check(interpret(graph, case.inputs))
-        saved = exported(graph)
+        saved = exported(afresh(graph))
         case.check(interpret(wb.load(saved), case.inputs))
         if passes_in_onnx_runtime(case):
             case.check(oracle(saved, case.inputs))
             compared += 1
-    print(compared, "of", len(chosen))
     assert compared >= 0.7 * len(chosen) > 0
 
 

@@ -66,6 +66,13 @@ def test_constant_nodes_are_weights_only_in_a_file_with_no_initializers():
     assert list(trainer_of(wb.load(model(head + body % "x"))).weights) == ["c"]
 
 
+def test_statistics_are_not_trained_behind_an_identity_or_as_inputs_with_defaults():
+    text = """g (float[2,2] x, float[2] mean) => (float[2,2] y)
+        <float[2] scale = {2, 3}, float[2] mean = {4, 5}, float[2] spread = {6, 7}> {
+        variance = Identity(spread)  y = BatchNormalization(x, scale, scale, mean, variance) }"""
+    assert list(trainer_of(wb.load(model(text))).weights) == ["scale"]
+
+
 def test_a_checkpoint_that_trained_a_mask_resumes_with_it(tmp_path):
     """As those of version 1 did by default."""
     first, second = (

@@ -68,4 +68,4 @@ def _find(graph: Graph, leaves: dict[str, Node], key: Any) -> Ref:
         return Ref(leaves[key].id)
     if isinstance(key, str) and (alike := [n for n, node in leaves.items() if node.name == key]):
         raise InputError(f"{len(alike)} constants are named {key!r}. {suggest('', alike)}")
-    return Ref(graph.node(key).id)
+    return graph.ref(key)

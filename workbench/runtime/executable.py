@@ -13,6 +13,7 @@ from workbench.ir import Graph, InputError, Node, Ref, UnsupportedError
 from workbench.ir.display import Displayable
 from workbench.ops.random import RandomStreams
 from workbench.rewrite import Trace
+from workbench.runtime.defaults import FedDefaults
 from workbench.runtime.inputs import bind_dims, prepare_inputs
 from workbench.runtime.profile import BufferUse, Event, Profile, Timing
 from workbench.runtime.tensors import DeviceTensor, HostTensor
@@ -48,7 +49,7 @@ class Executable(Displayable, ABC):
         self.backend, self.trace = backend, trace
         self.compile_seconds = 0.0  # a backend that builds kernels later adds that time here
         self.released = False
-        self._random = RandomStreams()
+        self._random, self._fed_defaults = RandomStreams(), FedDefaults(backend, trace)
 
     @property
     def graph(self) -> Graph:
@@ -92,6 +93,8 @@ class Executable(Displayable, ABC):
         return []
 
     def __call__(self, *inputs: Any) -> list[np.ndarray]:
+        if not self.released and (other := self._fed_defaults.executable_for(inputs)):
+            return other(*inputs)
         with self._random.advancing():
             return self.run(self._checked(inputs))
 
@@ -112,6 +115,8 @@ class Executable(Displayable, ABC):
         """Alternate runs with the counters on and off, after `warmup` full runs."""
         if iterations < 1:
             raise InputError(f"`iterations` must be 1 or more; got {iterations}.")
+        if not self.released and (other := self._fed_defaults.executable_for(inputs)):
+            return other.profile(*inputs, iterations=iterations, warmup=warmup)
         arrays = self._checked(inputs)
         for _ in range(warmup):
             self.run(arrays)
@@ -130,6 +135,7 @@ class Executable(Displayable, ABC):
     def release(self) -> None:
         """Free the device's memory now. The executable cannot be called again."""
         self.released = True
+        self._fed_defaults.release()
 
     def __enter__(self) -> Self:
         return self

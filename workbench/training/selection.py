@@ -72,8 +72,8 @@ def _op_type(node: Node) -> str | None:
 
 
 def _is_statistic(graph: Graph, node: Node) -> bool:
-    own = Ref(node.id)
-    return any(isinstance(n.op, ops.BatchNorm) and own in n.inputs[3:] for n in graph.users(own))
+    uses = _computing_uses(graph, node)
+    return any(isinstance(user.op, ops.BatchNorm) and ref in user.inputs[3:] for user, ref in uses)
 
 
 def _is_mask(graph: Graph, node: Node) -> bool:
@@ -88,7 +88,7 @@ def _is_mask(graph: Graph, node: Node) -> bool:
         return False
     if not ((values == low) | (values == high)).all():
         return False
-    return low < 0 or all(_takes_flags(user) for user in _computing_users(graph, node))
+    return low < 0 or all(_takes_flags(user) for user, _ in _computing_uses(graph, node))
 
 
 def _takes_flags(node: Node) -> bool:
@@ -96,19 +96,20 @@ def _takes_flags(node: Node) -> bool:
     return gives_flags or isinstance(node.op, ops.Multiply | ops.Subtract)
 
 
-def _computing_users(graph: Graph, node: Node) -> Iterator[Node]:
-    """The users, seen through the ops that only move a constant's elements or change their type."""
-    pending, seen = [node], set()
+def _computing_uses(graph: Graph, node: Node) -> Iterator[tuple[Node, Ref]]:
+    """Each user and what it reads, seen through the ops that only move or convert elements."""
+    pending, seen = list(node.outputs), set()
     while pending:
-        for user in (n for ref in pending.pop().outputs for n in graph.users(ref)):
+        ref = pending.pop()
+        for user in graph.users(ref):
             if user.id in seen or user.op.reads_shapes_only:
                 continue
-            seen.add(user.id)
             moves = user.op.family in ("movement", "shape") or isinstance(user.op, ops.Convert)
             if moves and user.types[0].dtype.is_float:
-                pending.append(user)
+                seen.add(user.id)
+                pending += user.outputs
             else:
-                yield user
+                yield user, ref
 
 
 def _sine_tables(graph: Graph, tensors: Mapping[str, Node]) -> set[str]:

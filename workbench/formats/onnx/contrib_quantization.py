@@ -17,7 +17,7 @@ from workbench.formats.onnx.reductions import read_global_average_pool
 from workbench.formats.onnx.registry import Site, Unreadable, fixed, present
 from workbench.ir import DType, Value, constant, dims
 from workbench.ir.types import normalize_axis
-from workbench.ops.operands import reshaped
+from workbench.ops.operands import padded_axes, reshaped
 
 reads_contrib("QuantizeLinear", whole=False)(read_quantize)
 reads_contrib("DequantizeLinear", whole=False)(read_dequantize)
@@ -64,9 +64,22 @@ def _reads_binary(op_type: str, function: Callable[[Value, Value], Value]) -> No
         return _quantized(real, scale, zero, a)
 
 
+def _average_pool(x: Value, **options: Any) -> Value:
+    """Unlike AveragePool, this counts the overhang of a last window as padding."""
+    pooled, strides = read_average_pool(x, **options), options.get("strides", ())
+    is_same = options.get("auto_pad", "").startswith("SAME")  # which leaves no overhang
+    if is_same or not (strides and options.get("ceil_mode") and options.get("count_include_pad")):
+        return pooled
+    pads = np.add(options.get("pads") or 0, [*[0] * len(strides), *np.subtract(strides, 1)])
+    wider = {"pads": tuple(pads.tolist()), "ceil_mode": 0, "auto_pad": "NOTSET"}
+    padded = read_average_pool(x, **options | wider)
+    surplus = {axis: (0, pooled.shape[axis] - padded.shape[axis]) for axis in range(2, x.rank)}
+    return padded_axes(padded, surplus, x)
+
+
 _reads_unary("QLinearSigmoid", ops.sigmoid)
 _reads_unary("QLinearLeakyRelu", lambda x, alpha=0.01: ops.leaky_relu(x, float(alpha)))
-_reads_unary("QLinearAveragePool", read_average_pool)
+_reads_unary("QLinearAveragePool", _average_pool)
 _reads_unary("QLinearGlobalAveragePool", read_global_average_pool)
 _reads_unary(
     "QLinearSoftmax", lambda x, opset, axis=-1: read_softmax(x, axis=axis, node=Site(opset, 1, {}))
