@@ -1,9 +1,14 @@
 """Tests of rewrites: text in, text out, and the interpreter as the oracle for values."""
 
+from collections import Counter
+
 import numpy as np
+import onnx
+import onnx.parser
 
 import workbench as wb
-from tests.support import interpret
+from tests.support import DATA, interpret
+from workbench.backends.peers import import_peer
 from workbench.ir import Terminal, verify
 from workbench.passes.specializing import Specialize
 from workbench.rewrite import run_passes
@@ -78,3 +83,39 @@ def check_rewrite(passes, inputs, before, after=None, **arrays):
     shared = (wb.optimize(graph, "merge_duplicates").graph for graph in graphs)
     got, wanted = (wb.to_text(graph, names=False) for graph in shared)
     assert got == wanted
+
+
+def recorded_case(name):
+    """A small model, with inputs and what ONNX Runtime gave for them."""
+    path = DATA / "pass_cases" / f"{name}.onnx"
+    arrays = dict(np.load(path.with_suffix(".npz")))
+    inputs, outputs = ([x for key, x in arrays.items() if key[0] == kind] for kind in "io")
+    return wb.load(path), inputs, outputs
+
+
+def onnx_model(text, opset=17, **arrays):
+    """From ONNX's own text form, with these arrays as initializers."""
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> {text}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, n) for n, x in arrays.items())
+    return model
+
+
+def in_onnx_runtime(item, inputs, folder, optimized_path=None):
+    """The outputs of a graph, once saved, or of an ONNX model. Only a path turns fusions on."""
+    path = folder / "model.onnx"
+    (onnx.save if isinstance(item, onnx.ModelProto) else wb.save)(item, path)
+    ort = import_peer("onnxruntime")
+    options, levels = ort.SessionOptions(), ort.GraphOptimizationLevel
+    options.log_severity_level = 3
+    options.graph_optimization_level = levels.ORT_DISABLE_ALL
+    if optimized_path:
+        options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED
+        options.optimized_model_filepath = str(optimized_path)
+    session = ort.InferenceSession(path, options)
+    return session.run(None, {x.name: y for x, y in zip(session.get_inputs(), inputs, strict=True)})
+
+
+def onnx_runtime_ops(item, inputs, folder):
+    """The ops that ONNX Runtime runs after its own fusions."""
+    in_onnx_runtime(item, inputs, folder, folder / "fused.onnx")
+    return Counter(node.op_type for node in onnx.load(folder / "fused.onnx").graph.node)

@@ -38,11 +38,13 @@ def test_it_prints_a_table_and_saves(model, capsys):
         "drift",
         "latency",
     ]
-    assert lines[-1].endswith("none is wrong.")
+    verdict = lines.index("The saved file beside its source:") - 1
+    assert lines[verdict].endswith("none is wrong.")
+    assert lines[-1].startswith("  openvino: right")
     saved = wb.load(output)
     assert saved.output_types[0].shape == (1, 5, 32)
     assert (
-        int(lines[-2].split()[2])
+        int(lines[verdict - 1].split()[2])
         == wb.optimize(wb.load(model, {"ids": (1, 5)})).graph.op_counts().total()
     )
 
@@ -70,6 +72,18 @@ def test_a_wrong_rewrite_saves_the_reproducer_and_not_the_model(tmp_path, capsys
     assert "forget_relu" in capsys.readouterr().err
     assert not output.exists()
     assert ops_of(wb.load(reproducer)) == {"Relu": 1}
+
+
+def test_a_lossy_pass_fails_beyond_max_error(tmp_path, capsys):
+    source, output = tmp_path / "in.onnx", tmp_path / "out.onnx"
+    wb.save(parse("x: f32[1, 2]; y = MatMul(x, w)", w=np.float32([[0], [1]])), source)
+    np.savez(tmp_path / "inputs.npz", x=np.float32([[1000, 1]]))  # 1 is rounded to 0
+    words = [source, "-o", output, "--passes", "quantize_int8", "--inputs", tmp_path / "inputs.npz"]
+    assert optimize(*words) == 1
+    assert "none is wrong" not in capsys.readouterr().out
+    assert not output.exists()
+    assert optimize(*words, "--max-error", 2) == 0
+    assert output.exists()
 
 
 def test_the_saved_file_is_the_same_in_every_process(model):

@@ -2,13 +2,19 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.passes.support import ops_of, parse, specialized, weights
+from tests.passes.support import (
+    in_onnx_runtime,
+    onnx_runtime_ops,
+    ops_of,
+    parse,
+    specialized,
+    weights,
+)
 from tests.passes.test_fusions import graph_of
 from tests.support import interpret
 from workbench import ops
 from workbench.analysis import node_errors
 from workbench.analysis.summaries import sizes
-from workbench.backends.peers import import_peer
 from workbench.ir import DType, InputError
 from workbench.passes import ConvertToF16, QuantizeInt8
 
@@ -25,15 +31,6 @@ def fixed_weights(*shape, axis=0):
     # Without VNNI, ONNX Runtime sums pairs of products in i16, which larger weights overflow.
     integers = wb.constant(weights(*shape) * 63, "i8")
     return ops.dequantize(integers, weights(shape[axis], low=0.1) / 150, axis=axis)
-
-
-def in_onnx_runtime(graph, inputs, path):
-    wb.save(graph, path / "model.onnx")
-    ort = import_peer("onnxruntime")
-    options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = ort.InferenceSession(path / "model.onnx", options)
-    return session.run(None, dict(zip(graph.input_names, inputs, strict=True)))[0]
 
 
 def convolved(x):
@@ -88,8 +85,8 @@ def test_int8_fusions_match_onnx_runtime(build, expected, rng, tmp_path):
     trace = wb.analysis.check_trace(specialized(wb.optimize(graph)), [x])
     assert ops_of(trace) == expected
     assert trace.first_bad is None
-    wanted = in_onnx_runtime(graph, [x], tmp_path).astype(int)
-    for got in (interpret(trace.graph, [x])[0], in_onnx_runtime(trace.graph, [x], tmp_path)):
+    wanted = in_onnx_runtime(graph, [x], tmp_path)[0].astype(int)
+    for got in (interpret(trace.graph, [x])[0], in_onnx_runtime(trace.graph, [x], tmp_path)[0]):
         assert np.abs(got - wanted).max() <= 1
         assert np.mean(got != wanted) < 0.01
 
@@ -143,12 +140,48 @@ def test_int8_is_calibrated_small_close_and_reports_each_node(tmp_path):
     assert ops_of(specialized(trace))["IntegerConvolution"] == 2
     assert sizes(trace)[-1][1].constant_bytes < 0.3 * sizes(trace)[0][1].constant_bytes
     unseen = wb.random_inputs(graph, 9, extents=2)
-    expected = in_onnx_runtime(graph, unseen, tmp_path)
-    assert 1e-4 < relative_error(in_onnx_runtime(trace.graph, unseen, tmp_path), expected) < 0.02
+    expected = in_onnx_runtime(graph, unseen, tmp_path)[0]
+    assert 1e-4 < relative_error(in_onnx_runtime(trace.graph, unseen, tmp_path)[0], expected) < 0.02
     errors = {row.node.name: row.error for row in node_errors(trace)}
     assert errors.keys() == {"first", "second", "head"}
     assert all(1e-4 < error < 0.02 for error in errors.values())
     assert trace.first_bad is None
+
+
+def residual_network(x):
+    def layer(x, *shape, seed):
+        return ops.convolution(x, weights(*shape, seed=seed) / 6, weights(shape[0]), padding=1)
+
+    stem = ops.max_pool(ops.relu(layer(x, 8, 3, 3, 3, seed=0)), 2, 2)
+    block = layer(ops.clamp(layer(stem, 8, 8, 3, 3, seed=1), 0, 6), 8, 8, 3, 3, seed=2)
+    joined = ops.concat([ops.relu(block + stem), layer(stem, 4, 8, 3, 3, seed=3)], 1)
+    pooled = layer(joined, 8, 12, 3, 3, seed=4).mean((2, 3))
+    return ops.gemm(pooled, weights(8, 6), weights(6)) @ weights(6, 5)
+
+
+def test_onnx_runtime_runs_the_whole_int8_recipe_on_integers(tmp_path):
+    graph = graph_of(residual_network, (2, 3, 8, 8))
+    samples = [wb.random_inputs(graph, seed) for seed in range(3)]
+    trace = wb.optimize(graph, ["default", QuantizeInt8(samples), "default"])
+    fused = onnx_runtime_ops(trace, samples[0], tmp_path)
+    assert (fused["QLinearConv"], fused["QLinearAdd"], fused["QGemm"]) == (5, 1, 1)
+    assert fused.keys().isdisjoint({"Conv", "FusedConv", "Gemm", "MatMul", "Relu", "Clip"})
+    actual, expected = (in_onnx_runtime(each, samples[0], tmp_path)[0] for each in (trace, graph))
+    assert relative_error(actual, expected) < 0.03
+
+
+def test_a_reduced_range_is_right_in_onnx_runtimes_integer_kernels(tmp_path):
+    w, x = np.ones((16, 4), np.float32), np.ones((2, 16), np.float32)  # the worst case for i16
+    trace = wb.optimize(graph_of(lambda x: x @ w, (2, 16)), QuantizeInt8([[x]], reduce_range=True))
+    (y,) = in_onnx_runtime(trace, [x], tmp_path, tmp_path / "fused.onnx")
+    np.testing.assert_allclose(y, x @ w, 1e-5)
+
+
+def test_a_channel_with_next_to_no_weights_keeps_its_bias():
+    w, bias = weights(2, 3, 1, 1) * np.float32([1, 1e-12]).reshape(2, 1, 1, 1), np.float32([0, 2])
+    graph, x = graph_of(lambda x: ops.convolution(x, w, bias), (1, 3, 4, 4)), weights(1, 3, 4, 4)
+    (y,) = interpret(wb.optimize(graph, "quantize_int8", inputs=[x]).graph, [x])
+    np.testing.assert_allclose(y[0, 1], 2, atol=0.02)
 
 
 def test_the_error_of_a_node_is_what_numpy_gives():
@@ -178,7 +211,7 @@ def test_f16_halves_the_weights_and_converts_only_at_the_ends(tmp_path):
     assert ops_of(trace) == {**ops_of(graph), "Convert": 2}
     assert sizes(trace)[-1][1].constant_bytes == sizes(trace)[0][1].constant_bytes / 2
     inputs = wb.random_inputs(graph)
-    actual, expected = (in_onnx_runtime(each, inputs, tmp_path) for each in (trace.graph, graph))
+    actual, expected = (in_onnx_runtime(each, inputs, tmp_path)[0] for each in (trace.graph, graph))
     assert actual.dtype == np.float32
     assert 0 < relative_error(actual, expected) < 2e-3
     assert len(node_errors(trace)) == graph.op_counts().total()

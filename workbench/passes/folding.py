@@ -96,14 +96,15 @@ def _apply(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
 
     depth = max((_recipe_depth.get(x, 0) for x in operands if isinstance(x, LazyTensor)), default=0)
     is_free = isinstance(op, View | ops.Transpose)  # NumPy shares the operand's memory
-    cannot_fail = is_free or isinstance(op, Elementwise | ops.Concat | ops.Slice)
+    cannot_fail = isinstance(op, Elementwise | ops.Concat | ops.Slice)
     first = types[0]
-    if cannot_fail and first.dtype.is_float and first.is_static and depth < _DEEPEST_RECIPE:
-        is_large = _bytes(call.outputs[0]) >= _LAZY_FROM
-        if is_large and (depth or not is_free):
-            recipe = LazyTensor(first.plain(), lambda: compute()[0])
-            _recipe_depth[recipe] = depth + 1
-            return [recipe]
+    pins_data = is_free and operands[0].is_lazy  # A view would keep it in memory for good.
+    may_wait = pins_data or (cannot_fail and first.dtype.is_float)
+    is_large = first.is_static and _bytes(call.outputs[0]) >= _LAZY_FROM
+    if may_wait and is_large and depth < _DEEPEST_RECIPE:
+        recipe = LazyTensor(first.plain(), lambda: compute()[0], operands)
+        _recipe_depth[recipe] = depth + 1
+        return [recipe]
     return [Tensor(array) for array in compute()]
 
 

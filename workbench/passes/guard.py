@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from workbench import ops
 from workbench.ir import Constant, Graph, Module, Node, NodeTable, Origin, TensorType, Value
 from workbench.ir.provenance import ancestry
 from workbench.ir.table import with_bodies
@@ -105,8 +106,9 @@ class Guard:
             return None  # it is folded into that
         read = {x for call in removed_calls(replacements) for x in call.inputs}
         lost = (x for x in suspects if x in read - kept_values(replacements))
-        # One element is more often a number in a formula, which a fusion may take in.
-        return next((x for x in lost if (x.type.size != 1 or not come) and _is_filled(x)), None)
+        # One element is a number in a formula, unless it stands where a bias or a scale does.
+        is_affine = not come and isinstance(root.op, ops.Add | ops.Subtract | ops.Multiply)
+        return next((x for x in lost if (x.type.size != 1 or is_affine) and _is_filled(x)), None)
 
 
 class GuardedRules(RulePass):
@@ -149,7 +151,10 @@ class Guarded(Pass):
             guard.survey(module)
 
     def explain(self, graph: Graph, node: Node) -> Iterable[NearMiss]:
-        return self._judged(each_step=True).explain(graph, node)
+        """The guard's reason counts only where nothing else stops a rule."""
+        judged = {miss.rule: miss for miss in self._judged(each_step=True).explain(graph, node)}
+        misses = self.inner.explain(graph, node)
+        return [judged.get(m.rule, m) if m.reason.startswith("nothing") else m for m in misses]
 
     def _judged(self, each_step: bool) -> RulePass:
         judged = copy.copy(self.inner)

@@ -45,16 +45,24 @@ class QuantizeInt8(LossyPass):
 
     Engines run a convolution on integers only if its bias and its result are quantized too. So
     they are, as are the sums and poolings between convolutions. A product gives floats.
+
+    `reduce_range` keeps weights within 64, so that no pair of products overflows 16 bits, as it
+    may in ONNX Runtime on x86 without VNNI.
     """
 
     name = "quantize_int8"
     description = "Quantizes convolutions and products to 8 bits, calibrated on your inputs."
 
-    def __init__(self, calibration: Iterable[Any] = (), keep: str | Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        calibration: Iterable[Any] = (),
+        keep: str | Iterable[str] = (),
+        reduce_range: bool = False,
+    ) -> None:
         super().__init__(keep)
         if isinstance(calibration, dict | np.ndarray):
             raise InputError("`calibration` is a list of inputs; put a single one in a list.")
-        self.calibration = list(calibration)
+        self.calibration, self.reduce_range = list(calibration), reduce_range
 
     def with_inputs(self, inputs: Any) -> QuantizeInt8:
         if not self.calibration and inputs is None:
@@ -62,7 +70,7 @@ class QuantizeInt8(LossyPass):
                 "quantize_int8 measures ranges on real data: give `inputs`, or use "
                 "`QuantizeInt8(calibration=[...])`."
             )
-        return QuantizeInt8(self.calibration or [inputs], self.keep)
+        return QuantizeInt8(self.calibration or [inputs], self.keep, self.reduce_range)
 
     def run(self, module: Module) -> None:
         graph = module.snapshot()
@@ -73,7 +81,7 @@ class QuantizeInt8(LossyPass):
         grids = {
             ref: _Grid.over(*span) for ref, span in _ranges(graph, wanted, self.calibration).items()
         }
-        rounding = _Rounding(module)
+        rounding = _Rounding(module, 64 if self.reduce_range else 127)
         for y in (y for y in candidates if y in layers or y in ends):
             x, end, now = y.inputs[0].ref, ends.get(y), module.value(y.ref)
             with module.edit(self.name, _LAYER if y in layers else _BETWEEN) as edit:
@@ -110,8 +118,8 @@ class _Grid(NamedTuple):
 class _Rounding:
     """Builds the quantized layers, which share the data and the weights that they both read."""
 
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, largest_weight: int) -> None:
+        self._module, self._largest_weight = module, largest_weight
         self._data: dict[Ref, Ref] = {}
         self._weights: dict[tuple[Ref, int, bytes], Ref] = {}
 
@@ -122,7 +130,7 @@ class _Rounding:
             op, data = dataclasses.replace(op, transpose_b=False), data.T
         axis = 0 if isinstance(op, ops.Convolution) else int(not op.attributes["transpose_b"])
         bias = _bias_vector(y, data.shape[axis])
-        scales = _weight_scales(weights, data, axis, bias, grid)
+        scales = _scales(_peaks(weights, data, axis) / self._largest_weight, bias, grid)
         if x.ref not in self._data:
             self._data[x.ref] = edit.ref(grid.rounded(x), scope)
         key = (weights.ref, axis + 2 * (op != y.op), scales.tobytes())
@@ -221,13 +229,14 @@ def _bias_vector(y: Value, channels: int) -> np.ndarray | None:
     return None
 
 
-def _weight_scales(
-    weights: Value, data: np.ndarray, axis: int, bias: np.ndarray | None, grid: _Grid
-) -> np.ndarray:
+def _peaks(weights: Value, data: np.ndarray, axis: int) -> np.ndarray:
     peaks = np.abs(data).max(tuple(a for a in range(data.ndim) if a != axis))
     if not np.isfinite(peaks).all():
         raise InputError(f"The weights {weights} hold NaN or infinity, so cannot be quantized.")
-    scales = peaks / 127
+    return peaks
+
+
+def _scales(scales: np.ndarray, bias: np.ndarray | None, grid: _Grid) -> np.ndarray:
     if bias is not None:  # a channel with next to no weights still has to hold its bias
         scales = np.maximum(scales, np.abs(bias) / grid.scale / _LARGEST_BIAS)
     return np.where(scales > 1e-30, scales, 1).astype(np.float32)

@@ -30,6 +30,7 @@ from workbench.passes.sharing import merge_duplicates, merge_equal_weights, remo
 from workbench.passes.transposes import sink_transposes
 from workbench.passes.weights import fold_into_weights
 from workbench.rewrite import Pass, RulePass, legalize
+from workbench.rewrite.defaults import fold_defaults
 from workbench.rewrite.passes import as_pass
 from workbench.rewrite.registry import USER_DEFINITIONS
 
@@ -85,6 +86,7 @@ decompose = legalize(lambda call: False)
 decompose.name, decompose.description = "decompose", "Replaces every fused op by its parts."
 
 OPT_IN: tuple[Pass, ...] = (
+    as_pass(fold_defaults),
     fuse_lstm_layers,
     constants_to_broadcasts,
     decompose,

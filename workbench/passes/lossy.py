@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from workbench.ir import Graph, InputError, Node, suggest
+from workbench.ir import Graph, Node
+from workbench.ir.finding import all_parts, no_such_node
 from workbench.rewrite import Pass
 
 
@@ -19,10 +20,9 @@ class LossyPass(Pass):
 
     def candidates(self, graph: Graph) -> list[Node]:
         """All nodes but those that `keep` names, or that came from one that it names."""
-        if not self.keep:
-            return list(graph.order)
-        names = {node: {node.name, *node.origins} for node in graph.order}
-        known = set().union(*names.values())
-        for name in sorted(self.keep - known):
-            raise InputError(f"`keep` names {name!r}, which is no node. {suggest(name, known)}")
-        return [node for node in graph.order if self.keep.isdisjoint(names[node])]
+        kept: set[Node] = set()
+        for name in sorted(self.keep):
+            if not (parts := all_parts(graph.order, name)):
+                raise no_such_node(name, graph.order, f"`keep` names {name!r}, which is no node.")
+            kept.update(parts)
+        return [node for node in graph.order if node not in kept]

@@ -12,7 +12,7 @@ from workbench.rewrite import NearMiss, Pass, PassRecord, RulePass, run_passes
 from workbench.runtime.backend import FollowUp
 
 _DEFAULT = {each.name: each for each in DEFAULT_PIPELINE}
-_OWN = {each.name for each in BACKEND_ONLY}
+_HARMLESS = {"fold_defaults", "assume_defaults", *(each.name for each in BACKEND_ONLY)}
 _FOLDING = {"fold_shapes", "fold_constants", "remove_no_ops", "merge_duplicates"}
 
 
@@ -36,7 +36,9 @@ class Specialize(FollowUp):
             if record.name in _DEFAULT and not record.skipped:
                 found = record.definition or _DEFAULT[record.name]
                 chosen[record.name] = found.inner if isinstance(found, Guarded) else found
-            elif record.stop > record.start and not (record.changes_values or record.name in _OWN):
+            elif record.stop > record.start and not (
+                record.changes_values or record.name in _HARMLESS
+            ):
                 # The others could undo this pass, as the fusions would undo `decompose`.
                 chosen = {name: each for name, each in chosen.items() if name in _FOLDING}
         if not any(record.name in _DEFAULT for record in earlier):
