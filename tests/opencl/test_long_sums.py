@@ -154,3 +154,14 @@ def test_a_long_sum_keeps_its_infinity(target):
     outputs = [rows @ np.ones(5000, np.float32), ops.sum(rows, 1), ops.cumsum(rows)[:, -1]]
     for result in problems.compile(outputs, compute_units=1)(x):
         np.testing.assert_array_equal(result, [np.inf, np.nan, np.nan, 5000, 5000])
+
+
+def test_a_scatter_adds_narrow_floats_in_f32():
+    problems, places = Problems("portable"), np.zeros((4096, 1), np.int64)
+    data, ones = (problems.given(np.full((n, 1), value, "f2")) for n, value in [(2, 0), (4096, 1)])
+    outputs = [
+        ops.scatter_elements(data, places, ones, 0, "add"),
+        ops.scatter_nd(data, places, ones, "add"),
+    ]
+    for result in problems.compile(outputs)(*problems.arrays):
+        assert result.tolist() == [[4096], [0]]

@@ -51,6 +51,10 @@ class Place(ABC):
     def prepare(self, stage: Graph, whole: Graph) -> Runner:
         """Make ready to run a part of `whole`, none of whose nodes this place declines."""
 
+    def for_changing_sizes(self) -> Place:
+        """This place, for a graph whose extents and constants hold only until the next call."""
+        return self
+
     def receive(self, datum: Datum) -> Datum:
         """`datum` in the form that runners here take."""
         return np.asarray(datum)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -96,10 +96,12 @@ class _ControlRunner(Runner):
         self, recorder: Recorder | None, body: Graph, inputs: Sequence[Datum]
     ) -> list[Datum]:
         if body not in self.bodies:
+            # A second body shows that more will come, each like the others but for its sizes.
+            places = [p.for_changing_sizes() if self.bodies else p for p in self._venue.places]
             if len(self.bodies) >= _MOST_LATE_BODIES:
                 del self.bodies[next(iter(self.bodies))]
             lowered = self._venue.lowered(body, self._node.origin)
-            self.bodies[body] = PlacedGraph(lowered, self._venue)
+            self.bodies[body] = PlacedGraph(lowered, replace(self._venue, places=places))
         return self.bodies[body].run(inputs, recorder)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -42,6 +43,11 @@ class DevicePlace(Place):
         return DeviceRunner(
             stage, whole, replace(self.selector, overrides={}), self.memory, self.stopwatch
         )
+
+    def for_changing_sizes(self) -> DevicePlace:
+        place = copy.copy(self)
+        place.selector = replace(self.selector, all_sizes_vary=True)
+        return place
 
     def receive(self, datum: Datum) -> DeviceArray:
         device = self.selector.device

@@ -39,6 +39,8 @@ from workbench.ir import (
     infer_types,
 )
 
+_LONGEST_STRUCTURAL_AXIS = 2  # an axis that broadcasts, or holds a pair, shapes a kernel's text
+
 
 @dataclass
 class Plan:
@@ -99,7 +101,7 @@ class Planner:
         plan, inputs = Plan(self.graph), []
         for position, (node, shape) in enumerate(zip(self.graph.parameters, shapes, strict=True)):
             if position in contents:
-                inputs.append(_known(np.array(contents[position]), node.type))
+                inputs.append(self._known(np.array(contents[position]), node.type))
             else:
                 view = self._allocate(Ref(node.id), shape)
                 inputs.append(_Value(view, TensorType(node.type.dtype, tuple(shape))))
@@ -138,9 +140,9 @@ class Planner:
         if isinstance(node.op, Result):
             outputs = operands
         elif isinstance(node.op, Constant):
-            outputs = [_constant(node.op.tensor)]
+            outputs = [self._constant(node.op.tensor)]
         elif node.id in self._arithmetic:
-            outputs = _evaluated(node, operands)
+            outputs = self._evaluated(node, operands)
             before = self._latest.get(node.id)
             if before and all(x.type.integers is not None for x in outputs):
                 pairs = zip(before.outputs, outputs, strict=True)
@@ -152,7 +154,8 @@ class Planner:
     def _allocate(self, ref: Ref, shape: tuple[int, ...]) -> TensorView:
         view, declared = self._allocated.get(ref), self.graph.type_of(ref)
         if view is None or view.shape != shape:
-            view = TensorView.allocate(declared.dtype, _marked(shape, declared), declared.layout)
+            marked = self._marked(shape, declared)
+            view = TensorView.allocate(declared.dtype, marked, declared.layout)
             self._allocated[ref] = view
         return view
 
@@ -265,37 +268,39 @@ class Planner:
         taken.add(view.storage)
         return view
 
+    def _marked(self, shape: Sequence[int], declared: TensorType) -> tuple[int, ...]:
+        if declared.dims is None or len(declared.dims) != len(shape):
+            return tuple(map(Varying, shape))
+        if self.selector.all_sizes_vary:
+            return tuple(Varying(n) if n > _LONGEST_STRUCTURAL_AXIS else n for n in shape)
+        pairs = zip(shape, declared.dims, strict=True)
+        return tuple(size if type(dim) is int else Varying(size) for size, dim in pairs)
 
-def _marked(shape: Sequence[int], declared: TensorType) -> tuple[int, ...]:
-    if declared.dims is None or len(declared.dims) != len(shape):
-        return tuple(map(Varying, shape))
-    pairs = zip(shape, declared.dims, strict=True)
-    return tuple(size if type(dim) is int else Varying(size) for size, dim in pairs)
+    def _constant(self, tensor: Tensor) -> _Value:
+        if self.selector.all_sizes_vary:
+            return self._known(tensor.array, tensor.type)
+        view = TensorView.allocate(tensor.type.dtype, tensor.type.static_shape)
+        view.storage.load, view.storage.constant_key = lambda: tensor.array, tensor
+        return _Value(view, tensor.type)
 
+    def _known(self, array: np.ndarray, declared: TensorType) -> _Value:
+        view = TensorView.allocate(declared.dtype, self._marked(array.shape, declared))
+        view.storage.load = lambda: array
+        return _Value(view, TensorType.of_array(array))
 
-def _constant(tensor: Tensor) -> _Value:
-    view = TensorView.allocate(tensor.type.dtype, tensor.type.static_shape)
-    view.storage.load, view.storage.constant_key = lambda: tensor.array, tensor
-    return _Value(view, tensor.type)
+    def _evaluated(self, node: Node, operands: Sequence[_Value]) -> list[_Value]:
+        def array(view: TensorView) -> np.ndarray:
+            if node.op.reads_shapes_only:
+                return np.broadcast_to(np.zeros((), view.dtype.numpy), view.shape)
+            value = view.value
+            assert value is not None
+            return value
 
-
-def _known(array: np.ndarray, declared: TensorType) -> _Value:
-    view = TensorView.allocate(declared.dtype, _marked(array.shape, declared))
-    view.storage.load = lambda: array
-    return _Value(view, TensorType.of_array(array))
-
-
-def _evaluated(node: Node, operands: Sequence[_Value]) -> list[_Value]:
-    def array(view: TensorView) -> np.ndarray:
-        if node.op.reads_shapes_only:
-            return np.broadcast_to(np.zeros((), view.dtype.numpy), view.shape)
-        value = view.value
-        assert value is not None
-        return value
-
-    arrays = evaluate_node(node, [array(x.view) for x in operands])
-    is_fixed = not node.op.reads_shapes_only and all(x.view.is_constant for x in operands)
-    return [
-        _constant(Tensor(y)) if is_fixed or declared.integers is not None else _known(y, declared)
-        for y, declared in zip(arrays, node.types, strict=True)
-    ]
+        arrays = evaluate_node(node, [array(x.view) for x in operands])
+        is_fixed = not node.op.reads_shapes_only and all(x.view.is_constant for x in operands)
+        return [
+            self._constant(Tensor(y))
+            if is_fixed or declared.integers is not None
+            else self._known(y, declared)
+            for y, declared in zip(arrays, node.types, strict=True)
+        ]

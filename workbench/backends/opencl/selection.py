@@ -55,6 +55,8 @@ class Selector:
     overrides: dict[int, Choice] = field(default_factory=dict)
     """The user's choices, by node id."""
     tuned: Callable[[Site], Choice | None] = lambda site: None
+    all_sizes_vary: bool = False
+    """Whether even fixed extents and constants are kept out of the kernels' text."""
 
     def candidates(self, op: Op) -> list[Candidate]:
         """Best first."""

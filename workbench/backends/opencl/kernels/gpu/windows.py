@@ -14,7 +14,7 @@ from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.launch import Code
 from workbench.backends.opencl.sizes import always_equal, derived
 from workbench.backends.opencl.tensors import TensorView
-from workbench.ir import Op, Types
+from workbench.ir import Op, Types, dims
 
 Sliding = ops.Convolution | ops.MaxPool | ops.AvgPool
 
@@ -172,6 +172,8 @@ def check_volumes(op: Op, inputs: Types, most_axes: int = 3) -> str | None:
         return f"it takes at most {most_axes} spatial axes"
     if isinstance(op, ops.Convolution) and any(step > 1 for step in op.data_dilations):
         return "it does not dilate the data"
+    if isinstance(op, ops.Convolution) and dims.symbols_of((inputs[1].dims or ())[2:]):
+        return "the size of the filters changes from call to call"
     return None
 
 

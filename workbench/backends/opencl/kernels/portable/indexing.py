@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench import ops
+from workbench.backends.opencl import element_types
 from workbench.backends.opencl.addressing import offset_macro
 from workbench.backends.opencl.candidates import Site, kernel
 from workbench.backends.opencl.device import Device
@@ -72,7 +73,7 @@ def gather_elements(op: ops.GatherElements, site: Site) -> Launch:
 @kernel(ops.ScatterElements)
 def scatter_elements(op: ops.ScatterElements, site: Site) -> list[Launch]:
     """Copies the data; then one work-item applies each line's updates in order."""
-    (x, indices, updates), y = site.inputs, site.output
+    (x, indices, updates), y = site.inputs, _accumulator(op.reduction, site)
     axis = op.axis % x.rank
     outer, inner = math.prod(indices.shape[:axis]), math.prod(indices.shape[axis + 1 :])
     span = _span(inner, 1, site.device)
@@ -86,7 +87,19 @@ def scatter_elements(op: ops.ScatterElements, site: Site) -> list[Launch]:
         fault=BAD_INDEX,
         **grid.items(outer * ceil_div(inner, span), site.device, heavy=True),
     )
-    return [copy_launch(x, y, site.device), scatter]
+    return _between_copies(x, y, scatter, site)
+
+
+def _accumulator(reduction: str, site: Site) -> TensorView:
+    """Where the updates meet. In a narrow float, each would be rounded: 2048 + 1 is 2048 in f16."""
+    y = site.output
+    is_rounded = reduction in ("add", "mul") and element_types.is_narrow_float(y.dtype)
+    return site.scratch(DType.f32, y.shape) if is_rounded else y
+
+
+def _between_copies(x: TensorView, y: TensorView, scatter: Launch, site: Site) -> list[Launch]:
+    launches = [copy_launch(x, y, site.device), scatter]
+    return launches if y is site.output else [*launches, copy_launch(y, site.output, site.device)]
 
 
 def _span(columns: int, width: int, device: Device) -> int:
@@ -136,7 +149,7 @@ def gather_slices(op: ops.GatherND, site: Site) -> Launch:
 @kernel(ops.ScatterND)
 def scatter_slices(op: ops.ScatterND, site: Site) -> list[Launch]:
     """Copies the data; then each work-item applies all updates, in order, to its own columns."""
-    (x, indices, updates), y = site.inputs, site.output
+    (x, indices, updates), y = site.inputs, _accumulator(op.reduction, site)
     depth = indices.shape[-1]
     inner = math.prod(x.shape[depth:])
     width = grid.dividing_width(inner, site.device, x.dtype)
@@ -152,7 +165,7 @@ def scatter_slices(op: ops.ScatterND, site: Site) -> list[Launch]:
         fault=BAD_INDEX,
         **grid.items(ceil_div(inner, span), site.device, heavy=True),
     )
-    return [copy_launch(x, y, site.device), scatter]
+    return _between_copies(x, y, scatter, site)
 
 
 def tuples_code(extents: Sequence[int]) -> Code:
