@@ -18,7 +18,8 @@ from workbench.backends.opencl.programs import Source
 from workbench.backends.opencl.runner import DeviceRunner, Target
 from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.sizes import round_up
-from workbench.ir import InputError, Node, Terminal, suggest
+from workbench.ir import InputError, Node, Terminal
+from workbench.ir.finding import best_matches, no_such_node
 from workbench.rewrite import Trace
 from workbench.runtime import DeviceTensor, HostNode, HostTensor
 from workbench.runtime.host import Host
@@ -208,7 +209,7 @@ class OpenCLExecutable(PlacedExecutable):
         return (runner for runner in self.placed.runners if isinstance(runner, DeviceRunner))
 
     def _locate(self, key: Node | int | str) -> tuple[DeviceRunner, int]:
-        """Find a node of the final graph by its id or name, or by the name of a source node."""
+        """Find a node of the final graph by its id, or by a name as `graph.node` takes it."""
         nodes = [
             (runner, node)
             for runner in self._runners
@@ -218,12 +219,11 @@ class OpenCLExecutable(PlacedExecutable):
         if isinstance(key, Node):
             found = [(r, n) for r, n in nodes if (n.id, n.origin) == (key.id, key.origin)]
         else:
-            found = [(runner, node) for runner, node in nodes if key in (node.id, node.name)]
-            found = found or [(runner, node) for runner, node in nodes if key in node.origins]
+            best = set(best_matches((node for _, node in nodes), key))
+            found = [(runner, node) for runner, node in nodes if node in best]
         if not found:
-            names = {name for _, node in nodes for name in (node.name, *node.origins)}
-            hint = suggest(key, names) if isinstance(key, str) else ""
-            raise InputError(f"No node {key!r} runs on the device. {hint}")
+            complaint = f"No node {key!r} runs on the device."
+            raise no_such_node(key, (node for _, node in nodes), complaint)
         runner, node = found[0]
         return runner, node.id
 
