@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import workbench as wb
+from tests.ui.test_view import send, wait_until_idle
 from workbench.ir import GraphError, InputError, verify
 from workbench.ui import Builder
 from workbench.ui.builder.fields import read_shape, shape_text
@@ -196,6 +197,95 @@ def test_the_save_button_asks_before_replacing_a_file(tmp_path):
     builder = Builder(network())
     builder.on_save(str(path))
     assert path.read_text() == "mine" and builder.notice["options"][0]["label"] == "Replace"
+
+
+def press_save(builder, path, **arguments):
+    send(builder, "save", path=str(path), **arguments)
+    wait_until_idle(builder)
+    return builder.notice.get("text", "")
+
+
+def test_the_save_button_asks_before_one_cut_replaces_another(tmp_path):
+    builder, path = Builder(network(), inputs=X), tmp_path / "model.onnx"
+    builder.keep_only("positive")
+    assert press_save(builder, path).startswith("Saved")
+    builder.edit("positive", name="kept")
+    assert press_save(builder, path).startswith("Saved")
+    builder.undo()
+    builder.undo()
+    builder.keep_only("scaled")
+    assert press_save(builder, path).endswith("exists.")
+    assert wb.load(path).op_counts() == {"Relu": 1}
+
+
+def convolution():
+    graph = wb.parse("x: f32[1, 1, 6, 6]\nc = Convolution(x, w)", w=np.ones((1, 1, 3, 3), "f4"))
+    return Builder(graph, selected=graph.node("c").id)
+
+
+def strides_field(builder):
+    return next(field for field in builder.form["fields"] if field["name"] == "strides")
+
+
+def test_strides_are_read_as_the_graph_shows_them():
+    builder = convolution()
+    send(builder, "edit", node=builder.selected, field="strides", value="2x1")
+    assert builder.node("c").op.strides == (2, 1) and strides_field(builder)["value"] == "2, 1"
+
+
+def test_nothing_is_saved_while_a_field_shows_what_the_graph_does_not_have(tmp_path):
+    builder, path = convolution(), tmp_path / "model.onnx"
+    node = builder.selected
+    send(builder, "edit", node=node, field="strides", value="2 by 2")
+    builder.select("x")
+    assert not press_save(builder, path) and not path.exists()
+    assert "'2 by 2' as its strides" in builder.error
+    field = strides_field(builder)
+    assert field["value"] == "2 by 2" and "takes numbers" in field["problem"]
+    send(builder, "drop_text", node=node, key="strides")
+    assert "problem" not in strides_field(builder)
+    assert press_save(builder, path).startswith("Saved")
+
+
+def test_inputs_that_no_longer_fit_do_not_stay_beside_the_model(tmp_path):
+    builder = Builder(network(), inputs=X)
+    model, inputs = builder.save(tmp_path / "model.onnx")
+    builder.edit("x", shape="7, 4")
+    assert builder.save(model) == [model] and not inputs.exists()
+
+    np.savez(inputs, x=np.ones((7, 4), "f4"))  # the user's own
+    builder.save(model)
+    assert inputs.exists()
+    builder.edit("x", shape="9, 4")
+    builder.save(model)
+    assert not inputs.exists() and np.load(tmp_path / "model.inputs.old.npz")["x"].shape == (7, 4)
+
+
+def test_undo_takes_back_the_values_that_a_cut_recorded():
+    builder = Builder(network(), inputs=X)
+    builder.keep_only("scaled")
+    builder.undo()
+    assert list(builder.inputs) == ["x"]
+    builder.edit("x", name="renamed")  # and so there is nothing to record from
+    builder.edit("positive", op="Abs")
+    builder.keep_only("scaled")
+    assert builder.suitable_inputs() == {}
+    builder.undo()
+    builder.edit("renamed", name="x")
+    builder.keep_only("scaled")
+    np.testing.assert_array_equal(builder.suitable_inputs()["positive"], abs(X @ W))
+
+
+def test_outputs_of_a_graph_that_was_edited_during_the_run_are_not_shown(monkeypatch):
+    builder = Builder(network())
+
+    def edit_meanwhile(name):
+        builder.delete("scaled")
+        return wb.runtime.create_backend(name)
+
+    monkeypatch.setattr("workbench.ui.builder.widget.create_backend", edit_meanwhile)
+    builder.run(X)
+    assert builder.outputs is None and "outputs" not in builder.notice
 
 
 def test_no_weights_go_to_the_browser():

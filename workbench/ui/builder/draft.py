@@ -230,4 +230,4 @@ class Draft(Module):
                 ids = ", ".join(f"#{node.id}" for node in named[:6])
                 raise InputError(f"Several nodes are named {key!r}; give an id: {ids}.")
             key = named[0] if named else key
-        return self.node(key)
+        return self.own_node(key)

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench.ir import (
     Constant,
     DType,
@@ -18,6 +20,7 @@ from workbench.ir import (
     Parameter,
     Ref,
     Result,
+    Step,
     Tensor,
     TensorType,
     Terminal,
@@ -25,7 +28,9 @@ from workbench.ir import (
     suggest,
 )
 from workbench.ir.inference import operand_counts
+from workbench.runtime.inputs import given_inputs
 from workbench.ui.builder import catalog, fields
+from workbench.ui.builder.cutting import Cut, fitting_inputs
 from workbench.ui.builder.draft import OPEN, Draft, is_typed, operand_name
 from workbench.ui.builder.fields import Fill
 
@@ -39,9 +44,42 @@ _DEFAULT_SHAPE = (1, 8)
 class Editor:
     """`fills` tells how the constants that were made here came about."""
 
-    def __init__(self, graph: Graph | None) -> None:
+    def __init__(self, graph: Graph | None, inputs: Any = None) -> None:
         self.draft = Draft(graph)
         self.fills: dict[Tensor, Fill] = {}
+        given = {}
+        if inputs is not None:
+            if graph is None:
+                raise InputError("`inputs` are for a graph, and none was given.")
+            given = dict(zip(graph.input_names, given_inputs(graph, inputs), strict=True))
+        # By the cut that recorded them, so that undoing the cut takes them away too.
+        self._inputs: dict[Step | None, dict[str, np.ndarray]] = {None: given}
+
+    @property
+    def last_cut(self) -> Step | None:
+        done = reversed(self.draft.steps[: self.draft.position])
+        return next((step for step in done if step in self._inputs), None)
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        """The arrays that were given, with the values that reached each cut."""
+        return self._inputs[self.last_cut]
+
+    @inputs.setter
+    def inputs(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._inputs[self.last_cut] = dict(arrays)
+
+    def suitable_inputs(self) -> dict[str, np.ndarray]:
+        """Of `inputs`, all that the graph takes, or else none."""
+        own = fitting_inputs(self.draft.graph, self.inputs)
+        return own if len(own) == len(self.draft.graph.parameters) else {}
+
+    def keep_only(self, cut: Cut) -> None:
+        earlier = self.inputs
+        recorded = cut.recorded_inputs(earlier) if earlier else {}
+        self._replace_all(cut.graph, "Cut out the selection")
+        others = {name: x for name, x in earlier.items() if name not in cut.graph.input_names}
+        self._inputs[self.draft.steps[-1]] = others | recorded
 
     def add(
         self, op: str | Op, operands: Sequence[Source], name: str, attributes: Mapping[str, Any]
@@ -171,7 +209,16 @@ class Editor:
                 self.draft.drop(node.id)
                 self._drop_unused_constants(node.inputs)
 
-    def replace_all(self, graph: Graph, description: str) -> None:
+    def ref(self, source: Source) -> Ref:
+        key, index = source if isinstance(source, tuple) else (source, 0)
+        node = self.draft.find(key)
+        if isinstance(node.op, Result):
+            raise InputError(f"{node.name!r} is an output; connect the node that it reads.")
+        if not 0 <= index < len(node.types):
+            raise InputError(f"{node} has no output {index}.")
+        return Ref(node.id, index)
+
+    def _replace_all(self, graph: Graph, description: str) -> None:
         with self.draft.step(description):
             for node in reversed(self.draft.order):
                 self.draft.drop(node.id)
@@ -182,15 +229,6 @@ class Editor:
                 inputs = (Ref(ids[ref.node], ref.output) for ref in node.inputs)
                 ids[node.id] = self.draft.create(node.op, inputs, node.name, node.scope).id
                 self.draft.put(ids[node.id], after=tuple(ids[id] for id in node.after))
-
-    def ref(self, source: Source) -> Ref:
-        key, index = source if isinstance(source, tuple) else (source, 0)
-        node = self.draft.find(key)
-        if isinstance(node.op, Result):
-            raise InputError(f"{node.name!r} is an output; connect the node that it reads.")
-        if not 0 <= index < len(node.types):
-            raise InputError(f"{node} has no output {index}.")
-        return Ref(node.id, index)
 
     def _type(self, ref: Ref) -> TensorType | None:
         is_known = ref != OPEN and is_typed(self.draft.nodes[ref.node])

@@ -54,6 +54,8 @@ def read_attribute(op: type[Op], name: str, given: Any) -> Any:
         return None
     if scalar == "DType":
         return DType.of(given)
+    if item and isinstance(given, str):  # as the graph shows strides, such as 2x2
+        given = re.sub(r"(?<=\d) ?[x×] ?(?=\d)", ",", given)
     value = (
         read_literal(given or "()", name) if isinstance(given, str) and scalar != "str" else given
     )

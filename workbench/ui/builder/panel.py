@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Iterator, Set
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Set
+from typing import Any, NamedTuple
 
 from workbench.drawing.accents import Accent
 from workbench.drawing.describe import outline_of_nodes, summary_of
@@ -27,6 +27,14 @@ _DTYPES = [name for name in DType.__members__ if name != "unknown"]
 Field = dict[str, Any]
 
 
+class Refusal(NamedTuple):
+    """Text that was typed into the field `name`, and why it could not be taken."""
+
+    name: str
+    text: str
+    problem: str
+
+
 def picture_of(draft: Draft, opened: Set[str] | None) -> Picture:
     """`opened` holds the groups that were open before, if there were groups."""
     outline = outline_of_nodes(draft.order)
@@ -45,7 +53,13 @@ def picture_of(draft: Draft, opened: Set[str] | None) -> Picture:
     return picture
 
 
-def form_of(editor: Editor, node: Node) -> dict[str, Any]:
+def form_of(
+    editor: Editor, node: Node, refused: Mapping[tuple[int, str], Refusal]
+) -> dict[str, Any]:
+    def as_typed(field: Field) -> Field:
+        refusal = refused.get((node.id, field["key"]))
+        return field | {"value": refusal.text, "problem": refusal.problem} if refusal else field
+
     draft = editor.draft
     names = Counter(each.name for each in draft.nodes.values() if not isinstance(each.op, Result))
     types = [repr(type) for type in node.types[:_MOST_OPERANDS]] if is_typed(node) else []
@@ -55,17 +69,26 @@ def form_of(editor: Editor, node: Node) -> dict[str, Any]:
         "about": summary_of(type(node.op)).partition(". ")[0],
         "problem": printable(draft.problem(node) or ""),
         "types": types,
-        "fields": [_field("name", node.name), *_own_fields(editor, node)],
-        "operands": list(_operands(draft, node, names)),
+        "fields": list(map(as_typed, [_field("name", node.name), *_own_fields(editor, node)])),
+        "operands": list(map(as_typed, _operands(draft, node, names))),
         "sources": [_label(draft, ref, names) for ref in _likely_sources(draft, node)],
     }
+
+
+def operand_key(position: int) -> str:
+    return f"operand {position}"
+
+
+def field_keys(editor: Editor, node: Node) -> set[str]:
+    own = (field["key"] for field in _own_fields(editor, node))
+    return {"name", *own, *map(operand_key, range(operand_slots(node)))}
 
 
 def _field(name: str, value: Any, hint: str = "", **more: Any) -> Field:
     """Text that was cut short must not be sent back as an edit."""
     is_long = isinstance(value, str) and len(value) > _LONGEST_TEXT
     shown = {"value": value[:_LONGEST_TEXT], "fixed": True} if is_long else {"value": value}
-    return {"name": name, "hint": hint, **more, **shown}
+    return {"name": name, "key": name, "hint": hint, **more, **shown}
 
 
 def _own_fields(editor: Editor, node: Node) -> Iterator[Field]:
@@ -101,6 +124,7 @@ def _operands(draft: Draft, node: Node, names: Counter[str]) -> Iterator[Field]:
             operand_name(node.op, position),
             _label(draft, ref, names) if source else "",
             "optional" if is_optional else "a node, or numbers",
+            key=operand_key(position),
             position=position,
             source=source and source.id,
             type=repr(draft.type_of(ref)) if source and is_typed(source) else "",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,23 @@ import traitlets
 
 from workbench.drawing.export import still_of
 from workbench.drawing.picture import Picture
-from workbench.ir import Graph, GraphError, InputError, Node, Op, Result, TensorType, Terminal
+from workbench.ir import (
+    Graph,
+    GraphError,
+    InputError,
+    Node,
+    Op,
+    Result,
+    TensorType,
+    Terminal,
+    WorkbenchError,
+)
 from workbench.ir.files import PathLike, as_path
 from workbench.ir.wording import plural, printable
 from workbench.runtime import create_backend, prepare_inputs, random_inputs
-from workbench.runtime.inputs import given_inputs
 from workbench.ui.builder import catalog, files, panel
 from workbench.ui.builder.code import Code
-from workbench.ui.builder.cutting import Cut, fitting_inputs
+from workbench.ui.builder.cutting import Cut
 from workbench.ui.builder.draft import operand_name
 from workbench.ui.builder.editor import Editor, Key, Source
 from workbench.ui.view import View, configure
@@ -46,21 +56,20 @@ class Builder(View):
     status = traitlets.Dict().tag(sync=True)
     listing = traitlets.Unicode().tag(sync=True)
     notice = traitlets.Dict().tag(sync=True)
+    file_name = traitlets.Unicode("model.onnx", help="What Save writes.").tag(sync=True)
 
-    def __init__(self, graph: Graph | None = None, inputs: Any = None, **traits: Any) -> None:
-        if not isinstance(graph, Graph | None):
+    def __init__(
+        self, graph: Graph | Editor | None = None, inputs: Any = None, **traits: Any
+    ) -> None:
+        if not isinstance(graph, Graph | Editor | None):
             raise InputError(f"The builder edits a graph; got {type(graph).__name__}.")
-        self.inputs: dict[str, np.ndarray] = {}
-        if inputs is not None:
-            if graph is None:
-                raise InputError("`inputs` are for a graph, and none was given.")
-            arrays = given_inputs(graph, inputs)
-            self.inputs = dict(zip(graph.input_names, arrays, strict=True))
         self.outputs: list[np.ndarray] | None = None
-        self._editor = Editor(graph)
+        self._editor = graph if isinstance(graph, Editor) else Editor(graph, inputs)
         self._draft = self._editor.draft
         self._picture: Picture = panel.picture_of(self._draft, None)
-        self._written: set[Path] = set()
+        self._saved = files.SavedFiles()
+        # By node and field: text that could not be taken. It stays until it is mended or dropped.
+        self._refused: dict[tuple[int, str], panel.Refusal] = {}
         self._reveals = 0
         self._is_choosing = False
         super().__init__(palette=catalog.palette())
@@ -71,6 +80,15 @@ class Builder(View):
     def graph(self) -> Graph:
         """What has been built. Raises a GraphError while a node that it needs has an error."""
         return self._draft.graph
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        """The arrays that were given, with the values that reached each cut."""
+        return self._editor.inputs
+
+    @inputs.setter
+    def inputs(self, arrays: dict[str, np.ndarray]) -> None:
+        self._editor.inputs = arrays
 
     @property
     def code(self) -> str:
@@ -149,42 +167,49 @@ class Builder(View):
 
     def keep_only(self, *nodes: Key) -> None:
         """Go on with `cut`'s graph. `inputs` gains the values that reached it in the whole."""
-        cut = self._cut(nodes)
-        self.inputs |= cut.recorded_inputs(self.inputs) if self.inputs else {}
-        self._editor.replace_all(cut.graph, "Cut out the selection")
+        self._editor.keep_only(self._cut(nodes))
         self._changed()
 
     def run(self, *inputs: Any) -> list[np.ndarray]:
         """Run on `backend`. With no arrays given, it takes those in `inputs`, or random ones."""
-        graph, own = self.graph, self.suitable_inputs()
+        with self.lock:
+            graph, own, version = self.graph, self.suitable_inputs(), self.version
         arrays = prepare_inputs(graph, inputs or [own]) if inputs or own else random_inputs(graph)
         with create_backend(self.backend).compile(graph) as executable:
-            outputs = self.outputs = executable(*arrays)
+            outputs = executable(*arrays)
         given = ", ".join(
             _typed(*pair) for pair in zip(graph.input_names[:4], arrays, strict=False)
         )
-        self.notice = {
+        notice = {
             "text": f"Ran on {'your' if inputs or own else 'random'} inputs: {given or 'none'}.",
             "outputs": [
                 {"name": _typed(name, array), "values": _preview(array)}
                 for name, array in zip(graph.output_names[:_MOST_LISTED], outputs, strict=False)
             ],
         }
+        with self.lock:
+            if self.version == version:
+                self.outputs, self.notice = outputs, notice
+            else:
+                self.notice = {"text": "The graph was edited while it ran. Run it again."}
         return outputs
 
     def save(self, path: PathLike) -> list[Path]:
         """Write .onnx with NAME.inputs.npz, or .py with NAME.weights.npz; gives the files."""
-        writers = files.writers(as_path(path), self.graph, self._code, self.suitable_inputs())
-        for target, write in writers.items():
-            write(target)
-            self._written.add(target)
-        self.notice = {"text": f"Saved {' and '.join(map(str, writers))}."}
-        return list(writers)
+        return self._saving(as_path(path))[1]()
 
     def suitable_inputs(self) -> dict[str, np.ndarray]:
         """Of `inputs`, all that the graph takes, or else none."""
-        own = fitting_inputs(self.graph, self.inputs)
-        return own if len(own) == len(self.graph.parameters) else {}
+        return self._editor.suitable_inputs()
+
+    def require_fields_taken(self) -> None:
+        """Raises while a field shows text that the graph does not have, and goes to that field."""
+        for (id, _), (name, text, _problem) in self._refused.items():
+            self._choose([id], reveal=True)
+            raise GraphError(
+                f"{self.node(id).name} did not take {text!r:.40} as its {name}. "
+                "Correct that field, or press Escape in it."
+            )
 
     def still(self) -> bytes | None:
         return still_of(self._picture.scene()) if self._draft.nodes else None
@@ -220,15 +245,24 @@ class Builder(View):
             self.select(target)
 
     def on_edit(self, node: int, field: str, value: Any) -> None:
-        self.edit(node, **{field: value})
+        with self._keeping_refused_text(node, field, field, value):
+            self._editor.edit(node, {field: value})
 
     def on_operand(self, node: int, position: int, text: str) -> None:
-        self._editor.type_operand(self.node(node), position, text)
-        self._changed()
+        name = operand_name(self.node(node).op, position)
+        with self._keeping_refused_text(node, panel.operand_key(position), name, text):
+            self._editor.type_operand(self.node(node), position, text)
 
-    def on_fill(self, position: int | None = None) -> None:
-        if self.selected in self._draft.nodes:
-            self.fill(self.selected, position)
+    def on_drop_text(self, node: int, key: str) -> None:
+        self._refused.pop((node, key), None)
+        self._show_selection(redraw=False)
+
+    def on_file_name(self, text: str) -> None:
+        self.file_name = text
+
+    def on_fill(self, node: int | None = None, position: int | None = None) -> None:
+        if (id := self.selected if node is None else node) in self._draft.nodes:
+            self.fill(id, position)
 
     def on_pick(self, key: str, node: int | None, extend: bool) -> None:
         """A closed group stands for its nodes."""
@@ -248,22 +282,60 @@ class Builder(View):
         self._show_selection(redraw=True)
 
     def on_run(self) -> None:
+        self.require_fields_taken()
         self.start("Running", self.run)
 
     def on_save(self, path: str, replace: bool = False) -> None:
-        """Asks before it writes over a file that is not its own."""
-        targets = files.writers(as_path(path), self.graph, self._code, self.suitable_inputs())
-        theirs = [str(file) for file in targets if file.exists() and file not in self._written]
-        if theirs and not replace:
+        """Asks before it writes over a file that is not an earlier save of the same graph."""
+        self.notice = {}
+        self.require_fields_taken()
+        targets, save = self._saving(as_path(path))
+        lost = [file for file in targets if self._saved.would_lose(file, self._editor.last_cut)]
+        if lost and not replace:
             options = [{"label": "Replace", "path": path, "replace": True}]
-            self.notice = {"text": f"{theirs[0]} exists.", "action": "save", "options": options}
+            self.notice = {"text": f"{lost[0]} exists.", "action": "save", "options": options}
         else:
-            self.start("Saving", lambda: self.save(path))
+            self.start("Saving", save)
 
     def on_dismiss(self) -> None:
         self.notice = {}
 
     on_undo, on_redo, on_delete, on_cut = undo, redo, delete, keep_only
+
+    def _saving(self, path: Path) -> tuple[list[Path], Callable[[], list[Path]]]:
+        """The files for the graph as it is now, and the function that writes them."""
+        graph, inputs = self.graph, self.suitable_inputs()
+        part, version = self._editor.last_cut, self.version
+        writers = files.writers(path, graph, self._code, inputs)
+
+        def save() -> list[Path]:
+            for target, write in writers.items():
+                write(target)
+                self._saved.note(target, part)
+            cleared = "" if inputs else self._saved.clear_inputs(path, graph, part)
+            with self.lock:
+                when = ", without the edits made since" * (self.version != version)
+                saved = f"Saved {' and '.join(map(str, writers))}{when}. {cleared}"
+                self.notice = {"text": saved.strip()}
+            return list(writers)
+
+        return list(writers), save
+
+    @contextmanager
+    def _keeping_refused_text(self, node: int, key: str, name: str, text: Any) -> Iterator[None]:
+        """Around an edit from a field. If it fails, the form says why beside the text."""
+        try:
+            yield
+        except WorkbenchError as error:
+            is_typed = isinstance(text, str) and key != "dtype"
+            if not (is_typed and node in self._draft.nodes):
+                raise
+            self._refused[node, key] = panel.Refusal(name, text, printable(str(error)))
+            self.notice = {}
+            self._show_selection(redraw=False)
+        else:
+            self._refused.pop((node, key), None)
+            self._changed()
 
     def _code(self) -> Code:
         return Code(self.graph, self._editor.fills)
@@ -281,7 +353,13 @@ class Builder(View):
         self._picture = panel.picture_of(draft, before.opened if had_groups else None)
         problems = list(draft.problems.items())
         work = sum(not isinstance(node.op, Terminal) for node in draft.nodes.values())
+        self._refused = {
+            (id, key): refusal
+            for (id, key), refusal in self._refused.items()
+            if id in draft.nodes and key in panel.field_keys(self._editor, draft.nodes[id])
+        }
         with self.hold_sync():
+            self.version += 1
             self.outputs, self.notice = None, {}
             self.status = {
                 "size": plural(work, "op"),
@@ -324,7 +402,9 @@ class Builder(View):
 
     def _show_selection(self, redraw: bool) -> None:
         ids = self.selection
-        form = panel.form_of(self._editor, self.node(ids[0])) if len(ids) == 1 else {}
+        form = (
+            panel.form_of(self._editor, self.node(ids[0]), self._refused) if len(ids) == 1 else {}
+        )
         marks = {"count": len(ids), "keys": self._picture.boxes_of(ids), "reveals": self._reveals}
         with self.hold_sync():
             if redraw:

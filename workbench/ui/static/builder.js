@@ -1,7 +1,7 @@
 // The graph builder (see builder/widget.py).
 
 import { GraphCanvas } from "./canvas.js";
-import { button, fill, h, iconButton } from "./dom.js";
+import { button, fill, h, iconButton, setPressed } from "./dom.js";
 import { send, update } from "./messages.js";
 import { nodeForm } from "./node_form.js";
 import { DRAGGED_OP, palette } from "./palette.js";
@@ -20,7 +20,7 @@ export default view("wb-builder", (context) => {
     },
     onLeave: toCanvas,
   });
-  const form = nodeForm(model, toCanvas);
+  const form = nodeForm(context, toCanvas);
   const middle = h("div.wb-middle");
   const hint = h("div.wb-hint.wb-muted", "Start with an Input from the list on the left.");
 
@@ -54,7 +54,7 @@ export default view("wb-builder", (context) => {
   resizes.observe(canvas.element);
 
   // The scene, the form and the status come in one message, in any order.
-  let [revealed, shown] = [0, []];
+  let revealed = 0;
   const highlight = () => {
     const { keys, reveals } = model.get("form");
     canvas.setSelection(keys);
@@ -62,16 +62,14 @@ export default view("wb-builder", (context) => {
     revealed = reveals;
   };
   const refresh = () => {
-    const [scene, selection, status] = ["scene", "form", "status"].map((trait) => model.get(trait));
+    const scene = model.get("scene");
     if (scene !== canvas.scene) {
       canvas.setScene(scene, toggled);
       if (!toggled) keepInSight(canvas);
       toggled = undefined;
     }
     picks.whenAnswered(highlight);
-    if (selection !== shown[0] || status !== shown[1]) form.show(selection, status);
-    shown = [selection, status];
-    hint.hidden = !status.empty;
+    hint.hidden = !model.get("status").empty;
   };
   ["scene", "form", "status"].forEach((trait) => watch(trait, refresh));
   return () => {
@@ -130,7 +128,7 @@ function acceptDrops(model, canvas) {
   };
 }
 
-function toolbar({ model, watch }, toCanvas) {
+function toolbar({ model, watch, mirror }, toCanvas) {
   const ask = (label, title, action) =>
     button(label, title, () => {
       send(model, action);
@@ -154,10 +152,13 @@ function toolbar({ model, watch }, toCanvas) {
   });
   const save = () => send(model, "save", { path: path.value });
   const path = h("input.wb-input.wb-path", {
-    value: "model.onnx",
     "aria-label": "File name",
     title: "A name that ends in .onnx or .py",
+    oninput: () => askAndShow("file_name", { text: path.value }),
     onkeydown: (event) => event.key === "Enter" && save(),
+  });
+  const askAndShow = mirror(["file_name"], () => {
+    if (path.value !== model.get("file_name")) path.value = model.get("file_name");
   });
 
   watch("status", (status) => {
@@ -169,7 +170,7 @@ function toolbar({ model, watch }, toCanvas) {
       : "";
   });
   watch("form", ({ count }) => (remove.disabled = cut.disabled = !count));
-  watch("show_code", (isShown) => code.setAttribute("aria-pressed", isShown));
+  watch("show_code", (isShown) => setPressed(code, isShown));
   watch("backend", (chosen) =>
     fill(
       backend,
@@ -213,7 +214,8 @@ function noticeBar({ model, watch }) {
     const dismiss = iconButton("close", "Dismiss", () => send(model, "dismiss"));
     fill(bar, h("div.wb-grow", h("div.wb-question", h("span", text), answers), lines), dismiss);
     bar.hidden = !text;
-    answers[0]?.focus({ preventScroll: true });
+    // Not away from a field, where the next Enter or space would answer a question not yet read.
+    if (!document.activeElement?.matches("input")) answers[0]?.focus({ preventScroll: true });
   });
   return bar;
 }

@@ -12,13 +12,13 @@ const HELP = [
 ];
 let lists = 0; // a datalist is found by an id, which the whole page shares
 
-export function nodeForm(model, onLeave) {
+export function nodeForm({ model, mirror }, onLeave) {
   const element = h("div.wb-form");
   const opNames = model.get("palette").map((entry) => entry.name);
   let isRefilling = false;
 
-  function control(field, key, commit, suggestions) {
-    const { value, options, fixed, hint } = field;
+  function control(form, field, commit, suggestions) {
+    const { key, value, options, fixed, hint, problem } = field;
     const shared = { "data-field": key, "aria-label": field.name, disabled: Boolean(fixed) };
     if (typeof value === "boolean") {
       return h("input", {
@@ -34,14 +34,16 @@ export function nodeForm(model, onLeave) {
     }
     // Not `onchange`: text that `show` carried over to a new field would never raise it.
     const finish = () => {
-      if (!isRefilling && input.value !== input.dataset.sent)
-        commit((input.dataset.sent = input.value));
+      if (isRefilling || input.value === input.dataset.sent) return;
+      input.dataset.sent = input.value;
+      commit(input.value);
     };
     const onkeydown = (event) => {
       if (event.key === "Enter") finish();
       if (event.key !== "Escape") return;
       event.stopPropagation();
       input.value = input.dataset.sent;
+      ask("drop_text", { node: form.node, key });
       onLeave();
     };
     const text = {
@@ -51,6 +53,7 @@ export function nodeForm(model, onLeave) {
       title: value,
       spellcheck: false,
       autocomplete: "off",
+      "aria-invalid": Boolean(problem),
     };
     const input = h("input.wb-input", {
       ...shared,
@@ -71,25 +74,25 @@ export function nodeForm(model, onLeave) {
   }
 
   function fieldRow(form, field) {
-    const commit = (value) => send(model, "edit", { node: form.node, field: field.name, value });
+    const commit = (value) => ask("edit", { node: form.node, field: field.name, value });
     const suggestions = field.name === "op" ? opNames : field.suggestions;
-    return [label(field.name), h("div.wb-entry", control(field, field.name, commit, suggestions))];
+    const entry = h("div.wb-entry", control(form, field, commit, suggestions));
+    return [label(field.name), entry, refusal(field)];
   }
 
   function operandRows(form, operand) {
     const { position, source, name } = operand;
-    const commit = (text) => send(model, "operand", { node: form.node, position, text });
+    const commit = (text) => ask("operand", { node: form.node, position, text });
     const action =
       source === null
-        ? iconButton("plus", `New constant for ${name}`, () => send(model, "fill", { position }))
+        ? iconButton("plus", `New constant for ${name}`, () =>
+            ask("fill", { node: form.node, position }),
+          )
         : iconButton("up", `Go to ${name}`, () => send(model, "reveal", { node: source }));
-    const entry = h(
-      "div.wb-entry",
-      control(operand, `operand ${position}`, commit, form.sources),
-      action,
-    );
+    const entry = h("div.wb-entry", control(form, operand, commit, form.sources), action);
     entry.classList.toggle("wb-missing", operand.missing);
-    return [label(name), entry, operand.type && h("div.wb-type.wb-mono.wb-muted", operand.type)];
+    const type = operand.type && h("div.wb-type.wb-mono.wb-muted", operand.type);
+    return [label(name), entry, refusal(operand) || type];
   }
 
   function fields(form) {
@@ -130,35 +133,41 @@ export function nodeForm(model, onLeave) {
     return errors ? [h("div.wb-title", "Errors"), problems.map(link)] : help;
   }
 
+  const controls = (selector = "[data-field]") =>
+    /** @type {HTMLInputElement[]} */ ([...element.querySelectorAll(selector)]);
+
   /** Keeps the focus, and whatever is being typed, when Python answers an earlier edit. */
-  function show(form, status) {
-    const old = element.contains(document.activeElement) ? document.activeElement : null;
+  function show() {
+    const [form, status] = [model.get("form"), model.get("status")];
+    const old = controls("input, select, button").find((each) => each === document.activeElement);
     const isSameNode = element.dataset.node === String(form.node);
+    const isUnsent = old?.type === "text" && old.value !== old.dataset.sent;
+    // The selection was moved from elsewhere while the user typed. The text goes to its own node.
+    if (isUnsent && !isSameNode) return old.blur();
     isRefilling = true;
     fill(element, "node" in form ? fields(form) : overview(form, status));
     isRefilling = false;
     element.dataset.node = form.node;
     if (!old) return;
-    const now =
-      isSameNode &&
-      [...element.querySelectorAll("[data-field]")].find(
-        (e) => e.dataset.field === old.dataset.field,
-      );
+    const now = isSameNode && controls().find((each) => each.dataset.field === old.dataset.field);
     if (!now) return onLeave();
-    if (old.type === "text" && old.value !== old.dataset.sent) now.value = old.value;
+    if (isUnsent) now.value = old.value;
     now.focus({ preventScroll: true });
     if (now.type === "text" && now.value === old.value)
       now.setSelectionRange(old.selectionStart, old.selectionEnd);
   }
+  const ask = mirror(["form", "status"], show);
 
   const focus = () => {
-    const first =
-      element.querySelector(".wb-missing input") ??
-      element.querySelector("input[type=text]:enabled");
+    const [first] = [...controls(".wb-missing input"), ...controls("input[type=text]:enabled")];
     first?.focus({ preventScroll: true });
     first?.select();
   };
-  return { element, show, focus };
+  return { element, focus };
+}
+
+function refusal({ problem }) {
+  return problem && h("div.wb-problem.wb-refusal", { role: "alert" }, problem);
 }
 
 function label(name) {
