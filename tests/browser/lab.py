@@ -37,6 +37,21 @@ LOCATE_BOX = """({ graphCanvas: canvas }, [title, nth]) => {
 }"""
 
 
+def type_into(field, text):
+    """Replace a field's text with real key presses. Playwright's `fill` sends none."""
+    field.click()
+    field.press("ControlOrMeta+a")
+    field.page.keyboard.type(text)
+
+
+def type_over(field, old, new):
+    """Select the last `old` in a field's text, and type `new` in its place."""
+    start = field.input_value().rindex(old)
+    field.focus()
+    field.evaluate("(e, range) => e.setSelectionRange(...range)", [start, start + len(old)])
+    field.page.keyboard.type(new)
+
+
 class Notebook:
     """The notebook in front. `problems` collects our scripts' errors and requests that leave."""
 
@@ -96,6 +111,17 @@ class Notebook:
         reply = self.page.evaluate(EVALUATE, expression)
         assert reply["status"] == "ok", f"{reply['ename']}: {reply['evalue']}"
         return json.loads(bytes.fromhex(reply["data"]["text/plain"].strip("'")))
+
+    @contextmanager
+    def python_busy(self):
+        """Python deals with no message from a widget until the end of the block."""
+        signal = self.folder / "go_on"
+        signal.unlink(missing_ok=True)
+        self.value(f"__import__('tests.browser.busy').browser.busy.hold_until({str(signal)!r})")
+        try:
+            yield
+        finally:
+            signal.touch()
 
     def wait_until(self, expression):
         """Wait for a Python expression to be true: a click takes a moment to reach the kernel."""

@@ -1,8 +1,11 @@
 """The builder, by mouse and keyboard."""
 
+import re
+
 import numpy as np
 from playwright.sync_api import expect
 
+from tests.browser.lab import type_into
 from tests.support import DATA
 
 IMPORTS = "import numpy as np, workbench as wb\nfrom workbench.ui import Builder\n"
@@ -10,7 +13,7 @@ IMPORTS = "import numpy as np, workbench as wb\nfrom workbench.ui import Builder
 
 def type_in(output, label, text):
     field = output.locator(".wb-form").get_by_label(label, exact=True)
-    field.fill(text)
+    type_into(field, text)
     field.press("Enter")
 
 
@@ -83,10 +86,52 @@ def test_a_selection_is_cut_out_and_saved(notebook):
     showing(output, "2 nodes")
     output.locator(".wb-bar").get_by_role("button", name="Cut out").click()
     expect(output.locator(".wb-bar")).to_contain_text("3 ops")
-    output.get_by_label("File name").fill("part.onnx")
+    type_into(output.get_by_label("File name"), "part.onnx")
     output.get_by_role("button", name="Save").click()
     expect(output.locator(".wb-notice")).to_contain_text("Saved part.onnx")
     assert notebook.value("list(wb.load('part.onnx').op_counts())") == ["Abs", "Cos", "Sin"]
+
+
+CONVOLUTION = """
+w = np.ones((1, 1, 3, 3), "f4")
+graph = wb.parse("x: f32[1, 1, 6, 6]\\nc = Convolution(x, w)\\ny = MatMul(c, c)", w=w)
+builder = Builder(graph, theme="dark")
+builder"""
+
+
+def test_a_field_never_shows_what_the_saved_file_lacks(notebook):
+    output = notebook.run(IMPORTS + CONVOLUTION)
+    strides, save = output.get_by_label("strides"), output.get_by_role("button", name="Save")
+    type_into(output.get_by_label("File name"), "strided.onnx")
+    notebook.click_box(output, "Convolution")
+    type_into(strides, "two")
+    save.click()
+    expect(output.locator(".wb-error")).to_contain_text("did not take 'two' as its strides")
+    expect(output.locator(".wb-refusal")).to_contain_text("takes numbers")
+    assert not (notebook.folder / "strided.onnx").exists()
+    type_into(strides, "2x2")
+    save.click()
+    expect(output.locator(".wb-notice")).to_contain_text("Saved strided.onnx")
+    expect(strides).to_have_value("2, 2")
+    assert notebook.value("wb.load('strided.onnx').output_types[0].dims") == [1, 1, 2, 2]
+
+
+def test_a_click_is_not_lost_to_the_answer_for_the_field_that_it_leaves(notebook):
+    output, mouse = notebook.run(IMPORTS + CONVOLUTION), notebook.page.mouse
+    notebook.click_box(output, "MatMul")
+    type_into(output.get_by_label("name", exact=True).last, "square")
+    output.get_by_label("transpose_b").hover()
+    mouse.down()
+    notebook.wait_until("'square' in [node.name for node in builder.graph.order]")
+    mouse.up()
+    expect(output.get_by_label("transpose_b")).to_be_checked()
+    notebook.wait_until("builder.node('square').op.transpose_b")
+
+
+def test_placeholders_can_be_read_in_a_dark_widget_on_a_light_page(notebook):
+    field = notebook.run(IMPORTS + CONVOLUTION).get_by_label("Add an op")
+    colour = field.evaluate("(e) => getComputedStyle(e, '::placeholder').color")
+    assert min(map(float, re.findall(r"[\d.]+", colour)[:3])) > 120
 
 
 def test_odd_names_are_plain_text_in_the_form(notebook):

@@ -1,5 +1,8 @@
+import re
+
 from playwright.sync_api import expect
 
+from tests.browser.lab import type_into
 from tests.browser.test_graph_view import SETUP
 from tests.support import DATA
 from tests.ui.models import MARKUP
@@ -45,7 +48,7 @@ def test_tree_and_inspector(notebook):
     output.get_by_role("tree", name="Expression").get_by_text("Relu", exact=True).first.click()
     expect(output.locator(".wb-subject h3")).to_have_text("Relu")
     output.get_by_role("button", name="Compute values").press("Enter")
-    expect(section(output, "Values").get_by_role("img")).to_be_visible()
+    expect(section(output, "Values")).to_contain_text("On made-up inputs")
 
 
 def test_long_work_shows_progress_and_stops(notebook):
@@ -73,7 +76,7 @@ def test_odd_names_are_plain_text_in_every_view(notebook):
         output = notebook.run(SETUP + f"explorer = wb.explore({graph}); explorer")
         notebook.click_box(output, "Tanh")
         expect(output.locator(".wb-subject-name")).to_contain_text(name)
-        output.get_by_label("Search").fill("tanh")
+        type_into(output.get_by_label("Search"), "tanh")
         expect(output.get_by_role("listbox")).to_contain_text(name)
         output.get_by_role("tab", name="Tree").click()
         expect(output.get_by_role("tree", name="Scopes")).to_contain_text(name)
@@ -85,7 +88,26 @@ def test_odd_names_are_plain_text_in_every_view(notebook):
 
 def test_a_gradient_leads_to_its_forward_node(notebook):
     output = notebook.run(SETUP + "explorer = wb.explore(wb.grad(stacked(1), ['x'])); explorer")
-    output.get_by_label("Search").fill("project_0.grad")
+    type_into(output.get_by_label("Search"), "project_0.grad")
     notebook.page.keyboard.press("Enter")
     section(output, "Gradient of").get_by_role("button").click()
     expect(output.locator(".wb-subject-name")).to_have_text("project_0")
+
+
+def test_enter_applies_a_size_and_the_charts_keep_their_axes_in_sight(notebook):
+    code = "explorer = wb.explore(stacked(4), backend='interpreter'); explorer"
+    output = notebook.run(SETUP + code)
+    output.get_by_role("button", name="Sizes").click()
+    size = output.get_by_label("batch")
+    type_into(size, "12\n")
+    notebook.wait_until("explorer.extents == {'batch': 12}")
+    type_into(size, "-3")
+    output.get_by_role("button", name="Run").click()
+    expect(output.locator(".wb-outcome")).to_contain_text("at batch = 12")
+    expect(size).to_have_value("12")
+
+    page = output.locator(".wb-counters > .wb-scroll")
+    for chart, title in (("Roofline", "Roofline"), ("Timeline", "Timeline"), ("Ops", "op type")):
+        output.get_by_role("button", name=chart, exact=True).click()
+        expect(output.locator(".wb-chart")).to_have_attribute("data-title", re.compile(title))
+        assert page.evaluate("(e) => e.scrollHeight - e.clientHeight") <= 1

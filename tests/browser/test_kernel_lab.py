@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+from tests.browser.lab import type_into, type_over
+
 SETUP = """\
 import numpy as np, workbench as wb
 from workbench.ui import KernelLab
@@ -20,9 +22,11 @@ def test_a_kernel_is_edited_to_be_wrong_to_crash_and_to_be_right(notebook):
     expect(lab.locator(".wb-code-comment", has_text="Softmax")).to_be_attached()
     source, verdict = lab.get_by_label("Kernel source"), lab.locator(".wb-lab-verdict")
     original, accept = source.input_value(), lab.get_by_role("button", name="Accept")
+    factors = [FACTOR]
 
     def try_factor(factor, outcome):
-        source.fill(original.replace(FACTOR, factor))
+        type_over(source, factors[-1], factor)
+        factors.append(factor)
         expect(accept).to_be_disabled()
         lab.get_by_role("button", name="Try", exact=True).click()
         expect(verdict).to_have_attribute("data-verdict", outcome)
@@ -51,3 +55,22 @@ def test_a_kernel_is_edited_to_be_wrong_to_crash_and_to_be_right(notebook):
     assert notebook.value("exe.kernels[1].source") == original
     lab.get_by_role("button", name="Restore my text").click()
     expect(source).to_have_value(original.replace(FACTOR, "pown(total, -1)"))
+
+
+def test_drafts_stay_with_their_kernels_while_python_is_slow(notebook):
+    lab = notebook.run(SETUP)
+    rows, source = lab.locator(".wb-lab-row"), lab.get_by_label("Kernel source")
+    first, second = notebook.value("[kernel.source for kernel in exe.kernels]")
+    type_into(lab.get_by_label("Group size"), "8, 8")
+    with notebook.python_busy():
+        rows.nth(1).click()
+        source.press("ControlOrMeta+End")
+        notebook.page.keyboard.type("// mine")  # into the text on screen, which is the first's
+        rows.nth(0).click()
+        rows.nth(1).click()
+    expect(rows.nth(1)).to_have_attribute("aria-selected", "true")
+    expect(source).to_have_value(second)
+    expect(rows.nth(0)).to_contain_text("draft")
+    rows.nth(0).click()
+    expect(source).to_have_value(first + "// mine")
+    expect(lab.get_by_label("Group size")).to_have_value("8, 8")

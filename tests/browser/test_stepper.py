@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.browser.test_graph_view import SETUP, camera
@@ -10,16 +12,18 @@ stepper = ui.Stepper(trace); stepper"""
     output, keyboard = notebook.run(SETUP + code), notebook.page.keyboard
     position = output.locator(".wb-position")
     output.get_by_label("Forward").click()
-    expect(position).to_contain_text("#1 of")
+    expect(position).to_have_text(re.compile("^2 of"))
     keyboard.press(".")
-    expect(position).to_contain_text("#2 of")
+    expect(position).to_have_text(re.compile("^3 of"))
     keyboard.press("]")
     notebook.wait_until("stepper.step > 2 and stepper.step == stepper.current_pass.start")
     output.get_by_role("slider").press("End")
     notebook.wait_until("stepper.current is trace.steps[-1]")
+    expect(position).to_have_text("{0} of {0}".format(notebook.value("len(trace.steps)")))
 
     output.get_by_role("button", name="Check", exact=True).click()
-    expect(output.locator(".wb-verdict.wb-wrong")).to_be_visible()
+    expect(output.locator(".wb-caption .wb-wrong")).to_be_visible()
+    expect(output.locator(".wb-verdicts .wb-wrong")).to_contain_text("wrong")
     output.get_by_role("slider").press("Home")
     expect(output.locator(".wb-caption .wb-right")).to_be_visible()
     output.get_by_role("button", name="First bad step").click()
@@ -33,6 +37,20 @@ stepper = ui.Stepper(trace); stepper"""
     assert notebook.value("len(stepper.trace.passes) - len(trace.passes)") == -1
 
 
+def test_only_a_check_of_every_step_is_green(notebook):
+    code = """
+trace = wb.optimize(wb.zoo.image_classifier(size=16))
+explorer = wb.explore(wb.compile(trace, target="portable").trace); explorer"""
+    output = notebook.run(SETUP + code)
+    verdicts = output.locator(".wb-stepper .wb-verdicts")
+    notebook.run("wb.analysis.check_trace(trace);")
+    expect(verdicts).to_contain_text("Not checked: no check has been run")
+    expect(verdicts.locator(".wb-right")).to_have_count(0)
+    output.get_by_role("button", name="Check", exact=True).click()
+    steps = notebook.value("len(explorer.trace.steps)")
+    expect(verdicts.locator(".wb-right")).to_have_text(f"✓ {steps} right")
+
+
 def test_the_users_place_is_kept_between_steps(notebook):
     code = "stepper = ui.Stepper(wb.optimize(stacked(16), [tanh_is_identity])); stepper"
     output = notebook.run(SETUP + code)
@@ -43,7 +61,7 @@ def test_the_users_place_is_kept_between_steps(notebook):
     assert place["y"] > 500
     notebook.page.keyboard.press(".")
     notebook.page.keyboard.press(".")
-    expect(output.locator(".wb-position")).to_contain_text("#2 of")
+    expect(output.locator(".wb-position")).to_have_text(re.compile("^3 of"))
     assert camera(notebook.canvas(output)) == place
 
 

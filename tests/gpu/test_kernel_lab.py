@@ -7,7 +7,9 @@ import pytest
 
 import workbench as wb
 from tests.gpu.machines import compiled
+from tests.support import require
 from workbench import ops
+from workbench.backends.opencl.discovery import list_devices
 from workbench.kernel_lab import KernelEditor
 from workbench.kernel_lab.attempt import diagnostics_in
 from workbench.ui.kernel_lab import KernelLab
@@ -134,7 +136,8 @@ def test_stop_ends_an_endless_edit_long_before_the_limit(editor):
     lab = KernelLab(editor.executable, X, time_limit=3600)
     loop = "(PARAMETERS) { while (((volatile global float *)operand0)[0] < 9) {}"
     before, _, after = editor.source.rpartition("(PARAMETERS) {")
-    lab.on_try(lab.shown["draft"] | {"source": before + loop + after})
+    lab.on_type(lab.shown["key"], source=before + loop + after)
+    lab.on_try(lab.shown["key"])
     while lab.busy != "Running":
         assert lab.busy, lab.error or lab.result
         time.sleep(0.05)
@@ -151,11 +154,22 @@ def test_the_widget_follows_the_selection_and_keeps_drafts():
     graph = wb.Graph([x], [ops.Softmax()(hidden, name="shares")])
     lab = KernelLab(compiled(graph, "gpu"))
     assert [row["name"] for row in lab.listing] == ["matmul_tiled", "softmax_team"]
-    lab.on_select(1, lab.shown["draft"] | {"source": "// mine"})
+    first, second = (row["key"] for row in lab.listing)
+    lab.on_type(first, source="// mine")
+    lab.on_select(second)
     assert lab.selected == lab.executable.kernels[1].node.id
     lab.selected = graph.node("squash").id  # fusion removed it
-    assert lab.shown["position"] == 0 and lab.shown["draft"]["source"] == "// mine"
+    assert lab.shown["key"] == first and lab.draft["source"] == "// mine"
     lab.choose("matmul")
     assert lab.listing[0]["name"] == "matmul" and lab.still().startswith(b"\x89PNG")
     reasons = {each["name"]: each["declined"] for each in lab.shown["alternatives"]}
     assert reasons["matmul"] is None and "by user" in reasons["matmul_tiled"]
+
+
+def test_what_the_compiler_says_is_not_shown_as_the_kernels_output(monkeypatch):
+    x = wb.parameter("x", "f32", (64,))
+    graph = wb.Graph([x], [ops.Exp()(x, name="growth")])
+    pocl = require([each for each in list_devices() if "Portable" in each.platform], "PoCL")[0]
+    editor = KernelEditor(wb.compile(graph, device=pocl, target="portable"), "growth", X)
+    monkeypatch.setenv("POCL_DEBUG", "all")  # for the attempt's process
+    assert attempt(editor, 'result[i] = exp(operand0[i]); if (!i) printf("hello");').log == "hello"

@@ -2,6 +2,7 @@ import pytest
 
 import workbench as wb
 from tests.bench.profiles import profile_of, small_graph, small_profile
+from workbench.runtime import Event, Profile, Timing
 from workbench.ui import Counters
 
 
@@ -50,3 +51,18 @@ def test_only_a_change_that_stands_clear_of_the_noise_is_given_as_one():
 def test_bad_options_are_refused(options):
     with pytest.raises(wb.WorkbenchError):
         Counters(small_profile(), **options)
+
+
+def test_the_parts_in_the_headline_add_up_to_the_run_that_they_are_of():
+    executable = wb.compile(small_graph(), "interpreter")
+    node = executable.trace.graph.node("again").id
+    # In milliseconds: kernel, transfer and the whole. The medians, 2.5 and 1.5, would not add up.
+    times = [(1, 1, 3), (2, 6, 9), (7, 2, 11), (3, 1, 20)]
+    runs = [
+        [Event("k", "kernel", node, 0, k / 1e3), Event("t", "transfer", None, k / 1e3, t / 1e3)]
+        for k, t, _ in times
+    ]
+    counted = Timing(tuple(whole / 1e3 for *_, whole in times))
+    headline = Counters(Profile(executable, runs, counted, Timing((0.005,)))).headline
+    text = " ".join(f"{each['sign']} {each['value']}".strip() for each in headline[:-1])
+    assert text == "5 ms 10 ms = 4.5 ms + 4 ms + 1.5 ms"

@@ -10,7 +10,14 @@ from workbench.backends.opencl.planned_kernel import Version
 from workbench.ir.wording import duration
 
 Verdict = Literal[
-    "right", "wrong", "not built", "not launched", "out of bounds", "crashed", "timed out"
+    "right",
+    "wrong",
+    "not checked",
+    "not built",
+    "not launched",
+    "out of bounds",
+    "crashed",
+    "timed out",
 ]
 
 # Clang writes "file:line:column: error: text", and PoCL "error: file:line:column: text".

@@ -7,6 +7,7 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.backends.opencl import intel_compiler
 from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.intel_compiler import IntelBuild
@@ -14,9 +15,9 @@ from workbench.backends.opencl.planned_kernel import Kernel, Version
 from workbench.backends.opencl.programs import Source
 from workbench.backends.opencl.sizes import round_up
 from workbench.ir import InputError, Node, suggest
+from workbench.ir.finding import best_matches, known_names
 from workbench.kernel_lab.attempt import Attempt
 from workbench.kernel_lab.sandbox import try_version
-from workbench.runtime.inputs import given_inputs, random_inputs
 
 _LARGEST_WORK = 2**31 - 1
 _LONGEST_TIME_LIMIT = 24 * 3600
@@ -32,13 +33,12 @@ class Alternative(NamedTuple):
 
 
 def prepared(executable: Any, inputs: Any) -> list[Any]:
-    """The arrays to try edits on: `inputs`, checked, or else random ones."""
+    """The arrays to try edits on: `inputs`, checked, or else made-up ones."""
     if not isinstance(executable, OpenCLExecutable):
         raise InputError(
             f"Kernels are edited in an executable of the opencl backend; got {executable!r:.80}."
         )
-    graph = executable.graph
-    return random_inputs(graph) if inputs is None else given_inputs(graph, inputs)
+    return given_or_valid_inputs(executable.graph, inputs)
 
 
 class KernelEditor:
@@ -104,8 +104,9 @@ class KernelEditor:
         attempt = self.latest
         if attempt is None:
             raise InputError("There is nothing to accept: call `attempt` first.")
-        if not (attempt.is_right or (allow_wrong and attempt.verdict == "wrong")):
-            way = " Pass allow_wrong=True to accept it anyway." * (attempt.verdict == "wrong")
+        is_harmless = attempt.verdict in ("wrong", "not checked")
+        if not (attempt.is_right or (allow_wrong and is_harmless)):
+            way = " Pass allow_wrong=True to accept it anyway." * is_harmless
             raise InputError(f"The verdict on the latest attempt is {attempt.verdict!r}.{way}")
         source, work, group = attempt.version
         self.kernel = self.executable.replace_kernel(self.kernel, source, work, group or ())
@@ -162,10 +163,11 @@ def find_kernel(kernels: Sequence[Kernel], key: Node | int | str) -> Kernel:
         found = [k for k in kernels if (k.node.id, k.node.origin) == (key.id, key.origin)]
         found = found or [k for k in kernels if set(key.origins) & set(k.origins)]
     else:
-        found = [k for k in kernels if key == k.node.name]
-        found = found or [k for k in kernels if key in (*k.origins, k.name, k.candidate)]
+        found = [k for k in kernels if key in (k.name, k.candidate)]
+        best = set(best_matches((k.node for k in kernels), key))
+        found = [k for k in kernels if k.node in best] or found
     if not found:
-        names = {name for kernel in kernels for name in (*kernel.origins, kernel.name)}
+        names = {name for kernel in kernels for name in (*known_names(kernel.node), kernel.name)}
         hint = suggest(key, names) if isinstance(key, str) else ""
         raise InputError(f"No kernel runs {key!r}. {hint}".strip())
     return min(found, key=lambda k: k.candidate == "copy" or k.node.op.family == "movement")

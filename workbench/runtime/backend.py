@@ -7,12 +7,14 @@ import pkgutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from workbench.ir import DType, Graph, InputError, StoredCall, TensorType, suggest
 from workbench.rewrite import Pass, PassRecord, Trace, run_passes
+from workbench.runtime.defaults import with_defaults_assumed
 from workbench.runtime.executable import Executable
 from workbench.runtime.tensors import DeviceTensor, HostTensor
 
@@ -77,7 +79,10 @@ class Backend(ABC):
         own = [
             each.after(earlier) if isinstance(each, FollowUp) else each for each in self.passes()
         ]
-        executable = self.build(run_passes(source, own))
+        trace = run_passes(with_defaults_assumed(source), own)
+        added = (replace(record, backend=self.name) for record in trace.passes[len(earlier) :])
+        trace.passes = (*earlier, *added)
+        executable = self.build(trace)
         seconds = time.perf_counter() - began
         executable.compile_seconds = sum(record.seconds for record in earlier) + seconds
         return executable

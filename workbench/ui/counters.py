@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import statistics
 from typing import TYPE_CHECKING, Any
 
 import traitlets
@@ -33,6 +34,7 @@ class Counters(View):
 
     script = "counters.js"
     styles = ("counters.css",)
+    versioned = frozenset({"pick"})
 
     chart = traitlets.Enum(tuple(CHARTS), "kernels").tag(sync=True)
     rows = traitlets.Int(18, min=1, max=_MOST_ROWS, help="The most bars in a chart.")
@@ -56,9 +58,11 @@ class Counters(View):
     def show(self, profile: Profile, baseline: Profile | None = None) -> None:
         """Turn to another profile, or set one to compare with."""
         self._sheet = draw_chart(self.chart, self._request(profile, baseline))
+        is_other = profile is not getattr(self, "profile", None)
         self.profile, self.baseline = profile, baseline
         with self.hold_sync():
-            self.headline = _headline(profile)
+            self.version += is_other
+            self.headline = _headline(profile, baseline)
             self._publish()
 
     @property
@@ -157,16 +161,31 @@ class Counters(View):
         return f"Counters of {self.profile.executable.graph.name!r}: {self.chart}"
 
 
-def _headline(profile: Profile) -> list[dict[str, str]]:
-    times = {"latency": profile.latency, **time_parts(profile)}
+def _headline(profile: Profile, baseline: Profile | None) -> list[dict[str, str]]:
+    """The parts are those of a run with the counters on, and add up to it."""
+
+    def figure(label: str, seconds: float, aside: str, sign: str = "") -> dict[str, str]:
+        return {"label": label, "value": duration(seconds), "aside": aside, "sign": sign}
+
+    plain, counted = profile.latency, profile.profiled_latency
+    # Medians do not add up, so the parts come from the run or the two that give the median.
+    ranked = sorted(range(len(counted.samples)), key=counted.samples.__getitem__)
+    middle = ranked[(len(ranked) - 1) // 2 : len(ranked) // 2 + 1]
+    parts = {
+        label: statistics.fmean(time.samples[run] for run in middle)
+        for label, time in time_parts(profile).items()
+    }
+    whole = sum(parts.values())  # more than the run took, if its events overlap
+    is_sum = math.isclose(whole, counted.median, rel_tol=1e-3)
+    before = baseline and f"{duration(baseline.latency.median)} before"
     figures = [
-        {"label": label, "value": duration(time.median), "aside": f"spread {duration(time.spread)}"}
-        for label, time in times.items()
+        figure("latency", plain.median, before or f"spread {duration(plain.spread)}"),
+        figure("with counters on", counted.median, f"spread {duration(counted.spread)}"),
     ]
-    return [
-        *figures,
-        {"label": "compile", "value": duration(profile.compile_seconds), "aside": "once"},
-    ]
+    for index, (label, seconds) in enumerate(parts.items()):
+        share = f"{seconds / whole:.0%}" if whole else ""
+        figures.append(figure(label, seconds, share, "+" if index else "=" if is_sum else "<"))
+    return [*figures, figure("compile", profile.compile_seconds, "once")]
 
 
 def _time_axis(sheet: Sheet) -> dict[str, list[float]] | None:

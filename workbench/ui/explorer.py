@@ -1,27 +1,29 @@
-"""All the views of one model, joined by one selection."""
+"""All the views of one model, each derived from one session."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import ipywidgets
 import traitlets
 
-from workbench.ir import GraphError, InputError, Node, suggest
+from workbench.ir import Graph, GraphError, InputError, Node, NodePath
+from workbench.ir.finding import NodeKey, find_path
 from workbench.rewrite import Trace
 from workbench.runtime import Executable, Profile
-from workbench.ui import session
 from workbench.ui.graph_view import GraphView
-from workbench.ui.inputs import extents_of, inputs_for
+from workbench.ui.inputs import inputs_for
 from workbench.ui.inspector import Inspector
-from workbench.ui.node_view import NodeView, PickingView, Subject
+from workbench.ui.node_view import NodeView, PickingView, Selecting, Subject
+from workbench.ui.session import Session
+from workbench.ui.state import State
 from workbench.ui.stepper import Stepper
 from workbench.ui.still import display_with_still
 from workbench.ui.toolbar import Toolbar
 from workbench.ui.tree_view import TreeView
-from workbench.ui.view import View, configure
+from workbench.ui.view import LOCK, View, configure
 
 if TYPE_CHECKING:
     from workbench.ui.builder import Builder
@@ -36,15 +38,16 @@ TABS = {
     "kernels": "kernel_lab",
     "build": "builder",
 }
-OFFERED_BACKENDS = ("opencl", "interpreter")
 
 SomeView = TypeVar("SomeView", bound=View)
 
 
-class Explorer(ipywidgets.VBox):
-    """`stage` is the graph that the graph and tree tabs show. A view is made when first needed."""
+class Explorer(ipywidgets.VBox, Selecting):
+    """`stage` is the graph that the graph and tree tabs show.
 
-    selected = traitlets.Int(None, allow_none=True, help="The selected node's id.")
+    A view is made when first needed, and then stays, so that no message to it is lost.
+    """
+
     tab = traitlets.Enum(list(TABS), "graph")
     stage = traitlets.Unicode("source", help='"source", "optimized" or "compiled".')
     backend = traitlets.Unicode("opencl", help="What `run` compiles for.")
@@ -54,29 +57,30 @@ class Explorer(ipywidgets.VBox):
     show_inspector = traitlets.Bool(True)
 
     def __init__(self, item: Any, inputs: Any = None, **traits: Any) -> None:
-        self.subject, self.inputs = Subject.of(item), inputs
-        extents = (
-            self.subject.extents if inputs is None else extents_of(self.subject.source, inputs)
-        )
+        self.session = Session(item, inputs)
         super().__init__()
-        self._stages = session.stages_of(self.subject)
-        self._views: dict[str, tuple[View, list[Any]]] = {}
-        self.extents, self.stage = extents, list(self._stages)[-1]
-        if self.executable:
-            self.backend = self.executable.backend.name
-        self.toolbar = Toolbar(self._choose, self.run)
-        self.toolbar.has_inputs = inputs is not None
-        self.toolbar.outcome = session.outcome_of(self.profile) if self.profile else ""
-        for name in ("tab", "stage", "backend", "extents", "theme", "show_inspector"):
+        self._views: dict[str, View] = {}
+        self._kernels_of: State | None = None  # the state that the kernel lab was set up for
+        self._wanted_tab: str | None = None  # to open once its view is ready
+        self.stage = list(self.session.state.stages)[-1]
+        self.toolbar = Toolbar(self.session, self._choose, self._start_run)
+        self.toolbar.observe(lambda _: self._open_wanted_tab(), "busy")
+        for name in ("tab", "stage", "theme", "show_inspector"):
             traitlets.dlink((self, name), (self.toolbar, name))
+        traitlets.link((self.session, "selection"), (self, "selection"))
         self.inspector.add_class("wb-side").observe(self._answer, "request")
         self._main = ipywidgets.VBox().add_class("wb-main")
         self._body = ipywidgets.HBox([self._main, self.inspector]).add_class("wb-body")
         self.add_class("wb-explorer")
-        self.observe(lambda _: self._arrange(), ["tab", "show_inspector", "backend"])
+        self.observe(self._arrange, ["tab", "show_inspector"])
         self.observe(self._on_stage, "stage")
-        self._arrange()
+        self.session.observe(self._derive, "state")
+        self._derive()
         configure(self, traits)
+
+    @property
+    def subject(self) -> Subject:
+        return self.session.state.subject
 
     @property
     def trace(self) -> Trace | None:
@@ -91,85 +95,70 @@ class Explorer(ipywidgets.VBox):
         return self.subject.profile
 
     @property
+    def inputs(self) -> Any:
+        return self.session.state.inputs
+
+    @inputs.setter
+    def inputs(self, inputs: Any) -> None:
+        self.session.set_inputs(inputs)
+
+    @property
     def nodes(self) -> list[Node]:
         """The nodes of the graph on show that stand for the selection."""
         return self.inspector.nodes
 
-    def select(self, node: int | str | Node) -> None:
-        """Select a node by id or name: of the graph on show, or else of another stage."""
-        shown = self._stages[self.stage]
-        key = node.id if isinstance(node, Node) else node
-        graphs = (shown, *self._stages.values())
-        holders = (g for g in graphs if any(key in (n.id, n.name) for n in g.nodes.values()))
-        self.selected = next(holders, shown).node(key).id
+    def select(self, node: NodeKey) -> None:
+        """Select what `graph.node` finds: in the graph on show, or else in another stage."""
+        graphs = [self._graph, *self.session.state.stages.values()]
+        self.select_path(find_path(graphs, node, first=True))
 
     def run(self) -> Profile:
         """What the Run button does: optimize, compile and profile, then show the times."""
-        self._take_built_graph()
-        subject = session.compiled(self.subject, self.backend, self.toolbar.report)
-        inputs = inputs_for(subject.source, self.inputs, self.extents)
-        profile = session.profile(subject, inputs, self.toolbar.report)
-        if self.tab == "build" or (self.tab == "kernels" and subject is not self.subject):
-            self.tab = "graph"  # the times would not show there
-        self.extents = self.extents | profile.extents
-        self._adopt(Subject.of(profile))
-        self.toolbar.outcome = session.outcome_of(profile)
-        return profile
+        self._before_run()
+        return self.session.run(self.toolbar.report)
 
     def close(self) -> None:
         """Remove the explorer and its views from the page, and let go of the model."""
         if hasattr(self, "_body"):  # also called on an explorer whose constructor raised
-            views = (view for view, _ in self._views.values())
-            for widget in (*views, self.toolbar, self._main, self._body):
+            for widget in (*self._views.values(), self.toolbar, self._main, self._body):
                 widget.close()
+            self.session.unobserve_all()
         super().close()
 
     @property
     def inspector(self) -> Inspector:
-        shown = self._stages[self.stage]
         options = {"inputs": self.inputs, "is_joined": True}
-        return self._view("inspector", lambda: Inspector(self.subject, shown, **options))
+        return self._view("inspector", lambda: Inspector(self.subject, self._graph, **options))
 
     @property
     def graph_view(self) -> GraphView:
-        return self._view("graph", lambda: GraphView(self.subject, self._stages[self.stage]))
+        return self._view("graph", lambda: GraphView(self.subject, self._graph))
 
     @property
     def tree(self) -> TreeView:
-        return self._view("tree", lambda: TreeView(self.subject, self._stages[self.stage]))
+        return self._view("tree", lambda: TreeView(self.subject, self._graph))
 
     @property
     def stepper(self) -> Stepper:
-        """Runs the default passes first, if none have run."""
-
-        def make() -> Stepper:
-            self._adopt(session.optimized(self.subject, self.toolbar.report))
-            stepper = Stepper(self.subject, inputs=self.inputs)
-            stepper.observe(self._on_new_trace, "trace")
-            return stepper
-
-        return self._view("passes", make)
+        """Runs the passes first, if none have run."""
+        while True:
+            self.session.require_trace(self.toolbar.report)
+            with LOCK:
+                if self.trace is not None:
+                    return self._view("passes", lambda: Stepper(self.session))
 
     @property
     def kernel_lab(self) -> KernelLab:
         """Compiles for OpenCL first, if need be."""
-
-        def make() -> KernelLab:
-            from workbench.ui.kernel_lab import KernelLab
-
-            if not (self.executable and self.executable.kernels):
-                self._adopt(session.compiled(self.subject, "opencl", self.toolbar.report))
-                self.backend = "opencl"
-            inputs = inputs_for(self.subject.source, self.inputs, self.extents)
-            return KernelLab(cast(Any, self.executable), inputs)
-
-        return self._view("kernels", make)
+        while not self._is_ready("kernels"):
+            self._set_up_kernel_lab()
+        return cast("KernelLab", self._views["kernels"])
 
     @property
     def builder(self) -> Builder:
         from workbench.ui.builder import Builder
 
-        return self._view("build", lambda: Builder(self.subject.source, inputs=self.inputs))
+        return self._view("build", lambda: Builder(self.session.draft))
 
     @property
     def counters(self) -> Counters | None:
@@ -178,54 +167,147 @@ class Explorer(ipywidgets.VBox):
             return None
         from workbench.ui.counters import Counters
 
-        return self._view("counters", lambda: Counters(profile))
+        before = self.session.state.baseline
+        return self._view("counters", lambda: Counters(profile, before and before.profile))
+
+    @property
+    def _graph(self) -> Graph:
+        return self.session.state.stages[self.stage]
 
     def _view(self, name: str, make: Callable[[], SomeView]) -> SomeView:
-        if name not in self._views:
-            view = make()
-            shared = ["theme"] if name == "counters" else ["theme", "height"]
-            shared += ["extents"] if isinstance(view, NodeView) else []
-            links: list[Any] = [traitlets.dlink((self, each), (view, each)) for each in shared]
-            links.append(traitlets.link((self, "selected"), (view, "selected")))
-            if isinstance(view, PickingView):
-                view.observe(self._on_pick, "picked")
-            self._views[name] = view, links
-        return cast(SomeView, self._views[name][0])
+        with LOCK:
+            if name not in self._views:
+                self._views[name] = view = make()
+                shared = ["theme"] if name == "counters" else ["theme", "height"]
+                for each in shared + ["extents"] * isinstance(view, NodeView):
+                    traitlets.dlink((self, each), (view, each))
+                selection = "selection" if isinstance(view, Selecting) else "selected"
+                traitlets.link((self, selection), (view, selection))
+                if isinstance(view, PickingView):
+                    view.observe(self._on_pick, "picked")
+            return cast(SomeView, self._views[name])
+
+    def _set_up_kernel_lab(self) -> None:
+        from workbench.ui.kernel_lab import KernelLab
+
+        state = self.session.require_opencl(self.toolbar.report)
+        executable = cast(Any, state.subject.executable)
+        inputs = inputs_for(state.subject.source, state.inputs, state.own_sizes)
+        if "kernels" in self._views:
+            cast(KernelLab, self._views["kernels"]).show(executable, inputs)
+        else:
+            lab = KernelLab(executable, inputs, edits=self.session.kernel_edits)
+            lab.observe(self._on_kernel_work, ["revision", "set_aside"])
+            self._view("kernels", lambda: lab)
+        self._kernels_of = state
+
+    def _on_kernel_work(self, _: Any) -> None:
+        self.session.change(kernel_revision=self.session.kernel_edits.revision)
+
+    def _is_ready(self, tab: str) -> bool:
+        """Whether the tab can show the present state with no long work."""
+        if tab != "kernels":
+            return tab != "passes" or self.trace is not None
+        if self._kernels_of is None:
+            return False
+        is_same = cast("KernelLab", self._views["kernels"]).executable is self.executable
+        return is_same and self.session.state.has_same_inputs(self._kernels_of)
 
     def _choose(self, name: str, value: Any) -> None:
-        """A choice on the toolbar. Tabs that must run passes first open in the background."""
-        if name == "tab" and value in {"passes", "kernels"} - self._views.keys():
-            self.toolbar.start("Preparing", partial(setattr, self, name, value))
-        else:
+        """A choice on the toolbar. A tab that needs long work opens when that is done."""
+        if name == "tab":
+            self._leave_builder(value)
+            self._wanted_tab = value
+            self._open_wanted_tab()
+        elif name != "stage" or value in self.session.state.stages:
             setattr(self, name, value)
+
+    def _open_wanted_tab(self) -> None:
+        if (tab := self._wanted_tab) is None:
+            return
+        if self._is_ready(tab):
+            self._wanted_tab, self.tab = None, tab
+        elif not self.toolbar.busy:
+            self._start("Preparing", lambda: getattr(self, TABS[tab]))
+
+    def _start(self, label: str, work: Callable[[], object]) -> None:
+        def attempt() -> None:
+            try:
+                work()
+            except BaseException:  # it failed or was stopped, and must not be begun again
+                with LOCK:
+                    tabs = filter(None, (self._wanted_tab, self.tab, "graph"))
+                    self._wanted_tab = next(filter(self._is_ready, tabs))
+                raise
+
+        self.toolbar.start(label, attempt)
+
+    def _start_run(self) -> None:
+        self._before_run()
+        self._start("Running", lambda: self.session.run(self.toolbar.report))
+
+    def _before_run(self) -> None:
+        with LOCK:
+            if "build" in self._views:
+                self.builder.require_fields_taken()
+            self.session.take_draft()
+            has_kernels = self.backend.startswith("opencl")
+            if self.tab == "build" or (self.tab == "kernels" and not has_kernels):
+                self._wanted_tab, self.tab = None, "graph"  # the times would not show there
+
+    def _leave_builder(self, tab: str) -> None:
+        if self.tab == "build" and tab != "build":
+            with suppress(GraphError):  # the toolbar tells of it
+                self.session.take_draft()
 
     @traitlets.validate("tab")
     def _prepare_tab(self, proposal: Any) -> str:
-        if self.tab == "build" and proposal["value"] != "build":
-            try:
-                self._take_built_graph()
-            except GraphError as error:
-                self.toolbar.error = f"This is the graph from before your edits. {error}"
+        self._leave_builder(proposal["value"])
         getattr(self, TABS[proposal["value"]])
+        self._wanted_tab = None
         return proposal["value"]
 
     @traitlets.validate("extents")
-    def _check_extents(self, proposal: Any) -> dict[str, int]:
-        known = extents_of(self.subject.source)
-        for name in proposal["value"].keys() - known.keys():
-            raise InputError(f"The inputs have no symbolic dim {name!r}. {suggest(name, known)}")
-        return known | proposal["value"]
+    def _set_sizes(self, proposal: Any) -> dict[str, int]:
+        if proposal["value"] is not self.session.state.extents:
+            self.session.set_sizes(proposal["value"])
+        return self.session.state.extents
+
+    @traitlets.observe("backend")
+    def _set_backend(self, change: Any) -> None:
+        if change.new != self.session.state.backend:
+            self.session.change(backend=change.new)
 
     @traitlets.validate("stage")
     def _check_stage(self, proposal: Any) -> str:
-        if proposal["value"] not in self._stages:
-            known = ", ".join(map(repr, self._stages))
+        if proposal["value"] not in (stages := self.session.state.stages):
+            known = ", ".join(map(repr, stages))
             raise InputError(f"There is no stage {proposal['value']!r}; so far there are {known}.")
         return proposal["value"]
 
-    def _arrange(self) -> None:
+    def _derive(self, _: Any = None) -> None:
+        """Bring all that is shown in line with the session. It does no long work."""
+        state = self.session.state
+        if self.stage not in state.stages:
+            self.stage = list(state.stages)[-1]
+        self._show_stage()
+        self.backend, self.extents = state.backend, state.extents
+        if self.inspector.inputs is not state.inputs:
+            self.inspector.inputs = state.inputs
+        if (counters := self.counters) and state.subject.profile:
+            profiles = state.subject.profile, state.baseline and state.baseline.profile
+            if (counters.profile, counters.baseline) != profiles:
+                counters.show(*profiles)
+        self._arrange()
+        if self.tab == "kernels" and self.executable and not self.session.opencl_executable:
+            self._wanted_tab = "graph"
+        elif not self._is_ready(self.tab):
+            self._wanted_tab = self._wanted_tab or self.tab
+        self._open_wanted_tab()
+
+    def _arrange(self, _: Any = None) -> None:
         """Views that are out of sight stay in the page, and so keep the user's place."""
-        front = getattr(self, TABS[self.tab])
+        front = self._views.get(self.tab) or getattr(self, TABS[self.tab])
         if front not in self._main.children:
             self._main.children += (front,)
         for view in self._main.children:
@@ -235,72 +317,25 @@ class Explorer(ipywidgets.VBox):
         (self._body.add_class if self.tab == "passes" else self._body.remove_class)(
             "wb-two-pictures"
         )
-        with self.toolbar.hold_sync():
-            self.toolbar.stages = list(self._stages)
-            self.toolbar.backends = list(dict.fromkeys([*OFFERED_BACKENDS, self.backend]))
-            if self.profile is None:
-                self.toolbar.outcome = ""
-        self.children = [self.toolbar, self._body, *filter(None, [self.counters])]
+        if counters := self._views.get("counters"):
+            counters.layout.display = None if self.profile else "none"
+        self.children = [self.toolbar, self._body, *filter(None, [counters])]
 
     def _on_stage(self, _: Any) -> None:
         """A selected node that this graph lacks gives way to the one that stands for it."""
         self._show_stage()
-        if len(nodes := self.nodes) == 1:
-            self.selected = nodes[0].id
+        if not isinstance(self.selection, NodePath) and len(paths := self.inspector.paths) == 1:
+            self.select_path(paths[0])
 
     def _show_stage(self) -> None:
-        for view, _ in list(self._views.values()):
-            if isinstance(view, NodeView):
-                view.show(self.subject, self._stages[self.stage])
-
-    def _adopt(self, subject: Subject) -> None:
-        """Point the views at more knowledge of the model, or at other knowledge."""
-        old, self.subject = self.subject, subject
-        if subject.trace is not old.trace or subject.source is not old.source:
-            self._stages = session.stages_of(subject)
-            if not session.keeps_meaning(self.selected, old, subject):
-                self.selected = None
-        stale = {
-            "counters": subject.profile is not old.profile,
-            "kernels": subject.executable is not old.executable,
-            "passes": subject.trace is None,
-        }
-        for name in [name for name in self._views if stale.get(name)]:
-            self._discard(name)
-        if "passes" in self._views:
-            self.stepper.show(subject)
-        if self.stage not in self._stages:
-            self.stage = list(self._stages)[-1]
-        elif subject != old:
-            self._show_stage()
-        self._arrange()
-
-    def _discard(self, name: str) -> None:
-        view, links = self._views.pop(name)
-        for link in links:
-            link.unlink()
-        for box in (self, self._main):
-            box.children = [child for child in box.children if child is not view]
-        view.close()
+        subject, graph = self.subject, self._graph
+        for view in list(self._views.values()):
+            if isinstance(view, NodeView) and (view.subject != subject or view.graph is not graph):
+                view.show(subject, graph)
 
     def _on_pick(self, change: Any) -> None:
         if change.new is not None:
             self.inspector.inspect(change.new)
-
-    def _on_new_trace(self, change: Any) -> None:
-        if change.new is not self.trace:
-            self._adopt(Subject.of(change.new))
-
-    def _take_built_graph(self) -> None:
-        if "build" in self._views and (graph := self.builder.graph) is not self.subject.source:
-            # After a cut, these are the values that reached it. Edits may leave none that fit.
-            self.inputs = self.builder.suitable_inputs() or None
-            self.toolbar.has_inputs = self.inputs is not None
-            self._adopt(Subject(graph))
-            self.inspector.inputs = self.inputs
-            extents = extents_of(graph, self.inputs)
-            kept = {} if self.inputs else self.extents
-            self.extents = {name: kept.get(name, extent) for name, extent in extents.items()}
 
     def _answer(self, change: Any) -> None:
         """Follow one of the inspector's links into another tab."""

@@ -22,15 +22,15 @@ def extents_text(extents: dict[str, int]) -> str:
     return ", ".join(f"{name} = {extent}" for name, extent in extents.items())
 
 
-def inputs_for(graph: Graph, inputs: Any, extents: dict[str, int]) -> list[np.ndarray]:
-    """The user's inputs, checked, or else generated ones. Sizes left as usual may give way."""
+def inputs_for(graph: Graph, inputs: Any, sizes: dict[str, int]) -> list[np.ndarray]:
+    """The user's inputs, checked, or else made-up ones. Extents not in `sizes` may give way."""
     if inputs is not None:
         return given_inputs(graph, inputs)
     usual = usual_extents(graph)
-    wanted = {name: extents.get(name, extent) for name, extent in usual.items()}
+    sizes = {name: size for name, size in sizes.items() if name in usual}
     try:
-        return analysis.valid_inputs(graph, extents=wanted)
+        return analysis.valid_inputs(graph, extents=usual | sizes)
     except InputError:
-        if not usual or wanted != usual:
+        if usual.keys() == sizes.keys():
             raise
-    return analysis.valid_inputs(graph)
+    return analysis.valid_inputs(graph, extents=sizes)

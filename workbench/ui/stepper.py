@@ -8,23 +8,27 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from itertools import compress
+from itertools import islice
 from pathlib import PurePath
 from typing import Any
 
 import traitlets
 from IPython import get_ipython
 
-from workbench import analysis, passes
 from workbench.analysis.summaries import constant_bytes
 from workbench.drawing.comparison import Side, close_up, sides_of_rewrite
 from workbench.ir import InputError, Step
 from workbench.ir.wording import amount, duration, plural
+from workbench.numerics import Verdict
+from workbench.passes.library import select_passes
 from workbench.rewrite import PassRecord, Trace
 from workbench.ui.lineage import counterparts
 from workbench.ui.node_view import Subject
-from workbench.ui.pipeline import Entry, entries_of, with_outcomes
+from workbench.ui.outcomes import verdicts_of
+from workbench.ui.pipeline import PassList
+from workbench.ui.session import Session
 from workbench.ui.side_by_side import SideBySide
+from workbench.ui.state import State
 from workbench.ui.view import configure
 
 LARGEST_CLOSE_UP = 120  # marked nodes
@@ -50,6 +54,8 @@ class Stepper(SideBySide):
     """
 
     script = "stepper.js"
+    styles = (*SideBySide.styles, "verdicts.css", "pipeline.css")  # type: ignore[assignment]
+    versioned = frozenset({"pick", "toggle"})
 
     trace = traitlets.Instance(Trace)
     step = traitlets.Int().tag(sync=True)
@@ -57,20 +63,23 @@ class Stepper(SideBySide):
     follow = traitlets.Bool(True).tag(sync=True)
     inputs = traitlets.Any(help="For checking the rewrites; generated if None.")
     track = traitlets.Dict().tag(sync=True)
+    verdicts = traitlets.Dict().tag(sync=True)
+    pipeline = traitlets.Dict().tag(sync=True)
 
     def __init__(self, item: Any, **traits: Any) -> None:
         super().__init__()
         self._loaded: Trace | None = None
-        self.show(item)
+        self._run = 0  # rises when the steps' numbers come to mean other steps
+        self._session = item if isinstance(item, Session) else Session(_with_trace(item))
+        self._session.observe(self._derive, "state")
+        self._on_close.callback(self._session.unobserve, self._derive, "state")
+        self._derive()
         configure(self, traits)
 
     def show(self, item: Any) -> None:
         """Turn to another trace. If it carries the present one on, the step is kept."""
-        subject = Subject.of(item)
-        if subject.trace is None:
-            raise InputError("The stepper needs a trace, such as `optimize` gives, not a graph.")
-        if subject.trace is not self._loaded:
-            self._load(subject.trace, entries_of(subject.trace, subject.backend_passes))
+        if (subject := _with_trace(item)).trace is not self._loaded:
+            self._session.adopt(subject)
 
     @property
     def current(self) -> Step | None:
@@ -94,36 +103,50 @@ class Stepper(SideBySide):
 
     def run_again(self, chosen: Any, check: bool = False) -> None:
         """Replace the trace with a run of these passes, in this order, on its source graph."""
-        self.show(self._optimize(chosen, check))
+        wanted = [(each.name, each) for each in select_passes(chosen)]
+        listed = self._session.state.passes.choosing(wanted)
+        self._session.change(passes=listed, checks_passes=check)
+        self._run_passes()
 
     def check(self) -> None:
         """Check every rewrite numerically, and go to the first wrong one if there is one."""
-        analysis.check_trace(self.trace, self.inputs, progress=self.report)
-        self._load(self.trace, self._entries)
+        self._session.change(checks_passes=True)
+        self._session.check(self.report)
+        self.on_first_bad()
+
+    def after_cell(self) -> None:
+        self._session.refresh()
 
     def on_check(self) -> None:
         self.start("Checking the rewrites", self.check)
+
+    def on_go(self, step: int, run: int) -> None:
+        if run == self._run:
+            self.step = step
 
     def on_move(self, count: int, by: str | None = None) -> None:
         self.move(count, by)
 
     def on_first_bad(self) -> None:
-        if self.trace.first_bad:
-            self.show_rewrite(self.trace.first_bad.index)
+        with self.lock:
+            if bad := self.trace.first_bad:
+                self.show_rewrite(bad.index)
 
-    def on_run_again(self, order: list[int], switched_on: list[bool], check: bool) -> None:
-        entries = [self._entries[index] for index in order]
-        chosen = [entry.definition or entry.name for entry in compress(entries, switched_on)]
+    def on_switch(self, row: int, is_on: bool) -> None:
+        self._session.change(passes=self._session.state.passes.switched(row, is_on))
 
-        def work() -> None:
-            trace = self._optimize(chosen, check)
-            self._load(trace, with_outcomes(entries, switched_on, trace))
+    def on_shift(self, row: int, by: int) -> None:
+        self._session.change(passes=self._session.state.passes.shifted(row, by))
 
-        self.start("Running the passes", work)
+    def on_check_every(self, is_on: bool) -> None:
+        self._session.change(checks_passes=is_on)
 
-    def _optimize(self, chosen: Any, check: bool) -> Trace:
-        source = self.trace.source
-        return passes.optimize(source, chosen, check, inputs=self.inputs, progress=self.report)
+    def on_run_again(self) -> None:
+        self.start("Running the passes", self._run_passes)
+
+    def _run_passes(self) -> None:
+        self._session.run_passes(self.report)
+        self.on_first_bad()
 
     @traitlets.validate("step")
     def _check_step(self, proposal: Any) -> int:
@@ -136,28 +159,42 @@ class Stepper(SideBySide):
     def _on_trace(self, change: Any) -> None:
         self.show(change.new)
 
-    def _load(self, trace: Trace, entries: list[Entry]) -> None:
-        place = slice(self.step, self.step + 1)
-        carries_on = self._loaded and self._loaded.steps[place] == trace.steps[place]
-        self._loaded, self._entries, bad = trace, entries, trace.first_bad
+    @traitlets.observe("inputs")
+    def _on_inputs(self, change: Any) -> None:
+        if change.new is not self._session.state.inputs:
+            self._session.set_inputs(change.new)
+
+    def _derive(self, _: Any = None) -> None:
+        state = self._session.state
+        if (trace := state.subject.trace) is None:
+            return  # the explorer hides this view until the passes have run
+        wrong = (s.index for s in trace.steps if s.check and s.check.verdict is Verdict.WRONG)
+        with self.hold_sync():
+            if trace is not self._loaded:
+                self._load(trace)
+            self._refresh()
+            self.inputs = state.inputs
+            self.track = {
+                "run": self._run,
+                "steps": len(trace.steps),
+                "bad": list(islice(wrong, MOST_BAD_MARKS)),
+                "passes": [[p.name, p.start, p.stop] for p in trace.passes if p.stop > p.start],
+            }
+            self.verdicts = verdicts_of(self._session, trace.steps)
+            self.pipeline = _pipeline_of(state, trace)
+
+    def _load(self, trace: Trace) -> None:
+        place, old = slice(self.step, self.step + 1), self._loaded
+        carries_on = old is not None and old.steps[place] == trace.steps[place]
+        self._loaded, bad = trace, None if carries_on else trace.first_bad
         # One step's "after" is the next one's "before", and its layout is kept with the graph.
         self._graph_at = lru_cache(maxsize=4)(trace.graph_at)
         self._shown: object = None
-        with self.hold_sync(), self.hold_trait_notifications():
+        with self.hold_trait_notifications():
             self.trace = trace
-            self.track = {
-                "steps": len(trace.steps),
-                "bad": [s.index for s in trace.steps if s.check and not s.check.ok][
-                    :MOST_BAD_MARKS
-                ],
-                "checked": any(step.check is not None for step in trace.steps),
-                "skipped": sum(bool(s.check and s.check.skipped) for s in trace.steps),
-                "passes": [[p.name, p.start, p.stop] for p in trace.passes if p.stop > p.start],
-                "pipeline": [entry.to_json() for entry in entries],
-            }
+            self._run += old is None or old.steps != trace.steps[: len(old.steps)]
             self.step = bad.index if bad else self.step if carries_on else 0
             self.by = "rewrite" if bad else self.by
-        self._refresh()
 
     @traitlets.observe("step", "by", "follow")
     @_collector_paused()
@@ -167,14 +204,17 @@ class Stepper(SideBySide):
         start, stop = self.step, self.step + bool(step)
         if whole_pass:
             start, stop = whole_pass.start, whole_pass.stop
-        if self._shown == (start, stop, self.by, self.follow):
-            return
-        self._shown = start, stop, self.by, self.follow
-        self.before, self.after = sides_of_rewrite(self._graph_at(start), self._graph_at(stop))
+        is_new = self._shown != (start, stop, self.by, self.follow)
+        if is_new:
+            self._shown = start, stop, self.by, self.follow
+            self.before, self.after = sides_of_rewrite(self._graph_at(start), self._graph_at(stop))
         with self.hold_sync():
             self.caption = (
                 self._pass_caption(whole_pass) if whole_pass else self._step_caption(step)
             )
+            if not is_new:
+                return
+            self.version += 1
             if not self.follow or step is None:
                 self._show_whole()
             elif whole_pass or len(self.before.marks) + len(self.after.marks) > LARGEST_CLOSE_UP:
@@ -197,11 +237,7 @@ class Stepper(SideBySide):
     def _step_caption(self, step: Step | None) -> dict[str, Any]:
         if step is None:
             return {"title": "No rewrites", "sentence": "No pass changed this graph."}
-        check = step.check and {
-            "ok": step.check.ok,
-            "text": str(step.check),
-            "skipped": bool(step.check.skipped),
-        }
+        check = step.check and {"verdict": str(step.check.verdict), "text": str(step.check)}
         scopes = Counter(node.scope for node in (*step.removed, *step.added) if node.scope)
         where = [scope[-200:] for scope, _ in scopes.most_common(1)]
         return {
@@ -209,13 +245,13 @@ class Stepper(SideBySide):
             "title": step.rule,
             "sentence": step.description,
             "check": check,
-            "aside": " · ".join(filter(None, [*where, _rule_source(step.location)])),
+            "aside": " · ".join(
+                filter(None, [f"#{step.index}", *where, _rule_source(step.location)])
+            ),
         }
 
     def _pass_caption(self, record: PassRecord) -> dict[str, Any]:
-        checks = [step.check for step in self.trace.steps[record.start : record.stop] if step.check]
-        wrong = sum(not check.ok for check in checks)
-        text = f"{wrong} wrong" if wrong else f"{plural(len(checks), 'rewrite')} checked"
+        steps = self.trace.steps[record.start : record.stop]
         rewrites = plural(record.stop - record.start, "rewrite")
         old, new = (
             amount(constant_bytes(side.graph.nodes.values()), "B")
@@ -225,7 +261,7 @@ class Stepper(SideBySide):
         return {
             "title": record.name,
             "sentence": record.description,
-            "check": {"ok": not wrong, "text": text} if checks else None,
+            "check": _pass_verdict(Trace(self.trace.source, steps=steps)),
             "aside": f"{rewrites} in {duration(record.seconds)}{constants}",
         }
 
@@ -238,6 +274,45 @@ class Stepper(SideBySide):
 
     def __repr__(self) -> str:
         return f"Stepper at step {self.step} of {len(self.trace.steps)}"
+
+
+def _with_trace(item: Any) -> Subject:
+    subject = Subject.of(item)
+    if subject.trace is None:
+        raise InputError("The stepper needs a trace, such as `optimize` gives, not a graph.")
+    return subject
+
+
+def _pass_verdict(part: Trace) -> dict[str, str] | None:
+    if not any(step.check for step in part.steps):
+        return None
+    verdicts = part.verdicts
+    worst = Verdict.WRONG if verdicts.wrong else Verdict.NOT_CHECKED
+    return {"verdict": str(Verdict.RIGHT if verdicts.ok else worst), "text": str(verdicts)}
+
+
+def _pipeline_of(state: State, trace: Trace) -> dict[str, Any]:
+    """The user's rows, with what each did when it last ran, and then the backend's."""
+
+    def outcome(record: PassRecord | None) -> dict[str, Any]:
+        rewrites = record and record.stop - record.start
+        return {"rewrites": rewrites, "skipped": record and record.skipped}
+
+    ran = state.ran or PassList()
+    records, versions = ran.records_in(trace), {row.key: row.definition for row in ran.rows}
+    rows = [
+        {"key": row.key, "name": row.name, "about": row.about, "on": row.is_on}
+        | {"is_redefined": row.key in records and versions[row.key] is not row.definition}
+        | outcome(records.get(row.key))
+        for row in state.passes.rows
+    ]
+    fixed = [
+        {"name": record.name, "about": record.description} | outcome(record)
+        for record in trace.passes
+        if record.backend
+    ]
+    flags = {"is_pending": state.has_pending_passes, "checks": state.checks_passes}
+    return {"rows": rows, "fixed": fixed} | flags
 
 
 def _rule_source(location: str) -> str:

@@ -74,6 +74,9 @@ class View(anywidget.AnyWidget):
 
     @property
     def model_id(self) -> str:
+        if self.comm is None and (shell := get_ipython()):
+            shell.events.register("post_run_cell", self._on_cell_end)
+            self._on_close.callback(shell.events.unregister, "post_run_cell", self._on_cell_end)
         super().open()
         return super().model_id
 
@@ -118,16 +121,12 @@ class View(anywidget.AnyWidget):
                 self.error = ""
             self.busy = ""
 
-    def refresh_after_cells(self, refresh: Callable[[], object]) -> None:
-        """For a view of things that a cell can change behind its back. It ends with `close`."""
-        if shell := get_ipython():
+    def after_cell(self) -> None:
+        """Follow what a cell may have changed behind the view's back, once it has been shown."""
 
-            def after_cell(_: object) -> None:
-                with self.lock, self.showing_errors():
-                    refresh()
-
-            shell.events.register("post_run_cell", after_cell)
-            self._on_close.callback(shell.events.unregister, "post_run_cell", after_cell)
+    def _on_cell_end(self, _: object) -> None:
+        with self.lock, self.showing_errors():
+            self.after_cell()
 
     def close(self) -> None:
         if hasattr(self, "_on_close"):  # also called on a view whose constructor raised

@@ -30,8 +30,8 @@ function highlighted(text) {
 }
 
 export class CodeEditor {
-  /** `onInput` follows every change by the user, `onLeave` a last one, and `onRun` Ctrl+Enter. */
-  constructor({ onInput, onLeave, onRun }) {
+  /** `onInput` follows every change by the user, and `onRun` Ctrl+Enter. */
+  constructor({ onInput, onRun }) {
     this.numbers = h("pre.wb-code-numbers", { "aria-hidden": "true" });
     this.marks = h("div.wb-code-marks");
     this.colours = h("pre.wb-code-colours", { "aria-hidden": "true" });
@@ -45,7 +45,6 @@ export class CodeEditor {
         this.paint();
         onInput();
       },
-      onchange: onLeave,
       onkeydown: (event) => this.handleKey(event, onRun),
       // The outer box scrolls both layers. If this scrolled, it would slip off its colours.
       onscroll: () => this.input.scrollTo(0, 0),
@@ -59,7 +58,9 @@ export class CodeEditor {
   }
 
   set text(text) {
-    if (text !== this.input.value) this.input.value = text;
+    if (text === this.input.value) return;
+    this.input.value = text;
+    this.markErrors([]);
     this.paint();
   }
 

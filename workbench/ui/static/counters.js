@@ -75,8 +75,9 @@ export default view("wb-counters", ({ model, root, watch }) => {
   };
 });
 
-function figure({ label, value, aside }) {
-  return h("div", h("span.wb-muted", label), h("b", value), h("span.wb-muted", aside));
+function figure({ label, value, aside, sign }) {
+  const lines = [h("span.wb-muted", label), h("b", value), h("span.wb-muted", aside)];
+  return h("div", { "data-sign": sign || undefined }, lines);
 }
 
 function describe([title, time, ...rest]) {

@@ -1,7 +1,7 @@
 // The kernel lab: a list of kernels, an editor, and the last verdict (see kernel_lab.py).
 
 import { CodeEditor } from "./code_editor.js";
-import { button, fill, h, swatch } from "./dom.js";
+import { button, fill, h, setPressed, swatch } from "./dom.js";
 import { send } from "./messages.js";
 import { view } from "./view.js";
 
@@ -9,44 +9,70 @@ const MOST_ROWS = 500;
 
 const isSame = (one, other) => ["source", "work", "group"].every((key) => one[key] === other[key]);
 
-function kernelList(model, onPick) {
+function kernelList(onPick) {
   const rows = h("div.wb-scroll", { role: "listbox", "aria-label": "Kernels" });
-  const filter = h("input.wb-input.wb-grow", { type: "search", placeholder: "Filter kernels" });
-  const row = (kernel, position) =>
+  const filter = h("input.wb-input.wb-grow", {
+    type: "search",
+    placeholder: "Filter kernels",
+    oninput: () => draw(),
+  });
+  let [listing, current] = [[], ""];
+  const row = ({ key, name, node, origins, role, marks }) =>
     h(
       "button.wb-lab-row",
       {
         type: "button",
         role: "option",
-        title: kernel.origins.join("\n"),
-        "aria-selected": position === model.get("shown").position,
-        onclick: () => onPick(position),
+        value: key,
+        title: origins.join("\n"),
+        "aria-selected": key === current,
+        onclick: () => onPick(key),
       },
-      h("span.wb-clip", swatch(kernel.role), kernel.name, kernel.is_edited && h("i", "edited")),
-      h("span.wb-clip.wb-tail.wb-muted", h("bdi", kernel.node)),
+      h(
+        "span.wb-lab-name",
+        swatch(role),
+        h("span.wb-clip", name),
+        marks.map((mark) => h("i", mark)),
+      ),
+      h("span.wb-clip.wb-tail.wb-muted", h("bdi", node)),
     );
   const draw = () => {
     const wanted = filter.value.toLowerCase();
-    const matches = [...model.get("listing").entries()].filter(([, { name, node, origins }]) =>
+    const matches = listing.filter(({ name, node, origins }) =>
       [name, node, ...origins].join(" ").toLowerCase().includes(wanted),
     );
-    const { position: current } = model.get("shown");
-    const shown = matches.filter(([position], index) => index < MOST_ROWS || position === current);
+    const shown = matches.filter(({ key }, index) => index < MOST_ROWS || key === current);
     const hidden = matches.length - shown.length;
     const note = hidden
       ? `${hidden} more: filter to find them`
       : !shown.length && "No kernel matches";
-    fill(
-      rows,
-      shown.map(([position, kernel]) => row(kernel, position)),
-      note && h("div.wb-empty", note),
-    );
-    const selected = rows.querySelector('[aria-selected="true"]');
+    const hadFocus = rows.contains(document.activeElement);
+    fill(rows, shown.map(row), note && h("div.wb-empty", note));
+    const selected = [...rows.querySelectorAll("button")].find(({ value }) => value === current);
+    if (hadFocus) selected?.focus({ preventScroll: true });
     const top = (selected?.offsetTop ?? 0) - rows.scrollTop;
     if (top < 0 || top > rows.clientHeight - 30) rows.scrollTop += top - rows.clientHeight / 3;
   };
-  filter.oninput = draw;
-  return { element: h("div.wb-lab-list", h("div.wb-bar", filter), rows), draw };
+  const show = (kernels, key) => {
+    if (kernels === listing && key === current) return;
+    [listing, current] = [kernels, key];
+    draw();
+  };
+  return { element: h("div.wb-lab-list", h("div.wb-bar", filter), rows), show, draw };
+}
+
+/** Texts that the user wrote for kernels which the executable no longer has. */
+function setAside(texts, onTake, onDiscard) {
+  const entry = ({ key, name, node, text }) =>
+    h(
+      "details.wb-lab-aside",
+      h("summary", `Set aside: your text for ${name} of ${node}, which has changed or is gone`),
+      button("Use here", "Put this text into the editor", () => onTake(key)),
+      " ",
+      button("Discard", "Forget this text", () => onDiscard(key)),
+      h("pre.wb-mono", text),
+    );
+  return texts.map(entry);
 }
 
 /** The menus that choose the node's candidate and its options. */
@@ -115,7 +141,7 @@ function registerUse(builds) {
 
 function verdictOf(result, onJump) {
   if (!result.verdict) return null;
-  const tone = result.verdict === "right" ? "wb-lab-good" : "wb-lab-bad";
+  const tone = { right: "wb-lab-good", "not checked": "wb-muted" }[result.verdict] ?? "wb-lab-bad";
   const heading = result.verdict[0].toUpperCase() + result.verdict.slice(1);
   const error = ({ line, column, message }) =>
     h(
@@ -141,49 +167,53 @@ function verdictOf(result, onJump) {
   );
 }
 
-export default view("wb-lab", ({ model, root, watch }) => {
+export default view("wb-lab", ({ model, root, mirror }) => {
+  // What is on screen. Messages name its kernel, which may no longer be the one that Python shows.
+  /** @type {Record<string, any>} */
+  let onScreen = {};
+  const about = (args) => ({ kernel: onScreen.shown.key, ...args });
+  const act = (action, args = {}) => ask(action, about(args));
   const draft = () => ({ source: editor.text, work: work.value, group: group.value });
-  const act = (action, more = {}) => send(model, action, { draft: draft(), ...more });
+  const type = (fields) => {
+    act("type", fields);
+    enable();
+  };
   const onRun = () => model.get("busy") || act("try");
-  const keep = () => act("keep");
-  const editor = new CodeEditor({ onInput: () => enable(), onLeave: keep, onRun });
-  const field = (label, placeholder) =>
+  const editor = new CodeEditor({ onInput: () => type({ source: editor.text }), onRun });
+  const field = (name, label, placeholder) =>
     h("input.wb-input.wb-lab-size", {
       "aria-label": label,
       placeholder,
-      oninput: () => enable(),
-      onchange: keep,
+      oninput: ({ target }) => type({ [name]: target.value }),
       onkeydown: ({ key }) => key === "Enter" && onRun(),
     });
-  const [work, group] = [field("Work size", ""), field("Group size", "any")];
+  const [work, group] = [field("work", "Work size", ""), field("group", "Group size", "any")];
   const run = button("Try", "Build, check and time this in another process (Ctrl+Enter)", onRun);
-  const accept = button("Accept", "Put this into the executable", () => send(model, "accept"));
-  const revert = button("Revert", "Go back to the original kernel", () => send(model, "revert"));
+  const accept = button("Accept", "Put this into the executable", () => act("accept"));
+  const revert = button("Revert", "Go back to the original kernel", () => act("revert"));
   const count = button("Registers", "Register use and spills on Intel GPUs", () => act("count"));
   const why = button("Why this kernel?", "What each candidate said", () => {
     reasons.hidden = !reasons.hidden;
-    why.setAttribute("aria-pressed", !reasons.hidden);
+    setPressed(why, !reasons.hidden);
     report.scrollTop = reasons.hidden ? 0 : reasons.offsetTop;
   });
-  let replaced = null;
-  const restore = button("Restore my text", "Bring back the text that was replaced", () => {
-    [editor.text, replaced] = [replaced, null];
-    keep();
-    enable();
-  });
+  const restore = button("Restore my text", "Bring back the text that was replaced", () =>
+    act("restore"),
+  );
   run.classList.add("wb-primary");
-  const list = kernelList(model, (position) => act("select", { position }));
+  const list = kernelList((kernel) => ask("select", { kernel }));
   const [title, choices, state] = [
     h("div.wb-grow.wb-clip"),
     h("div.wb-lab-menus"),
     h("span.wb-grow.wb-muted"),
   ];
-  const [outcome, registers, reasons] = [h("div"), h("div"), h("div", { hidden: true })];
+  const [outcome, registers, aside] = [h("div"), h("div"), h("div")];
+  const reasons = h("div", { hidden: true });
   const sizes = [
     h("label", h("span.wb-muted", "work"), work),
     h("label", h("span.wb-muted", "group"), group),
   ];
-  const report = h("div.wb-lab-report", outcome, registers, reasons);
+  const report = h("div.wb-lab-report", outcome, registers, aside, reasons);
   const main = h(
     "div.wb-lab-main",
     h("div.wb-bar", title, count, why),
@@ -195,60 +225,29 @@ export default view("wb-lab", ({ model, root, watch }) => {
   root.append(h("div.wb-lab-body", list.element, main));
 
   function enable() {
-    const [shown, result, isBusy] = [model.get("shown"), model.get("result"), !!model.get("busy")];
+    const { shown, result } = onScreen;
+    const isBusy = !!model.get("busy");
     const isChanged = !isSame(draft(), shown.running);
     const isTried = !!result.draft && isSame(draft(), result.draft);
     run.disabled = count.disabled = isBusy;
     accept.disabled = !(isChanged && isTried && result.verdict === "right");
     revert.disabled = isBusy || !(isChanged || shown.is_edited);
-    restore.hidden = replaced === null;
+    restore.hidden = !shown.can_restore;
     choices.querySelectorAll("select").forEach((menu) => (menu.disabled = isBusy));
     outcome.classList.toggle("wb-lab-stale", !isTried);
     const runs = `The executable runs ${shown.is_edited ? "your accepted edit" : "the original"}.`;
     state.textContent = isChanged ? `${isTried ? "Not accepted" : "Not tried"}. ${runs}` : runs;
   }
 
-  let opened = null;
-  const revealEntry = () => {
-    const { draft, entry_offset } = model.get("shown");
-    editor.reveal(draft.source.slice(0, entry_offset).split("\n").length);
-    list.draw();
-  };
-  // Nothing can scroll until the widget is on the page.
-  const observer = new ResizeObserver(() => {
-    if (!root.clientHeight) return;
-    revealEntry();
-    observer.disconnect();
-  });
-  observer.observe(root);
-
-  watch("listing", list.draw);
-  watch("shown", (shown) => {
-    // Revert and the menus replace the user's text, which must not be lost for good.
-    const isSameKernel = opened?.position === shown.position;
-    const isMine = isSameKernel && (opened.is_edited || editor.text !== opened.running.source);
-    if (!isSameKernel) replaced = null;
-    else if (isMine && editor.text !== shown.draft.source) replaced = editor.text;
-    editor.text = shown.draft.source;
-    [work.value, group.value] = [shown.draft.work, shown.draft.group];
+  function showKernel(shown) {
     fill(title, h("b", shown.op), ` ${shown.node} `, h("span.wb-muted.wb-mono", shown.type));
     title.title = title.textContent;
-    fill(
-      choices,
-      menus(shown, (name, options) => send(model, "choose", { name, options })),
-    );
     fill(reasons, alternativesTable(shown));
     [count.hidden, why.hidden] = [!shown.has_ocloc, !shown.alternatives.length];
-    if (!isSameKernel || opened.candidate !== shown.candidate) revealEntry();
-    opened = shown;
-    list.draw();
-    enable();
-  });
-  watch("result", (result) => {
-    const isCurrent = result.draft?.source === editor.text;
-    // The launch sizes come back as they ran: rounded up to whole groups.
-    if (isCurrent) [work.value, group.value] = [result.draft.work, result.draft.group];
-    const errors = isCurrent ? result.diagnostics : [];
+  }
+
+  function showResult(result) {
+    const errors = result.draft?.source === editor.text ? result.diagnostics : [];
     fill(
       outcome,
       verdictOf(result, (line, column) => editor.moveCaret(line, column)),
@@ -256,9 +255,43 @@ export default view("wb-lab", ({ model, root, watch }) => {
     report.scrollTop = 0;
     editor.markErrors(errors);
     if (errors.length) editor.reveal(errors[0].line, 5);
+  }
+
+  const traits = ["listing", "shown", "draft", "result", "registers", "set_aside", "busy"];
+  const ask = mirror(traits, () => {
+    const before = onScreen;
+    onScreen = Object.fromEntries(traits.map((trait) => [trait, model.get(trait)]));
+    const { listing, shown, draft, result, busy } = onScreen;
+    const isNew = (trait) => onScreen[trait] !== before[trait];
+    editor.text = draft.source;
+    if (work.value !== draft.work) work.value = draft.work;
+    if (group.value !== draft.group) group.value = draft.group;
+    if (isNew("shown")) showKernel(shown);
+    // Once the work ends, the menus show what runs, even if the user's choice was refused.
+    if (isNew("shown") || (isNew("busy") && !busy))
+      fill(
+        choices,
+        menus(shown, (name, options) => send(model, "choose", about({ name, options }))),
+      );
+    if (shown.key !== before.shown?.key) editor.reveal(shown.entry_line);
+    if (isNew("result")) showResult(result);
+    if (isNew("registers")) fill(registers, registerUse(onScreen.registers));
+    if (isNew("set_aside")) {
+      const onTake = (key) => act("take", { aside: key });
+      const onDiscard = (key) => ask("discard", { aside: key });
+      fill(aside, setAside(onScreen.set_aside, onTake, onDiscard));
+    }
+    list.show(listing, shown.key);
     enable();
   });
-  watch("registers", (builds) => fill(registers, registerUse(builds)));
-  watch("busy", enable);
+
+  // Nothing can scroll until the widget is on the page.
+  const observer = new ResizeObserver(() => {
+    if (!root.clientHeight) return;
+    editor.reveal(onScreen.shown.entry_line);
+    list.draw();
+    observer.disconnect();
+  });
+  observer.observe(root);
   return () => observer.disconnect();
 });

@@ -1,20 +1,21 @@
 // The stepper's list of passes, to switch off, reorder and run again (see pipeline.py).
 
-import { button, fill, h, iconButton } from "./dom.js";
+import { button, fill, h, iconButton, setPressed } from "./dom.js";
 import { send } from "./messages.js";
 
-export function pipelineEditor({ model, watch }) {
-  let passes = [];
+export function pipelineEditor({ model, watch, mirror }) {
   const list = h("div.wb-scroll");
-  const check = h("input", { type: "checkbox" });
+  const check = h("input", {
+    type: "checkbox",
+    onchange: () => ask("check_every", { is_on: check.checked }),
+  });
   const run = button("Run again", "Run the ticked passes on the source graph", () => {
-    const own = passes.filter((pass) => !pass.fixed);
-    const [order, on] = [own.map((pass) => pass.index), own.map((pass) => pass.on)];
-    send(model, "run_again", { order, switched_on: on, check: check.checked });
+    send(model, "run_again");
     show(false);
   });
   run.classList.add("wb-primary");
-  const footer = h("div.wb-bar", h("label.wb-grow", check, "Check every rewrite"), run);
+  const pending = h("div.wb-pending", "The steps on show are from before your changes.");
+  const footer = h("div.wb-bar", pending, h("label.wb-grow", check, "Check every rewrite"), run);
   const element = h("div.wb-pipeline", { hidden: true }, list, footer);
   const toggle = button("Passes…", "Switch passes off, reorder them and run again", () =>
     show(element.hidden),
@@ -22,37 +23,54 @@ export function pipelineEditor({ model, watch }) {
 
   function show(visible) {
     element.hidden = !visible;
-    toggle.setAttribute("aria-pressed", visible);
+    setPressed(toggle, visible);
   }
 
-  function mover(index, by, icon, title) {
-    const control = iconButton(icon, title, () => {
-      passes.splice(index + by, 0, ...passes.splice(index, 1));
-      render();
-      list.children[index + by].querySelector(`[title="${title}"]`).focus();
-    });
-    control.disabled = passes[index + by]?.fixed ?? true;
-    return control;
-  }
-
-  function row(pass, index) {
-    const onchange = ({ target }) => (pass.on = target.checked);
-    const box = h("input", { type: "checkbox", checked: pass.on, disabled: pass.fixed, onchange });
+  function row(pass, box, controls) {
     const outcome = pass.skipped ? "skipped" : pass.rewrites?.toLocaleString();
+    const edited = { title: "Its cell has been run again since it ran" };
     return h("div.wb-pass", { "data-pass": pass.name }, [
       h("label.wb-grow.wb-clip", { title: pass.about }, box, pass.name),
+      pass.is_redefined && h("i.wb-redefined", edited, "edited"),
       h("span.wb-muted", { title: pass.skipped ?? "Rewrites" }, outcome),
-      pass.fixed
-        ? h("span.wb-muted", { title: "The backend runs this pass when it compiles" }, "backend")
-        : [mover(index, -1, "up", "Earlier"), mover(index, 1, "down", "Later")],
+      controls,
     ]);
   }
 
-  const render = () => fill(list, passes.map(row));
-  watch("track", ({ pipeline, checked }) => {
-    passes = pipeline.map((pass, index) => ({ ...pass, index }));
-    check.checked = checked;
-    render();
+  function usersRow(pass, index, all) {
+    const mover = (by, icon, title) =>
+      Object.assign(
+        iconButton(icon, title, () => ask("shift", { row: pass.key, by })),
+        { name: `${title} ${pass.key}`, disabled: !all[index + by] },
+      );
+    const box = h("input", {
+      type: "checkbox",
+      name: `Switch ${pass.key}`,
+      checked: pass.on,
+      onchange: () => ask("switch", { row: pass.key, is_on: box.checked }),
+    });
+    return row(pass, box, [mover(-1, "up", "Earlier"), mover(1, "down", "Later")]);
+  }
+
+  function backendsRow(pass) {
+    const title = "The backend runs this pass when it compiles";
+    const box = h("input", { type: "checkbox", checked: true, disabled: true });
+    return row(pass, box, h("span.wb-muted", { title }, "backend"));
+  }
+
+  const ask = mirror(["pipeline"], () => {
+    const { rows, fixed, is_pending, checks } = model.get("pipeline");
+    const controls = () => [...list.querySelectorAll("input"), ...list.querySelectorAll("button")];
+    const focused = controls().find((control) => control === document.activeElement);
+    fill(list, rows.map(usersRow), fixed.map(backendsRow));
+    if (focused)
+      controls()
+        .find(({ name }) => name === focused.name)
+        ?.focus();
+    check.checked = checks;
+    pending.hidden = !is_pending;
+    toggle.textContent = is_pending ? "Passes… (changed)" : "Passes…";
   });
+  watch("busy", (busy) => (run.disabled = Boolean(busy)));
   return { element, toggle };
 }

@@ -3,6 +3,7 @@
 import { GraphCanvas } from "./canvas.js";
 import { fill, h } from "./dom.js";
 import { send } from "./messages.js";
+import { chip } from "./verdicts.js";
 
 const SIGNS = { removed: "−", added: "+", changed: "~" };
 
@@ -50,12 +51,7 @@ export function sideBySide({ model, root, watch, picks }, keys) {
   panels.forEach(({ canvas }, side) => (canvas.twin = panels[1 - side].canvas));
 
   watch("caption", ({ context, title, sentence, check, aside }) => {
-    const [kind, sign] = check?.skipped
-      ? ["unchecked", ""]
-      : check?.ok
-        ? ["right", "✓ "]
-        : ["wrong", "✗ "];
-    const verdict = check && h(`span.wb-verdict.wb-${kind}`, sign, check.text);
+    const verdict = check && chip(check.verdict, check.text);
     fill(caption, [
       h("div.wb-caption-title", [
         context && context !== title && h("span.wb-muted.wb-clip", `${context} ›`),

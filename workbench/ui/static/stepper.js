@@ -4,10 +4,11 @@ import { button, choice, fill, h, iconButton } from "./dom.js";
 import { send, update } from "./messages.js";
 import { pipelineEditor } from "./pipeline.js";
 import { sideBySide } from "./side_by_side.js";
+import { showVerdicts } from "./verdicts.js";
 import { view } from "./view.js";
 
 export default view("wb-stepper", (context) => {
-  const { model, root, watch } = context;
+  const { model, root, watch, mirror, picks } = context;
   const move =
     (count, by = null) =>
     () =>
@@ -30,7 +31,7 @@ export default view("wb-stepper", (context) => {
   const check = button("Check", "Check every rewrite against the values that it replaced", () =>
     send(model, "check"),
   );
-  const allRight = h("span.wb-verdict.wb-right");
+  const verdicts = h("div.wb-verdicts");
   const editor = pipelineEditor(context);
 
   const segments = h("div.wb-segments");
@@ -38,8 +39,17 @@ export default view("wb-stepper", (context) => {
     type: "range",
     min: 0,
     "aria-label": "Step",
-    oninput: () => update(model, { step: slider.valueAsNumber }),
+    oninput() {
+      isDragged = true;
+      picks.whenAnswered(go);
+    },
   });
+  // While Python draws one step, a drag may pass many. Only the last of them is asked for.
+  let isDragged = false;
+  const go = () => {
+    isDragged = false;
+    ask("go", { step: slider.valueAsNumber, run: model.get("track").run });
+  };
   const position = h("span.wb-muted.wb-position");
   root.append(
     h("div.wb-bar", [
@@ -52,11 +62,11 @@ export default view("wb-stepper", (context) => {
         "Zoom to change",
       ),
       h("span.wb-grow"),
-      allRight,
       firstBad,
       check,
       editor.toggle,
       h("div.wb-scrubber", h("div.wb-track", segments, slider), position),
+      verdicts,
     ]),
   );
   const keys = { ",": move(-1), ".": move(1), "[": move(-1, "pass"), "]": move(1, "pass") };
@@ -64,7 +74,7 @@ export default view("wb-stepper", (context) => {
   pair.append(editor.element);
 
   function showTrack() {
-    const { steps, passes, bad, checked, skipped } = model.get("track");
+    const { steps, passes, bad } = model.get("track");
     const step = model.get("step");
     const byPass = model.get("by") === "pass";
     const current = passes.findIndex(([, start, stop]) => start <= step && step < stop);
@@ -81,19 +91,21 @@ export default view("wb-stepper", (context) => {
       bad.map((index) => h("i", { style: `left: ${share(index + 0.5)}` })),
     );
     Object.assign(slider, { max: Math.max(0, steps - 1), disabled: !steps });
-    slider.value = step;
     slider.style.setProperty("--inset", share(0.5));
     position.textContent = byPass
       ? `pass ${current + 1} of ${passes.length}`
-      : `#${step} of ${steps.toLocaleString()}`;
+      : `${(step + 1).toLocaleString()} of ${steps.toLocaleString()}`;
     position.hidden = !steps;
     firstBad.hidden = !bad.length;
-    allRight.textContent = `✓ No bad step${skipped ? `, ${skipped} not checked` : ""}`;
-    allRight.hidden = !checked || bad.length > 0;
-    check.hidden = checked || !steps;
+    check.hidden = !steps;
     by.set(model.get("by"));
   }
   ["track", "step", "by"].forEach((trait) => watch(trait, showTrack));
+  const ask = mirror(["track", "step"], () => {
+    if (!isDragged) slider.value = model.get("step");
+  });
+  watch("verdicts", (counts) => showVerdicts(verdicts, counts));
+  watch("busy", (busy) => (check.disabled = Boolean(busy)));
   watch("follow", (value) => (follow.checked = value));
   return dispose;
 });

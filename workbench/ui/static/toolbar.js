@@ -1,13 +1,14 @@
 // The explorer's top row (see toolbar.py).
 
-import { button, choice, fill, h, icon, iconButton } from "./dom.js";
+import { button, choice, fill, h, icon, iconButton, setPressed } from "./dom.js";
 import { send } from "./messages.js";
+import { showVerdicts } from "./verdicts.js";
 import { view } from "./view.js";
 
 const TABS = { graph: "Graph", tree: "Tree", passes: "Passes", kernels: "Kernels", build: "Build" };
 const STAGES = { source: "Source", optimized: "Optimized", compiled: "Compiled" };
 
-export default view("wb-toolbar", ({ model, root, watch }) => {
+export default view("wb-toolbar", ({ model, root, watch, mirror }) => {
   const choose = (name, value) => send(model, "choose", { name, value });
   const tabs = Object.entries(TABS).map(([tab, label]) =>
     h("button.wb-tab", { role: "tab", value: tab, onclick: () => choose("tab", tab) }, label),
@@ -16,7 +17,7 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
   const backend = h("select.wb-input", {
     "aria-label": "Backend",
     title: "The backend that Run compiles for",
-    onchange: () => choose("backend", backend.value),
+    onchange: () => askForBackend("choose", { name: "backend", value: backend.value }),
   });
   const run = h(
     "button.wb-button.wb-primary",
@@ -33,11 +34,13 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
       : root.closest(".wb-explorer").requestFullscreen(),
   );
   fullScreen.hidden = !document.fullscreenEnabled;
-  const extents = h("span.wb-extents");
-  const outcome = h("span.wb-grow.wb-clip");
-  const status = h("div.wb-status", stage.element, outcome, extents);
+  const extents = sizeFields(mirror, () => model.get("extents"));
+  const outcome = h("span.wb-outcome.wb-clip");
+  const verdicts = h("div.wb-verdicts");
+  const cautions = h("div.wb-cautions", { role: "status" });
+  const status = h("div.wb-status", stage.element, outcome, extents, verdicts, cautions);
   let showsExtents = false;
-  const sizes = button("Sizes", "Set the symbolic dims of the inputs that Run makes up", () => {
+  const sizes = button("Sizes", "Set the symbolic dims of the inputs that are made up", () => {
     showsExtents = !showsExtents;
     refresh();
   });
@@ -45,66 +48,74 @@ export default view("wb-toolbar", ({ model, root, watch }) => {
   const controls = [sizes, h("span.wb-joined", backend, run), inspector, fullScreen];
   root.append(h("div.wb-bar", tabList, h("div.wb-controls", controls)), status);
 
-  function extentField([name, value]) {
-    const onchange = ({ target }) => {
-      if (!target.reportValidity()) return;
-      choose("extents", { ...model.get("extents"), [name]: target.valueAsNumber });
-    };
-    const field = h("input.wb-input", {
-      type: "number",
-      min: 0,
-      step: 1,
-      required: true,
-      value,
-      onchange,
-    });
-    return h(
-      "label",
-      { title: `${name}: its size in the inputs that Run makes up` },
-      h("span.wb-clip", name),
-      field,
-    );
-  }
-
   function refresh() {
     const [tab, stages] = [model.get("tab"), model.get("stages")];
-    tabs.forEach((each) => each.setAttribute("aria-selected", each.value === tab));
+    tabs.forEach((each) => each.setAttribute("aria-selected", String(each.value === tab)));
     stage.set(model.get("stage"));
     stage.element.hidden = stages.length < 2 || !["graph", "tree"].includes(tab);
     inspector.disabled = ["kernels", "build"].includes(tab);
-    inspector.setAttribute("aria-pressed", model.get("show_inspector"));
-    backend.value = model.get("backend");
+    setPressed(inspector, model.get("show_inspector"));
     const given = model.get("has_inputs");
     run.title = `Compile, run on ${given ? "your" : "generated"} inputs, and show the times`;
     outcome.textContent = outcome.title = model.get("outcome");
     sizes.hidden = given || !Object.keys(model.get("extents")).length;
-    sizes.setAttribute("aria-pressed", showsExtents);
+    setPressed(sizes, showsExtents);
     extents.hidden = sizes.hidden || !showsExtents;
-    status.hidden = !outcome.textContent && extents.hidden && stage.element.hidden;
+    // The stepper has the verdicts, and in Build a caution may be about to be mended.
+    showVerdicts(verdicts, ["graph", "tree"].includes(tab) ? model.get("verdicts") : {});
+    cautions.textContent = model.get("cautions").join(" ");
+    cautions.hidden = !cautions.textContent || tab === "build";
+    const parts = [stage.element, extents, verdicts, cautions];
+    status.hidden = !outcome.textContent && parts.every((part) => part.hidden);
   }
   // Only these two make new controls, which would take the focus from the user.
   watch("stages", (names) => stage.offer(Object.fromEntries(names.map((n) => [n, STAGES[n]]))));
-  watch("backends", (names) =>
-    fill(
-      backend,
-      names.map((name) => h("option", name)),
-    ),
-  );
-  const traits = [
-    "tab",
-    "stage",
-    "stages",
-    "backend",
-    "backends",
-    "has_inputs",
-    "show_inspector",
-    "outcome",
-  ];
-  traits.forEach((trait) => watch(trait, refresh));
-  watch("extents", (values) => {
-    if (!extents.contains(document.activeElement))
-      fill(extents, Object.entries(values).map(extentField));
-    refresh();
+  const askForBackend = mirror(["backends", "backend"], () => {
+    const names = model.get("backends");
+    if (names.length !== backend.length)
+      fill(
+        backend,
+        names.map((name) => h("option", name)),
+      );
+    backend.value = model.get("backend");
   });
+  const traits = ["tab", "stage", "stages", "extents", "has_inputs", "show_inspector"];
+  [...traits, "outcome", "cautions", "verdicts"].forEach((trait) => watch(trait, refresh));
   watch("busy", (busy) => (run.disabled = Boolean(busy)));
 });
+
+/** A field for each symbol. It applies on Enter or when it is left, and else shows Python's size. */
+function sizeFields(mirror, held) {
+  const element = h("span.wb-extents");
+  const fields = () => [...element.querySelectorAll("input")];
+
+  function labelled(name) {
+    const apply = ({ type }) => {
+      const isValid = type === "blur" ? field.checkValidity() : field.reportValidity();
+      if (isValid && field.dataset.typed) ask("size", { name, size: field.valueAsNumber });
+      if (isValid || type === "blur") delete field.dataset.typed;
+      if (!isValid && type === "blur") field.value = held()[name];
+    };
+    const field = h("input.wb-input", {
+      type: "number",
+      name,
+      min: 0,
+      step: 1,
+      required: true,
+      oninput: () => (field.dataset.typed = "yes"),
+      onchange: (event) => field.checkValidity() && apply(event),
+      onblur: apply,
+      onkeydown: (event) => event.key === "Enter" && apply(event),
+    });
+    const title = `${name}: its size in the inputs that are made up`;
+    return h("label", { title }, h("span.wb-clip", name), field);
+  }
+
+  const ask = mirror(["extents"], () => {
+    const names = Object.keys(held());
+    if (String(names) !== String(fields().map(({ name }) => name)))
+      fill(element, names.map(labelled));
+    for (const field of fields()) if (!field.dataset.typed) field.value = held()[field.name];
+  });
+  return element;
+}
