@@ -49,7 +49,8 @@ def test_a_mask_may_narrow_but_must_still_mask():
         ([], "empty"),
         ([0, -0.0], "all zero"),
         ([np.nan], "all NaN"),
-        ([0, -np.inf], "all zero or infinite"),
+        ([0, np.nan], "all zero or NaN"),
+        ([0, -np.inf], None),
         ([0] * 100 + [1e-30], None),
     ],
 )

@@ -95,6 +95,8 @@ def says_nothing(array: np.ndarray) -> str | None:
         if np.any(numbers, where=np.isfinite(numbers)):
             return None
     kinds = {"zero": numbers == 0, "NaN": np.isnan(numbers), "infinite": np.isinf(numbers)}
+    if kinds["zero"].any() and kinds["infinite"].any():  # a mask, whose pattern is its content
+        return None
     return "all " + " or ".join(kind for kind, where in kinds.items() if where.any())
 
 
