@@ -146,6 +146,7 @@ def write_silu(out: Lowering, op: ops.Silu, x: Value) -> Written:
 def write_hard_swish(out: Lowering, op: ops.HardSwish, x: Value) -> Written:
     if out.has("HardSwish", x.dtype):
         return out.node("HardSwish", x)
-    if out.has("HardSigmoid", x.dtype):
+    # ONNX Runtime is faster with HardSigmoid and OpenVINO with Clip, so the source's choice stays.
+    if out.has("HardSigmoid", x.dtype) and all(n.op_type != "Clip" for n in out.source_nodes):
         return x * ops.hard_sigmoid(x, 1 / 6, 0.5)
     return x * ops.clamp(x + 3, 0, 6) / 6

@@ -15,14 +15,34 @@ from workbench.formats.onnx.registry import Unreadable, known, reads, writes
 from workbench.formats.onnx.sequences import Listed, Slices, as_ragged, tensors_in, with_tensors
 from workbench.formats.onnx.source import Item
 from workbench.formats.onnx.types import declared_shape
-from workbench.ir import DType, Value, constant, dims
+from workbench.ir import Call, DType, Value, constant, dims, postorder
 from workbench.ir.types import normalize_axis
 from workbench.ops.arrangement import as_scalar
 from workbench.ops.bodies import Build
 from workbench.ops.control import UNLIMITED
 from workbench.ops.operands import permuted
+from workbench.ops.shapes import Movement
 
 _LoopOf = Callable[[Build, Sequence[Value]], Sequence[Value]]  # of a step and its carried values
+
+
+def _is_settled(x: Value) -> bool:
+    """Whether the numbers in x are known without taking extents of one name to be equal.
+
+    Other engines run a model on inputs where they differ, so the saved file must allow for that.
+    """
+
+    def holders(call: Call) -> list[Call]:
+        return [y.call for y in call.inputs if y.type.content is not None]
+
+    def cancels_symbols(call: Call) -> bool:
+        is_symbolic = any(dims.symbols_of(y.type.content or ()) for y in call.inputs)
+        gives_numbers = any(isinstance(n, int) for t in call.types for n in t.content or ())
+        return is_symbolic and gives_numbers and not isinstance(call.op, Movement)
+
+    if x.type.integers is None:
+        return False
+    return not any(map(cancels_symbols, postorder([x.call], holders)))
 
 
 class _Closure:
@@ -31,7 +51,7 @@ class _Closure:
     def __init__(self, *subgraphs: Subgraph) -> None:
         self._captures = {name: x for body in subgraphs for name, x in body.captures.items()}
         tensors = dict.fromkeys(tensors_in(self._captures.values()))
-        self.operands = [x for x in tensors if not x.is_constant and x.type.integers is None]
+        self.operands = [x for x in tensors if not x.is_constant and not _is_settled(x)]
 
     def read(
         self, body: Subgraph, arguments: Sequence[Item], captured: Sequence[Value]
@@ -97,7 +117,7 @@ class _Slots:
 
 @reads("If")
 def read_if(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Item]:
-    if condition.type.integers is not None:
+    if _is_settled(condition):
         taken = then_branch if condition.type.integers[0] else else_branch
         return taken.apply([], taken.captures, certain=True)
     closure, slots = _Closure(then_branch, else_branch), _Slots()
@@ -259,8 +279,14 @@ def write_loop(
     limit: Any = ops.convert(as_scalar(trip_count), DType.i64)
     if trip_count.type.integers == (UNLIMITED,):
         limit = None
-    inputs = limit, as_scalar(condition), *operands[: op.carried]
-    return out.nodes(len(body.outputs) - 1, "Loop", *inputs, body=body)
+    was_left_out = any(n.op_type == "Loop" and not any(n.inputs[1:2]) for n in out.source_nodes)
+    is_true = condition.is_constant and condition.type.integers == (1,)
+    start = None if was_left_out and is_true else as_scalar(condition)
+    inputs = limit, start, *operands[: op.carried]
+    loop = out.nodes(len(body.outputs) - 1, "Loop", *inputs, body=body)
+    given = loop[0].node.inputs
+    loop[0].node.inputs = [*given, *[None] * (2 - len(given))]  # engines want both places
+    return loop
 
 
 @writes(ops.Scan)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from workbench.formats.onnx.attributes import default_attributes
 from workbench.formats.onnx.custom import OUR_DOMAIN, USERS_DOMAIN, onnx_name, plain_attributes
 from workbench.formats.onnx.registry import NEWEST_OPSET, WRITERS, find_schema, is_same_version
 from workbench.formats.onnx.types import schema_name
@@ -33,7 +34,7 @@ from workbench.ir import (
     constant,
     postorder,
 )
-from workbench.ir.provenance import SourceNode
+from workbench.ir.provenance import SourceNode, source_nodes
 from workbench.ops import Opaque, convert
 from workbench.passes.extents import StrictTypes
 
@@ -89,6 +90,12 @@ class Lowering:
     def result(self) -> TensorType:
         """The type of the first output of the call that is being written."""
         return self._active[-1].types[0]
+
+    @property
+    def source_nodes(self) -> list[SourceNode]:
+        """The nodes of the source file behind the call that is being written."""
+        origin = self._active[-1].origin
+        return source_nodes([origin]) if origin else []
 
     def extents(self, x: Value | None = None) -> Shape | None:
         """The shape of x, or of the result, in symbols that are equal only if the extents must be.
@@ -147,9 +154,6 @@ class Lowering:
         wire = self._lowered[value.call][value.index]
         assert wire is not None, f"{value} is an output that its source node lacks"
         return wire
-
-    def function(self, build: Callable[..., Value | Sequence[Value]]) -> Written:
-        return build(*self._active[-1].inputs)
 
     def subgraph(self, graph: Graph, arguments: Sequence[Value | None]) -> Body:
         """A body whose parameters are the given outer values, or inputs of its own for None."""
@@ -229,7 +233,7 @@ class Lowering:
         wires = self.wires(inputs)
         wires += [None] * (len(source.inputs) - len(wires))
         outputs = tuple(map(bool, source.outputs))
-        node = Planned(source.op_type, wires, dict(source.attributes), outputs, source.domain)
+        node = Planned(source.op_type, wires, _attributes_of(source), outputs, source.domain)
         node.home, node.source, node.is_untouched = self.scope, source, True
         node.tensor_names = {wire.output: source.outputs[wire.output] for wire in node.wires}
         by_link = dict(zip(map(tuple, kept.expansion.results), node.wires, strict=True))
@@ -332,6 +336,14 @@ def _note_values(call: Call, wires: Sequence[Wire | None]) -> None:
             wire.node.types[wire.output] = type
             for name in (call.origin.tensor_names(index) if call.origin else ())[:1]:
                 wire.node.tensor_names.setdefault(wire.output, name)
+
+
+def _attributes_of(source: SourceNode) -> dict[str, Any]:
+    """The checker infers some ops by their function bodies, and fills in no defaults there."""
+    schema = find_schema(source.domain, source.op_type, source.opset)
+    if schema is None or schema.has_type_and_shape_inference_function:
+        return dict(source.attributes)
+    return default_attributes(source.domain, source.op_type, source.opset) | dict(source.attributes)
 
 
 def _read_name(source: SourceNode) -> str:
