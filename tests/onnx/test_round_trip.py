@@ -10,20 +10,21 @@ from tests.onnx.fidelity import differences
 from tests.onnx.models import afresh, assert_same, exported, floats, model, op_types, oracle
 from workbench import ops
 from workbench.formats.onnx import is_as_read, to_model, writer
+from workbench.ir.tools import cut_subgraph
 
 TEXT = """g (float[n,300] x, float[300] gain, bool flag) => (float[n,300] y, float[n,1,300] z)
     <float[n,300] scaled, float[n,300] summed> {
-    [/a/Mul] scaled = Mul(x, gain)
-    [/a/Sum] summed = Sum(scaled, first, second)
-    [/a/Call] called = local.Bend<slope = 0.25>(summed)
-    [/b/Copy] copied = Identity(called)
-    [/b/Norm] normed = SimplifiedLayerNormalization<axis = -1, epsilon = 0.5>(copied, first)
-    [/b/Gelu] bent = com.microsoft.BiasGelu(normed, second)
-    [/c/If] y = If(flag) <
-        then_branch = yes () => (float[n,300] out) { [/c/Add] t = Add(bent, inner) out = Relu(t) },
-        else_branch = no () => (float[n,300] out) { t = Identity(bent) [/c/Selu] out = Selu(t) }>
-    [/d/Axes] axes = Constant<value_ints = [1]>()
-    [/d/Unsqueeze] z = Unsqueeze(bent, axes)
+    ["/a/Mul"] scaled = Mul(x, gain)
+    ["/a/Sum"] summed = Sum(scaled, first, second)
+    ["/a/Call"] called = local.Bend<slope = 0.25>(summed)
+    ["/b/Copy"] copied = Identity(called)
+    ["/b/Norm"] normed = SimplifiedLayerNormalization<axis = -1, epsilon = 0.5>(copied, first)
+    ["/b/Gelu"] bent = com.microsoft.BiasGelu(normed, second)
+    ["/c/If"] y = If(flag) <
+        then_branch = yes () => (float[n,300] out) { ["/c/Add"] t = Add(bent, inner) out = Relu(t) },
+        else_branch = no () => (float[n,300] out) { t = Identity(bent) ["/c/Selu"] out = Selu(t) }>
+    ["/d/Axes"] axes = Constant<value_ints = [1]>()
+    ["/d/Unsqueeze"] z = Unsqueeze(bent, axes)
 }
 <domain: "local", opset_import: ["" : 16]>
 Bend <slope> (p) => (q) { r = LeakyRelu<alpha: float = @slope>(p) q = Tanh(r) }
@@ -168,7 +169,7 @@ def test_shapes_given_at_loading_are_declared(source):
 
 
 def test_a_part_that_is_cut_out_keeps_its_nodes_and_opset(source):
-    part = wb.ir.tools.cut_subgraph(wb.load(source), ["/b/Gelu"], ["/b/Copy"])
+    part = cut_subgraph(wb.load(source), ["/b/Gelu"], ["/b/Copy"])
     saved = to_model(part)
     assert op_types(saved) == ["SimplifiedLayerNormalization", "BiasGelu"]
     assert saved.opset_import == [

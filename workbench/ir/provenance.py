@@ -17,6 +17,7 @@ class SourceNode:
 
     A node inside a local function has the `caller` that it was inlined for. `expansion` is the
     reader's record of the ops that it made, by which the writer knows that they are untouched.
+    `remainder` is a message with what else the node states, such as its attributes' doc strings.
     """
 
     op_type: str
@@ -29,6 +30,7 @@ class SourceNode:
     doc_string: str = ""
     properties: Mapping[str, str] = field(default_factory=dict)
     overload: str = ""
+    remainder: bytes = b""
     attribute_docs: Mapping[str, str] = field(default_factory=dict)
     caller: SourceNode | None = None
     expansion: tuple[Any, ...] | None = None

@@ -35,7 +35,7 @@ from workbench.ir import (
     postorder,
 )
 from workbench.ir.provenance import SourceNode, source_nodes
-from workbench.ops import Opaque, convert
+from workbench.ops import Opaque, Select, convert
 from workbench.passes.extents import StrictTypes
 
 Written: TypeAlias = "Wire | Value | Sequence[Wire | Value] | None"
@@ -64,10 +64,11 @@ class Target:
 
     def can_keep(self, source: SourceNode, is_call: bool) -> bool:
         """Whether a node of the source file means the same in the saved one."""
-        if is_call:  # not to the functions that earlier releases wrote, which few engines read
+        if source.domain == OUR_DOMAIN:  # few engines read the functions of earlier releases
+            return False
+        if is_call:
             is_defined = (source.domain, source.op_type, source.overload) in self.file.functions
-            is_same = self.opsets.get("", self.opset) == self.opset
-            return is_defined and is_same and source.domain != OUR_DOMAIN
+            return is_defined and self.opsets.get("", self.opset) == self.opset
         if source.domain:
             return self.opsets.setdefault(source.domain, source.opset) == source.opset
         return is_same_version(source.op_type, source.opset, self.opset)
@@ -243,7 +244,8 @@ class Lowering:
         first = next(iter(kept.roots.values()))
         is_renamed = len(kept.expansion.steps) == 1 and first.name != _read_name(source)
         node.name = first.name if is_renamed else source.name
-        node.is_opaque = isinstance(first.op, Opaque) or not first.op.is_built_in()
+        if not self.target.file.positions:  # else the file has whatever declarations it needs
+            node.is_opaque = isinstance(first.op, Opaque) or not first.op.is_built_in()
 
     def _written(self, call: Call) -> list[Wire]:
         written = self._write(call)
@@ -303,6 +305,8 @@ class Lowering:
         can_widen = not isinstance(op, FusedOp) and any(x.dtype is narrow for x in call.inputs)
         if wide is not None and can_widen:
             inputs = [convert(x, wide) if x.dtype is narrow else x for x in call.inputs]
+            if isinstance(op, Select):
+                inputs[0] = call.inputs[0]
             outputs = op.apply(*inputs).outputs
             return [convert(y, t.dtype) for y, t in zip(outputs, call.types, strict=True)]
         if error.is_legal:  # no other form has a kernel either, and other engines may run this one

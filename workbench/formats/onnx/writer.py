@@ -110,7 +110,7 @@ def _written_afresh(
 ) -> tuple[ModelProto, list[Weight]]:
     target, body = _lowered(graph, opset, file)
     serializer = Serializer(file, _edge_names(graph, body), has_new_shapes)
-    model = ModelProto(producer_name="graph-workbench")
+    model = ModelProto() if "file" in file.notes else ModelProto(producer_name="graph-workbench")
     serializer.write_model(body, model.graph)
     if "file" not in file.notes:
         _declare_from_notes(model.graph, file)

@@ -54,6 +54,17 @@ def weight_record(proto: TensorProto, kind: str) -> SourceNode:
     )
 
 
+def constant_record(node: NodeProto) -> SourceNode:
+    return SourceNode(
+        "Constant",
+        node.name,
+        attributes=dict.fromkeys(attribute.name for attribute in node.attribute),
+        doc_string=node.doc_string,
+        properties=properties_of(node),
+        remainder=_remainder(node, with_attributes=False),
+    )
+
+
 def properties_of(message: Any) -> dict[str, str]:
     return {entry.key: entry.value for entry in message.metadata_props}
 
@@ -88,7 +99,7 @@ def record_node(
         node.doc_string,
         properties_of(node),
         node.overload,
-        {a.name: a.doc_string for a in node.attribute if a.doc_string},
+        _remainder(node, with_attributes=not is_data and not has_graphs),
         expansion=None if is_data or has_graphs else _expansion(source.inputs, members, results),
     )
     inlined: dict[SourceNode, SourceNode] = {}
@@ -97,6 +108,19 @@ def record_node(
             call.origin = Origin(name, source=record)
         elif not has_graphs:  # the nodes of a branch that is always taken stand for themselves
             call.origin = replace(call.origin, source=_called(call.origin.source, record, inlined))
+
+
+def _remainder(node: NodeProto, with_attributes: bool) -> bytes:
+    """It has all the attributes or none: all, if their values alone would not give them back."""
+    rest = NodeProto(device_configurations=node.device_configurations)
+    for name in filter(node.HasField, ("name", "domain", "doc_string", "overload")):
+        if getattr(node, name) in ("", "ai.onnx"):
+            setattr(rest, name, getattr(node, name))
+    attributes = node.attribute if with_attributes else ()
+    is_own = not any(a.ref_attr_name or a.t.data_location for a in attributes)
+    if is_own and any(a.doc_string or a.HasField("t") for a in attributes):
+        rest.attribute.extend(attributes)
+    return rest.SerializeToString()
 
 
 def _without_nodes(attribute: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from onnx import NodeProto
 
-from workbench.formats.onnx.read.records import INITIALIZER, properties_of, weight_record
+from workbench.formats.onnx.read.records import INITIALIZER, constant_record, weight_record
 from workbench.formats.onnx.write.planned import DATA, Planned, Scope, Wire
 from workbench.formats.onnx.write.source_file import SourceFile
 from workbench.ir import Call, Constant, StoredCall, Tensor
@@ -40,9 +40,7 @@ class DataStore:
         """For the input of a source node that the graph holds as an attribute."""
         stated, source = self._file.data_by_name.get(name), None
         if isinstance(stated, NodeProto):
-            forms = {attribute.name: None for attribute in stated.attribute}
-            notes = {"doc_string": stated.doc_string, "properties": properties_of(stated)}
-            source = SourceNode("Constant", stated.name, attributes=forms, **notes)
+            source = constant_record(stated)
         elif stated is not None:
             source = weight_record(stated, INITIALIZER)
         key = id(tensor) if source else (name, tensor)

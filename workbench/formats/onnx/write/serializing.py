@@ -113,7 +113,7 @@ class Serializer:
         if node.is_untouched and source.overload:
             proto.overload = source.overload
         proto.input.extend(self.name(wire) if wire else "" for wire in node.inputs)
-        for name, value in node.attributes.items():
+        for name, value in () if proto.attribute else node.attributes.items():
             if isinstance(value, Body):
                 stated = source.attributes.get(name) if source.op_type == node.op_type else None
                 header = GraphProto.FromString(stated if isinstance(stated, bytes) else b"")
@@ -121,8 +121,6 @@ class Serializer:
                 self._write_graph(value, inner, header, visible)
             else:
                 proto.attribute.append(write_attribute(name, value))
-            if name in source.attribute_docs:
-                proto.attribute[-1].doc_string = source.attribute_docs[name]
         if node.captures:
             _rename_inside(proto, {old: self.name(wire) for old, wire in node.captures.items()})
         if node.scope and node.scope != read_scope(proto):
@@ -132,6 +130,10 @@ class Serializer:
             proto.metadata_props.add(key=SCOPE_KEY, value=node.scope)
 
     def _write_header(self, node: Planned, op_type: str, proto: NodeProto) -> None:
+        if node.source and node.source.op_type == op_type:
+            proto.MergeFromString(node.source.remainder)
+        if not node.is_untouched:
+            del proto.attribute[:], proto.device_configurations[:]
         proto.op_type = op_type
         if node.name:
             proto.name = node.name
