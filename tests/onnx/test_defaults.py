@@ -6,7 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.onnx.models import afresh, assert_same, exported, floats, model, op_types
-from tests.support import require
+from tests.support import interpret, require
 from workbench.runtime.backend import backend_class
 
 TEXT = """g (float[3] gain, float[2,3] x, int64[k] shape, float idle) => (float[?,?] y)
@@ -63,3 +63,10 @@ def test_before_ir_version_4_they_are_constants():
     proto.ir_version = 3
     saved = exported(wb.optimize(wb.load(proto)).graph)
     assert ([x.name for x in saved.graph.input], op_types(saved)) == (["x"], ["Mul", "Reshape"])
+
+
+def test_the_other_formats_take_them(tmp_path):
+    graph, expected = wb.load(model(TEXT)), [2 * X.reshape(3, 2)]
+    wb.save(graph, tmp_path / "graph.json")
+    assert_same(interpret(wb.load(tmp_path / "graph.json"), [X]), expected)
+    assert_same(interpret(wb.parse(wb.to_text(graph)), [X]), expected)

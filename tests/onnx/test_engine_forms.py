@@ -81,6 +81,30 @@ def test_hard_swish_keeps_the_spelling_that_openvino_fuses():
     assert fused_by_openvino(exported(graph)) == ["HSwish"]
 
 
+@pytest.mark.parametrize("after", [[], ["fuse_quantized", "default"]])
+def test_a_model_that_we_quantize_runs_on_integers_in_onnx_runtime(after):
+    def build(x):
+        x = ops.max_pool(
+            ops.relu(ops.convolution(x, floats(4, 4, 3, 3), floats(4), padding=1)), 2, 2
+        )
+        x = ops.convolution(x, floats(4, 4, 1, 1), floats(4))
+        return ops.tanh(ops.reshape(x, 2, -1) @ floats(48, 5) / 100)
+
+    recipe = ["default", "quantize_int8", "default", *after]
+    graph = wb.optimize(graph_of(build), recipe, inputs=[X]).graph
+    saved = exported(graph)
+    fused = fused_by_onnx_runtime(saved)
+    assert fused.count("QLinearConv") == 2
+    assert {"ConvInteger", "Conv", "FusedConv", "MatMul", "Gemm"}.isdisjoint(fused)
+    np.testing.assert_allclose(oracle(saved, [X])[0], interpret(graph, [X])[0], atol=0.02)
+
+
+def test_integer_layers_of_the_users_own_stay_exact():
+    data, filters = (abs(X) * 50).astype(np.uint8), (abs(floats(4, 4, 1, 1)) * 50).astype(np.uint8)
+    graph = graph_of(lambda x: ops.integer_convolution(x, filters).astype("f32") * 0.5, data)
+    assert op_types(exported(wb.optimize(graph).graph)) == ["ConvInteger", "Cast", "Mul"]
+
+
 def test_attention_in_f16_has_no_casts_and_does_not_overflow():
     data = (X * 150).astype(np.float16)
     graph = graph_of(lambda x: ops.attention(x, x, x, scale=1e-4), data)

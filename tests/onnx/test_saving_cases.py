@@ -1,14 +1,12 @@
 """Small models whose saved form was once invalid, unreadable, slower, larger or poorer."""
 
-from collections import Counter
-
 import cv2
 import numpy as np
 import onnx
 import pytest
 
 import workbench as wb
-from tests.onnx.engines import fused_by_onnx_runtime, run_in_openvino
+from tests.onnx.engines import fused_by_onnx_runtime, fused_by_openvino, run_in_openvino
 from tests.onnx.fidelity import differences
 from tests.onnx.models import afresh, assert_same, exported, op_types, oracle
 from tests.support import DATA
@@ -65,12 +63,15 @@ def test_openvino_and_opencv_read_a_fused_activation(tmp_path):
     assert_same([network.forward()], outputs)
 
 
-def test_quantized_convolutions_are_fused_as_in_the_source():
-    before, after = map(
-        fused_by_onnx_runtime, (source("qdq_conv_slower"), optimized("qdq_conv_slower"))
-    )
-    assert Counter(after) == Counter(before)
-    assert after.count("QLinearConv") == 2
+@pytest.mark.parametrize("passes", [["default"], ["default", "fuse_quantized", "default"]])
+def test_quantized_convolutions_are_fused_as_in_the_source(passes):
+    before, (inputs, outputs) = source("qdq_conv_slower"), recorded("qdq_conv_slower")
+    graph = wb.optimize(wb.load(before), passes).graph
+    after = exported(afresh(graph, keep_records=True))
+    assert fused_by_onnx_runtime(after) == fused_by_onnx_runtime(before)
+    assert fused_by_onnx_runtime(after).count("QLinearConv") == 2
+    assert fused_by_openvino(after) == fused_by_openvino(before)
+    np.testing.assert_allclose(oracle(after, inputs)[0], outputs[0], atol=0.0625)  # one step
 
 
 def test_an_op_of_an_old_opset_stays_one_node():
@@ -88,7 +89,9 @@ def test_a_function_that_only_an_opaque_body_calls_follows_too():
 
 
 def test_sparse_weights_stay_sparse():
-    (before,), (after,) = (f("sparse_made_dense").graph.sparse_initializer for f in (source, optimized))
+    (before,), (after,) = (
+        f("sparse_made_dense").graph.sparse_initializer for f in (source, optimized)
+    )
     assert (after.values, after.dims) == (before.values, before.dims)
     assert after.indices.raw_data == before.indices.raw_data
 

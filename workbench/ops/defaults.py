@@ -18,6 +18,7 @@ class InputWithDefault(Op):
     widens = False
     effectful = True  # its value is not its operand's for certain
     keep_alive = True  # it stays an input though nothing reads it
+    data_dependent = True  # the caller may choose extents
     name: str
     shape: tuple[int | None, ...] | None = None
 

@@ -51,10 +51,12 @@ def _translated(graph: Graph) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         return _Translation().function(graph)
     except UnsupportedError:
         from workbench.passes import optimize
+        from workbench.rewrite.defaults import fold_defaults
 
-        # Shapes, axes and branches that only folding tells are common in exported models.
+        # Shapes, axes and branches that only folding tells are common in exported models. nGraph
+        # has no inputs with defaults.
         folding = ["fold_shapes", "fold_constants", "simplify_control_flow"]
-        return _Translation().function(optimize(graph, folding * 2).graph)
+        return _Translation().function(optimize(graph, [fold_defaults, *folding * 2]).graph)
 
 
 def _pieces(record: dict[str, Any]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from workbench.formats.onnx.write.data import DataStore
 from workbench.formats.onnx.write.kernels import has_kernel
 from workbench.formats.onnx.write.older_opsets import CURRENT_FORMS, older_form
 from workbench.formats.onnx.write.planned import INPUT, Body, NeedsOpset, Planned, Scope, Wire
+from workbench.formats.onnx.write.quantized_layers import as_dequantized_layer
 from workbench.formats.onnx.write.source_file import SourceFile
 from workbench.formats.onnx.write.untouched import Untouched, find_untouched, source_of
 from workbench.ir import (
@@ -254,6 +255,8 @@ class Lowering:
 
     def _write(self, call: Call) -> Written:
         op, written = call.op, None
+        if (layer := as_dequantized_layer(call)) is not None:
+            return layer
         try:
             if writer := WRITERS.get(type(op)):
                 written = writer(self, op, *call.inputs)

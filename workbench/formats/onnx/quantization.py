@@ -143,6 +143,7 @@ def _granularity(out: Lowering, op: ops.Quantize | ops.Dequantize) -> dict[str, 
     """The attributes that say how the scale is laid out, if this opset has them."""
     if len(op.axes) > 1 or (op.block_size and out.opset < 21):
         return None
+    out.require_opset(13 if op.axes else 11)
     return {"axis": op.axes[0] if op.axes else None, "block_size": op.block_size or None}
 
 

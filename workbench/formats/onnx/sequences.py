@@ -95,8 +95,9 @@ def as_operand(item: Any) -> Value:
         return op.apply(*inputs).output
 
     if isinstance(item, Slices):
-        sizes = [] if item.size is None else [constant(item.size)]
-        return opaque("SplitToSequence", item.whole, *sizes, axis=item.axis, keepdims=len(sizes))
+        sizes = [] if item.size in (None, 1) else [constant(item.size)]
+        keeps = int(item.size is not None)
+        return opaque("SplitToSequence", item.whole, *sizes, axis=item.axis, keepdims=keeps)
     if isinstance(item, Listed) and not item.is_tail:
         if item.items:
             return opaque("SequenceConstruct", *item.items)
