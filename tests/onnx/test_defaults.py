@@ -70,3 +70,10 @@ def test_the_other_formats_take_them(tmp_path):
     wb.save(graph, tmp_path / "graph.json")
     assert_same(interpret(wb.load(tmp_path / "graph.json"), [X]), expected)
     assert_same(interpret(wb.parse(wb.to_text(graph)), [X]), expected)
+
+
+def test_a_weight_that_is_an_input_too_has_a_gradient():
+    text = """g (float[3] gain, float[2,3] x) => (float y) <float[3] gain = {1, 1, 1}> {
+        scaled = Mul(x, gain) y = ReduceSum<keepdims = 0>(scaled)
+    }"""
+    assert_same(interpret(wb.grad(wb.load(model(text)), ["gain"]), [X])[-1:], [X.sum(0)])
