@@ -114,6 +114,21 @@ def test_a_small_model_does_not_depend_on_its_files(name, tmp_path, monkeypatch)
     assert (interpret(graph, [X])[0] == 2).all()
 
 
+def test_opening_and_folding_views_read_no_weights(files):
+    wb.optimize(wb.load(files[0]))  # for the imports
+    x = wb.parameter("x", "f32", X.shape)
+    transposed = wb.constant(np.eye(SIDE, dtype=np.float32)).transpose(1, 0).reshape(SIDE, -1, 2)
+    wb.save(wb.Graph([x], [transposed + x[0, 0]]), files[0])
+    tracemalloc.start()
+    try:
+        trace = wb.optimize(wb.load(files[0]), "fold_constants")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert any(step.rule == "fold_constant" for step in trace.steps)
+    assert peak < SIDE * SIDE * 4
+
+
 def test_a_weight_in_a_file_is_a_tensor_like_any_other(files):
     tensor, plain = wb.load(files[0])["w"].op.tensor, scaling(2)["w"].op.tensor
     assert hash(tensor) == hash(plain)

@@ -15,7 +15,8 @@ import pytest
 
 import workbench as wb
 from tests.onnx.models import oracle
-from workbench.formats.onnx import writer
+from tests.support import interpret
+from workbench.formats.onnx import weights, writer
 from workbench.ir import FormatError
 from workbench.ir.files import atomic_write
 
@@ -160,6 +161,24 @@ def test_saves_at_the_same_time_do_not_mix():
         list(pool.map(wb.save, [model(number) for number in range(12)], ["m.onnx"] * 12))
     assert number_in("m.onnx") in range(12)
     assert listing() == PAIR
+
+
+@pytest.mark.parametrize("saves", [1, 9])
+def test_a_save_in_the_middle_of_a_load_does_not_mix(saves, monkeypatch):
+    wb.save(model(0), "m.onnx")
+    numbers, open_weights = list(range(saves, 0, -1)), weights.DataFile
+
+    def save_first(*arguments):
+        if numbers:
+            wb.save(model(numbers.pop()), "m.onnx")
+        return open_weights(*arguments)
+
+    monkeypatch.setattr(weights, "DataFile", save_first)
+    if saves == 1:
+        assert np.unique(interpret(wb.load("m.onnx"), [np.ones(1024, np.float32)])) == [1]
+    else:
+        with pytest.raises(FormatError, match="keeps changing"):
+            wb.load("m.onnx")
 
 
 @pytest.mark.parametrize("link", ["latest.onnx", "links/m.onnx"])

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from workbench.formats.detection import detect_format
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 # These define ops of their own, which a saved trace may hold.
 _PACKAGES_WITH_OPS = ("backends.opencl", "backends.hybrid", "formats.onnx", "formats.ngraph")
+_MOST_READS = 3
 
 
 def load_graph(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
@@ -32,7 +34,9 @@ def load_graph(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -
     if kind == "onnx":
         from workbench.formats.onnx import read_onnx
 
-        return read_onnx(source, shapes)
+        if not isinstance(source, Path):
+            return read_onnx(source, shapes)
+        return _read_undisturbed(source, lambda: read_onnx(source, shapes))
     if kind == "ngraph":
         from workbench.formats.ngraph import read_ngraph
 
@@ -49,6 +53,29 @@ def load_saved(path: PathLike) -> Saved:
     if detect_format(as_path(path)) != "wbg":
         raise FormatError(f"{path} is not a .wbg file; `load` opens the other formats.")
     return read_wbg(as_path(path), _import_every_op)
+
+
+def _read_undisturbed(path: Path, read: Callable[[], Graph]) -> Graph:
+    """A save between reading a model and opening its weights would pair it with the new ones."""
+    for _ in range(_MOST_READS):
+        before = _version_of(path)
+        try:
+            graph = read()
+        except FormatError:
+            if _version_of(path) == before:
+                raise
+        else:
+            if _version_of(path) == before:
+                return graph
+    raise FormatError(f"{path} keeps changing while it is read; wait until it has been written.")
+
+
+def _version_of(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_mtime_ns
 
 
 def _import_every_op() -> None:

@@ -2,7 +2,7 @@
 
 Two files cannot be renamed at once. So the new weights get a name that nothing refers to, and
 the one rename of the model switches from the old pair to the new. Then, if the usual name
-NAME.data has become free, the weights take it by the same steps. A crash at any point leaves a
+NAME.data is no longer needed, the weights take it by the same steps. A crash at any point leaves a
 whole model.
 """
 
@@ -41,18 +41,19 @@ def replace_pair(
             sync_folder()
 
         old = place.own_weights()
-        name = usual if place.is_free(usual) else f"{place.model.name}.{secrets.token_hex(4)}.data"
+        name = usual if place.is_free(usual) else place.new_name()
         created = [name]
         try:
             like = [*map(place.file, old), place.model]
             with atomic_write(place.file(name), like) as file:
                 write_weights(file)
             switch_to(name)
-            place.remove_unused(old)
-            if name != usual and place.is_free(usual):
-                created.append(usual)
+            is_spare = not place.is_used(usual) if usual in old else place.is_free(usual)
+            if is_spare:
+                created += [usual, twin := place.new_name()]
                 with suppress(OSError):  # Without hard links, the first name stays.
-                    os.link(place.file(name), place.file(usual))
+                    os.link(place.file(name), place.file(twin))
+                    place.file(twin).replace(place.file(usual))
                     switch_to(usual)
         finally:
             place.remove_unused([*created, *old])
@@ -69,6 +70,9 @@ class _Place:
     def file(self, name: str) -> Path:
         return self.model.with_name(name)
 
+    def new_name(self) -> str:
+        return f"{self.model.name}.{secrets.token_hex(4)}.data"
+
     def own_weights(self) -> list[str]:
         """The files that the model refers to, of those that a save would name so."""
         pattern = re.compile(re.escape(self.model.name) + r"(\.[0-9a-f]{8})?\.data")
@@ -80,7 +84,7 @@ class _Place:
         is_taken = os.path.lexists(self.file(name)) or any(
             os.path.lexists(link) and not self._leads_to(link, name) for link in self._links(name)
         )
-        return not is_taken and not self._is_used(name)
+        return not is_taken and not self.is_used(name)
 
     def link_beside_alias(self, name: str) -> None:
         for link in self._links(name):
@@ -89,7 +93,7 @@ class _Place:
 
     def remove_unused(self, names: list[str]) -> None:
         for name in names:
-            if os.path.lexists(self.file(name)) and not self._is_used(name):
+            if os.path.lexists(self.file(name)) and not self.is_used(name):
                 with suppress(OSError):  # Windows keeps a file that is open.
                     for link in self._links(name):
                         if self._leads_to(link, name):
@@ -102,7 +106,7 @@ class _Place:
     def _leads_to(self, link: Path, name: str) -> bool:
         return link.is_symlink() and os.path.realpath(link) == os.path.realpath(self.file(name))
 
-    def _is_used(self, name: str) -> bool:
+    def is_used(self, name: str) -> bool:
         """Whether the model or any neighbour, such as a backup of it, refers to this file."""
         if _refers_to(self.model, name):
             return True
