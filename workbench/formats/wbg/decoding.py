@@ -144,7 +144,7 @@ class Decoder:
         texts = (source.op_type, source.name, source.domain, source.doc_string, source.overload)
         for text in (*texts, *source.inputs, *source.outputs):
             _typed(text, str)
-        for mapping in (source.attributes, source.properties, source.attribute_docs):
+        for mapping in (source.attributes, source.properties):
             _typed(mapping, dict)
         return source
 
