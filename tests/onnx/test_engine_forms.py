@@ -73,7 +73,8 @@ def test_a_fused_op_is_otherwise_the_pattern_that_engines_fuse(name):
 
 
 def test_hard_swish_keeps_the_spelling_that_openvino_fuses():
-    text = """g (float[2,4,6,8] x) => (float[2,4,6,8] y) <float a = {3}, float b = {0}, float c = {6}> {
+    text = """g (float[2,4,6,8] x) => (float[2,4,6,8] y)
+        <float a = {3}, float b = {0}, float c = {6}> {
         t = Add(x, a) u = Clip(t, b, c) v = Mul(x, u) y = Div(v, c)
     }"""
     graph = wb.optimize(wb.load(model(text, 13))).graph

@@ -21,7 +21,9 @@ TEXT = """g (float[n,300] x, float[300] gain, bool flag) => (float[n,300] y, flo
     ["/b/Norm"] normed = SimplifiedLayerNormalization<axis = -1, epsilon = 0.5>(copied, first)
     ["/b/Gelu"] bent = com.microsoft.BiasGelu(normed, second)
     ["/c/If"] y = If(flag) <
-        then_branch = yes () => (float[n,300] out) { ["/c/Add"] t = Add(bent, inner) out = Relu(t) },
+        then_branch = yes () => (float[n,300] out) {
+            ["/c/Add"] t = Add(bent, inner) out = Relu(t)
+        },
         else_branch = no () => (float[n,300] out) { t = Identity(bent) ["/c/Selu"] out = Selu(t) }>
     ["/d/Axes"] axes = Constant<value_ints = [1]>()
     ["/d/Unsqueeze"] z = Unsqueeze(bent, axes)
