@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import stat
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -222,6 +223,28 @@ def test_the_owner_the_group_and_the_mode_stay(name):
     for after in map(os.stat, listing()):
         assert (after.st_uid, after.st_gid) == (before.st_uid, before.st_gid)
         assert after.st_mode == before.st_mode
+
+
+def acl_for(user):
+    """Linux's form of an ACL that lets one more user read."""
+    entries = [(1, 6, -1), (2, 4, user), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+def test_an_acl_stays_and_the_folder_adds_none():
+    access = "system.posix_acl_access"
+    wb.save(model(1), "m.onnx")
+    wb.save(model(1), "plain.wbg")
+    try:
+        os.setxattr(".", "system.posix_acl_default", acl_for(999))
+    except (AttributeError, OSError):
+        pytest.skip("this file system has no POSIX ACLs")
+    for name in PAIR:
+        os.setxattr(name, access, acl_for(1234))
+    wb.save(model(2), "m.onnx")
+    wb.save(model(2), "plain.wbg")
+    assert [os.getxattr(name, access) for name in PAIR] == [acl_for(1234)] * 2
+    assert access not in os.listxattr("plain.wbg")
 
 
 def test_a_pipe_is_written_to_and_not_replaced(tmp_path):

@@ -74,6 +74,8 @@ def _copy_access(models: Sequence[Path], file: Path) -> None:
         if file.stat().st_gid != first.st_gid:  # Another group gets only what everyone has.
             mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
     if hasattr(os, "getxattr"):
+        with suppress(OSError):  # The folder may have handed one down.
+            os.removexattr(file, _ACL)
         with suppress(OSError):  # Most files have no ACL.
             os.setxattr(file, _ACL, os.getxattr(models[0], _ACL))
     file.chmod(mode)
