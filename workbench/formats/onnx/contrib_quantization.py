@@ -71,7 +71,7 @@ def _average_pool(x: Value, **options: Any) -> Value:
     if is_same or not (strides and options.get("ceil_mode") and options.get("count_include_pad")):
         return pooled
     pads = np.add(options.get("pads") or 0, [*[0] * len(strides), *np.subtract(strides, 1)])
-    wider = {"pads": tuple(pads.tolist()), "ceil_mode": 0, "auto_pad": "NOTSET"}
+    wider: dict[str, Any] = {"pads": tuple(pads.tolist()), "ceil_mode": 0, "auto_pad": "NOTSET"}
     padded = read_average_pool(x, **options | wider)
     surplus = {axis: (0, pooled.shape[axis] - padded.shape[axis]) for axis in range(2, x.rank)}
     return padded_axes(padded, surplus, x)
