@@ -19,7 +19,7 @@ WITHOUT_GRADIENT = {
     "its meaning is not known beforehand": "Deferred Opaque Passthrough",
     "its trips are not recorded; Scan has a gradient": "Loop",
     "a graph does not know its rank": "BroadcastDistributed",
-    "it is tested on graphs": "Composite Result StopGradient",
+    "it is tested on graphs": "Composite InputWithDefault Result StopGradient",
 }
 
 
