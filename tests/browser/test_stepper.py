@@ -44,7 +44,7 @@ explorer = wb.explore(wb.compile(trace, target="portable").trace); explorer"""
     output = notebook.run(SETUP + code)
     verdicts = output.locator(".wb-stepper .wb-verdicts")
     notebook.run("wb.analysis.check_trace(trace);")
-    expect(verdicts).to_contain_text("Not checked: no check has been run")
+    expect(verdicts).to_contain_text("Reason: no check has been run")
     expect(verdicts.locator(".wb-right")).to_have_count(0)
     output.get_by_role("button", name="Check", exact=True).click()
     steps = notebook.value("len(explorer.trace.steps)")

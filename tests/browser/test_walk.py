@@ -105,7 +105,7 @@ def test_no_walk_loses_work_or_shows_a_stale_answer(notebook):
         user.button("Check").click()
         user.button("Run").click()
         expect(output.locator(".wb-outcome")).to_contain_text(f"at n = {user.size}")
-        expect(output.locator(".wb-cautions")).to_be_hidden()
+        expect(output.locator(".wb-stale")).to_be_empty()
         user.check("Passes")
         ran = notebook.value("[p.name for p in explorer.trace.passes if not p.backend]")
         assert ran == [name for name, is_on in user.passes if is_on]

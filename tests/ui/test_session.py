@@ -6,6 +6,7 @@ import pytest
 import workbench as wb
 from tests.ui.models import branching, relu_is_identity, stacked, tanh_is_identity
 from tests.ui.test_view import send
+from tests.ui.test_walk import sigmoid_by_exp
 from workbench import passes
 
 DEFAULT = [each.name for each in passes.DEFAULT_PIPELINE]
@@ -49,14 +50,14 @@ def test_a_pass_that_is_off_keeps_its_place_through_run_and_an_edit(explorer, pa
 def test_run_applies_ticks_and_sets_the_new_time_beside_the_old(explorer):
     before = explorer.run()
     switch(explorer, "tanh_is_identity", False)
-    assert "changed the passes since" in explorer.toolbar.cautions[0]
+    assert explorer.toolbar.staleness == "Out of date: you changed the passes"
     for _ in range(2):  # the same settings again do not push the old time out
         after = explorer.run()
         assert "Tanh" in after.executable.trace.graph.op_counts()
         assert (explorer.counters.profile, explorer.counters.baseline) == (after, before)
     old = wb.ir.wording.duration(before.latency.median)
     assert f"{old} before you changed the passes" in explorer.toolbar.outcome
-    assert not explorer.toolbar.cautions
+    assert not explorer.toolbar.staleness
 
 
 @pytest.mark.parametrize("moment", ["Compiling", "Building and timing"])
@@ -157,3 +158,26 @@ def test_the_place_in_a_body_survives_run_other_passes_and_a_change_of_stage():
         for stage in explorer.toolbar.stages:
             explorer.stage = stage
             assert [node.op.label for node in explorer.graph_view.nodes] == ["Tanh"]
+
+
+def test_a_pass_that_the_backend_runs_can_be_switched_off():
+    weights = {name: np.full((8, 8), n, "f4") for n, name in enumerate("uv", 1)}
+    text = "x: f32[4, 8]\na = MatMul(x, u)\nb = MatMul(x, v)\ny = Maximum(a, b)"
+    explorer = wb.explore(wb.parse(text, **weights), tab="passes")
+
+    def products_that_run():
+        return sum("MatMul" in counter.op for counter in explorer.run().counters)
+
+    assert products_that_run() == 1
+    send(explorer.stepper, "switch", row="merge_products", is_on=False)
+    assert products_that_run() == 2
+    listed = wb.explore(explorer.trace).stepper.pipeline["optional"]
+    assert [row["name"] for row in listed if not row["on"]] == ["merge_products"]
+
+
+def test_run_checks_the_backends_steps_too_if_every_rewrite_is_to_be_checked(pauses):
+    explorer = wb.explore(wb.optimize(stacked(1), [sigmoid_by_exp], check=True))
+    send(explorer.toolbar, "run")
+    pauses.finish()
+    assert len(explorer.trace.steps) == explorer.toolbar.verdicts["right"]
+    assert explorer.trace.steps[-1].pass_name != "sigmoid_by_exp"

@@ -188,7 +188,7 @@ class User:
     def check_that_the_time_is_of_the_present_settings(self):
         profile = self.explorer.profile
         assert bool(self.toolbar.outcome) == bool(profile)
-        if profile is None or any("Press Run" in note for note in self.toolbar.cautions):
+        if profile is None or self.toolbar.staleness:
             return
         self.fresh_runs += 1
         executable = profile.executable

@@ -243,8 +243,12 @@ class Explorer(ipywidgets.VBox, Selecting):
         self.toolbar.start(label, attempt)
 
     def _start_run(self) -> None:
+        def run_and_check() -> None:
+            self.session.run(self.toolbar.report)
+            self.session.check_new_steps(self.toolbar.report)
+
         self._before_run()
-        self._start("Running", lambda: self.session.run(self.toolbar.report))
+        self._start("Running", run_and_check)
 
     def _before_run(self) -> None:
         with LOCK:

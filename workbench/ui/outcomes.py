@@ -31,16 +31,21 @@ def run_outcome(session: Session) -> str:
     return " · ".join([*parts, profile.device])
 
 
+def staleness(session: Session) -> str:
+    """What the user has changed since the results on show, in a few words."""
+    state = session.state
+    if state.subject.profile and state.latest:
+        changed = state.settings.differences(state.latest.settings)
+    else:
+        changed = ["passes"] if state.optimized and state.has_pending_passes else []
+    return f"Out of date: you changed {_listed(changed)}" if changed else ""
+
+
 def cautions(session: Session) -> list[str]:
-    """What the user has set that the results on show do not reflect."""
+    """The user's work that is kept, but that the results on show go without."""
     state, notes = session.state, []
     if state.draft_problem:
         notes.append(f"This is the graph from before your edits. {state.draft_problem}")
-    if state.subject.profile and state.latest:
-        if changed := state.settings.differences(state.latest.settings):
-            notes.append(f"You have changed {_listed(changed)} since. Press Run to time that.")
-    elif state.optimized and state.has_pending_passes:
-        notes.append("You have changed the passes since they ran.")
     is_settled = state.subject.profile or state.subject.executable is None
     if is_settled and (unused := session.unused_kernel_edits):
         notes.append(f"{plural(unused, 'kernel edit')} kept for Kernels, but not in use here.")

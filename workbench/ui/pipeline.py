@@ -6,12 +6,13 @@ import copy
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
 from workbench import passes
+from workbench.passes.library import BACKEND_ONLY, WITHHELD
 from workbench.rewrite import Pass, PassRecord, Rule, RulePass, Trace
 from workbench.rewrite.passes import FunctionPass, as_pass
 from workbench.rewrite.registry import USER_DEFINITIONS
@@ -34,30 +35,42 @@ class PassList:
     """No change takes a row away: a pass that is off keeps its place."""
 
     rows: tuple[Row, ...] = ()
+    withheld: frozenset[str] = frozenset()
+    """The passes and rules that a backend would run by itself, and is told not to."""
 
     @staticmethod
     def default() -> PassList:
-        return PassList().choosing([(p.name, p) for p in passes.DEFAULT_PIPELINE]).refreshed()
+        return PassList().choosing(passes.DEFAULT_PIPELINE).refreshed()
 
     @property
     def chosen(self) -> list[Pass | str]:
-        """What `optimize` is given."""
+        """What `optimize` is given, with `withheld` as its `skip`."""
         return [row.definition or row.name for row in self.rows if row.is_on]
 
-    def switched(self, key: int, is_on: bool) -> PassList:
-        return PassList(tuple(replace(r, is_on=is_on) if r.key == key else r for r in self.rows))
+    @property
+    def effect(self) -> object:
+        """Equal for two lists that run alike."""
+        return self.chosen, self.withheld
+
+    def switched(self, key: int | str, is_on: bool) -> PassList:
+        """A row by its key, or one of the backend's optional passes by its name."""
+        if isinstance(key, str):
+            return replace(self, withheld=self.withheld - {key} if is_on else self.withheld | {key})
+        rows = (replace(row, is_on=is_on) if row.key == key else row for row in self.rows)
+        return replace(self, rows=tuple(rows))
 
     def shifted(self, key: int, by: int) -> PassList:
         rows = list(self.rows)
         here = [row.key for row in rows].index(key)
         rows.insert(max(here + by, 0), rows.pop(here))
-        return PassList(tuple(rows))
+        return replace(self, rows=tuple(rows))
 
-    def choosing(self, wanted: Sequence[tuple[str, Pass | None]]) -> PassList:
+    def choosing(self, wanted: Iterable[Pass | str]) -> PassList:
         """Just these on, in this order. Rows move only if ticks alone cannot give that order."""
         rows = [replace(row, is_on=False) for row in self.rows]
         next_key, place = max((row.key for row in rows), default=-1) + 1, 0
-        for key, (name, definition) in enumerate(wanted, next_key):
+        for key, each in enumerate(wanted, next_key):
+            name, definition = (each, None) if isinstance(each, str) else (each.name, each)
             free = [i for i, row in enumerate(rows) if row.name == name and not row.is_on]
             if (found := next((i for i in free if i >= place), None)) is not None:
                 row, place = rows.pop(found), found
@@ -69,7 +82,13 @@ class PassList:
             about = definition.description if definition else ""
             rows.insert(place, Row(row.key, name, about, definition, is_on=True))
             place += 1
-        return PassList(tuple(rows))
+        return replace(self, rows=tuple(rows))
+
+    def as_in(self, trace: Trace) -> PassList:
+        """With just those on that ran in `trace`."""
+        withheld = frozenset(record.name for record in trace.passes if record.skipped == WITHHELD)
+        ran = (record.definition or record.name for record in _users_records(trace))
+        return replace(self.choosing(ran), withheld=withheld)
 
     def refreshed(self) -> PassList:
         """With what cells have defined again since, and with the passes that it lacks, off."""
@@ -81,22 +100,23 @@ class PassList:
             if row.definition and (latest := _latest(row.definition, twins)) is not row.definition:
                 row = replace(row, definition=latest, about=latest.description)
             rows.append(row)
-        names = {row.name for row in rows}
+        names = {each.name for each in (*rows, *BACKEND_ONLY)}
         offered = {**passes.LIBRARY, **USER_DEFINITIONS}
         missing = [as_pass(each) for name, each in offered.items() if name not in names]
         for key, each in enumerate(missing, max((row.key for row in rows), default=-1) + 1):
             rows.append(Row(key, each.name, each.description, each))
-        return PassList(tuple(rows))
+        return replace(self, rows=tuple(rows))
 
     def records_in(self, trace: Trace) -> dict[int, PassRecord]:
         """By the rows' keys, for a trace that is a run of this list."""
-        records = iter(users_records(trace))
-        pairs = ((row.key, next(records, None)) for row in self.rows if row.is_on)
+        records = iter(_users_records(trace))
+        ran = (row for row in self.rows if row.is_on and row.name not in self.withheld)
+        pairs = ((row.key, next(records, None)) for row in ran)
         return {key: record for key, record in pairs if record}
 
 
-def users_records(trace: Trace) -> list[PassRecord]:
-    return [record for record in trace.passes if record.backend is None]
+def _users_records(trace: Trace) -> list[PassRecord]:
+    return [each for each in trace.passes if each.backend is None and each.skipped != WITHHELD]
 
 
 def mark_backends_passes(executable: Executable) -> None:

@@ -19,7 +19,7 @@ from workbench.runtime import Backend, Executable, Profile, create_backend
 from workbench.ui.inputs import extents_of, extents_text, inputs_for
 from workbench.ui.lineage import Selection, counterpart_paths, selection_of
 from workbench.ui.node_view import Selecting, Subject
-from workbench.ui.pipeline import PassList, before_backend, mark_backends_passes, users_records
+from workbench.ui.pipeline import PassList, before_backend, mark_backends_passes
 from workbench.ui.state import Measurement, State
 from workbench.ui.view import LOCK
 
@@ -112,9 +112,7 @@ class Session(Selecting):
                 except InputError:
                     fields["inputs"] = None
             if trace := subject.trace:
-                ran = self.state.passes.choosing(
-                    [(record.name, record.definition) for record in users_records(trace)]
-                )
+                ran = self.state.passes.as_in(trace)
                 fields |= {"passes": ran.refreshed(), "ran": ran}
                 fields["optimized"] = before_backend(trace)
                 was_checked = bool(trace.steps) and all(_checks_of(trace))
@@ -159,9 +157,9 @@ class Session(Selecting):
     def run_passes(self, progress: Progress) -> None:
         """Replace the trace with a run of the list as it is now."""
         state = self.refresh()
-        source, chosen = state.subject.source, state.passes.chosen
+        source, chosen, skip = state.subject.source, state.passes.chosen, state.passes.withheld
         try:
-            trace = passes.optimize(source, chosen, inputs=state.inputs, progress=progress)
+            trace = passes.optimize(source, chosen, False, state.inputs, skip, progress)
         except WorkbenchError:
             with LOCK:  # the stepper needs a trace, and is where the pass can be switched off
                 if self.state.optimized is None:
@@ -174,8 +172,6 @@ class Session(Selecting):
             if now.subject.source is not source or was_overtaken:
                 return
             self._show(Subject.of(trace), ran=state.passes, optimized=trace)
-        if state.checks_passes:
-            self.check(progress)
 
     def require_trace(self, progress: Progress) -> None:
         while self.state.optimized is None:
@@ -211,6 +207,12 @@ class Session(Selecting):
                 if is_wanted and is_same and not now.settings.differences(state.settings):
                     self._measured(profile)
                     return profile
+
+    def check_new_steps(self, progress: Progress) -> None:
+        """If the user wants every rewrite checked."""
+        state = self.state
+        if state.checks_passes and not all(_checks_of(state.subject.trace)):
+            self.check(progress)
 
     def check(self, progress: Progress) -> None:
         """Check each step of the trace, on the user's inputs or at the user's sizes."""

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from workbench.ir import Graph
-from workbench.rewrite import Pass, Trace
+from workbench.rewrite import Trace
 from workbench.runtime import Profile
 from workbench.ui.inputs import extents_of
 from workbench.ui.node_view import Subject
@@ -19,7 +19,7 @@ class Settings(NamedTuple):
     """What a measured time depends on."""
 
     source: Graph
-    passes: list[Pass | str]
+    passes: object
     inputs: Any
     extents: dict[str, int]
     backend: str
@@ -59,7 +59,7 @@ class State:
     draft_problem: str = ""
     """Why the builder's graph could not be taken over."""
     checks_passes: bool = False
-    """Whether each run of the passes is checked."""
+    """Whether the Run and Run again buttons go on to check the new steps."""
     inputs: Any = None
     sizes: Mapping[str, int] = field(default_factory=dict)
     """The extents that the user has set. They are kept for symbols that an edit took away."""
@@ -83,15 +83,15 @@ class State:
 
     @property
     def settings(self) -> Settings:
-        source, chosen = self.subject.source, self.passes.chosen
+        source, passes = self.subject.source, self.passes.effect
         return Settings(
-            source, chosen, self.inputs, self.extents, self.backend, self.kernel_revision
+            source, passes, self.inputs, self.extents, self.backend, self.kernel_revision
         )
 
     @property
     def has_pending_passes(self) -> bool:
         """Whether the trace is not a run of the list as it now is."""
-        return self.ran is None or self.ran.chosen != self.passes.chosen
+        return self.ran is None or self.ran.effect != self.passes.effect
 
     @property
     def stages(self) -> dict[str, Graph]:

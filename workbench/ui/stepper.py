@@ -20,7 +20,7 @@ from workbench.drawing.comparison import Side, close_up, sides_of_rewrite
 from workbench.ir import InputError, Step
 from workbench.ir.wording import amount, duration, plural
 from workbench.numerics import Verdict
-from workbench.passes.library import select_passes
+from workbench.passes.library import BACKEND_ONLY, select_passes
 from workbench.rewrite import PassRecord, Trace
 from workbench.ui.lineage import counterparts
 from workbench.ui.node_view import Subject
@@ -103,15 +103,14 @@ class Stepper(SideBySide):
 
     def run_again(self, chosen: Any, check: bool = False) -> None:
         """Replace the trace with a run of these passes, in this order, on its source graph."""
-        wanted = [(each.name, each) for each in select_passes(chosen)]
-        listed = self._session.state.passes.choosing(wanted)
+        listed = self._session.state.passes.choosing(select_passes(chosen))
         self._session.change(passes=listed, checks_passes=check)
         self._run_passes()
 
     def check(self) -> None:
         """Check every rewrite numerically, and go to the first wrong one if there is one."""
-        self._session.change(checks_passes=True)
         self._session.check(self.report)
+        self._session.change(checks_passes=True)
         self.on_first_bad()
 
     def after_cell(self) -> None:
@@ -132,7 +131,7 @@ class Stepper(SideBySide):
             if bad := self.trace.first_bad:
                 self.show_rewrite(bad.index)
 
-    def on_switch(self, row: int, is_on: bool) -> None:
+    def on_switch(self, row: int | str, is_on: bool) -> None:
         self._session.change(passes=self._session.state.passes.switched(row, is_on))
 
     def on_shift(self, row: int, by: int) -> None:
@@ -146,6 +145,7 @@ class Stepper(SideBySide):
 
     def _run_passes(self) -> None:
         self._session.run_passes(self.report)
+        self._session.check_new_steps(self.report)
         self.on_first_bad()
 
     @traitlets.validate("step")
@@ -311,8 +311,12 @@ def _pipeline_of(state: State, trace: Trace) -> dict[str, Any]:
         for record in trace.passes
         if record.backend
     ]
+    optional = [
+        {"name": each.name, "about": each.description, "on": each.name not in state.passes.withheld}
+        for each in BACKEND_ONLY
+    ]
     flags = {"is_pending": state.has_pending_passes, "checks": state.checks_passes}
-    return {"rows": rows, "fixed": fixed} | flags
+    return {"rows": rows, "optional": optional, "fixed": fixed} | flags
 
 
 def _rule_source(location: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import traitlets
 
-from workbench.ui.outcomes import cautions, run_outcome, verdicts_of
+from workbench.ui.outcomes import cautions, run_outcome, staleness, verdicts_of
 from workbench.ui.session import Session
 from workbench.ui.view import View
 
@@ -29,6 +29,7 @@ class Toolbar(View):
     has_inputs = traitlets.Bool().tag(sync=True)
     show_inspector = traitlets.Bool().tag(sync=True)
     outcome = traitlets.Unicode(help="One line on the last run.").tag(sync=True)
+    staleness = traitlets.Unicode().tag(sync=True)
     cautions = traitlets.List[str]().tag(sync=True)
     verdicts = traitlets.Dict().tag(sync=True)
 
@@ -58,4 +59,5 @@ class Toolbar(View):
             self.backend, self.has_inputs = state.backend, state.inputs is not None
             self.backends = list(dict.fromkeys([*self.backends, state.backend]))
             self.outcome, self.cautions = run_outcome(session), cautions(session)
+            self.staleness = staleness(session)
             self.verdicts = verdicts_of(session, trace.steps if trace else ())

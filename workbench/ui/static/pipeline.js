@@ -37,32 +37,38 @@ export function pipelineEditor({ model, watch, mirror }) {
     ]);
   }
 
+  const tick = (key, checked) =>
+    h("input", {
+      type: "checkbox",
+      name: `Switch ${key}`,
+      checked,
+      onchange: ({ target }) => ask("switch", { row: key, is_on: target.checked }),
+    });
+
   function usersRow(pass, index, all) {
     const mover = (by, icon, title) =>
       Object.assign(
         iconButton(icon, title, () => ask("shift", { row: pass.key, by })),
         { name: `${title} ${pass.key}`, disabled: !all[index + by] },
       );
-    const box = h("input", {
-      type: "checkbox",
-      name: `Switch ${pass.key}`,
-      checked: pass.on,
-      onchange: () => ask("switch", { row: pass.key, is_on: box.checked }),
-    });
-    return row(pass, box, [mover(-1, "up", "Earlier"), mover(1, "down", "Later")]);
+    return row(pass, tick(pass.key, pass.on), [
+      mover(-1, "up", "Earlier"),
+      mover(1, "down", "Later"),
+    ]);
   }
 
   function backendsRow(pass) {
     const title = "The backend runs this pass when it compiles";
-    const box = h("input", { type: "checkbox", checked: true, disabled: true });
+    const box = tick(pass.name, pass.on ?? true);
+    box.disabled = pass.on === undefined;
     return row(pass, box, h("span.wb-muted", { title }, "backend"));
   }
 
   const ask = mirror(["pipeline"], () => {
-    const { rows, fixed, is_pending, checks } = model.get("pipeline");
+    const { rows, optional, fixed, is_pending, checks } = model.get("pipeline");
     const controls = () => [...list.querySelectorAll("input"), ...list.querySelectorAll("button")];
     const focused = controls().find((control) => control === document.activeElement);
-    fill(list, rows.map(usersRow), fixed.map(backendsRow));
+    fill(list, rows.map(usersRow), [...optional, ...fixed].map(backendsRow));
     if (focused)
       controls()
         .find(({ name }) => name === focused.name)

@@ -36,9 +36,12 @@ export default view("wb-toolbar", ({ model, root, watch, mirror }) => {
   fullScreen.hidden = !document.fullscreenEnabled;
   const extents = sizeFields(mirror, () => model.get("extents"));
   const outcome = h("span.wb-outcome.wb-clip");
+  // On the outcome's own line: a new one would move the list of passes from under the pointer.
+  const stale = h("span.wb-stale.wb-clip", { title: "Press Run" });
+  const line = h("span.wb-last-run", outcome, stale);
   const verdicts = h("div.wb-verdicts");
   const cautions = h("div.wb-cautions", { role: "status" });
-  const status = h("div.wb-status", stage.element, outcome, extents, verdicts, cautions);
+  const status = h("div.wb-status", stage.element, line, extents, verdicts, cautions);
   let showsExtents = false;
   const sizes = button("Sizes", "Set the symbolic dims of the inputs that are made up", () => {
     showsExtents = !showsExtents;
@@ -63,7 +66,8 @@ export default view("wb-toolbar", ({ model, root, watch, mirror }) => {
     extents.hidden = sizes.hidden || !showsExtents;
     // The stepper has the verdicts, and in Build a caution may be about to be mended.
     showVerdicts(verdicts, ["graph", "tree"].includes(tab) ? model.get("verdicts") : {});
-    cautions.textContent = model.get("cautions").join(" ");
+    stale.textContent = model.get("staleness");
+    cautions.textContent = model.get("cautions").join("\n");
     cautions.hidden = !cautions.textContent || tab === "build";
     const parts = [stage.element, extents, verdicts, cautions];
     status.hidden = !outcome.textContent && parts.every((part) => part.hidden);
@@ -80,7 +84,9 @@ export default view("wb-toolbar", ({ model, root, watch, mirror }) => {
     backend.value = model.get("backend");
   });
   const traits = ["tab", "stage", "stages", "extents", "has_inputs", "show_inspector"];
-  [...traits, "outcome", "cautions", "verdicts"].forEach((trait) => watch(trait, refresh));
+  [...traits, "outcome", "staleness", "cautions", "verdicts"].forEach((trait) =>
+    watch(trait, refresh),
+  );
   watch("busy", (busy) => (run.disabled = Boolean(busy)));
 });
 

@@ -17,8 +17,8 @@ export function showVerdicts(element, { ok, right, wrong, not_checked, reasons, 
   const counted = (count, what) => `${count.toLocaleString()} ${what}`;
   const causes = reasons.map(([why, count]) => (reasons.length > 1 ? `${why} (${count})` : why));
   const notes = [
-    causes.length && `Not checked: ${causes.join("; ")}.`,
-    inputs && `Checked on ${inputs}.`,
+    causes.length && `Reason: ${causes.join("; ")}.`,
+    inputs && `${causes.length ? "The checks ran" : "Checked"} on ${inputs}.`,
   ].filter(Boolean);
   return fill(element, [
     chip(ok ? "right" : "", counted(right, "right")),
