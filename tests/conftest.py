@@ -1,9 +1,4 @@
-import os
-
 import pytest
-
-# Some tests import ONNX Runtime themselves, and it reads this only as it loads.
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def pytest_addoption(parser):

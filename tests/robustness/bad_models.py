@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import workbench as wb
 from workbench.formats.wbg.container import read_container, write_container
-from workbench.ir import Tensor
+from workbench.formats.wbg.encoding import Encoder
 
 SMALL = wb.parse("x: f32[n, 2]\na = Exp(x)\nb = Abs(a)")
 
@@ -38,9 +38,10 @@ def write_ngraph(path, nodes, shape=(2,)):
 def write_wbg(path, change, graph=SMALL):
     """Save the graph, then call `change` on the file's header."""
     wb.save(graph, path.with_suffix(".wbg"))
-    header, data = read_container(path.with_suffix(".wbg"))
+    header, encoder = read_container(path.with_suffix(".wbg")).header, Encoder()
+    encoder.graph(graph)
     change(header)
-    write_container(path, header, [Tensor(data)])
+    write_container(path, header, encoder.tensors)
 
 
 def rewired_wbg(path, source):

@@ -146,6 +146,7 @@ class Decoder:
             _typed(text, str)
         for mapping in (source.attributes, source.properties):
             _typed(mapping, dict)
+        _typed(source.remainder, bytes)
         return source
 
     def _origin(
