@@ -177,6 +177,14 @@ def test_values_that_say_nothing_on_any_input_are_not_passed():
     assert verdict_on(graph, right) == "right"
 
 
+def test_integers_that_are_zero_for_all_small_inputs_are_tried_on_larger_ones():
+    @wb.rule(ops.Maximum.of(ops.Subtract.of("x", "c"), "zero"))
+    def clipped_first(x, c):
+        return ops.maximum(x, c) - c
+
+    assert verdict_on(parse("x: i64[4]; y = Maximum(Subtract(x, 9), 0)"), clipped_first) == "right"
+
+
 def test_a_checked_compile_raises_with_the_trace():
     trace = wb.optimize(parse("x: f32[4, 8]; y = Tanh(x)"), [wrong])
     with pytest.raises(CheckError, match="wrong/wrong") as raised:

@@ -114,12 +114,7 @@ class Judge:
         numbers: dict[object, int] = {}
         if _numbered(self.before, numbers)[index] == _numbered(self.after, numbers)[index]:
             return True
-        parameters = zip(self.after.parameters, self.edge_types, strict=True)
-        from_data = {node.id for node, type in parameters if not _is_known(type)}
-        for node in self.after.order:
-            if not node.op.reads_shapes_only and any(r.node in from_data for r in node.inputs):
-                from_data.add(node.id)
-        return new.node.id not in from_data
+        return new.node.id not in self._from_data(self.after)
 
     def free_operands(self, like: Arrays) -> Iterator[Arrays]:
         """Random operands of the shapes of `like`. The graph around may be unable to give them."""
@@ -135,7 +130,7 @@ class Judge:
             type = TensorType.of_array(x).plain()
             if scale is None:
                 data = generator.choice(landmarks, x.shape) + generator.integers(-1, 2, x.shape)
-            elif type.dtype.is_float:
+            elif type.dtype.is_float or (type.dtype.is_integer and scale > 1):
                 data = generator.uniform(-scale, scale, x.shape)
             else:
                 data = random_array(type, generator)
@@ -144,8 +139,29 @@ class Judge:
 
         pairs = list(zip(self._not_empty(like, generator), self.edge_types, strict=True))
         if not all(_is_known(type) for type in self.edge_types):
-            for scale in (*_SCALES, None):
+            for scale in (1.0,) if self._has_sizing_operand() else (*_SCALES, None):
                 yield [x if _is_known(type) else drawn(x, scale) for x, type in pairs]
+
+    def _has_sizing_operand(self) -> bool:
+        """Whether data decides a shape or a trip count, so that large numbers must not be tried."""
+        for graph in (self.before, self.after):
+            from_data = self._from_data(graph)
+            for node in graph.order:
+                is_driven = isinstance(node.op, ops.ControlFlow | ops.Scan | ops.Composite)
+                places = range(len(node.inputs)) if is_driven else node.op.shape_operands
+                sizing = (ref for place, ref in enumerate(node.inputs) if place in places)
+                if any(ref.node in from_data for ref in sizing):
+                    return True
+        return False
+
+    def _from_data(self, graph: Graph) -> set[int]:
+        """The nodes whose values depend on more than constants and shapes."""
+        parameters = zip(graph.parameters, self.edge_types, strict=True)
+        found = {node.id for node, type in parameters if not _is_known(type)}
+        for node in graph.order:
+            if not node.op.reads_shapes_only and any(ref.node in found for ref in node.inputs):
+                found.add(node.id)
+        return found
 
     def _not_empty(self, like: Arrays, generator: np.random.Generator) -> Arrays:
         """`like`, or if one is empty, operands with a low extent for each symbol that was 0."""
