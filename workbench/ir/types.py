@@ -85,7 +85,8 @@ class TensorType:
 
     @property
     def static_shape(self) -> tuple[int, ...]:
-        require(self.is_static, f"the shape of {self} is not fixed")
+        if not self.is_static:  # `require` would spell the type out at each call
+            raise GraphError(f"the shape of {self} is not fixed")
         return self.dims  # type: ignore[return-value]
 
     @property
