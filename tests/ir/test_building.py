@@ -136,7 +136,7 @@ def test_a_range_starts_at_zero():
         (lambda: X + COUNT, "element types f32 and i32 differ"),
         (lambda: COUNT + 0.5, "0.5 does not fit in i32"),
         (lambda: X.reshape(4, -1), "do not fill the shape"),
-        (lambda: ops.relu(X, X), "takes 1 operands, not 2"),
+        (lambda: ops.relu(X, X), "takes 1 operand, not 2"),
         (lambda: X + "one", "not a value"),
         (lambda: bool(X > 0), "no truth value"),
         (lambda: wb.parameter("x", "float23", ()), "Unknown element type"),

@@ -72,7 +72,7 @@ def test_bad_replacements_are_refused(graph):
     stranger = wb.parameter("z", "f32", ("n",))
     for old, new, complaint in [
         (graph.results[0], graph["x"], "is an output of the graph"),
-        ("wave", [graph["x"], graph["y"]], "has 1 outputs, but 2"),
+        ("wave", [graph["x"], graph["y"]], "has 1 output, not 2"),
         ("wave", graph["x"].astype("i32"), "cannot replace"),
         ("wave", stranger + 1, "parameter that the graph lacks"),
         ("total", -graph["product"], "cycle"),

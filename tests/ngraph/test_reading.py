@@ -253,7 +253,7 @@ def filled(shape, *values, element_type="float"):
         (cpio({"main": b"[]"})[:40], "cut short"),
         (around(node("y", "Rellu", "x")), "Rellu node 'y': .* Did you mean 'Relu'"),
         (around(node("y", "Add", "x", "y")), "refers to 'y', but no earlier node"),
-        (around(node("y", "Add", "x")), "Add node 'y': it cannot take 1 inputs"),
+        (around(node("y", "Add", "x")), "Add node 'y': it cannot take 1 input"),
         (around(node("x", "Exp", "x")), "the same name"),
         (around(node("y", "Sum", "x")), "Sum node 'y': the key 'reduction_axes' is missing"),
         (around(node("y", "Sum", "x", reduction_axes=[2])), "axis 2 is out of range"),

@@ -13,6 +13,7 @@ from workbench.ir.node import Ref
 from workbench.ir.terminals import Parameter, Result
 from workbench.ir.types import TensorType, may_equal
 from workbench.ir.value import Call, Value
+from workbench.ir.wording import plural
 
 
 def replay(graph: Graph, substitutions: Mapping[Ref, Value]) -> dict[Ref, Value]:
@@ -40,7 +41,7 @@ def inline(graph: Graph, arguments: Sequence[Value]) -> list[Value]:
     """The outputs of `graph` when its parameters are `arguments`."""
     if len(arguments) != len(graph.parameters):
         raise InputError(
-            f"{graph.name!r} takes {len(graph.parameters)} inputs, not {len(arguments)}."
+            f"{graph.name!r} takes {plural(len(graph.parameters), 'input')}, not {len(arguments)}."
         )
     values = replay(graph, {Ref(p.id): x for p, x in zip(graph.parameters, arguments, strict=True)})
     return [values[Ref(node.id)] for node in graph.results]

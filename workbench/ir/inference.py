@@ -18,6 +18,7 @@ from workbench.ir.limits import MAX_RANK, check_elements
 from workbench.ir.op import Op, Types
 from workbench.ir.terminals import Constant, Parameter, Terminal
 from workbench.ir.types import TensorType
+from workbench.ir.wording import plural
 
 _LONGEST_DIM_TEXT = 400  # past this, a formula proves nothing and only costs time
 
@@ -67,10 +68,9 @@ def _operand_counts(method: Any) -> tuple[int, int | None]:
 def _infer(op: Op, inputs: Types) -> tuple[TensorType, ...]:
     fewest, most = operand_counts(type(op))
     if len(inputs) < fewest or (most is not None and len(inputs) > most):
-        wanted = (
-            fewest if fewest == most else f"{fewest} to {most}" if most else f"{fewest} or more"
-        )
-        raise GraphError(f"it takes {wanted} operands, not {len(inputs)}")
+        span = f"{fewest} to {most}" if most else f"{fewest} or more"
+        wanted = plural(fewest, "operand") if fewest == most else f"{span} operands"
+        raise GraphError(f"it takes {wanted}, not {len(inputs)}")
     try:
         inferred = op.infer(*inputs)
     except UnknownRank:

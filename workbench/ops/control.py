@@ -26,6 +26,7 @@ from workbench.ir import (
     require,
 )
 from workbench.ir.types import same_dim, same_dtype
+from workbench.ir.wording import plural
 from workbench.ops.indexing import Gather
 from workbench.ops.shapes import shape_tensor
 
@@ -226,7 +227,7 @@ def _steady_types(
 
 def _body_types(body: Graph, inputs: Types) -> list[TensorType]:
     count = len(body.parameters)
-    require(len(inputs) == count, f"a body takes {count} inputs, not {len(inputs)}")
+    require(len(inputs) == count, f"a body takes {plural(count, 'input')}, not {len(inputs)}")
     return [y.type for y in inline(body, [Parameter(t)() for t in inputs])]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from workbench.ir.display import Displayable
+from workbench.ir.wording import plural
 
 if TYPE_CHECKING:
     from workbench.runtime.executable import Executable
@@ -140,4 +141,5 @@ class Profile(Displayable):
         )
 
     def __repr__(self) -> str:
-        return f"Profile: {len(self.counters)} counters over {len(self.runs)} runs"
+        counters, runs = plural(len(self.counters), "counter"), plural(len(self.runs), "run")
+        return f"Profile: {counters} over {runs}"

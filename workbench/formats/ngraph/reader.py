@@ -25,6 +25,7 @@ from workbench.ir import (
 )
 from workbench.ir.files import PathLike, as_path
 from workbench.ir.limits import check_node_count
+from workbench.ir.wording import plural
 
 _MOST_INLINED_NODES = 200_000  # calls are inlined, so a few small functions could make billions
 
@@ -104,13 +105,13 @@ class _Function:
 
     def _applied(self, node: Record, op: str, operands: list[Value]) -> Sequence[Value]:
         if op in ("GetOutputElement", "Result"):
-            raise FormatError(f"it cannot take {len(operands)} inputs")
+            raise FormatError(f"it cannot take {plural(len(operands), 'input')}")
         if op not in READERS:
             raise FormatError(f"there is no such op. {suggest(op[:80], READERS)}")
         if node.integer("op_version", 0):
             raise FormatError("only version 0 of an op can be read")
         if not _takes(READERS[op], len(operands)):
-            raise FormatError(f"it cannot take {len(operands)} inputs")
+            raise FormatError(f"it cannot take {plural(len(operands), 'input')}")
         if op == "FunctionCall":
             self.inlined += len(node.function("function").nodes)
             if self.inlined > _MOST_INLINED_NODES:
