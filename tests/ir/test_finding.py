@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -6,6 +7,7 @@ from tests.ui.models import deeply_nested, exported
 from workbench import ops
 from workbench.ir import InputError
 from workbench.ir.tools import cut_subgraph, replace_node
+from workbench.ui.search import SearchIndex
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +85,17 @@ def test_a_pin_takes_a_tensors_name_or_an_op(graph):
         graph.nodes[id].name for id, each in placed.items() if each.place is backend.places[1]
     }
     assert second == {"/block/relu", "/block/relu_1", "/block/sub"}
+
+
+def test_a_constant_that_became_an_attribute_finds_its_reader():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        g (float[2] x) => (float[1, 2] y) {
+            where = Constant<value = int64[1] {0}>()
+            y = Unsqueeze(x, where)
+        }
+    """)
+    graph = wb.load(model)
+    assert graph.node("where") is graph.node("y") is SearchIndex(graph).find("where")[0].node
+    with pytest.raises(InputError, match="became part of Unsqueeze"):
+        graph["where"]

@@ -133,3 +133,17 @@ def test_a_picture_opens_groups_in_bodies(tmp_path):
     for expand, count in ((False, 0), ("then/layer.7", 1), (True, 34)):
         wb.draw(case("nested"), tmp_path / "graph.svg", expand=expand)
         assert len(re.findall(">MatMul</text>", (tmp_path / "graph.svg").read_text())) == count
+
+
+def test_the_explorer_keeps_its_place_in_a_body_through_run_and_every_stage():
+    explorer = wb.explore(deeply_nested(), [np.ones((2, 8), "f4"), np.array(True)])
+    explorer.select("size")
+    explorer.run()
+    assert explorer.inspector.details["name"] == "size"
+    for stage in ("optimized", "compiled", "source"):
+        explorer.stage = stage
+        (key,) = explorer.graph_view.highlight["keys"]
+        (shown,) = (each for each in explorer.graph_view.scene["boxes"] if each["key"] == key)
+        assert "Abs" in shown["title"] and "Abs" in current_row(explorer.tree)["label"]
+        assert "Abs" in explorer.inspector.details["title"]
+    assert [node.name for node in explorer.nodes] == ["size"]

@@ -2,11 +2,13 @@ import io
 import json
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
 import workbench as wb
-from tests.ui.models import branching, stacked
+from tests.ui.models import branching, case, stacked
+from tests.ui.test_inspector import facts
 from workbench.ui import GraphView
 
 
@@ -74,3 +76,31 @@ def test_the_still_is_a_small_picture():
 def test_bad_arguments(act, complaint):
     with pytest.raises(wb.WorkbenchError, match=complaint):
         act(GraphView(stacked(2)))
+
+
+def test_weights_that_are_also_inputs_are_drawn_as_weights():
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        g (float[1, 2] x, float[2, 4] w) => (float[1, 4] y)
+        <float[2, 4] w = {1, 2, 3, 4, 5, 6, 7, 8}> { y = MatMul(x, w) }
+    """)
+    explorer = wb.explore(wb.load(model))
+    assert titles(explorer.graph_view) == ["x", "MatMul", "y"]
+    assert explorer.tree.totals().parameters == 8
+    explorer.select("w")
+    assert explorer.graph_view.highlight["keys"] == [f"n{explorer.graph_view.graph.node('y').id}"]
+    explorer.select("y")
+    assert facts(explorer.inspector, "Weights")["values"] == "[[1, 2, 3, 4], [5, 6, 7, 8]]"
+
+
+def test_a_box_never_rounds_a_factor_to_a_whole_number():
+    texts = {text[3] for box in GraphView(case("attrs")).scene["boxes"] for text in box["texts"]}
+    assert {"1.000001", "123456", "alpha 0.9999999", str(2**62 + 5)} <= texts
+
+
+def test_a_click_on_the_list_means_the_hits_that_it_showed():
+    view = GraphView(stacked(3), query="tanh")
+    shown = view.hit_list["query"]
+    view.query = "relu"
+    view.on_hit(1, shown)
+    assert view.nodes[0].op.label == "Tanh"

@@ -156,7 +156,7 @@ def test_the_files_own_names_are_shown():
     in_file = {"op": "Conv", "group": "4", "kernel_shape": "[3, 3]"}
     assert facts(inspector, "In the ONNX file") == in_file
     inspector.select("right")
-    tensors = [row["note"] for row in rows(inspector, "Outputs") if row["label"] == "tensor"]
+    tensors = [row["value"] for row in rows(inspector, "Outputs") if row["label"] == "tensor"]
     assert tensors == ["left", "right"]
     inspector.select("Relu")
     assert inspector.details["name"] == "/block/relu"

@@ -17,16 +17,17 @@ from workbench.ir import (
     FusedOp,
     Graph,
     Node,
+    NodeTable,
     Op,
     SourceNode,
     Tensor,
     TensorType,
-    Terminal,
     dims,
 )
 from workbench.ir.paths import control_bodies
 from workbench.ir.table import with_bodies
 from workbench.ir.wording import exact_number, plural
+from workbench.ops.defaults import InputWithDefault
 from workbench.ops.foreign import Foreign
 from workbench.ops.shapes import Dims
 
@@ -58,6 +59,10 @@ def _item(node: Node) -> Item:
     if isinstance(op, Constant):
         item.shapes = (shape_text(node.type.plain()),)
         item.detail = literal_text(op.tensor)
+    elif isinstance(op, InputWithDefault):  # some exporters list every weight as an input
+        item.kind, item.name = "constant", op.name
+    elif item.kind == "input" and (names := node.origin.tensor_names(0)):
+        item.name = names[0] if re.fullmatch(r"input_\d+", node.name) else node.name  # of a body
     elif bodies := op.bodies:
         item.bodies = tuple((label, outline_of(body)) for label, body in bodies.items())
         if control_bodies(node):
@@ -203,9 +208,10 @@ def weights_of(nodes: Iterable[Node]) -> list[Tensor]:
     return list({id(op.tensor): op.tensor for op in ops if isinstance(op, Constant)}.values())
 
 
-def data_of(op: Op) -> Tensor | None:
+def data_of(graph: NodeTable, node: Node) -> Tensor | None:
     """What a constant holds, or an input that has a default."""
-    return getattr(op, "tensor", None) if isinstance(op, Terminal) else None
+    op = graph.nodes[node.inputs[0].node].op if isinstance(node.op, InputWithDefault) else node.op
+    return op.tensor if isinstance(op, Constant) else None
 
 
 def element_count(tensor: Tensor) -> int:

@@ -105,7 +105,9 @@ class Hierarchy:
 
     def hosts(self, id: int) -> list[int]:
         """The nodes whose boxes show this one."""
-        return self.outline.users[id] if id in self.folded else [id]
+        if id not in self.folded:
+            return [id]
+        return [host for user in self.outline.users[id] for host in self.hosts(user)]
 
     def constants_of(self, group: Group) -> list[int]:
         """The folded nodes that a group's boxes show, each once."""
@@ -227,6 +229,8 @@ def _foldable(outline: Outline, order: list[int]) -> set[int]:
     used = [outline.items[id] for id in order if outline.users[id]]
     inputs = [item.id for item in used if item.kind == "input"]
     constants = {item.id for item in used if item.kind == "constant" and not item.sources}
+    defaulted = (item for item in used if item.kind == "constant" and item.inputs)
+    constants |= {item.id for item in defaulted if constants.issuperset(item.sources)}
     if len(inputs) <= MOST_INPUTS:
         return constants
     plain = {id for id in inputs if not re.search(r"\d", outline.items[id].name)}

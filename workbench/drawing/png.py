@@ -119,7 +119,7 @@ class _Painter:
             line = [at(*point) for point in points]
             self.pen.line(line, self.colours[colour], self._thickness(1.6), "curve")
         for x, y, width, text, size, bold, colour in box.texts if self.scale > 0.3 else ():
-            is_latin = all(letter < "\u0530" or letter in "…−" for letter in text)
+            is_latin = all(letter < "\u0530" or letter in "…−≈≥" for letter in text)
             font = _font(size * self.scale, bold, is_latin)
             if (excess := font.getlength(text) / max(1.0, width * self.scale)) > 1.04:
                 font = _font(round(size * self.scale / excess, 1), bold, is_latin)

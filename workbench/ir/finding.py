@@ -79,8 +79,10 @@ def known_names(node: Node) -> set[str]:
 
 
 def is_merged(node: Node, key: str) -> bool:
-    """Whether `key` names only something that the passes made part of this node."""
-    return key not in _own_names(node) and key in _inherited_names(node)
+    """Whether `key` names only something that has become part of this node."""
+    return key not in _own_names(node) and (
+        key in _inherited_names(node) or _read_in_file(node, key)
+    )
 
 
 def file_nodes(node: Node) -> Iterator[SourceNode]:
@@ -147,7 +149,13 @@ def _named(nodes: Sequence[Node], key: str) -> list[Node]:
 
 def _made_from(nodes: Sequence[Node], key: str) -> list[Node]:
     found = [node for node in nodes if key in _inherited_names(node)]
-    return [node for node in found if not isinstance(node.op, Terminal)] or found
+    working = [node for node in found if not isinstance(node.op, Terminal)]
+    return working or found or [node for node in nodes if _read_in_file(node, key)]
+
+
+def _read_in_file(node: Node, key: str) -> bool:
+    """A constant such as the axes of an Unsqueeze has no node: its reader took it in."""
+    return bool(key) and any(key in source.inputs for source in node.source_nodes)
 
 
 def _described(nodes: Sequence[Node], key: str) -> list[Node]:

@@ -82,7 +82,9 @@ class Inspection:
     def of_group(self, level: Hierarchy, group: Group) -> Report:
         """`level` is the hierarchy of the graph, or of the body that holds the group."""
         graph = graph_at(self.graph, level.prefix)
-        nodes = [graph.nodes[id] for id in (*group.members, *level.constants_of(group))]
+        folded = level.constants_of(group)
+        defaults = (source for id in folded for source in level.outline.producers[id])
+        nodes = [graph.nodes[id] for id in (*group.members, *folded, *defaults)]
         scope, label, inside = "/".join(group.scope), group.label, []
         if level.prefix:
             owner = NodePath.at(self.graph, level.prefix[:-1])
@@ -155,7 +157,7 @@ class Inspection:
             note = "" if is_own else "its share of the kernels that it is in"
             rows.append(self._time(seconds, note))
         flops, moved = modelled_cost(path.graph, node, self.extents) or (0, 0)
-        if flops or moved:
+        if (flops or moved) and not control_bodies(node):  # whose cost lies in those
             used = {name for type in path.graph.input_types(node) for name in type.symbols}
             at = extents_text({name: n for name, n in self.extents.items() if name in used})
             figures = f"{amount(flops, 'FLOP')}, " * bool(flops) + amount(moved, "B")
@@ -187,7 +189,7 @@ class Inspection:
             content = ", ".join("?" if x is None else str(x) for x in result.content or ())
             label = f"#{index}" if len(node.types) > 1 else "type"
             outputs.append(row(label, result, f"holds [{content}]" if known else ""))
-            outputs += [row("tensor", "", name) for name in node.origin.tensor_names(index)]
+            outputs += [row("tensor", name) for name in node.origin.tensor_names(index)]
         users = (link(path.sibling(user.id)) for user in graph.dependents(node))
         yield section("Outputs", [*outputs, *users])
 
@@ -312,7 +314,7 @@ def _folded_into(kernel: Any) -> set[tuple[int, Origin]]:
 
 def _operand_row(label: str, producer: NodePath, ref: Ref) -> Row:
     node, shown = producer.node, producer.node.types[ref.output]
-    if (data := data_of(node.op)) and element_count(data) <= LONGEST_OPERAND:
+    if (data := data_of(producer.graph, node)) and element_count(data) <= LONGEST_OPERAND:
         literal = f"= {exact_elements(data.array)}"
         return row(label, shown, node=target(producer), detail=literal)
     op = f"{node.op.label} " * (node.op.label not in node.name)

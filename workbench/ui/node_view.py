@@ -41,13 +41,6 @@ class Subject(NamedTuple):
         )
 
     @property
-    def backend_passes(self) -> int:
-        """How many of the trace's last passes are the backend's own."""
-        if self.executable is None:
-            return 0
-        return min(len(list(self.executable.backend.passes())), len(self.executable.trace.passes))
-
-    @property
     def extents(self) -> dict[str, int]:
         """The symbolic dims of the profiled run, or else the usual ones."""
         return usual_extents(self.source) | (self.profile.extents if self.profile else {})

@@ -18,11 +18,15 @@ FIELDS = ("op", "name", "shape", "attribute")
 
 
 class _Entry(NamedTuple):
-    """`titles` are the names and ops in full. Each of `fields` is all its texts, in lower case."""
+    """`titles` are the names and ops in full. Each of `fields` is all its texts, in lower case.
+
+    `reads` has the file's names for the operands, among which are those that became attributes.
+    """
 
     path: NodePath
     titles: set[str]
     fields: dict[str, str]
+    reads: set[str]
 
 
 class SearchIndex:
@@ -36,7 +40,7 @@ class SearchIndex:
 
     def find(self, query: str) -> list[NodePath]:
         """In the graph's order, but with nodes whose op or name is the query first."""
-        query = query.strip().lower()
+        typed, query = query.strip(), query.strip().lower()
         tests = list(map(_test, words_of(query)))
         found = [
             entry
@@ -44,6 +48,7 @@ class SearchIndex:
             if query in entry.titles or (tests and all(test(entry) for test in tests))
         ]
         found.sort(key=lambda entry: query not in entry.titles)
+        found = found or [entry for entry in self._entries if typed in entry.reads]
         return [entry.path for entry in found]
 
 
@@ -74,7 +79,8 @@ def _entry(path: NodePath) -> _Entry:
     # A fused kernel answers for the ops in it. A loop or branch does not: they are hits themselves.
     parts = list(with_bodies([node])) if node.op.family == "fused" else [node]
     parts[1:] = [part for part in parts[1:] if not isinstance(part.op, Terminal)]
-    ops = {part.op.label for part in parts} | {source.op_type for source in file_nodes(node)}
+    sources = list(file_nodes(node))
+    ops = {part.op.label for part in parts} | {source.op_type for source in sources}
     names = {name for part in parts for name in known_names(part)}
     texts = {
         "op": ops,
@@ -86,7 +92,8 @@ def _entry(path: NodePath) -> _Entry:
     is_helper = node.origin.source is not None and not node.origin.tensors
     titles = {node.name, node.op.label} if is_helper else ops | names
     fields = {field: " ".join(each).lower() for field, each in texts.items()}
-    return _Entry(path, {title.lower() for title in titles if title}, fields)
+    reads = {name for source in sources for name in source.inputs if name}
+    return _Entry(path, {title.lower() for title in titles if title}, fields, reads)
 
 
 def _attribute_texts(node: Node) -> list[str]:

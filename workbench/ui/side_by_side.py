@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import traitlets
 
@@ -23,7 +23,7 @@ Focus = tuple[Sequence[int | Address], Sequence[int | Address]]
 class SideBySide(PickingView):
     """`before` and `after` are the two graphs, each with its `marks`."""
 
-    styles = ("side_by_side.css",)
+    styles: ClassVar[tuple[str, ...]] = ("side_by_side.css",)
 
     caption = traitlets.Dict().tag(sync=True)
     panels = traitlets.List[dict[str, Any]]().tag(sync=True)

@@ -54,7 +54,7 @@ class Stepper(SideBySide):
     """
 
     script = "stepper.js"
-    styles = (*SideBySide.styles, "verdicts.css", "pipeline.css")  # type: ignore[assignment]
+    styles = (*SideBySide.styles, "verdicts.css", "pipeline.css")
     versioned = frozenset({"pick", "toggle"})
 
     trace = traitlets.Instance(Trace)

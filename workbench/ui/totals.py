@@ -49,7 +49,7 @@ class Totaller:
         folded = {source for id in ids for source in outline.producers[id]} & level.folded
         working = [outline.items[id] for id in ids if outline.items[id].kind == "op"]
         owners = [item.id for item in working if item.bodies]
-        # In a graph with many inputs, those that look like weights are folded too.
+        # Folded too are inputs with a default, and among many inputs, those that look like weights.
         inputs = {id for id in folded if not isinstance(graph.nodes[id].op, Constant)}
         weights = weights_of(graph.nodes[id] for id in (*folded, *owners))
         flops = [self._node_flops(graph, graph.nodes[item.id]) for item in working]

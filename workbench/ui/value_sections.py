@@ -35,10 +35,10 @@ def run_sections(computed: Computed | None) -> Iterator[Section]:
 
 def weight_sections(path: NodePath) -> Iterator[Section]:
     """The data of a constant, or the largest weight that a node reads."""
-    if own := data_of(path.node.op):
+    if own := data_of(path.graph, path.node):
         yield _weights("Values", own, [])
         return
-    operands = (data_of(path.graph.nodes[ref.node].op) for ref in path.node.inputs)
+    operands = (data_of(path.graph, path.graph.nodes[ref.node]) for ref in path.node.inputs)
     largest = max(filter(None, operands), key=element_count, default=None)
     if largest and largest.type.content is None and largest.type.size != 1:
         yield _weights("Weights", largest, [row("type", largest.type)])
@@ -53,7 +53,7 @@ def _weights(title: str, tensor: Tensor, last: list[Row]) -> Section:
 
 def value_sections(path: NodePath, computed: Computed | None) -> Iterator[Section]:
     """What a node gave in the run."""
-    if data_of(path.node.op):
+    if data_of(path.graph, path.node):
         return
     if computed is None:
         yield section("Values", button=_COMPUTE_VALUES)

@@ -21,6 +21,7 @@ export default view("wb-graph", (context) => {
   root.append(
     h("div.wb-bar", [
       search.element,
+      search.list,
       legend,
       iconButton("expand", "Open all groups", () => send(model, "open_all")),
       iconButton("collapse", "Back to the overview", () => send(model, "overview")),

@@ -54,7 +54,10 @@ export default view("wb-inspector", ({ model, root, watch }) => {
     const ontoggle = ({ target }) => (target.open ? closed.delete(title) : closed.add(title));
     const offered = action && (action[1] !== "open_kernel" || model.get("is_joined"));
     return h("details", { open: !closed.has(title), ontoggle, "data-section": title }, [
-      h("summary", title),
+      h(
+        "summary",
+        title.split(/(NaN)/).map((part) => (part === "NaN" ? h("abbr", part) : part)),
+      ),
       counts?.length > 0 && histogram(counts, limits),
       facts(rows, first),
       offered && button(action[0], "", () => send(model, action[1])),

@@ -66,7 +66,8 @@ export function searchField({ model, watch }, leave) {
   });
   list.hidden = true;
   return {
-    element: h("div.wb-search", field, count, list),
+    element: h("div.wb-search", field, count),
+    list,
     focus: () => field.select(),
     dispose: () => clearTimeout(timer),
   };
