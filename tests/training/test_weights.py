@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.onnx.models import floats, model
+from tests.onnx.models import floats, model, oracle
 from tests.support import DATA, interpret
 from workbench import ops
 from workbench.training import SGD, Adam, Trainer, mean_squared_error
@@ -182,3 +182,23 @@ def test_an_f16_checkpoint_holds_what_rounding_would_lose(tmp_path):
     first.save_checkpoint(tmp_path / "state.wbg")
     second.load_checkpoint(tmp_path / "state.wbg")
     assert [first.step(X) for _ in range(9)] == [second.step(X) for _ in range(9)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[8,8] x) => (float[8,8] y) <float[1] w = {2}> { y = Mul(x, w) }",
+        "(float[8,8] x, float[1] w) => (float[8,8] y) <float[1] w = {2}> { y = Mul(x, w) }",
+        "(float[8,8] x) => (float[8,8] y) { w = Constant<value_floats = [2.]>() y = Mul(x, w) }",
+        """(float[8,8] x) => (float[8,8] y) { s = ReduceSum(x) c = Equal(s, s) y = If(c) <
+            then_branch = a () => (float[8,8] p) <float[1] w = {2}> { p = Mul(x, w) },
+            else_branch = b () => (float[8,8] q) { q = Neg(x) }> }""",
+    ],
+    ids=["initializer", "default", "node", "branch"],
+)
+def test_a_loaded_model_saves_with_its_trained_weights(text, tmp_path):
+    trainer = trainer_of(wb.load(model("g " + text)))
+    trainer.step(X)
+    wb.save(trainer.trained(wb.load(model("g " + text))), tmp_path / "trained.onnx")
+    w = 2 - 0.1 * (2 * (2 * X - 0.25) * X).mean()
+    np.testing.assert_allclose(oracle(tmp_path / "trained.onnx", [X])[0], X * w, rtol=1e-5)
