@@ -19,7 +19,7 @@ def test_a_hit_in_a_body_is_listed_whole_in_a_narrow_window_and_opens(notebook):
         notebook.click_box(output, "x")
         page.keyboard.press("/")
         page.keyboard.type("/then/layer.7/MatMul")
-        expect(output.get_by_role("option")).to_have_count(1)
+        expect(output.locator(".wb-hit")).to_have_count(1)
         hits, view = (output.locator(name).bounding_box() for name in (".wb-hits", ".wb-graph"))
         assert hits["x"] + hits["width"] <= view["x"] + view["width"]
         page.keyboard.press("Enter")
