@@ -129,6 +129,15 @@ def test_a_type_that_has_no_kernel_is_widened(dtype):
     assert_same(oracle(exported(graph), [data]), interpret(graph, [data]))
 
 
+@pytest.mark.parametrize("opset", [11, 17, 24])
+def test_activations_of_f64_run(opset):
+    kinds = [ops.LeakyRelu(0.1), ops.Elu(0.5), ops.HardSigmoid(0.3, 0.4), ops.Softplus()]
+    kinds += [ops.hard_swish, ops.silu, ops.Gelu(True), lambda x: ops.prelu(x, x[0])]
+    data = X.astype(np.float64) * 3
+    graph = graph_of(lambda x: ops.concat([kind(x) for kind in kinds]), data)
+    assert_same(oracle(exported(graph, opset), [data]), interpret(graph, [data]))
+
+
 def test_onnx_runtime_has_each_kernel_that_the_table_promises():
     missing = [
         (op_type, opset, dtype)

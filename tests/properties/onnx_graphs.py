@@ -135,6 +135,17 @@ class _Builder:
     def piece_silu(self, x):
         return self.op("Mul", x, self.op("Sigmoid", x))
 
+    def piece_spelt_out(self, x):
+        kind = self.dice.randrange(4)
+        if kind == 0:
+            return self.op("Where", self.op("Greater", x, 0.0), x, self.op("Mul", x, 0.1))
+        if kind == 1:
+            return self.op(
+                "Min", self.op("Max", self.op("Add", self.op("Mul", x, 0.2), 0.5), 0.0), 1.0
+            )
+        curve = self.op("Add", self.op("Exp", self.op("Neg", self.op("Tanh", x))), 1.0)
+        return self.op("Log", curve) if kind == 2 else self.op("Div", 1.0, curve)
+
     def piece_hard_swish(self, x):
         gate = self.op("Clip", self.op("Add", x, 3.0), 0.0, 6.0)
         return self.op("Div", self.op("Mul", x, gate), 6.0)

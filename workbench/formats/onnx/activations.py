@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -113,14 +114,25 @@ def write_relu(out: Lowering, op: ops.Relu, x: Value) -> Written:
     return ops.select(x > 0, x, 0) if x.dtype.is_float else ops.maximum(x, 0)
 
 
-@writes(ops.LeakyRelu, ops.Elu, ops.HardSigmoid)
+# ONNX Runtime has these only for f32, though it has their parts for f64 too.
+_FORMULAS: dict[type[Op], Callable[[Any, Value], Value]] = {
+    ops.LeakyRelu: lambda op, x: ops.select(x < 0, x * op.alpha, x),
+    ops.Elu: lambda op, x: ops.select(x < 0, ops.expm1(x) * op.alpha, x),
+    ops.HardSigmoid: lambda op, x: ops.clamp(x * op.alpha + op.beta, 0, 1),
+    ops.Softplus: lambda op, x: ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x))),
+}
+
+
+@writes(*_FORMULAS)
 def write_with_coefficients(out: Lowering, op: Op, x: Value) -> Written:
+    if x.dtype is DType.f64:
+        return _FORMULAS[type(op)](op, x)
     return out.node(op.label, x, **{name: float(value) for name, value in op.attributes.items()})
 
 
 @writes(ops.PRelu)
 def write_prelu(out: Lowering, op: ops.PRelu, x: Value, slope: Value) -> Written:
-    if out.result.dims == x.type.dims:
+    if out.extents() == out.extents(x) and x.dtype is not DType.f64:
         return out.node("PRelu", x, slope)
     return ops.select(x < 0, x * slope, x)
 
