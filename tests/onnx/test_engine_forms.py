@@ -149,7 +149,7 @@ def test_onnx_runtime_has_each_kernel_that_the_table_promises():
     assert missing == []
 
 
-def test_the_functions_of_release_1_load_as_fused_ops_and_are_not_saved_again():
+def test_the_functions_of_earlier_releases_load_as_fused_ops_and_are_not_saved_again():
     path, data = DATA / "formats" / "local_functions_v1.onnx", floats(3, 4, 8)
     assert {function.domain for function in onnx.load(path).functions} == {"workbench"}
     graph = wb.load(path)

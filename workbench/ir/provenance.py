@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -31,7 +31,6 @@ class SourceNode:
     properties: Mapping[str, str] = field(default_factory=dict)
     overload: str = ""
     remainder: bytes = b""
-    attribute_docs: Mapping[str, str] = field(default_factory=dict)
     caller: SourceNode | None = None
     expansion: tuple[Any, ...] | None = None
 
@@ -105,4 +104,5 @@ def with_tensor_names(origin: Origin, output: int, names: Iterable[str]) -> Orig
     """A copy of `origin` in which an output has these names too."""
     tensors = [*origin.tensors, *[()] * (output + 1 - len(origin.tensors))]
     tensors[output] = tuple(dict.fromkeys((*tensors[output], *names)))
-    return replace(origin, tensors=tuple(tensors))
+    fields = origin.name, origin.node, origin.parents, origin.is_constant, origin.source
+    return Origin(*fields, tuple(tensors))

@@ -42,7 +42,7 @@ def read_attribute(proto: AttributeProto, weights: Weights) -> Any:
 
 def check_attributes(node: NodeProto, schema: defs.OpSchema | None) -> None:
     """Each must be of the kind that the schema says, though a whole number will do for a float."""
-    formals: Any = schema.attributes if schema else {}
+    formals: Any = schema.attributes if schema and node.attribute else {}
     for proto in (proto for proto in node.attribute if proto.name in formals):
         kinds = proto.type, int(formals[proto.name].type)
         given, wanted = map(AttributeProto.AttributeType.Name, kinds)

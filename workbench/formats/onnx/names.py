@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf.message import Message
-from onnx import ModelProto, NodeProto, TensorProto
+from onnx import ModelProto, NodeProto, StringStringEntryProto, TensorProto, TypeProto
 
 SCOPE_KEY = "workbench.scope"
 _TORCH_KEY = "pkg.torch.onnx.name_scopes"
@@ -41,6 +41,12 @@ def _invalid_text(model: ModelProto) -> Iterator[tuple[Any, str]]:
             if isinstance(message.name, bytes):
                 yield message, "name"
             pending.extend(message.external_data)
+            continue
+        if isinstance(message, TypeProto) and message.SerializeToString().isascii():
+            continue  # which is far quicker than looking at each extent
+        if isinstance(message, StringStringEntryProto):
+            fields = ("key", "value")
+            yield from ((message, f) for f in fields if isinstance(getattr(message, f), bytes))
             continue
         for field, value in message.ListFields():
             if field.type == field.TYPE_MESSAGE:

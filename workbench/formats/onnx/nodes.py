@@ -228,7 +228,8 @@ class Namespace:
     def expand(self, source: Source, may_defer: bool, prefix: str = "") -> list[Item]:
         """Apply the op's reader, or else the function body that ONNX gives it."""
         defaults = default_attributes(source.domain, source.op_type, source.opset)
-        source = replace(source, attributes=defaults | source.attributes)
+        if defaults:
+            source = replace(source, attributes=defaults | source.attributes)
         try:
             if source.lacks_types:
                 raise NotKnownYet

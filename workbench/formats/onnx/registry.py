@@ -65,6 +65,7 @@ def reads(
         reader = Reader(function, since, test, inspect.signature(function))
         for op_type in op_types:
             READERS.setdefault((domain, op_type), []).append(reader)
+        find_reader.cache_clear()
         return function
 
     return register
@@ -83,6 +84,7 @@ def writes(*classes: type[Op]) -> Callable[[Function], Function]:
     return register
 
 
+@cache
 def find_reader(domain: str, op_type: str, opset: int) -> Reader | None:
     if is_newer_than_its_reader(find_schema(domain, op_type, opset)):
         return None

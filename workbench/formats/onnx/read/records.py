@@ -82,7 +82,9 @@ def record_node(
     def new(values: Sequence[Value]) -> list[Call]:
         return [x.call for x in values if order[x.call] >= first_new]
 
-    members = list(postorder(new(list(tensors_in(results))), lambda call: new(call.inputs)))
+    members = new(tensors_in(results))
+    if len(order) > first_new + 1 or len(members) > 1:  # most nodes are read as one call
+        members = list(postorder(members, lambda call: new(call.inputs)))
     is_data = (source.domain, source.op_type) == ("", "Constant")
     has_graphs = any(isinstance(x, GraphAttribute) for x in source.attributes.values())
     record = SourceNode(
@@ -99,7 +101,7 @@ def record_node(
         node.doc_string,
         properties_of(node),
         node.overload,
-        _remainder(node, with_attributes=not is_data and not has_graphs),
+        _remainder(node, with_attributes=bool(source.attributes) and not (is_data or has_graphs)),
         expansion=None if is_data or has_graphs else _expansion(source.inputs, members, results),
     )
     inlined: dict[SourceNode, SourceNode] = {}
@@ -112,13 +114,15 @@ def record_node(
 
 def _remainder(node: NodeProto, with_attributes: bool) -> bytes:
     """It has all the attributes or none: all, if their values alone would not give them back."""
-    rest = NodeProto(device_configurations=node.device_configurations)
-    for name in filter(node.HasField, ("name", "domain", "doc_string", "overload")):
-        if getattr(node, name) in ("", "ai.onnx"):
+    rest = NodeProto()
+    if node.device_configurations:
+        rest.device_configurations.extend(node.device_configurations)
+    for name in ("name", "domain", "doc_string", "overload"):
+        if node.HasField(name) and getattr(node, name) in ("", "ai.onnx"):
             setattr(rest, name, getattr(node, name))
     attributes = node.attribute if with_attributes else ()
-    is_own = not any(a.ref_attr_name or a.t.data_location for a in attributes)
-    if is_own and any(a.doc_string or a.HasField("t") for a in attributes):
+    is_needed = any(a.doc_string or a.HasField("t") for a in attributes)
+    if is_needed and not any(a.ref_attr_name or a.t.data_location for a in attributes):
         rest.attribute.extend(attributes)
     return rest.SerializeToString()
 

@@ -31,7 +31,7 @@ _FIELDS_WITH_TENSORS = frozenset({
 })  # fmt: skip
 _KINDS_WITH_TENSORS = frozenset(
     AttributeProto.AttributeType.Value(kind)
-    for kind in ("TENSOR", "TENSORS", "GRAPH", "GRAPHS", "SPARSE_TENSOR")
+    for kind in ("TENSORS", "GRAPH", "GRAPHS", "SPARSE_TENSOR")
 )
 
 
@@ -119,20 +119,23 @@ def _tensor(node: Node) -> Tensor | None:
 
 
 def tensors_of(message: Message) -> Iterator[TensorProto]:
-    """Every tensor in a message, at any depth."""
+    """The tensors in a message, at any depth, but for those of nodes that have only small ones."""
     if isinstance(message, TensorProto):
         yield message
-    elif _may_hold_tensors(message):
+    elif _may_hold_large_tensors(message):
         for field, value in message.ListFields():
             if field.name in _FIELDS_WITH_TENSORS and field.type == field.TYPE_MESSAGE:
                 for item in [value] if isinstance(value, Message) else value:
                     yield from tensors_of(item)
 
 
-def _may_hold_tensors(message: Message) -> bool:
+def _may_hold_large_tensors(message: Message) -> bool:
     if not isinstance(message, NodeProto):
         return True
-    return any(attribute.type in _KINDS_WITH_TENSORS for attribute in message.attribute)
+    return any(
+        _is_large(a.t) if a.type == AttributeProto.TENSOR else a.type in _KINDS_WITH_TENSORS
+        for a in message.attribute
+    )
 
 
 def _copy_without_data(source: Any, copy: Any) -> Iterator[tuple[TensorProto, TensorProto]]:
@@ -146,7 +149,7 @@ def _copy_without_data(source: Any, copy: Any) -> Iterator[tuple[TensorProto, Te
         if source.data_location == TensorProto.EXTERNAL:
             copy.external_data.extend(source.external_data)
         yield source, copy
-    elif isinstance(source, TensorProto) or not _may_hold_tensors(source):
+    elif isinstance(source, TensorProto) or not _may_hold_large_tensors(source):
         copy.CopyFrom(source)
     else:
         copy.SetInParent()
