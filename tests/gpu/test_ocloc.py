@@ -84,3 +84,19 @@ def test_a_spill_is_noticed():
 def test_a_build_error_has_the_log():
     with pytest.raises(BuildError, match="undeclared identifier 'y'"):
         build_for("skl", Source("kernel void k(global int *x) { *x = y; }", "k"))
+
+
+@pytest.mark.parametrize(
+    "gpu", ["skl", *(pytest.param(gpu, marks=pytest.mark.long) for gpu in ("tgllp", "dg2"))]
+)
+def test_long_sums_and_exact_division_do_not_spill(gpu):
+    draw = Sampler(0)
+    queries, keys = draw.data(32, 512, 64), draw.data(32, 8192, 64)
+    outputs = [
+        ops.convolution(draw.data(8, 512, 28, 28), draw.weights(512, 512, 3, 3), padding=1),
+        draw.data(2048, 5000) @ draw.weights(5000, 512) / draw.data(512),
+        ops.Attention(0.125, True, True)(queries, keys, keys, draw.data(8192)),
+    ]
+    kernels = intel_kernels(wb.Graph(draw.parameters, outputs))
+    assert sum("#define LONG_SUM 1" in kernel.source for kernel in kernels) == 3
+    assert spills(kernels, gpu) == {}

@@ -203,17 +203,12 @@ def _is_open_to_choice(op, x, *noisy):
 
 def _needs_finite_data(op, x, *others):
     """The ops whose result docs/limits.md leaves open when an operand is NaN or infinite."""
-    if isinstance(op, ops.MatMul):
-        return not _is_finite(others[0]) and not x.all()
     if isinstance(op, ops.Product) and not _is_finite(x):
         return bool(np.any(np.prod(np.fmin(abs(x.astype(float)), 1), op.axes) < 1e-37))
     if isinstance(op, ops.Power):
-        return bool((x == -np.inf).any())
+        return bool(((x == -np.inf) & (others[0] == 0.5)).any())
     return not all(map(_is_finite, (x, *others))) and (
-        op.family == "quantization"
-        or isinstance(op, ops.Determinant | ops.ConvolutionTranspose | ops.ConvolutionBackpropData)
-        or (isinstance(op, ops.Convert) and op.dtype.is_integer)
-        or (isinstance(op, ops.Resize) and op.mode != "nearest")
+        isinstance(op, ops.Determinant) or (isinstance(op, ops.Convert) and op.dtype.is_integer)
     )
 
 

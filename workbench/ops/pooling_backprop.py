@@ -54,7 +54,7 @@ class MaxPoolBackprop(FusedOp):
         winners, pooled = {}, widened(x)
         for index, axis in reversed(window.items()):
             end = (axis.positions - 1) * axis.stride + axis.span - axis.extent - axis.before
-            data = padded_axes(pooled, {index: (axis.before, end)}, x, fill=lowest)
+            data = padded_axes(pooled, {index: (axis.before, dims.maximum(end, 0))}, x, fill=lowest)
             seen = Gather(index)(data, _taps(axis, x))
             winners[index] = _winning_places(ArgMax(index + 1)(seen), index, axis, x)
             pooled = Max((index + 1,))(seen)

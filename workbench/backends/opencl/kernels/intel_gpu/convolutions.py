@@ -92,17 +92,22 @@ def _has_few_channels(channels: object) -> bool:
     return type(channels) is int and channels <= _MOST_FIRST_LAYER_CHANNELS
 
 
-def _tile(window: Window, site: Site) -> Tile:
+def _tile(window: Window, site: Site, may_pair: bool = True) -> Tile:
     sizes = window.sizes
     lines = typical([sizes["IMAGES"]], 1) * typical([window.z.outputs, window.y.outputs], 32)
-    return Tile.choose(site, window.x.outputs, sizes["GROUP_FEATURES"], lines * sizes["GROUPS"])
+    repeats = lines * sizes["GROUPS"]
+    return Tile.choose(site, window.x.outputs, sizes["GROUP_FEATURES"], repeats, may_pair)
 
 
-def _convolve_blocks(window: Window, site: Site) -> Launch | Declined:
-    sizes, tile = window.sizes, _tile(window, site)
+def _convolve_blocks(window: Window, site: Site, may_pair: bool = True) -> Launch | Declined:
+    sizes, tile = window.sizes, _tile(window, site, may_pair)
     starts_on_blocks = sizes["GROUPS"] == 1 or always_divides(LANES, sizes["GROUP_CHANNELS"])
     defines = _line_defines(window, tile.rows, starts_on_blocks)
-    return _convolve("intel_gpu/conv_blocked.cl", window, site, tile, LANES, defines)
+    launch = _convolve("intel_gpu/conv_blocked.cl", window, site, tile, LANES, defines)
+    if may_pair and isinstance(launch, Launch) and launch.defines["LONG_SUM"]:
+        # The totals of a long sum take the registers of the second block.
+        return _convolve_blocks(window, site, may_pair=False)
+    return launch
 
 
 def _convolve(
