@@ -24,9 +24,13 @@ EVALUATE = f"""async (expression) => {{
   const reply = await {PANEL}.sessionContext.session.kernel.requestExecute(request).done;
   return reply.content.user_expressions.value;
 }}"""
-LOCATE_BOX = """({ graphCanvas: canvas }, [title, nth]) => {
-  const box = canvas.scene.boxes.filter((box) => box.title === title || box.key === title)[nth];
-  if (!box) return null;
+# In one call: between two, the picture that was found may be hidden by a change of tab.
+LOCATE_BOX = """(pictures, [title, nth]) => {
+  const find = ({ scene }) => scene.boxes.filter((b) => b.title === title || b.key === title)[nth];
+  const canvas = pictures.map((picture) => picture.graphCanvas).find(find);
+  if (!canvas) return null;
+  const box = find(canvas);
+  canvas.element.scrollIntoViewIfNeeded();
   canvas.reveal(box.key);
   // Clear of the minimap and the buttons.
   const at = canvas.clientPoint(box);
@@ -137,7 +141,8 @@ class Notebook:
     def canvas(self, scope):
         """The first graph picture in `scope`, once it is drawn."""
         canvas = scope.locator(DRAWN).first
-        canvas.scroll_into_view_if_needed()
+        # Playwright's own scrolling waits for ever if a change of tab hides this one meanwhile.
+        canvas.evaluate("(picture) => picture.scrollIntoViewIfNeeded()")
         return canvas
 
     def box_titles(self, scope):
@@ -145,15 +150,8 @@ class Notebook:
 
     def box_point(self, scope, title, nth=0):
         """Bring the box with this title or key into view, and return where it is on the page."""
-        self.canvas(scope)
-
-        def locate():
-            points = (
-                each.evaluate(LOCATE_BOX, [title, nth]) for each in scope.locator(DRAWN).all()
-            )
-            return next(filter(None, points), None)
-
-        point = self._poll(locate, f"the box {title!r}")
+        pictures = scope.locator(DRAWN)
+        point = self._poll(lambda: pictures.evaluate_all(LOCATE_BOX, [title, nth]), repr(title))
         return point["x"], point["y"]
 
     def click_box(self, scope, title, nth=0, clicks=1):

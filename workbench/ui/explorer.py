@@ -312,10 +312,11 @@ class Explorer(ipywidgets.VBox, Selecting):
     def _arrange(self, _: Any = None) -> None:
         """Views that are out of sight stay in the page, and so keep the user's place."""
         front = self._views.get(self.tab) or getattr(self, TABS[self.tab])
+        for view in self._main.children:  # the old one goes first, so that two never show
+            view.layout.display = view.layout.display if view is front else "none"
+        front.layout.display = None
         if front not in self._main.children:
             self._main.children += (front,)
-        for view in self._main.children:
-            view.layout.display = None if view is front else "none"
         has_side = self.tab not in ("kernels", "build")
         self.inspector.layout.display = None if has_side and self.show_inspector else "none"
         (self._body.add_class if self.tab == "passes" else self._body.remove_class)(
