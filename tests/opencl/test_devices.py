@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
@@ -183,9 +184,15 @@ run("opencl")
         ("Portable Computing Language", "Apple M2 Pro", 10**6),
     ],
 )
-def test_event_times_are_in_the_drivers_own_ticks(platform, name, ticks_in_a_millisecond):
+def test_event_times_are_in_the_drivers_own_ticks(
+    platform, name, ticks_in_a_millisecond, monkeypatch
+):
+    times = SimpleNamespace(queued=0, start=5, end=5 + ticks_in_a_millisecond)
+    monkeypatch.setattr(cl.Event, "profile", property(lambda event: times))
     device = dataclasses.replace(choose_device(), platform=platform, name=name)
-    assert device.tick_seconds * ticks_in_a_millisecond == pytest.approx(1e-3)
+    profile = wb.compile(doubling(), device=device).profile([1, 2, 3], iterations=1)
+    [counter] = (each for each in profile.counters if each.kind == "kernel")
+    assert counter.time.median == pytest.approx(1e-3)
 
 
 def filling(number):
