@@ -83,6 +83,12 @@ INLINE void convolve_directly(PARAMETERS, Pixel patch, long feature, floatv outp
                 ROLLED for (int x = 0; x < taps_x; x++)
                     EACH_OUTPUT(i, j)
                         sums[i][j] += pixels[(i + y) * SIDE_X + j + x][c] * taps[y][x];
+            // Behind the layer that made a NaN, all channels have it, so the first may settle it.
+            if (c == 0) {
+                intv is_nan = -1;
+                EACH_OUTPUT(i, j) is_nan &= sums[i][j] != sums[i][j];
+                if (all(is_nan)) break;
+            }
             if (ends_run(&terms, RUN_Y * RUN_X))
                 EACH_OUTPUT(i, j) CARRY(floatv, outputs[i][j], sums[i][j]);
         }

@@ -121,7 +121,10 @@ def test_attention(target, queries):
     sums.check()
 
 
-@on_every_family
+# The Intel family runs the same files as `gpu`, and they are slow on a CPU's sub-groups.
+@pytest.mark.parametrize(
+    "target", ["cpu", "portable", "gpu", pytest.param("intel-gpu", marks=pytest.mark.long)]
+)
 def test_rows(target):
     sums = Sums(target)
     x = sums.tenths(2, ROW)
