@@ -54,7 +54,7 @@ def save(
     if opset is not None and ending != ".onnx":
         raise InputError(f"`opset` is for .onnx files, not for {target.name}.")
     if isinstance(item, Profile):
-        from workbench.bench.export import save_profile
+        from workbench.profiling.export import save_profile
 
         save_profile(item, target)
         return

@@ -1,1 +1,1 @@
-"""Timing models beside other engines, turning counters into tables, and checking a device."""
+"""Timing models beside other engines, and checking a device."""

@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 
 from workbench.backends.peers import PEERS, import_peer
-from workbench.bench import breakdown, loops
+from workbench.bench import loops
 from workbench.bench.inputs import Feed, choose_inputs, extents_of
 from workbench.bench.results import CounterTotals, Start
 from workbench.bench.settings import Settings
@@ -24,6 +24,7 @@ from workbench.bench.sizing import Sizing, size_up
 from workbench.formats.loading import load_graph
 from workbench.ir import DType, Graph, InputError, suggest, with_input_shapes
 from workbench.numerics import quantized_types
+from workbench.profiling import breakdown
 from workbench.runtime import create_backend
 
 _MOST_PROFILED_RUNS = 20

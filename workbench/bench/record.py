@@ -10,10 +10,10 @@ import platform
 from pathlib import Path
 from typing import Any
 
-from workbench.bench.breakdown import Row
 from workbench.bench.results import CounterTotals, EngineResult, ModelResult, Report, Start
 from workbench.bench.sizing import Sizing
-from workbench.runtime import Timing
+from workbench.profiling.breakdown import Row
+from workbench.profiling.export import timing_record
 
 FORMAT = "workbench-bench"
 VERSION = 1
@@ -41,10 +41,6 @@ def is_report(path: Path) -> bool:
             return f'"format": "{FORMAT}"'.encode() in file.read(64)
     except OSError:
         return False
-
-
-def timing_record(timing: Timing) -> dict[str, Any]:
-    return {"median": timing.median, "spread": timing.spread, "samples": list(timing.samples)}
 
 
 def _model(model: ModelResult, report: Report) -> dict[str, Any]:

@@ -6,10 +6,10 @@ import statistics
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from workbench.bench.breakdown import Row
 from workbench.bench.settings import OWN_ENGINE, Settings
 from workbench.bench.sizing import Sizing
 from workbench.numerics import Verdict
+from workbench.profiling.breakdown import Row
 from workbench.runtime import Timing
 
 

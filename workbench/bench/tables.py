@@ -5,12 +5,12 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from workbench.bench.breakdown import Row
 from workbench.bench.results import CounterTotals, EngineResult, ModelResult, Report, Start
 from workbench.bench.settings import OWN_ENGINE
 from workbench.bench.sizing import Amount, Sizing
 from workbench.ir.wording import amount, duration, plural, printable, table
 from workbench.numerics import Verdict
+from workbench.profiling.breakdown import Row
 
 MOST_ROWS = 30
 _MOST_HOST_NODES = 5

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from weakref import WeakKeyDictionary
 
-from workbench.bench.breakdown import Row, op_of
 from workbench.drawing.heat import ancestry_until
 from workbench.drawing.theme import FAMILIES, family_of
 from workbench.ir import Graph, Node, Op, Origin, Terminal
 from workbench.ir.wording import amount, duration, plural
+from workbench.profiling.breakdown import Row, op_of
 from workbench.runtime import Counter, Profile, Timing
 
 NO_FAMILY = "border"  # the colour of work that is no node's, such as a transfer

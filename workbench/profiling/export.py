@@ -8,12 +8,11 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from workbench.bench.breakdown import time_parts
-from workbench.bench.record import timing_record
 from workbench.ir import FormatError
 from workbench.ir.files import PathLike, as_path, atomic_write
 from workbench.ir.wording import printable
-from workbench.runtime import Counter, Profile
+from workbench.profiling.breakdown import time_parts
+from workbench.runtime import Counter, Profile, Timing
 
 VERSION = 1
 _MICROSECONDS = 1e6
@@ -77,6 +76,10 @@ def save_profile(profile: Profile, path: PathLike) -> None:
         )
     with atomic_write(target) as file:
         file.write(WRITERS[endings[0]](profile).encode(errors="backslashreplace"))
+
+
+def timing_record(timing: Timing) -> dict[str, Any]:
+    return {"median": timing.median, "spread": timing.spread, "samples": list(timing.samples)}
 
 
 def _heading(profile: Profile, format: str) -> dict[str, Any]:
