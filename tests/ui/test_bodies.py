@@ -145,5 +145,5 @@ def test_the_explorer_keeps_its_place_in_a_body_through_run_and_every_stage():
         (key,) = explorer.graph_view.highlight["keys"]
         (shown,) = (each for each in explorer.graph_view.scene["boxes"] if each["key"] == key)
         assert "Abs" in shown["title"] and "Abs" in current_row(explorer.tree)["label"]
-        assert "Abs" in explorer.inspector.details["title"]
+        assert explorer.inspector.details["title"] == current_row(explorer.tree)["label"]
     assert [node.name for node in explorer.nodes] == ["size"]

@@ -3,6 +3,7 @@
 import threading
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -73,6 +74,16 @@ def test_what_does_not_depend_on_a_failure_still_runs():
     assert listed(inspector, "NaN arises at") == ["root"]
     inspector.select("later")
     assert "bad" in listed(inspector, "Values")
+
+
+def test_values_reach_as_far_as_an_unknown_op():
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17, "mine" : 1]>'
+        "g (float[2] x) => (float[2] y) { root = Sqrt(x) y = mine.Unheard(root) }"
+    )
+    inspector = computed(wb.load(model), np.array([-1, 1], "f4"))
+    assert listed(inspector, "NaN arises at") == ["root"]
+    assert "unsupported" in rows(inspector, "The run fails at")[0]["detail"]
 
 
 def test_a_failure_in_a_loop_is_put_down_to_its_node():

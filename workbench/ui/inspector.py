@@ -42,6 +42,8 @@ class Inspector(NodeView):
         self._computed: dict[Graph, Computed] = {}
         self._explained: WeakSet[Graph] = WeakSet()
         self._group_key = ""
+        self._has_new_stage = False  # since the selection was made
+        self._described: Graph | None = None
         super().__init__(item, graph, **traits)
 
     @property
@@ -107,6 +109,7 @@ class Inspector(NodeView):
     def _load(self, graph_changed: bool) -> None:
         self._inspected = self.graph
         self._heats: dict[Graph, Any] = {}
+        self._has_new_stage |= graph_changed
         self._describe()
 
     @traitlets.observe("extents", "inputs")
@@ -116,7 +119,7 @@ class Inspector(NodeView):
             self._describe()
 
     def _follow_selection(self) -> None:
-        self._group_key = ""
+        self._group_key, self._has_new_stage = "", False
         if isinstance(self.selection, NodePath):
             is_at_hand = self.selection.outermost.graph is self._inspected
         else:
@@ -125,14 +128,20 @@ class Inspector(NodeView):
         self._describe()
 
     def _describe(self, path: NodePath | None = None) -> None:
+        details = self._report(path)
+        with self.hold_sync():
+            if self._inspected is not self._described:  # the links' addresses are of that graph
+                self.version += 1
+            self._described, self.details = self._inspected, details
+
+    def _report(self, path: NodePath | None) -> Report:
         found = self._group_key and hierarchy_of(self._inspected).locate(self._group_key)
         if found and isinstance(group := found[1], Group):
-            self.details = self._inspection().of_group(found[0], group)
-        elif path := path or self._selected_path():
+            return self._inspection().of_group(found[0], group)
+        if path := path or self._selected_path():
             self._inspected = cast(Graph, path.outermost.graph)
-            self.details = self._inspection().of_node(path) | self._place(path)
-        else:
-            self.details = self._inspection().of_graph()
+            return self._inspection().of_node(path) | self._place(path)
+        return self._inspection().of_graph()
 
     def _selected_path(self) -> NodePath | None:
         """In the graph at hand if it is there, or else in one that has it."""
@@ -140,7 +149,7 @@ class Inspector(NodeView):
         if isinstance(selection, NodePath):
             same = counterpart_paths(graph, trace, selection)
             is_itself = len(same) == 1 and same[0].node.origin is selection.node.origin
-            return same[0] if is_itself else selection
+            return same[0] if is_itself or (self._has_new_stage and len(same) == 1) else selection
         if selection is not None and selection not in graph.nodes and trace is not None:
             graph = graph_holding(trace, selection) or graph
         return NodePath(graph.nodes[selection], graph) if selection in graph.nodes else None
@@ -170,7 +179,7 @@ def _lines(details: Report) -> Iterator[Line]:
         yield Line(details["name"], background="panel")
     for section in details["sections"]:
         if section["rows"]:  # else it has only a button
-            yield Line(section["title"].upper(), colour="muted", bold=True)
+            yield Line(section["title"].upper().replace("NAN", "NaN"), colour="muted", bold=True)
         if section.get("histogram"):
             low, high = section["limits"]
             yield from (Line(bars=section["histogram"]), Line(low, cells=[high], colour="muted"))

@@ -18,6 +18,7 @@ from workbench.ir import (
     Result,
     RunError,
     Terminal,
+    UnsupportedError,
     WorkbenchError,
     evaluate_node,
 )
@@ -220,6 +221,8 @@ def _execute(node: Node, arrays: Arrays, run_body: Callable[[Graph, Arrays], Arr
         return _scan(op, arrays, run_body)
     if op.family == "fused" and len(bodies) == 1:
         return run_body(bodies[0], arrays)
+    if not op.can_evaluate:
+        raise UnsupportedError("This op is unsupported, so it cannot run.")
     return evaluate_node(node, arrays)
 
 

@@ -155,7 +155,7 @@ class TreeView(NodeView):
         else:
             node = graph_at(self.graph, level.prefix).nodes[child]
             scope = "/".join(level.home[child].scope)
-            name = node.name.lstrip("/").removeprefix(scope).lstrip("/")
+            name = level.outline.items[child].name.lstrip("/").removeprefix(scope).lstrip("/")
             row |= {"label": node.op.label, "aside": name[-200:], "node": child}
             row["family"] = family_of(node.op) if own.nodes else "border"
             holds_nodes = own.estimated
