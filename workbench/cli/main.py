@@ -15,6 +15,7 @@ COMMANDS = {
     "lab": "start JupyterLab on the tour",
     "devices": "list the OpenCL devices, or check one",
     "show": "describe a model, or draw it to a file",
+    "compare": "find the layer where two models, or two engines, part",
     "optimize": "run passes on a model and save the result",
     "bench": "time models, alone or beside other engines",
 }
@@ -37,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown and "passed_on" not in arguments:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     arguments.passed_on = unknown
+    arguments.error_status = 1  # a command for which 1 is an answer sets another
     if isinstance(sys.stdout, io.TextIOWrapper):  # a model's names may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -45,17 +47,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         return status
     except WorkbenchError as error:
         print(f"workbench: {error}", file=sys.stderr)
-        return 1
+        return arguments.error_status
     except MemoryError as error:
         print(f"workbench: Out of memory. {error}".strip(), file=sys.stderr)
-        return 1
+        return arguments.error_status
     except BrokenPipeError:  # as under `head`
         _drop_output()
         return 141
     except OSError as error:  # such as output that is sent to a full disk
         _drop_output()
         print(f"workbench: {error}", file=sys.stderr)
-        return 1
+        return arguments.error_status
     except KeyboardInterrupt:
         return 130
 
