@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper, numpy_helper
 
 import workbench as wb
 from tests.passes.support import (
@@ -16,6 +17,7 @@ from tests.passes.support import (
 from tests.passes.test_fusions import graph_of
 from tests.support import DATA
 from workbench import ops
+from workbench.backends.peers import import_peer
 from workbench.ir import Constant, Tensor
 
 
@@ -57,6 +59,40 @@ def read_both_ways(x):
 def test_growth_is_counted_over_the_whole_model(build, tmp_path):
     graph = graph_of(build, (2, 1024))
     assert saved_bytes(wb.optimize(graph), tmp_path) <= 1.02 * saved_bytes(graph, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "p = MatMul(x, w) y = Mul(p, two)",
+        "t = Transpose(w) y = MatMul(x, t)",
+        """f = Cast<to = 9>(two) y = If<then_branch = t () => (float[?, ?] p) { p = MatMul(x, w) },
+           else_branch = e () => (float[?, ?] q) { q = Exp(x) }>(f)""",
+    ],
+)
+def test_sparse_weights_stay_sparse(nodes, tmp_path):
+    model = onnx_model(f"g (float[1, 500] x) => (float[?, ?] y) {{ {nodes} }}", two=np.float32(2))
+    values, places = (
+        numpy_helper.from_array(weights(2), "w"),
+        numpy_helper.from_array(np.array([3, 1200])),
+    )
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [500, 500]))
+    trace, inputs = wb.optimize(wb.load(model)), [weights(1, 500)]
+    assert saved_bytes(trace, tmp_path) < 2 * model.ByteSize()
+    got, wanted = (in_onnx_runtime(each, inputs, tmp_path)[0] for each in (trace, model))
+    np.testing.assert_allclose(got, wanted, 1e-6)
+
+
+def test_a_rotary_embedding_keeps_the_form_that_openvino_fuses(tmp_path):
+    def build(q, k, angles):
+        cosines, sines = (ops.unsqueeze(f(angles), 1) for f in (ops.cos, ops.sin))
+        heads = (x.transpose(0, 2, 1, 3) for x in (q, k))
+        return [x * cosines + ops.concat([-x[..., 4:], x[..., :4]], -1) * sines for x in heads]
+
+    wb.save(wb.optimize(graph_of(build, *[(2, "t", 3, 8)] * 2, (1, "t", 8))), tmp_path / "m.onnx")
+    compiled = import_peer("openvino").Core().compile_model(tmp_path / "m.onnx", "CPU")
+    layers = compiled.get_runtime_model().get_ordered_ops()
+    assert [each.get_rt_info()["layerType"].astype(str) for each in layers].count("RoPE") == 2
 
 
 def test_the_backend_folds_what_the_file_should_not_hold():

@@ -170,6 +170,19 @@ def test_onnx_runtime_runs_the_whole_int8_recipe_on_integers(tmp_path):
     assert relative_error(actual, expected) < 0.03
 
 
+@pytest.mark.parametrize("rows", [5, "n"])
+def test_a_product_with_a_bias_runs_on_integers_here_and_in_onnx_runtime(rows, tmp_path):
+    w, bias, x = weights(8, 4), weights(4), weights(2, 5, 8)
+    graph = graph_of(lambda x: ops.tanh(x @ w + bias), (2, rows, 8))
+    trace = wb.optimize(graph, ["default", QuantizeInt8([[x]]), "default"])
+    assert [row.node.op.label for row in node_errors(trace)] == ["MatMul"]
+    assert trace.verdicts.ok
+    assert onnx_runtime_ops(trace, [x], tmp_path).keys().isdisjoint({"Gemm", "MatMul"})
+    integer = specialized(trace).graph
+    assert "Dequantize" not in ops_of(integer)
+    assert relative_error(interpret(integer, [x])[0], np.tanh(x @ w + bias)) < 0.02
+
+
 def test_a_reduced_range_is_right_in_onnx_runtimes_integer_kernels(tmp_path):
     w, x = np.ones((16, 4), np.float32), np.ones((2, 16), np.float32)  # the worst case for i16
     trace = wb.optimize(graph_of(lambda x: x @ w, (2, 16)), QuantizeInt8([[x]], reduce_range=True))

@@ -62,6 +62,8 @@ def skip_leading_ones(root: Value, padded: Value, x: Value) -> Value | None:
     """Broadcasting adds leading axes by itself."""
     if padded.shape != (1,) * (padded.rank - x.rank) + x.shape or same_shape(padded, root):
         return None
+    if padded.user_count > 1:  # OpenVINO knows a rotary embedding by its shared, 4-axis cosines
+        return None
     result = _with_operand(root, padded, x)
     return result if same_shape(result, root) else None
 

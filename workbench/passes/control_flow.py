@@ -20,6 +20,7 @@ from workbench.ir import (
 )
 from workbench.ops.foreign import Deferred
 from workbench.passes.folding import FREE_GROWTH
+from workbench.passes.growth import is_sparse
 from workbench.rewrite import AnyOf, Declined, RulePass, rule
 
 
@@ -46,7 +47,7 @@ def inline_taken_branch(
     outputs = inline(body, root.inputs[1:])
     # A body numbers its own nodes, so out here they derive from the If.
     for call in postorder(_loose(outputs), lambda call: _loose(call.inputs)):
-        call.origin = None
+        call.origin = call.origin if is_sparse(call.origin) else None
     return outputs
 
 
@@ -78,6 +79,8 @@ def move_constants_into_bodies(
 
 
 def _is_stored_once(x: Value, readers: int) -> bool:
+    if is_sparse(x.call.origin):  # its copy in the body would be dense
+        return False
     return x.user_count == readers == 1 or x.type.nbytes <= FREE_GROWTH  # type: ignore[operator]
 
 

@@ -70,8 +70,7 @@ class StrictTypes:
             return True
         if was.content is None:  # and so `new` must not know more, unless the names played no part
             return old.type.content is None
-        pairs = zip(was.content, now.content, strict=True)  # type: ignore[assignment]
-        return all(a == b or b is None for a, b in pairs)
+        return all(a == b or b is None for a, b in zip(was.content, now.content, strict=True))
 
     def is_settled_by_names(self, value: Value) -> bool:
         """Whether the numbers in `value` are known only if extents of one name are equal."""

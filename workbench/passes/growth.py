@@ -6,25 +6,34 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from workbench.ir import Call, Constant, Node, Op, Ref, StoredCall, Tensor, Value, postorder
+from workbench.ir import Call, Constant, Node, Op, Origin, Ref, StoredCall, Tensor, Value, postorder
 from workbench.ir.table import with_bodies
 
 _NODE_BYTES = 48  # about what a node takes with its name and those of its operands
 
 
-def stored_bytes(ops: Iterable[Op], shared: Collection[int] = ()) -> int:
-    """Of these ops and their bodies. A tensor counts once, and not at all if its id is `shared`."""
+def stored_bytes(ops: Iterable[Op], free: Collection[int] = ()) -> int:
+    """Of these ops and their bodies. A tensor counts once, or not at all if its id is `free`."""
     every = list(_with_bodies(ops))
     tensors = {id(op.tensor): op.tensor for op in every if isinstance(op, Constant)}
-    data = sum(_data_bytes(tensor) for key, tensor in tensors.items() if key not in shared)
+    data = sum(_data_bytes(tensor) for key, tensor in tensors.items() if key not in free)
     return data + _NODE_BYTES * len(every)
 
 
-def shared_tensors(nodes: Iterable[Node]) -> frozenset[int]:
-    """The ids of the tensors that several constants hold, as the two branches of an If may."""
-    constants = (node.op for node in with_bodies(nodes) if isinstance(node.op, Constant))
-    counts = Counter(id(op.tensor) for op in constants)
-    return frozenset(key for key, count in counts.items() if count > 1)
+def free_tensors(nodes: Iterable[Node]) -> frozenset[int]:
+    """The ids of the tensors whose size a rewrite cannot count on winning back.
+
+    Those are the ones that are stored sparse, and those that several constants hold, as the two
+    branches of an If may.
+    """
+    held = [(n, id(n.op.tensor)) for n in with_bodies(nodes) if isinstance(n.op, Constant)]
+    counts = Counter(key for _, key in held)
+    return frozenset(key for node, key in held if counts[key] > 1 or is_sparse(node.origin))
+
+
+def is_sparse(origin: Origin | None) -> bool:
+    """Whether a constant of this origin is saved as its non-zero elements."""
+    return origin is not None and origin.source is not None and origin.source.is_sparse
 
 
 def added_calls(replacements: Mapping[Value, Value]) -> list[Call]:

@@ -20,9 +20,10 @@ from workbench.passes.extents import StrictTypes
 from workbench.passes.facts import uniform
 from workbench.passes.growth import (
     added_calls,
+    free_tensors,
+    is_sparse,
     kept_values,
     removed_calls,
-    shared_tensors,
     stored_bytes,
 )
 from workbench.rewrite import Declined, NearMiss, Pass, Rule, RulePass
@@ -44,8 +45,14 @@ class Guard:
         self._weight_origins: set[Origin] = {node.origin for node in weights}
         self._types: WeakKeyDictionary[NodeTable, StrictTypes] = WeakKeyDictionary()
         self._surveyed: int | None = None  # the count of steps at the last survey
-        self.shared: frozenset[int] = frozenset()
-        self.slack = _SLACK_BYTES + _SLACK_SHARE * stored_bytes(n.op for n in source.order)
+        self.free: frozenset[int] = frozenset()
+        sparse = {
+            id(n.op.tensor)
+            for n in source.order
+            if isinstance(n.op, Constant) and is_sparse(n.origin)
+        }
+        size = stored_bytes((node.op for node in source.order), sparse)
+        self.slack = _SLACK_BYTES + _SLACK_SHARE * size
         self.main: Module | None = None  # the module of the whole model, and not of a body
 
     def types(self, table: NodeTable) -> StrictTypes:
@@ -65,7 +72,7 @@ class Guard:
         if self._surveyed == module.position:
             return
         self._surveyed, nodes = module.position, list(module.nodes.values())
-        self.shared = shared_tensors(nodes)
+        self.free = free_tensors(nodes)
         weights = (node for node in with_bodies(nodes) if id(node.op) in self._weight_ops)
         self._weight_origins.update(node.origin for node in weights)
 
@@ -89,7 +96,7 @@ class Guard:
         come, gone = added_calls(replacements), removed_calls(replacements)
         if all(not (isinstance(call.op, Constant) or call.op.bodies) for call in come):
             return None
-        after, before = (stored_bytes((c.op for c in calls), self.shared) for calls in (come, gone))
+        after, before = (stored_bytes((c.op for c in calls), self.free) for calls in (come, gone))
         growth = after - before
         return Declined(f"it would add {growth:,} bytes to the file") if growth > 0 else None
 
@@ -138,7 +145,7 @@ class Guarded(Pass):
         if module.position == start:
             return
         now, was = (
-            stored_bytes((node.op for node in nodes), guard.shared)
+            stored_bytes((node.op for node in nodes), guard.free)
             for nodes in (module.nodes.values(), before)
         )
         if now - was <= guard.slack:

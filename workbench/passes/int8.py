@@ -15,6 +15,7 @@ from workbench.ir import (
     InputError,
     Module,
     Node,
+    Op,
     Ref,
     Value,
     constant,
@@ -24,7 +25,7 @@ from workbench.ir import (
 )
 from workbench.ir.evaluation import Arrays
 from workbench.ir.module import Edit
-from workbench.passes.facts import only_user
+from workbench.passes.facts import only_user, same_shape
 from workbench.passes.lossy import LossyPass
 from workbench.passes.reshapes import VIEWS
 from workbench.runtime.inputs import given_inputs
@@ -129,7 +130,9 @@ class _Rounding:
         if isinstance(op, ops.MatMul) and op.transpose_b:  # a Transpose would hide the pattern
             op, data = dataclasses.replace(op, transpose_b=False), data.T
         axis = 0 if isinstance(op, ops.Convolution) else int(not op.attributes["transpose_b"])
-        bias = _bias_vector(y, data.shape[axis])
+        adder = _bias_adder(y)
+        terms = rest if adder is None else [x for x in adder.inputs if x != y]
+        bias = _bias_vector(op, terms, data.shape[axis])
         scales = _scales(_peaks(weights, data, axis) / self._largest_weight, bias, grid)
         if x.ref not in self._data:
             self._data[x.ref] = edit.ref(grid.rounded(x), scope)
@@ -139,7 +142,11 @@ class _Rounding:
                 _on_integers(data, scales, axis, "i8", weights.name), scope
             )
         if bias is not None:
-            rest = [_on_integers(bias, scales * grid.scale, 0, "i32", rest[0].name)]
+            rounded = _on_integers(bias, scales * grid.scale, 0, "i32", terms[0].name)
+            if adder is None:
+                rest = [rounded]
+            else:
+                edit.update(adder.node.id, inputs=[x if x == y else rounded for x in adder.inputs])
         operands = map(self._module.value, (self._data[x.ref], self._weights[key]))
         return op(*operands, *rest, name=y.name)
 
@@ -220,10 +227,18 @@ def _ranges(
     return ranges
 
 
-def _bias_vector(y: Value, channels: int) -> np.ndarray | None:
+def _bias_adder(y: Value) -> Value | None:
+    """The Add after a MatMul. ONNX Runtime makes a Gemm of the two, which needs an integer bias."""
+    user = only_user(y) if isinstance(y.op, ops.MatMul) else None
+    return (
+        user if user is not None and isinstance(user.op, ops.Add) and same_shape(user, y) else None
+    )
+
+
+def _bias_vector(op: Op, terms: Sequence[Value], channels: int) -> np.ndarray | None:
     """The layer's bias, if it can be added to the integer sums."""
-    is_scaled = isinstance(y.op, ops.Gemm) and (y.op.alpha != 1 or y.op.beta != 1)
-    for bias in () if is_scaled else y.inputs[2:]:
+    is_scaled = isinstance(op, ops.Gemm) and (op.alpha != 1 or op.beta != 1)
+    for bias in () if is_scaled else terms:
         if bias.is_constant and bias.shape in ((channels,), (1, channels)):
             return bias.array.ravel() if np.isfinite(bias.array).all() else None
     return None
@@ -246,5 +261,5 @@ def _on_integers(data: np.ndarray, scales: np.ndarray, axis: int, dtype: str, na
     steps = scales.reshape(-1, *[1] * (data.ndim - axis - 1))
     whole = np.rint(np.divide(data, steps, out=np.zeros(data.shape, np.float32), where=steps > 0))
     integers = constant(whole, dtype, name=name)
-    zeros = [np.zeros(scales.size, np.int8)] if dtype == "i8" else []
-    return ops.dequantize(integers, scales, *zeros, axis=axis)
+    zeros = np.zeros(scales.size, np.int8) if dtype == "i8" else None
+    return ops.dequantize(integers, scales, zeros, axis=axis)

@@ -107,7 +107,8 @@ _DEFAULT_RULES = frozenset(
     rule for each in DEFAULT_PIPELINE if isinstance(each, RulePass) for rule in each.rules
 )
 _FOR_BACKENDS = {
-    item.name for each in BACKEND_ONLY for item in (each, *each.rules) if item not in _DEFAULT_RULES
+    *(each.name for each in BACKEND_ONLY),
+    *(rule.name for each in BACKEND_ONLY for rule in each.rules if rule not in _DEFAULT_RULES),
 }
 
 

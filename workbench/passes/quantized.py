@@ -207,6 +207,13 @@ def multiply_as_integers(
     return _rescaled(total, scale, root.inputs[2] if root.inputs[2:] else None)
 
 
+@rule(ops.Add.of("x", _dequantized("bias")))
+def dequantize_bias(x: Value, bias: Value) -> Value | None:
+    """A bias of 32-bit integers is no smaller than its floats, which a kernel can add."""
+    is_fixed = all(each.is_constant for each in bias.inputs)
+    return x + folded(bias) if is_fixed and bias.inputs[0].dtype is DType.i32 else None
+
+
 fuse_quantized = RulePass(
     "fuse_quantized",
     [
@@ -217,6 +224,7 @@ fuse_quantized = RulePass(
         average_as_integers,
         convolve_as_integers,
         multiply_as_integers,
+        dequantize_bias,
     ],
     "Runs the work between Dequantize and Quantize on the integers.",
 )

@@ -59,7 +59,7 @@ class Specialize(FollowUp):
             traces = {role: run_passes(body, [self]) for role, body in node.op.bodies.items()}
             if bodies := {role: trace.graph for role, trace in traces.items() if trace.steps}:
                 with module.edit("specialize_bodies", self.description) as edit:
-                    edit.update(node.id, op=dataclasses.replace(node.op, **bodies))  # type: ignore[arg-type]
+                    edit.update(node.id, op=dataclasses.replace(node.op, **bodies))
 
     def explain(self, graph: Graph, node: Node) -> Iterable[NearMiss]:
         asked = (each for each in dict.fromkeys(self._passes) if isinstance(each, RulePass))
