@@ -106,6 +106,13 @@ def test_integer_layers_of_the_users_own_stay_exact():
     assert op_types(exported(wb.optimize(graph).graph)) == ["ConvInteger", "Cast", "Mul"]
 
 
+def test_a_fixed_mask_that_overwrites_is_one_where():
+    graph = graph_of(lambda x: ops.Attention(0.5, mask_overwrites=True)(x, x, x, CAUSAL))
+    saved = exported(graph)
+    assert op_types(saved) == ["Transpose", "MatMul", "Mul", "Where", "Softmax", "MatMul"]
+    assert_same(oracle(saved, [X]), interpret(graph, [X]))
+
+
 def test_attention_in_f16_has_no_casts_and_does_not_overflow():
     data = (X * 150).astype(np.float16)
     graph = graph_of(lambda x: ops.attention(x, x, x, scale=1e-4), data)

@@ -61,7 +61,8 @@ def source():
     graph.input[0].type.denotation = "TENSOR"
     graph.input[0].type.tensor_type.shape.dim[0].denotation = "DATA_BATCH"
     note = graph.quantization_annotation.add(tensor_name="scaled")
-    note.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="first")
+    note.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value="step")
+    graph.initializer.append(numpy_helper.from_array(floats(1), "step"))  # which no node reads
     return proto
 
 
@@ -138,6 +139,7 @@ def test_a_rewritten_node_keeps_the_names_and_notes_of_the_one_that_it_replaces(
     swish, _ = exported(graph).graph.node
     assert (swish.op_type, swish.name, swish.output) == ("Swish", "product", ["gated"])
     assert swish.metadata_props == proto.graph.node[1].metadata_props
+    assert [node.name for node in exported(graph, 17).graph.node] == ["gate", "product", "last"]
 
 
 def test_a_node_that_was_edited_is_not_written_as_it_came():

@@ -101,6 +101,11 @@ def write_attention(
 def _masked(op: ops.Attention, scores: Value, mask: Value) -> Value:
     if not op.mask_overwrites:
         return scores + mask
+    if mask.is_constant:
+        is_hidden = mask.array.astype(np.float64) <= op.SWAMPING
+        fills = np.unique(mask.array[is_hidden])
+        if len(fills) == 1 and not mask.array[~is_hidden].any():
+            return ops.select(constant(~is_hidden), scores, constant(fills[0], mask.dtype))
     if isinstance(mask.op, ops.Select):
         condition, a, b = mask.inputs
         if _is_all(a, 0, 0) and _is_all(b, -np.inf, op.SWAMPING):

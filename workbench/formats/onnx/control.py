@@ -118,7 +118,7 @@ class _Slots:
 @reads("If")
 def read_if(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> Sequence[Item]:
     if _is_settled(condition):
-        taken = then_branch if condition.type.integers[0] else else_branch
+        taken = then_branch if any(condition.type.integers or ()) else else_branch
         return taken.apply([], taken.captures, certain=True)
     closure, slots = _Closure(then_branch, else_branch), _Slots()
 

@@ -325,9 +325,17 @@ class Lowering:
         source, main = source_of(call.origin), wires[0].node
         # Loading names such a node after its output, so a name would only add to the file.
         is_nameless = source is not None and not source.name and source.caller is None
+        # A helper takes the name of a source node of its kind, which the rewrite has absorbed.
+        origins = [call.origin] if call.origin and self._unnamed[1:] else []
+        absorbed = [n for n in source_nodes(origins) if n.name and n.name != call.name]
         for node in self._unnamed:
-            if not is_nameless:
-                node.name = call.name if node is main else f"{call.name}/{node.op_type}"
+            if node is main:
+                node.name = "" if is_nameless else call.name
+            elif like := next((n for n in absorbed if n.op_type == node.op_type), None):
+                node.name = like.name
+                absorbed.remove(like)
+            elif not is_nameless:
+                node.name = f"{call.name}/{node.op_type}"
             if node is main:
                 node.source = source
             # The scope of a helper is read from its name; saying it again would add to the file.

@@ -310,7 +310,7 @@ def read_opsets(proto: Any) -> dict[str, int]:
 def _shape_of_default(declared: TypeProto, default: Tensor) -> tuple[int | None, ...] | None:
     """The declared shape, unless the default itself contradicts it."""
     shape = declared_shape(declared)
-    free = shape and tuple(n if isinstance(n, int) else None for n in shape)
+    free = None if shape is None else tuple(n if isinstance(n, int) else None for n in shape)
     fits = TensorType.of(default.type.dtype, free).is_compatible(default.type)
     return free if fits else default.type.static_shape
 

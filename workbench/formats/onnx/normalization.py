@@ -194,7 +194,7 @@ def write_layer_norm(
     result = wide / ops.sqrt(ops.mean(wide**2, axes, keepdims=True) + op.epsilon)
     dtype = x.dtype if all(v.dtype is x.dtype for v in (scale, *bias)) else wide.dtype
     result = ops.convert(result, dtype) * ops.convert(scale, dtype)
-    return ops.convert(result + ops.convert(*bias, dtype) if bias else result, x.dtype)
+    return ops.convert(result + ops.convert(bias[0], dtype) if bias else result, x.dtype)
 
 
 @writes(ops.GroupNorm)

@@ -17,7 +17,15 @@ from workbench.formats.onnx.write.planned import Body, NeedsOpset, Wire
 from workbench.formats.onnx.write.serializing import Serializer
 from workbench.formats.onnx.write.source_file import SourceFile, subgraphs, with_inner_nodes
 from workbench.formats.onnx.write.untouched import needs_repair
-from workbench.ir import DType, FormatError, Graph, InputError, TensorType, UnsupportedError
+from workbench.ir import (
+    Constant,
+    DType,
+    FormatError,
+    Graph,
+    InputError,
+    TensorType,
+    UnsupportedError,
+)
 from workbench.ir.files import PathLike, as_path
 from workbench.ir.table import with_bodies
 from workbench.ops.defaults import InputWithDefault
@@ -49,8 +57,9 @@ def _without_weights(graph: Graph, opset: int | None) -> tuple[ModelProto, list[
         file.model.graph.input, {node.name: node.type for node in graph.parameters}
     )
     is_same_opset = opset in (None, file.notes.get("opsets", {}).get(""))
+    weights: list[Weight] = []
     if is_same_opset and file.is_unchanged and not _needs_repair(graph, file):
-        model, weights = _as_read(graph, file, has_new_shapes), []
+        model = _as_read(graph, file, has_new_shapes)
     else:
         model, weights = _written_afresh(graph, file, opset, has_new_shapes)
     _apply_notes(model, file)
@@ -68,10 +77,7 @@ def _as_read(graph: Graph, file: SourceFile, has_new_shapes: bool) -> ModelProto
     model = file.model
     main = model.graph
     main.name = graph.name or "graph"
-    types = {
-        name: type for name, type in _named_types(graph).items() if name not in file.inner_names
-    }
-    Declarations(main, has_new_shapes).correct(main, types, is_main=True)
+    Declarations(main, has_new_shapes).correct(main, _named_types(graph))
     for inner in list(subgraphs(main.node)) if has_new_shapes else ():
         _forget_shapes(inner)
     _sort_nodes(main)
@@ -81,9 +87,11 @@ def _as_read(graph: Graph, file: SourceFile, has_new_shapes: bool) -> ModelProto
 
 
 def _named_types(graph: Graph) -> dict[str, TensorType]:
+    """Of the inputs and the computed values. Engines ignore what is declared of a constant."""
     return {
         name: type
         for node in graph.nodes.values()
+        if not isinstance(node.op, Constant)
         for names, type in zip(node.tensor_names, node.types, strict=True)
         for name in names
     } | dict(zip(graph.output_names, graph.output_types, strict=True))
@@ -112,6 +120,7 @@ def _written_afresh(
     serializer = Serializer(file, _edge_names(graph, body), has_new_shapes)
     model = ModelProto() if "file" in file.notes else ModelProto(producer_name="graph-workbench")
     serializer.write_model(body, model.graph)
+    file.restore_annotations(model.graph)
     if "file" not in file.notes:
         _declare_from_notes(model.graph, file)
     model.functions.extend(file.functions_for(model.graph.node))

@@ -33,6 +33,8 @@ class DataStore:
             return self._stored(key, tensor, reader, "", None, call.name)
         source = origin.source if origin and origin.source and origin.source.is_data else None
         names = origin.tensor_names(0) if origin else ()
+        if source and origin and source.op_type != "Constant" and origin.node is not None:
+            names = (origin.name,)  # which the builder changes when it renames a weight
         label = source.name if source and source.caller is None else call.name
         return self._stored(id(tensor), tensor, reader, names[0] if names else "", source, label)
 

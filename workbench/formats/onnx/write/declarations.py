@@ -36,11 +36,11 @@ class Declarations:
             return None
         return self.edge(name, type, needs_rank=False)
 
-    def correct(self, graph: GraphProto, types: Mapping[str, TensorType], is_main: bool) -> None:
-        """Bring the declarations of the source's own graph in line with `types`."""
+    def correct(self, graph: GraphProto, types: Mapping[str, TensorType]) -> None:
+        """Bring the declarations of the source's main graph in line with `types`."""
         for info in (*graph.input, *graph.output):
             if info.name in types:
-                info.CopyFrom(self.edge(info.name, types[info.name], needs_rank=is_main))
+                info.CopyFrom(self.edge(info.name, types[info.name], needs_rank=True))
         inner = (self.inner(info.name, types.get(info.name), False) for info in graph.value_info)
         kept = [_copy(info) for info in inner if info is not None]
         del graph.value_info[:]

@@ -33,7 +33,7 @@ def older_form(
         listed = listed.type.integers if isinstance(listed, Value) else listed
         if listed is None:
             out.require_opset(CURRENT_FORMS)
-        attributes[_ONCE_ATTRIBUTES[op_type]] = tuple(listed)
+        attributes[_ONCE_ATTRIBUTES[op_type]] = tuple(listed or ())
     elif op_type == "Resize":  # its region and scales could be empty, but not left out
         inputs[1:3] = [constant(np.zeros(0), DType.f32) if x is None else x for x in inputs[1:3]]
     elif op_type in ("Softmax", "LogSoftmax"):

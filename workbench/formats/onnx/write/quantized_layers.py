@@ -41,9 +41,11 @@ def as_dequantized_layer(call: Call) -> Value | None:
     if not is_convolution:
         return data @ filters if bias is None else data @ filters + bias
     layer = ops.Convolution(**total.op.attributes)
-    if biases is None:
+    if biases is None or not weights.type.is_static:
         return layer(data, filters) if bias is None else layer(data, filters) + bias
-    return layer(data, filters, _bias(np.broadcast_to(biases, weights.shape[:1]), scales))
+    return layer(
+        data, filters, _bias(np.broadcast_to(biases, weights.type.static_shape[:1]), scales)
+    )
 
 
 def _was_made_by_a_pass(total: Value) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -48,7 +48,11 @@ class Serializer:
         visible = self._name_values(body, data, source, visible)
         declarations = Declarations(source, self._has_new_shapes)
         proto.name = (body.name if is_main else source.name or body.name) or "graph"
-        _copy_notes(source, proto, visible)
+        if source.doc_string:
+            proto.doc_string = source.doc_string
+        proto.metadata_props.extend(source.metadata_props)
+        annotations = source.quantization_annotation
+        proto.quantization_annotation.extend(a for a in annotations if a.tensor_name in visible)
         for node in _in_order_of(source, [*body.inputs, *(x for x in data if x.is_input)], self):
             proto.input.append(declarations.edge(self.name(Wire(node)), node.types[0], is_main))
         edges, node_names = {*dict(body.outputs), *map(Wire, body.inputs)}, Names()
@@ -89,14 +93,16 @@ class Serializer:
                 self._made_up.reserve(name)
                 taken.add(name)
         for wire in (wire for wire in wires if wire not in self._names):
-            node = wire.node
-            wish = node.name or ("constant" if node.op_type == DATA else node.op_type)
-            is_named_after_node = node.home is not None and node.name
-            self._names[wire] = self._made_up.fresh(
-                f"{wish}_output_{wire.output}" if is_named_after_node else wish
-            )
+            self._names[wire] = self._made_up.fresh(self._wish(wire))
             taken.add(self._names[wire])
         return taken
+
+    def _wish(self, wire: Wire) -> str:
+        """Beside a source's names ours are short, so that the file does not grow by them."""
+        node, has_source = wire.node, bool(self._file.positions)
+        if node.home is None:
+            return node.name or ("c" if has_source else "constant")
+        return "v" if has_source or not node.name else f"{node.name}_output_{wire.output}"
 
     def _sorted(self, nodes: list[Planned]) -> list[Planned]:
         """In the source's order, as far as that can run."""
@@ -201,17 +207,6 @@ def _describe(proto: Any, source: SourceNode | None) -> None:
         proto.doc_string = source.doc_string
     for key, value in source.properties.items():
         proto.metadata_props.add(key=key, value=value)
-
-
-def _copy_notes(source: GraphProto, proto: GraphProto, names: set[str]) -> None:
-    """An annotation stays while its tensor, and those that it names, are there."""
-    if source.doc_string:
-        proto.doc_string = source.doc_string
-    proto.metadata_props.extend(source.metadata_props)
-    for note in source.quantization_annotation:
-        named: Iterable[str] = (entry.value for entry in note.quant_parameter_tensor_names)
-        if names.issuperset([note.tensor_name, *named]):
-            proto.quantization_annotation.append(note)
 
 
 def _rename_inside(outer: NodeProto, names: Mapping[str, str]) -> None:

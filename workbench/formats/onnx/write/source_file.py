@@ -50,11 +50,8 @@ class SourceFile:
 
     @cached_property
     def positions(self) -> dict[str, int]:
-        """The place of each tensor of the main graph. The weights come first."""
-        graph = self.model.graph
-        weights = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
-        names = [*(t.name for t in weights), *(y for node in graph.node for y in node.output)]
-        return {name: place for place, name in enumerate(names)}
+        """The place of each tensor of the main graph."""
+        return {name: place for place, name in enumerate(_defined_names(self.model.graph))}
 
     @cached_property
     def data_by_name(self) -> dict[str, TensorProto | NodeProto]:
@@ -67,11 +64,7 @@ class SourceFile:
     @cached_property
     def inner_names(self) -> set[str]:
         """The names that the subgraphs define, which no value around them may take."""
-        names: set[str] = set()
-        for graph in subgraphs(self.model.graph.node):
-            names.update(item.name for item in (*graph.input, *graph.initializer))
-            names.update(y for node in graph.node for y in node.output)
-        return names
+        return {name for g in subgraphs(self.model.graph.node) for name in _defined_names(g)}
 
     def functions_for(self, nodes: Iterable[NodeProto]) -> list[FunctionProto]:
         """The local functions that these nodes need, through bodies and other functions too."""
@@ -84,6 +77,27 @@ class SourceFile:
                     used.add(key)
                     pending.append(self.functions[key].node)
         return [function for key, function in self.functions.items() if key in used]
+
+    def restore_annotations(self, main: GraphProto) -> None:
+        """Add the scales and zero points that only annotations name; drop those that lack one."""
+        graphs = [main, *subgraphs(main.node)]
+        if not any(graph.quantization_annotation for graph in graphs):
+            return
+        names = {name for graph in graphs for name in _defined_names(graph)}
+        others = self._skeleton.others if self._skeleton else {}
+        for graph in graphs:
+            for annotation in list(graph.quantization_annotation):
+                for name in (entry.value for entry in annotation.quant_parameter_tensor_names):
+                    tensor = self.data_by_name.get(name)
+                    if name in names:
+                        continue
+                    if not isinstance(tensor, TensorProto) or (
+                        tensor.data_location and data_key(tensor) not in others
+                    ):
+                        graph.quantization_annotation.remove(annotation)
+                        break
+                    main.initializer.append(tensor)
+                    names.add(name)
 
     def weights_in(self, model: ModelProto) -> list[Weight]:
         """The data for each header in `model` that was copied from the source."""
@@ -105,6 +119,12 @@ class SourceFile:
             header.ClearField("external_data")
             weights.append((header, data[key]))
         return weights
+
+
+def _defined_names(graph: GraphProto) -> list[str]:
+    weights = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+    outputs = (y for node in graph.node for y in node.output)
+    return [*(item.name for item in (*graph.input, *weights)), *outputs]
 
 
 def subgraphs(nodes: Iterable[NodeProto]) -> Iterator[GraphProto]:

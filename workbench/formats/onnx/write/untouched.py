@@ -79,7 +79,7 @@ def source_of(origin: Origin | None) -> SourceNode | None:
         names = {name for names in origin.tensors for name in names}
         holders = (p for p in origin.parents if any(not names.isdisjoint(n) for n in p.tensors))
         origin = next(holders, None)
-    return origin and origin.source
+    return origin.source if origin else None
 
 
 def _outermost(source: SourceNode) -> SourceNode:
