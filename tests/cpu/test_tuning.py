@@ -43,7 +43,8 @@ def test_the_fastest_right_choice_wins_and_is_kept(cases, monkeypatch):
     with pytest.raises(wb.WorkbenchError, match="needs example inputs"):
         executable.tune()
     (outcome,) = executable.tune(*cases.arrays, progress=False)
-    assert outcome.rejected == {"wrong": "it gives wrong values"}
+    [(name, reason)] = outcome.rejected.items()
+    assert name == "wrong" and reason.startswith("it gives wrong values")
     assert chosen(executable) == ("pool_channels", {"pixels": 2}, "tuning")
 
     again = wb.compile(cases.graph, device=cases.device, optimize=False)

@@ -1,5 +1,8 @@
 """Division and square roots are correctly rounded, even where the device's own are not."""
 
+import re
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -14,20 +17,21 @@ from workbench.backends.opencl.expressions import EXPRESSIONS
 _TINY = np.finfo(np.float32).smallest_normal
 
 
-def build_with(monkeypatch, options, prefix=""):
+def build_with(monkeypatch, options, edit=str):
     """From here on, kernels are built as for a device that promises no correct rounding."""
     session = choose_device().session
     monkeypatch.setattr(programs, "build_options", lambda device: options)
     cache = programs.ProgramCache(session.context)
     build = cache._program
-    cache._program = lambda source: build(source._replace(text=prefix + source.text))
+    cache._program = lambda source: build(source._replace(text=edit(source.text)))
     monkeypatch.setattr(session, "programs", cache)
 
 
 @pytest.fixture
 def inexact_device(monkeypatch):
     """The compiler turns `a / b` into a product with an estimated inverse, and sqrt is too low."""
-    build_with(monkeypatch, b"-w -cl-fast-relaxed-math", "#define sqrt(x) (sqrt(x) * 0.9999998f)\n")
+    lower_roots = partial(re.sub, r"\bsqrt\(\w+\)", r"(\g<0> * 0.9999998f)")
+    build_with(monkeypatch, b"-w -cl-fast-relaxed-math", lower_roots)
 
 
 def any_floats(problems, count):
