@@ -142,6 +142,21 @@ def test_a_rewritten_node_keeps_the_names_and_notes_of_the_one_that_it_replaces(
     assert [node.name for node in exported(graph, 17).graph.node] == ["gate", "product", "last"]
 
 
+@pytest.mark.parametrize("inner, is_kept", [("Neg(p)", True), ("Identity(p)", False)])
+def test_a_function_with_control_flow_stays_until_a_pass_touches_its_body(inner, is_kept, tmp_path):
+    text = f"""g (float[3] x, bool c) => (float[3] y) {{ t = Identity(x) y = local.Pick(t, c) }}
+    <domain: "local", opset_import: ["" : 17]>
+    Pick (p, c) => (q) {{
+        q = If(c) <
+            then_branch = a () => (float[3] r) {{ s = {inner} r = Abs(s) }},
+            else_branch = b () => (float[3] r) {{ r = Tanh(p) }}>
+    }}"""
+    proto, inputs = model(text, domains=["local"]), [floats(3), np.array(True)]
+    saved = exported(through_wbg(wb.optimize(wb.load(proto), ["remove_no_ops"]), tmp_path))
+    assert (op_types(saved), len(saved.functions)) == ((["Pick"], 1) if is_kept else (["If"], 0))
+    assert_same(oracle(saved, inputs), oracle(proto, inputs))
+
+
 def test_a_node_that_was_edited_is_not_written_as_it_came():
     graph = wb.load(model("g (float[3] x) => (float[3] y) { [act] y = Elu<alpha = 2.>(x) }"))
     module = wb.ir.Module(graph)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from onnx import GraphProto, NodeProto, TensorProto
 
+from workbench.formats.onnx.read.skeleton import all_nodes, fingerprint
 from workbench.formats.onnx.registry import known
 from workbench.formats.onnx.sequences import tensors_in
 from workbench.formats.onnx.source import GraphAttribute, Item, Source
@@ -42,7 +43,7 @@ class Expansion(NamedTuple):
     reader took that into an attribute, and else the type that the reader saw.
     """
 
-    steps: tuple[tuple[Op, tuple[Link, ...]], ...]
+    steps: tuple[tuple[Op | str, tuple[Link, ...]], ...]
     results: tuple[Link, ...]
     operands: tuple[TensorType | Tensor | int | None, ...]
 
@@ -158,8 +159,6 @@ def _expansion(
     read = {x for call in members for x in call.inputs}.union(results)
     if any(x.call not in places and x not in slots for x in read):
         return None
-    if any(call.op.bodies for call in members):
-        return None
 
     def link(x: Value) -> Link:
         return (places[x.call], x.index) if x.call in places else (~slots[x], 0)
@@ -174,8 +173,16 @@ def _expansion(
             operands.append(data)
         else:
             return None
-    steps = tuple((call.op, tuple(map(link, call.inputs))) for call in members)
+    steps = tuple((recorded_op(call.op), tuple(map(link, call.inputs))) for call in members)
     return Expansion(steps, tuple(map(link, results)), tuple(operands))
+
+
+def recorded_op(op: Op) -> Op | str:
+    """Graphs do not compare by value, so an op that has bodies is recorded as a digest."""
+    if not op.bodies:
+        return op
+    own = [value for name, value in op.attributes.items() if name not in op.bodies]
+    return repr((op.label, own, [fingerprint(all_nodes(body), {}) for body in op.bodies.values()]))
 
 
 def _data(x: Value) -> Tensor | None:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from workbench import ops
-from workbench.formats.onnx.read.records import Expansion, Link
+from workbench.formats.onnx.read.records import Expansion, Link, recorded_op
 from workbench.formats.onnx.registry import find_schema
 from workbench.ir import Call, Graph, Node, Origin, Ref, Tensor, TensorType, Value
 from workbench.ir.provenance import SourceNode
@@ -92,7 +92,7 @@ def _match(source: SourceNode, calls: list[Call]) -> Untouched | None:
     assert source.expansion is not None
     match = Untouched(source, Expansion(*source.expansion))
     for step in dict.fromkeys(step for step, _ in match.expansion.results if step >= 0):
-        for call in calls:
+        for call in reversed(calls):  # what gives an output comes after its helpers
             if (bound := _bindings(match, step, call)) is not None:
                 match.bound, match.roots[step] = bound, call
                 break
@@ -111,7 +111,7 @@ def _bindings(match: Untouched, step: int, call: Call) -> dict[int, Value] | Non
         elif (place, output, x) not in seen:
             seen.add((place, output, x))
             op, links = match.expansion.steps[place]
-            if x.index != output or x.op != op or len(links) != len(x.inputs):
+            if x.index != output or recorded_op(x.op) != op or len(links) != len(x.inputs):
                 return None
             pending += zip(links, x.inputs, strict=True)
     return bound
