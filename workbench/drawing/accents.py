@@ -13,6 +13,7 @@ SIGNS = {"added": "+", "removed": "−", "changed": "~", "error": "!"}
 class Accent:
     """`mark` is one of `SIGNS`. `note` is a line of text for the node's box.
 
+    `shade`, from 0 to 1, colours it as time would; a closed group takes its darkest.
     `bodies` has the accents within the node's bodies, by their position.
     """
 
@@ -20,6 +21,7 @@ class Accent:
     note: str = ""
     seconds: float = 0.0
     bodies: Mapping[int, Accents] = field(default_factory=dict)
+    shade: float | None = None
 
 
 Accents = Mapping[int, Accent]
@@ -27,6 +29,11 @@ Accents = Mapping[int, Accent]
 
 def seconds_of(accents: Accents, ids: Iterable[int]) -> float:
     return sum(accents[id].seconds for id in ids if id in accents)
+
+
+def shade_of(accents: Accents, ids: Iterable[int]) -> float | None:
+    shades = (accents[id].shade for id in ids if id in accents)
+    return max((shade for shade in shades if shade is not None), default=None)
 
 
 def marks_of(accents: Accents, ids: Iterable[int]) -> Counter[str]:

@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from workbench.drawing.accents import SIGNS, Accent, Accents, marks_of, seconds_of
+from workbench.drawing.accents import SIGNS, Accent, Accents, marks_of, seconds_of, shade_of
 from workbench.drawing.figures import Box, Rect, Stroke, Text
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.outline import Item
@@ -107,6 +107,9 @@ class BoxMaker:
         if self.hottest and seconds:
             fill, ink = heat_roles(seconds / self.hottest)
             faint, count = ink, self._time(seconds)
+        elif not marks and (shade := shade_of(self.accents, group.members)) is not None:
+            fill, ink = heat_roles(shade)
+            faint = ink
         title = _text(PADDING + CHEVRON, 18, shorten(group.label, 220, 12.5, True), 12.5, ink, True)
         summary = _text(PADDING, 33, shorten(_main_ops(items), 250, 10.5), 10.5, faint)
         asides = [(f"{SIGNS[mark]}{n}", mark) for mark, n in sorted(marks.items())]
@@ -139,6 +142,9 @@ class BoxMaker:
             return accent.mark, "white", "pale"
         if self.hottest and accent.seconds:
             fill, ink = heat_roles(accent.seconds / self.hottest)
+            return fill, ink, ink
+        if accent.shade is not None:
+            fill, ink = heat_roles(accent.shade)
             return fill, ink, ink
         if self.muted or self.hottest or item.kind != "op":
             return "terminal", "ink", "muted"
