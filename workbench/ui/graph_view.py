@@ -13,6 +13,7 @@ from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.svg import to_svg
 from workbench.drawing.theme import family_of, palette
 from workbench.ir import Graph, InputError, Node, suggest
+from workbench.ui.collector import collector_paused
 from workbench.ui.node_view import NodeView, Pick
 from workbench.ui.places import carry_over
 from workbench.ui.search import SearchIndex
@@ -104,6 +105,7 @@ class GraphView(NodeView):
             current = -max(by, 0) if self._current_hit is None else self._current_hit
             self.on_hit((current + by) % len(self._hits))
 
+    @collector_paused()
     def _load(self, graph_changed: bool) -> None:
         renamed: dict[str, str] = {}
         if graph_changed:
@@ -133,6 +135,7 @@ class GraphView(NodeView):
         profile = self.subject.profile
         self._picture.accents = heat(profile, self.graph) if profile and self.show_heat else {}
 
+    @collector_paused()
     def _draw(self, restart: bool = False, renamed: dict[str, str] | None = None) -> None:
         is_profiled = self.subject.profile is not None
         extras = {"profiled": is_profiled, "restart": restart, "renamed": renamed or {}}
@@ -163,6 +166,7 @@ class GraphView(NodeView):
             self.highlight = {"keys": self._selected_boxes(), "reveals": reveals}
 
     @traitlets.observe("query")
+    @collector_paused()
     def _search(self, _: Any = None) -> None:
         if self.query and self._index is None:
             self._index = SearchIndex(self.graph)
