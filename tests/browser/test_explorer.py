@@ -64,7 +64,7 @@ wb.explore(wb.Graph([x], [Endless()(x)]), [[1, 2]])"""
     output = notebook.run(SETUP + code)
     output.get_by_label("Backend").select_option("interpreter")
     output.get_by_role("button", name="Run").click()
-    expect(output.locator(".wb-progress:visible")).to_contain_text("timing the kernels")
+    expect(output.locator(".wb-progress:visible")).to_contain_text("Timing the kernels")
     output.get_by_role("button", name="Stop").click()
     expect(output.get_by_role("alert")).to_have_text("Stopped.")
     expect(output.get_by_role("button", name="Run")).to_be_enabled()

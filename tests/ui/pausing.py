@@ -36,8 +36,11 @@ class Pauses:
         """Wait until all work is held or has ended."""
 
         def is_still():
-            with View.lock:
+            assert View.lock.acquire(timeout=120), "long work is holding the widgets' lock"
+            try:
                 return all(not view.busy or view in self.waiting for view in self._views)
+            finally:
+                View.lock.release()
 
         wait_until(is_still)
 

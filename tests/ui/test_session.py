@@ -60,7 +60,7 @@ def test_run_applies_ticks_and_sets_the_new_time_beside_the_old(explorer):
     assert not explorer.toolbar.staleness
 
 
-@pytest.mark.parametrize("moment", ["Compiling", "Building and timing"])
+@pytest.mark.parametrize("moment", ["Compiling", "Timing"])
 def test_run_does_not_overwrite_a_run_again_pressed_meanwhile(explorer, pauses, moment):
     send(explorer.toolbar, "run")
     pauses.advance_to(explorer.toolbar, moment)
@@ -74,18 +74,18 @@ def test_run_does_not_overwrite_a_run_again_pressed_meanwhile(explorer, pauses, 
 
 def test_run_does_not_overwrite_a_size_that_was_set_meanwhile(explorer, pauses):
     send(explorer.toolbar, "run")
-    pauses.advance_to(explorer.toolbar, "Building and timing")
+    pauses.advance_to(explorer.toolbar, "Timing")
     send(explorer.toolbar, "size", name="batch", size=5)
     pauses.finish()
     assert explorer.extents == explorer.profile.extents == {"batch": 5}
 
 
-def test_run_keeps_the_chosen_chart(explorer):
+def test_run_keeps_the_chosen_chart_and_stage(explorer):
     explorer.run()
-    explorer.counters.chart = "timeline"
+    explorer.counters.chart, explorer.stage = "timeline", "compiled"
     explorer.stepper.run_again([])
     explorer.run()
-    assert explorer.counters.chart == "timeline"
+    assert (explorer.counters.chart, explorer.stage) == ("timeline", "compiled")
 
 
 @pytest.mark.parametrize("is_loaded", [False, True])
@@ -116,6 +116,22 @@ def test_no_pass_runs_in_the_handler_of_a_click_on_a_tab(explorer, pauses):
     assert explorer.tab == "passes" and explorer.stepper.trace.source is explorer.builder.graph
 
 
+def test_an_edit_made_while_a_tab_is_prepared_is_taken_in_the_background_too(pauses):
+    explorer = wb.explore(stacked(1), tab="build")
+    send(explorer.toolbar, "choose", name="tab", value="passes")
+    pauses.advance_to(explorer.toolbar, "Running")
+    explorer.builder.edit("project_0", name="renamed")
+    pauses.finish()
+    assert explorer.tab == "passes" and explorer.trace.source is explorer.builder.graph
+
+
+def test_an_edit_with_an_error_is_told_of_and_not_taken(explorer):
+    explorer.tab = "build"
+    explorer.builder.disconnect("project_0", 0)
+    send(explorer.toolbar, "choose", name="tab", value="graph")
+    assert explorer.tab == "graph" and "from before your edits" in explorer.toolbar.cautions[0]
+
+
 def test_a_tab_that_was_slow_to_open_does_not_replace_a_later_choice(pauses):
     explorer = wb.explore(stacked(1))
     send(explorer.toolbar, "choose", name="tab", value="passes")
@@ -144,7 +160,9 @@ def test_a_selected_node_that_a_pass_made_gives_way_to_its_source():
 
 
 def test_inputs_set_from_a_cell_are_the_ones_that_run_and_check(explorer):
+    builder = explorer.builder
     explorer.inputs = [np.ones((3, 8), "f4")] * 2
+    builder.edit("project_0", name="renamed")
     assert explorer.run().extents == explorer.extents == {"batch": 3}
     explorer.stepper.check()
     assert explorer.stepper.verdicts["inputs"] == "your inputs at batch = 3"

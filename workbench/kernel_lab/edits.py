@@ -91,6 +91,8 @@ class KernelEdits:
     def read(self, executable: OpenCLExecutable) -> None:
         """Take in the edits and choices that were made in `executable`, by the lab or by a cell."""
         seen = self._seen.setdefault(executable, {})
+        if not (executable.plan_count or executable.backend.kernel_choices):
+            return  # nothing can have been edited, and listing the kernels would plan them
         kernels = executable.kernels
         if not (seen or any(kernel.replacement or _users_choice(kernel) for kernel in kernels)):
             return

@@ -14,7 +14,6 @@ from workbench.ir.finding import NodeKey, find_path
 from workbench.rewrite import Trace
 from workbench.runtime import Executable, Profile
 from workbench.ui.graph_view import GraphView
-from workbench.ui.inputs import inputs_for
 from workbench.ui.inspector import Inspector
 from workbench.ui.node_view import NodeView, PickingView, Selecting, Subject
 from workbench.ui.session import Session
@@ -62,7 +61,7 @@ class Explorer(ipywidgets.VBox, Selecting):
         self._views: dict[str, View] = {}
         self._kernels_of: State | None = None  # the state that the kernel lab was set up for
         self._wanted_tab: str | None = None  # to open once its view is ready
-        self.stage = list(self.session.state.stages)[-1]
+        self.stage = self._wanted_stage = list(self.session.state.stages)[-1]
         self.toolbar = Toolbar(self.session, self._choose, self._start_run)
         self.toolbar.observe(lambda _: self._open_wanted_tab(), "busy")
         for name in ("tab", "stage", "theme", "show_inspector"):
@@ -192,7 +191,7 @@ class Explorer(ipywidgets.VBox, Selecting):
 
         state = self.session.require_opencl(self.toolbar.report)
         executable = cast(Any, state.subject.executable)
-        inputs = inputs_for(state.subject.source, state.inputs, state.own_sizes)
+        inputs = self.session.arrays_for(state)
         if "kernels" in self._views:
             cast(KernelLab, self._views["kernels"]).show(executable, inputs)
         else:
@@ -216,13 +215,14 @@ class Explorer(ipywidgets.VBox, Selecting):
     def _choose(self, name: str, value: Any) -> None:
         """A choice on the toolbar. A tab that needs long work opens when that is done."""
         if name == "tab":
-            self._leave_builder(value)
             self._wanted_tab = value
             self._open_wanted_tab()
         elif name != "stage" or value in self.session.state.stages:
             setattr(self, name, value)
 
     def _open_wanted_tab(self) -> None:
+        if self._wanted_tab is not None:  # the user may have edited on while it was prepared
+            self._leave_builder(self._wanted_tab)
         if (tab := self._wanted_tab) is None:
             return
         if self._is_ready(tab):
@@ -287,13 +287,15 @@ class Explorer(ipywidgets.VBox, Selecting):
         if proposal["value"] not in (stages := self.session.state.stages):
             known = ", ".join(map(repr, stages))
             raise InputError(f"There is no stage {proposal['value']!r}; so far there are {known}.")
+        self._wanted_stage = proposal["value"]
         return proposal["value"]
 
     def _derive(self, _: Any = None) -> None:
         """Bring all that is shown in line with the session. It does no long work."""
         state = self.session.state
-        if self.stage not in state.stages:
-            self.stage = list(state.stages)[-1]
+        wanted = self._wanted_stage  # it is gone for a while each time that the passes run
+        self.stage = wanted if wanted in state.stages else list(state.stages)[-1]
+        self._wanted_stage = wanted
         self._show_stage()
         self.backend, self.extents = state.backend, state.extents
         if self.inspector.inputs is not state.inputs:

@@ -243,6 +243,7 @@ class KernelLab(View, Selecting):
             before = self._known.get(self._key)
             self._kernels = by_key(self.executable.kernels)
             self._known |= self._kernels
+            self._rows = [_row(*pair) for pair in self._kernels.items()]
             for key in self._kernels.keys() & self.edits.work.keys():
                 self._work(key).draft = dict(self._draft(key).items() - self._running(key).items())
             self._open(self._key if self._key in self._kernels else self._successor(before))
@@ -275,7 +276,7 @@ class KernelLab(View, Selecting):
         key, kernel, work = self._key, self._kernels[self._key], self._work(self._key)
         self.editor.latest = attempt = work.attempt_on(kernel)
         with self.hold_sync():
-            self.listing = [self._row(*pair) for pair in self._kernels.items()]
+            self.listing = [row | {"marks": self._marks(row["key"])} for row in self._rows]
             self.shown = _about(self.editor) | {
                 "key": key,
                 "running": self._running(key),
@@ -290,23 +291,27 @@ class KernelLab(View, Selecting):
                 if key not in self._kernels and work.text is not None
             ]
 
-    def _row(self, key: str, kernel: Kernel) -> dict[str, Any]:
+    def _marks(self, key: str) -> list[str]:
+        kernel = self._kernels[key]
         marks = ["edited"] * (kernel.replacement is not None)
         if (work := self.edits.work.get(key)) and work.draft:
             attempt = work.attempt_on(kernel)
             is_tried = attempt is not None and draft_of(attempt.version) == self._draft(key)
             marks.append(attempt.verdict if attempt and is_tried else "draft")
-        return {
-            "key": key,
-            "name": kernel.name,
-            "node": kernel.node.name,
-            "origins": kernel.origins[:20],
-            "role": family_of(kernel.node.op),
-            "marks": marks,
-        }
+        return marks
 
     def __repr__(self) -> str:
         return f"KernelLab({plural(len(self._kernels), 'kernel')}, at {self.editor.kernel.name})"
+
+
+def _row(key: str, kernel: Kernel) -> dict[str, Any]:
+    return {
+        "key": key,
+        "name": kernel.name,
+        "node": kernel.node.name,
+        "origins": kernel.origins[:20],
+        "role": family_of(kernel.node.op),
+    }
 
 
 def _about(editor: KernelEditor) -> dict[str, Any]:

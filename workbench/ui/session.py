@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import threading
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import traitlets
 
 from workbench import analysis, passes
@@ -16,6 +18,7 @@ from workbench.ir import GraphError, InputError, WorkbenchError, suggest
 from workbench.rewrite import Check, Trace
 from workbench.rewrite.manager import Progress
 from workbench.runtime import Backend, Executable, Profile, create_backend
+from workbench.runtime.inputs import given_inputs
 from workbench.ui.inputs import extents_of, extents_text, inputs_for
 from workbench.ui.lineage import Selection, counterpart_paths, selection_of
 from workbench.ui.node_view import Selecting, Subject
@@ -48,6 +51,8 @@ class Session(Selecting):
         self._backends: dict[str, Backend] = {}  # with the device and options that the user gave
         self._taken = subject.source  # the draft's graph when it was last taken over
         self._checks: list[Check | None] = []
+        self._arrays: tuple[State, list[np.ndarray]] | None = None
+        self._profiling: threading.Thread | None = None
         self.adopt(subject)
 
     @cached_property
@@ -97,7 +102,21 @@ class Session(Selecting):
 
     def set_inputs(self, inputs: Any) -> None:
         extents_of(self.state.subject.source, inputs)
-        self.change(inputs=inputs)
+        with LOCK:
+            if "draft" in vars(self):
+                source = self.state.subject.source
+                arrays = [] if inputs is None else given_inputs(source, inputs)
+                self.draft.inputs = dict(zip(source.input_names, arrays, strict=False))
+            self.change(inputs=inputs)
+
+    def arrays_for(self, state: State) -> list[np.ndarray]:
+        """What the model runs on. Making inputs up takes a run, so the last ones are kept."""
+        kept = self._arrays
+        if state.inputs is not None or not (kept and kept[0].has_same_inputs(state)):
+            bare = State(Subject(state.subject.source), PassList(), sizes=state.sizes)
+            arrays = inputs_for(state.subject.source, state.inputs, state.own_sizes)
+            kept = self._arrays = replace(bare, inputs=state.inputs), arrays
+        return kept[1]
 
     def adopt(self, item: Any) -> None:
         """Take over a trace, an executable or a profile that was made elsewhere."""
@@ -127,7 +146,9 @@ class Session(Selecting):
 
     def refresh(self) -> State:
         """Take in what a cell may have changed: rules, checks and the executable's kernels."""
-        if (executable := self.opencl_executable) and not executable.released:
+        # Reading would wait for a run that is under way, and Run looks again when that ends.
+        is_free = self._profiling in (None, threading.current_thread())
+        if is_free and (executable := self.opencl_executable) and not executable.released:
             self.kernel_edits.read(executable)
         with LOCK:
             state, listed = self.state, self.state.passes.refreshed()
@@ -145,7 +166,8 @@ class Session(Selecting):
             try:
                 graph = self.draft.draft.graph
             except GraphError as error:
-                self.change(draft_problem=str(error))
+                if self.state.draft_problem != str(error):
+                    self.change(draft_problem=str(error))
                 raise
             if self.state.draft_problem:
                 self.change(draft_problem="")
@@ -193,17 +215,12 @@ class Session(Selecting):
             while self.refresh().has_pending_passes:
                 self.run_passes(progress)
             state = self._require_executable(self.state.backend, progress)
-            executable = cast(Executable, state.subject.executable)
-            arrays = inputs_for(state.subject.source, state.inputs, state.own_sizes)
-            progress(f"Building and timing the kernels on {executable.device_name}")
-            if state.kernel_revision and (edited := _if_opencl(executable)):
-                self.kernel_edits.apply(edited, arrays)
-            profile = executable.profile(*arrays)
+            profile = self._profile(state, progress)
             self.refresh()
             with LOCK:
                 now = self.state
                 is_wanted = now.compiled_for == now.backend and not now.has_pending_passes
-                is_same = now.subject.executable is executable
+                is_same = now.subject.executable is profile.executable
                 if is_wanted and is_same and not now.settings.differences(state.settings):
                     self._measured(profile)
                     return profile
@@ -224,7 +241,7 @@ class Session(Selecting):
             # The usual batch of 1 would hide a rule that mixes up the rows.
             arrays = made_up_inputs(trace.source).arrays
         else:
-            arrays = inputs_for(trace.source, state.inputs, state.own_sizes)
+            arrays = self.arrays_for(state)
         sizes = extents_text(extents_of(trace.source, arrays))
         on = f"{'made-up' if state.inputs is None else 'your'} inputs" + f" at {sizes}" * bool(
             sizes
@@ -248,11 +265,25 @@ class Session(Selecting):
                 continue
             progress(f"Compiling for {backend}")
             executable = create_backend(self._backends.get(backend, backend)).compile(trace)
+            if edited := _if_opencl(executable):  # before the views, which would wait for it
+                progress(f"Building the kernels on {executable.device_name}")
+                self.kernel_edits.apply(edited, self.arrays_for(state))
             with LOCK:
                 if self.state.optimized is trace and not _is_compiled(self.state, backend):
                     kept = {"ran": state.ran, "optimized": trace}
                     self._show(Subject.of(executable), compiled_for=backend, **kept)
         return state
+
+    def _profile(self, state: State, progress: Progress) -> Profile:
+        executable, arrays = cast(Executable, state.subject.executable), self.arrays_for(state)
+        progress(f"Timing the kernels on {executable.device_name}")
+        try:
+            self._profiling = threading.current_thread()
+            if state.kernel_revision and (edited := _if_opencl(executable)):
+                self.kernel_edits.apply(edited, arrays)  # other sizes may bring other kernels
+            return executable.profile(*arrays)
+        finally:
+            self._profiling = None
 
     def _measured(self, profile: Profile) -> None:
         """The profile's extents may be others than the usual ones, if those did not work."""

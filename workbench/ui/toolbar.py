@@ -48,8 +48,7 @@ class Toolbar(View):
         self._session.set_sizes(self._session.state.own_sizes | {name: size})
 
     def after_cell(self) -> None:
-        if not self.busy:  # Run looks for itself, and may be holding the executable
-            self._session.refresh()
+        self._session.refresh()
 
     def _derive(self, _: Any = None) -> None:
         session, state = self._session, self._session.state
