@@ -46,6 +46,7 @@ class Backend(ABC):
     """
 
     name: ClassVar[str]
+    is_peer: ClassVar[bool] = False  # a whole engine, which gets a graph without our passes
 
     @classmethod
     def devices(cls) -> Sequence[Any]:
