@@ -95,6 +95,13 @@ def test_a_rotary_embedding_keeps_the_form_that_openvino_fuses(tmp_path):
     assert [each.get_rt_info()["layerType"].astype(str) for each in layers].count("RoPE") == 2
 
 
+def test_no_transpose_sinks_into_a_form_that_openvino_cannot_compile():
+    w, bias, x = weights(5, 6), weights(3), weights(2, 3, 4, 5)
+    graph = graph_of(lambda x: ops.relu(x @ w).transpose(0, 2, 3, 1) + bias, x.shape)
+    (y,) = wb.compile(graph, "openvino")(x)
+    np.testing.assert_allclose(y, np.maximum(x @ w, 0).transpose(0, 2, 3, 1) + bias, 1e-5, 1e-6)
+
+
 def test_the_backend_folds_what_the_file_should_not_hold():
     graph, _, _ = recorded_case("weights_widened")
     trace = wb.optimize(graph)

@@ -1,8 +1,8 @@
 """What the default passes must not do to a model that may be saved or trained.
 
 A rule need only keep the values. The guard judges each rewrite that a rule proposes, and declines
-it if it would enlarge the file, lose a weight, or rely on the name of an extent. A backend runs
-the same rules again without the guard: see `specializing`.
+it if it would enlarge the file, lose a weight, rely on the name of an extent, or make a form that
+an engine cannot load. A backend runs the same rules again without it: see `specializing`.
 """
 
 from __future__ import annotations
@@ -13,9 +13,11 @@ from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from workbench import ops
-from workbench.ir import Constant, Graph, Module, Node, NodeTable, Origin, TensorType, Value
+from workbench.ir import Call, Constant, Graph, Module, Node, NodeTable, Origin, TensorType, Value
 from workbench.ir.provenance import ancestry
 from workbench.ir.table import with_bodies
+from workbench.ops.elementwise import Binary, Unary
+from workbench.ops.shapes import View
 from workbench.passes.extents import StrictTypes
 from workbench.passes.facts import uniform
 from workbench.passes.growth import (
@@ -33,6 +35,7 @@ from workbench.rewrite.rules import Replacements
 
 # What all passes together may add, so that a layer can gain a bias, or a norm a scale of ones.
 _SLACK_SHARE, _SLACK_BYTES = 0.002, 512
+_LONGEST_EPILOGUE = 4  # ops after a product that are looked through
 _UNNAMED = re.compile(r"(.*/)?Constant(_\d+)?")  # as we and PyTorch name a mere number
 
 
@@ -90,6 +93,8 @@ class Guard:
             return Declined("it holds only if extents of two inputs are equal, as their name says")
         if (weight := self._lost_weight(root, replacements)) is not None:
             return Declined(f"{weight} is a weight, which training may change")
+        if any(map(_trips_openvino, added_calls(replacements))):
+            return Declined("OpenVINO would take the constant for the product's bias, and fail")
         return None
 
     def growth_objection(self, replacements: Replacements) -> Declined | None:
@@ -183,6 +188,19 @@ class _JudgedRule(Rule):
             return found
         too_large = self._guard.growth_objection(found) if self._counts_bytes else None
         return too_large or self._guard.objection(bound["root"], found) or found
+
+
+def _trips_openvino(call: Call) -> bool:
+    """OpenVINO 2026 cannot compile a product of four axes with a constant [1, C, 1, 1] after it."""
+    if not isinstance(call.op, Binary) or len(call.types[0].dims or ()) < 4:
+        return False
+    x, other = sorted(call.inputs, key=lambda each: each.is_constant)
+    if not other.is_constant or other.type.size == 1 or other.shape[-1] != 1:
+        return False
+    for _ in range(_LONGEST_EPILOGUE):
+        if isinstance(x.op, Unary | Binary | View):  # a later pass may remove a reshape
+            x = min(x.inputs, key=lambda each: each.is_constant)
+    return isinstance(x.op, ops.MatMul | ops.Gemm) and x.inputs[1].is_constant
 
 
 def _holds_floats(type: TensorType) -> bool:
