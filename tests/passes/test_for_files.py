@@ -96,8 +96,8 @@ def test_a_rotary_embedding_keeps_the_form_that_openvino_fuses(tmp_path):
 
 
 def test_no_transpose_sinks_into_a_form_that_openvino_cannot_compile():
-    w, bias, x = weights(5, 6), weights(3), weights(2, 3, 4, 5)
-    graph = graph_of(lambda x: ops.relu(x @ w).transpose(0, 2, 3, 1) + bias, x.shape)
+    w, bias, x = weights(6, 6), weights(4), weights(2, 4, 6, 6)
+    graph = graph_of(lambda x: ops.relu(x @ w).transpose(0, 2, 3, 1) + bias, ("n", 4, 6, 6))
     (y,) = wb.compile(graph, "openvino")(x)
     np.testing.assert_allclose(y, np.maximum(x @ w, 0).transpose(0, 2, 3, 1) + bias, 1e-5, 1e-6)
 
