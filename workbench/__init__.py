@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 
 from workbench import api, ops, zoo
-from workbench.analysis import compare, diff, why_not
+from workbench.analysis import diff, why_not
 from workbench.api import (
     check_file,
     compile,
@@ -22,6 +22,7 @@ from workbench.api import (
     save_checked,
 )
 from workbench.autodiff import grad, split_gradient
+from workbench.comparison import compare
 from workbench.ir import Graph, WorkbenchError, constant, parameter, parse, scope, to_text
 from workbench.ir.display import Displayable
 from workbench.rewrite import Declined, graph_pass, rule

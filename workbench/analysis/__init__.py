@@ -1,7 +1,6 @@
 """Questions about graphs, traces and executables: is it right, what changed, and why not."""
 
 from workbench.analysis.checking import CheckError, check_trace
-from workbench.analysis.comparing import Comparison, compare
 from workbench.analysis.differences import Diff, diff
 from workbench.analysis.inputs import valid_inputs
 from workbench.analysis.reasons import why_not
@@ -9,10 +8,8 @@ from workbench.analysis.summaries import node_errors
 
 __all__ = [
     "CheckError",
-    "Comparison",
     "Diff",
     "check_trace",
-    "compare",
     "diff",
     "node_errors",
     "valid_inputs",

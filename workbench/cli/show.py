@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 
 from workbench import analysis, api
 from workbench.analysis.summaries import constant_bytes
 from workbench.cli.options import add_shape_option
-from workbench.ir import Graph, to_text
+from workbench.ir import Graph, Terminal, to_text
+from workbench.ir.paths import with_control_bodies
 from workbench.ir.wording import amount, plural, printable
 
 MOST_LISTED = 12
@@ -18,7 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", help="draw to this .svg, .png or .dot file")
     subject = parser.add_mutually_exclusive_group()
     subject.add_argument("--text", action="store_true", help="print every node")
-    subject.add_argument("--diff", metavar="OTHER", help="compare the model with this one")
+    subject.add_argument(
+        "--diff",
+        metavar="OTHER",
+        help="compare the model with this one; as for diff, the exit status is 1 if they differ "
+        "and 2 on an error",
+    )
     parser.add_argument(
         "--expand", nargs="*", metavar="GROUP", help="open these groups, or all if none is named"
     )
@@ -27,6 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.diff:
+        arguments.error_status = 2  # as 1 says that the models differ
     shapes = dict(arguments.shape)
     graph = api.load(arguments.model, shapes)
     diff = analysis.diff(graph, api.load(arguments.diff, shapes)) if arguments.diff else None
@@ -39,11 +48,12 @@ def run(arguments: argparse.Namespace) -> int:
         print(to_text(graph))
     elif not arguments.output:
         print(_summary(graph) if diff is None else diff)
-    return 0
+    return 1 if diff else 0
 
 
 def _summary(graph: Graph) -> str:
-    counts = graph.op_counts()
+    nodes_at_any_depth = with_control_bodies(graph.order)
+    counts = Counter(n.op.label for n in nodes_at_any_depth if not isinstance(n.op, Terminal))
     weights = amount(constant_bytes(graph.order), "B")
     lines = [f"{graph.name}: {plural(counts.total(), 'op')}, {weights} of constants"]
     for title, nodes in (("Inputs", graph.parameters), ("Outputs", graph.results)):

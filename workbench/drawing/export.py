@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from workbench.analysis import Diff
+from workbench.comparison import Comparison
 from workbench.drawing.comparison import (
     PANEL_HEADING,
     beside,
@@ -15,6 +16,7 @@ from workbench.drawing.comparison import (
     sides_of_rewrite,
 )
 from workbench.drawing.dot import to_dot
+from workbench.drawing.errors import error_pictures
 from workbench.drawing.figures import Scene
 from workbench.drawing.heat import heat
 from workbench.drawing.picture import Picture, hierarchy_of
@@ -42,7 +44,7 @@ def draw(
     chart: str | None = None,
     baseline: Profile | None = None,
 ) -> None:
-    """Write a graph, a trace's result, an executable, a profile's heat or a diff to a file.
+    """Write a graph, a trace's result, an executable, a profile's heat, a diff or a comparison.
 
     `expand` opens every group, or those named. `step` draws one rewrite of a trace instead,
     and `chart` a chart of a profile, compared with `baseline` if that is given.
@@ -88,8 +90,15 @@ def _pictures(item: Any, step: int | None) -> dict[str, Picture]:
     graph = item.graph if isinstance(item, Trace) else item
     if isinstance(graph, Graph):
         return {"": Picture(hierarchy_of(graph), heat(profile, graph) if profile else None)}
+    if isinstance(item, Comparison):
+        pictures, bad = error_pictures(item), item.first_bad
+        for picture, nodes in zip(
+            pictures, (bad.nodes, bad.reference_nodes) if bad else (), strict=False
+        ):
+            picture.open_around((node.id for node in nodes), BOXES_FOR_CHANGES)
+        return dict(zip(("Model", "Reference"), pictures, strict=False))
     if not isinstance(item, Diff):
-        kinds = "a graph, a trace, an executable, a profile or a diff"
+        kinds = "a graph, a trace, an executable, a profile, a diff or a comparison"
         raise InputError(f"Expected {kinds}; got {type(item).__name__}.")
     sides = sides_of_diff(item)
     before, after = (side.whole() for side in sides)

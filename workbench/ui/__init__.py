@@ -6,6 +6,7 @@ from typing import Any
 # By module, so that one widget does not load the libraries of all the others.
 _MODULES = {
     "Builder": "builder",
+    "ComparisonView": "comparison_view",
     "Counters": "counters",
     "DiffView": "diff_view",
     "Explorer": "explorer",

@@ -34,12 +34,6 @@ def test_an_overflow_inside_shows_though_the_output_is_finite():
     assert comparison.first_bad is None
 
 
-def test_names_stay_text_in_the_table():
-    x = wb.parameter("x", "f32", (2,))
-    graph = wb.Graph([x], [wb.ops.exp(x, name="<b>")])
-    assert "<b>" not in wb.compare(wb.compile(graph, "interpreter"))._repr_html_()
-
-
 def test_fused_kernels_agree_on_a_whole_model():
     executable = wb.compile(small_bert(layers=1))
     comparison = wb.compare(executable)

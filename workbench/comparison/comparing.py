@@ -1,0 +1,220 @@
+"""`compare`: choosing the checks that two sides call for, and joining their findings."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis.inputs import given_or_valid_inputs
+from workbench.comparison.engines import EngineCheck
+from workbench.comparison.forms import Form
+from workbench.comparison.judging import Judge
+from workbench.comparison.layers import LayerComparison
+from workbench.comparison.recordings import as_recorded, is_recording, is_test_folder, read_arrays
+from workbench.comparison.reference import GraphReference, Reference
+from workbench.comparison.report import Comparison, OutputReport, TensorReport
+from workbench.comparison.sides import Side, as_side, counterparts, inputs_for
+from workbench.comparison.structure import downstream_of_random
+from workbench.ir import DType, Graph, InputError, Ref, evaluate_graph
+from workbench.ir.evaluation import Arrays
+from workbench.ir.files import as_path
+from workbench.ir.provenance import sources
+from workbench.numerics import Verdict
+from workbench.rewrite import Trace
+from workbench.runtime import Backend, Interpreter, create_backend
+from workbench.runtime.interpreter import InterpretedGraph
+
+Rows = dict[Ref, TensorReport]
+
+
+def compare(
+    executable: Any,
+    inputs: Any = None,
+    tolerance: float | None = None,
+    *,
+    reference: Any = None,
+    backend: str | Backend | None = None,
+    shapes: Mapping[str, Any] | None = None,
+) -> Comparison:
+    """Find the layer where a model departs from a `reference`, or an engine from the interpreter.
+
+    Each side is a path, a graph, a trace or an executable; the reference may also be recorded
+    outputs. `backend` runs the sides that are not compiled yet. `inputs` is a list, a dict or a
+    file of arrays; without it, valid ones are made up. `tolerance` is one bound on every error,
+    in place of those that follow from the element types. `shapes` is for `load`.
+    """
+    model = executable
+    if is_test_folder(model):
+        model, reference = as_path(model) / "model.onnx", model if reference is None else reference
+        inputs = executable if inputs is None else inputs
+    elif inputs is None and is_test_folder(reference):
+        inputs = reference
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
+        hint = "" if isinstance(tolerance, numbers.Real) else " A second model is `reference=`."
+        raise InputError(f"`tolerance` is a number from 0 up; got {tolerance!r:.60}.{hint}")
+    inputs = read_arrays(inputs, "input")
+    chosen = Interpreter() if backend is None else create_backend(backend)
+    side = as_side(model, "the model", inputs, shapes)
+    if side.executable and backend is not None and reference is None:
+        raise InputError("An executable has its backend; give its `.graph` to run it on another.")
+    if reference is None and isinstance(model, Trace) and isinstance(chosen, Interpreter):
+        reference = model.source
+    if reference is None:
+        report = _against_interpreter(side := side.on(chosen), inputs, tolerance)
+    elif is_recording(reference):
+        report = _against_recording(side := side.on(chosen), reference, inputs, tolerance)
+    else:
+        other = as_side(reference, "the reference", inputs, shapes).on(chosen)
+        report = _against_model(side := side.on(chosen), other, inputs, tolerance)
+    return _on_source(report, side.source) if side.source else report
+
+
+def _against_interpreter(side: Side, inputs: Any, tolerance: float | None) -> Comparison:
+    if not side.has_engine:
+        raise InputError(
+            "There is nothing to compare the model with: give a `reference`, a `backend`, "
+            "or an executable, such as `compile` gives."
+        )
+    source = side.source or (side.executable.graph if side.executable else side.graph)
+    arrays, outputs = given_or_valid_inputs(source, inputs), []
+    if side.peer or side.source:
+        graph = side.source or side.graph
+        actual, expected = side.run(arrays), evaluate_graph(graph, arrays, side.evaluate)
+        recorded = as_recorded(expected, graph)
+        judge = Judge.of(side.structure, None, tolerance)
+        outputs = list(_outputs(graph, actual, recorded.outputs, expected, judge))
+    rows = _check_engine(side, arrays, tolerance, _any_wrong(outputs))
+    labels = side.peer.device_name if side.peer else side.label, "the interpreter"
+    return Comparison(list(rows.values()), side.graph, outputs=outputs, labels=labels)
+
+
+def _against_recording(side: Side, item: Any, inputs: Any, tolerance: float | None) -> Comparison:
+    if inputs is None and side.graph.parameters:
+        raise InputError("Recorded outputs need the `inputs` that they were recorded on.")
+    recorded = as_recorded(item, side.graph)
+    judge = Judge.of(side.structure, None, tolerance)
+    arrays = given_or_valid_inputs(side.graph, inputs)
+    report, rows, _ = _by_layers(side, arrays, recorded, None, judge)
+    tensors = list(rows.values())
+    return replace(report, tensors=tensors, labels=(side.label, "the recorded values"))
+
+
+def _against_model(side: Side, other: Side, inputs: Any, tolerance: float | None) -> Comparison:
+    arrays, theirs = inputs_for(side.graph, other.graph, inputs)
+    reference = GraphReference(other.graph, theirs, other.evaluate)
+    judge = Judge.of(side.structure, reference.structure, tolerance)
+    expected = other.run(theirs) if other.has_engine else None
+    report, rows, partners = _by_layers(side, arrays, reference, expected, judge)
+    if other.has_engine and _any_wrong(report.outputs) and not _any_wrong(rows.values()):
+        found = _check_engine(other, theirs, None, bisects=True)
+        ours = {reference.refs[index]: ref for ref, index in partners.items() if ref in rows}
+        for ref, row in found.items():
+            if row.verdict is Verdict.WRONG and ref in ours:
+                remark = f"the reference's engine departs from the interpreter: {row.remark}"
+                rows[ours[ref]] = replace(
+                    rows[ours[ref]],
+                    error=row.error,
+                    verdict=row.verdict,
+                    remark=remark,
+                    _reproduce=row._reproduce,
+                )
+    labels = side.label, other.label if other.label != side.label else "the reference"
+    return replace(report, tensors=list(rows.values()), reference_graph=other.graph, labels=labels)
+
+
+def _by_layers(
+    side: Side, arrays: Arrays, reference: Reference, expected: Arrays | None, judge: Judge
+) -> tuple[Comparison, Rows, dict[Ref, int]]:
+    """What the model means against the reference, and then what its engine makes of it."""
+    graph = side.graph
+    edges: dict[int, int] = {}
+    for nodes, names in ((graph.parameters, reference.inputs), (graph.results, reference.outputs)):
+        indices, links = list(names.values()), counterparts([x.name for x in nodes], list(names))
+        edges |= {nodes[ours].id: indices[theirs] for ours, theirs in links.items()}
+    layers = LayerComparison(side.structure, arrays, side.evaluate, reference, edges, judge)
+    layers.run()
+    if expected is None:
+        expected = [layers.expected(index) for index in reference.outputs.values()]
+    actual = side.run(arrays) if side.has_engine else layers.outputs
+    outputs = list(_outputs(graph, actual, reference.outputs, expected, judge))
+    rows = layers.rows
+    is_unexplained = _any_wrong(outputs) and not _any_wrong(rows.values())
+    is_compiled = (
+        side.executable and not side.peer and type(side.executable) is not InterpretedGraph
+    )
+    if side.has_engine and (is_compiled or is_unexplained):
+        tolerance = None if judge.is_lossy else judge.tolerance
+        rows = _joined(graph, rows, _check_engine(side, arrays, tolerance, is_unexplained))
+    unpaired = layers.unpaired, layers.unpaired_in_reference
+    return Comparison([], graph, None, outputs, *unpaired, judge.metric), rows, layers.partners
+
+
+def _check_engine(side: Side, arrays: Arrays, tolerance: float | None, bisects: bool) -> Rows:
+    check = EngineCheck(side.structure, arrays, side.evaluate, tolerance)
+    if side.peer:
+        check.run_peer(side.peer)
+        if bisects and not _any_wrong(check.rows.values()):
+            check.bisect(side.peer)
+    elif side.executable:
+        check.run_executable(side.executable)
+    return check.rows
+
+
+def _joined(graph: Graph, rows: Rows, engine: Rows) -> Rows:
+    """A layer that means the right thing is still wrong if the engine runs it wrongly."""
+    joined = dict(rows)
+    for ref, row in engine.items():
+        old = rows.get(ref)
+        if row.verdict is Verdict.WRONG and not (old and old.verdict is Verdict.WRONG):
+            joined[ref] = replace(
+                row, remark=f"its engine departs from the interpreter: {row.remark}"
+            )
+        elif old:
+            joined[ref] = replace(old, kernel=row.kernel)
+    return {ref: joined[ref] for node in graph.order for ref in node.outputs if ref in joined}
+
+
+def _outputs(
+    graph: Graph,
+    actual: Sequence[np.ndarray | None],
+    names: Mapping[str, int],
+    expected: Arrays,
+    judge: Judge,
+) -> Iterator[OutputReport]:
+    links, random = counterparts(graph.output_names, list(names)), downstream_of_random(graph)
+    for place, (node, array) in enumerate(zip(graph.results, actual, strict=True)):
+        if place not in links:
+            yield OutputReport(node.name, Verdict.NOT_CHECKED, 0.0, "the reference lacks it")
+        elif array is None:
+            yield OutputReport(node.name, Verdict.WRONG, math.inf, "the model fails before it")
+        else:
+            wanted = expected[links[place]]
+            form = Form(wanted.shape, DType.of(array.dtype))
+            found = judge.output(form.to_reference(array, wanted), wanted)
+            if found.verdict is Verdict.WRONG and node.id in random:
+                yield OutputReport(node.name, Verdict.NOT_CHECKED, 0.0, "its values are random")
+            else:
+                remark = "" if found.ok else found.summary
+                yield OutputReport(node.name, found.verdict, found.error, remark)
+    for place, name in enumerate(names):
+        if place not in links.values():
+            yield OutputReport(name, Verdict.NOT_CHECKED, 0.0, "the model lacks it")
+
+
+def _any_wrong(rows: Any) -> bool:
+    return any(row.verdict is Verdict.WRONG for row in rows)
+
+
+def _on_source(report: Comparison, source: Graph) -> Comparison:
+    """For a graph that was compiled here: the user knows its nodes, and not the compiled ones."""
+    rows = []
+    for row in report.tensors:
+        ids = [origin.node for origin in sources(node.origin for node in row.nodes)]
+        nodes = [source.nodes[id] for id in ids if id is not None and id in source.nodes]
+        rows.append(replace(row, node=nodes[-1], nodes=nodes) if nodes else row)
+    return replace(report, tensors=rows, graph=source)
