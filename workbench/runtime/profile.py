@@ -31,6 +31,7 @@ class Event(NamedTuple):
     bytes: int = 0
     shapes: str = ""
     device: str = ""
+    op: str = ""  # another engine's own word for the work; by default, the node's op
 
 
 class BufferUse(NamedTuple):
@@ -130,7 +131,7 @@ class Profile(Displayable):
             name=first.name,
             kind=first.kind,
             node=first.node,
-            op=node.op.label if node else first.kind,
+            op=first.op or (node.op.label if node else first.kind),
             origins=node.origins if node else (),
             time=Timing(tuple(sum(event.duration for event in run) for run in by_run)),
             calls=len(events),
