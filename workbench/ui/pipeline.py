@@ -100,7 +100,7 @@ class PassList:
             if row.definition and (latest := _latest(row.definition, twins)) is not row.definition:
                 row = replace(row, definition=latest, about=latest.description)
             rows.append(row)
-        names = {each.name for each in (*rows, *BACKEND_ONLY)}
+        names = {row.name for row in rows} | {each.name for each in BACKEND_ONLY}
         offered = {**passes.LIBRARY, **USER_DEFINITIONS}
         missing = [as_pass(each) for name, each in offered.items() if name not in names]
         for key, each in enumerate(missing, max((row.key for row in rows), default=-1) + 1):
