@@ -8,17 +8,21 @@ from IPython import get_ipython
 from IPython.display import display
 
 from workbench import analysis
+from workbench.comparison import Comparison
 from workbench.rewrite import Trace
 from workbench.runtime import Profile
+from workbench.ui.comparison_view import ComparisonView
 from workbench.ui.diff_view import DiffView
 from workbench.ui.explorer import Explorer
 from workbench.ui.view import View
 
 
-def explore(item: Any, inputs: Any = None, **options: Any) -> Explorer | DiffView:
-    """The explorer, on the tab that suits `item`; for a diff, the diff view."""
+def explore(item: Any, inputs: Any = None, **options: Any) -> Explorer | View:
+    """The explorer, on the tab that suits `item`; for a diff or a comparison, its own view."""
     if isinstance(item, analysis.Diff):
         return DiffView(item, **options)
+    if isinstance(item, Comparison):
+        return ComparisonView(item, **options)
     if isinstance(item, Trace) and item.steps:
         options.setdefault("tab", "passes")
     return Explorer(item, inputs, **options)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from pathlib import PurePath
@@ -22,6 +19,7 @@ from workbench.ir.wording import amount, duration, plural
 from workbench.numerics import Verdict
 from workbench.passes.library import BACKEND_ONLY, select_passes
 from workbench.rewrite import PassRecord, Trace
+from workbench.ui.collector import collector_paused
 from workbench.ui.lineage import counterparts
 from workbench.ui.node_view import Subject
 from workbench.ui.outcomes import verdicts_of
@@ -33,18 +31,6 @@ from workbench.ui.view import configure
 
 LARGEST_CLOSE_UP = 120  # marked nodes
 MOST_BAD_MARKS = 200  # on the track
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A layout's many small objects would set off full collections, each longer than a step."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Stepper(SideBySide):
@@ -197,7 +183,7 @@ class Stepper(SideBySide):
             self.by = "rewrite" if bad else self.by
 
     @traitlets.observe("step", "by", "follow")
-    @_collector_paused()
+    @collector_paused()
     def _refresh(self, _: Any = None) -> None:
         step, record = self.current, self.current_pass
         whole_pass = record if self.by == "pass" else None
