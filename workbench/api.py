@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from workbench.common.files import PathLike, as_path
 from workbench.formats.loading import load_graph, load_saved
 from workbench.ir import FormatError, Graph, InputError
-from workbench.ir.files import PathLike, as_path
 from workbench.ir.graph import require_graph
 from workbench.rewrite import Trace
 from workbench.rewrite.manager import Progress

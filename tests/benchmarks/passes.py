@@ -17,7 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 import workbench as wb
 from workbench.analysis import check_trace
 from workbench.analysis.summaries import sizes
-from workbench.ir.wording import duration, table
+from workbench.common.wording import duration, table
 
 
 def timed(work):

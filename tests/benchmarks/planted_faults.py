@@ -18,8 +18,8 @@ import numpy as np
 
 import workbench as wb
 from workbench import ops
+from workbench.common.wording import table
 from workbench.ir import inline
-from workbench.ir.wording import table
 from workbench.rewrite import Label, Rule
 
 MODELS = ("minilm", "distilgpt2", "resnet50", "smollm_int4")

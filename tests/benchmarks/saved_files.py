@@ -20,7 +20,7 @@ import numpy as np
 import workbench as wb
 from workbench.backends.peers import PEERS
 from workbench.bench.saved_file import check_file
-from workbench.ir.wording import duration, table
+from workbench.common.wording import duration, table
 from workbench.numerics import MAX_ERROR, Verdict
 from workbench.passes import QuantizeInt8
 

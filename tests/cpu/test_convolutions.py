@@ -4,11 +4,11 @@ import pytest
 from workbench import ops
 from workbench.backends.opencl.layouts import Reorder
 from workbench.ops import convolution
-from workbench.ops.convolution_backprop import (
+from workbench.ops.nn.convolution_backprop import (
     convolution_backprop_data,
     convolution_backprop_filters,
 )
-from workbench.ops.pooling_backprop import avg_pool_backprop, max_pool_backprop
+from workbench.ops.nn.pooling_backprop import avg_pool_backprop, max_pool_backprop
 
 
 def test_direct(cases):

@@ -1,8 +1,8 @@
 import numpy as np
 
 from workbench import ops
-from workbench.ops.normalization import GroupNorm, InstanceNorm
-from workbench.ops.resampling import Resize, resize
+from workbench.ops.nn.normalization import GroupNorm, InstanceNorm
+from workbench.ops.nn.resampling import Resize, resize
 
 
 def test_resize(cases):

@@ -1,10 +1,10 @@
 import pytest
 from PIL import ImageFont
 
+from workbench.common.wording import amount, duration
 from workbench.drawing.describe import shape_text
 from workbench.drawing.text import shorten, text_width
 from workbench.ir import TensorType, dims
-from workbench.ir.wording import amount, duration
 
 
 @pytest.mark.parametrize("bold", [False, True])

@@ -15,7 +15,8 @@ import pytest
 
 import workbench as wb
 from tests.support import interpret
-from workbench.formats.onnx import weights, writer
+from workbench.formats.onnx import writer
+from workbench.formats.onnx.read import weights
 from workbench.formats.wbg import container
 from workbench.ir import FormatError, Tensor, file_tensor
 
@@ -173,7 +174,7 @@ def test_more_weights_files_than_the_process_may_open(tmp_path):
     proto = onnx.load(tmp_path / "m.onnx")
     onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
     script = """
-import resource, workbench as wb, workbench.formats.onnx.weights as weights
+import resource, workbench as wb, workbench.formats.onnx.read.weights as weights
 weights.EAGER_BYTES = 0
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 graphs = [wb.load("m.onnx") for _ in range(5)]

@@ -17,9 +17,10 @@ import pytest
 import workbench as wb
 from tests.onnx.models import oracle
 from tests.support import interpret
-from workbench.formats.onnx import weights, writer
+from workbench.common.files import atomic_write
+from workbench.formats.onnx import writer
+from workbench.formats.onnx.read import weights
 from workbench.ir import FormatError
-from workbench.ir.files import atomic_write
 
 PAIR = ["m.onnx", "m.onnx.data"]
 

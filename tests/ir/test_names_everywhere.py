@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.ui.models import exported
 from workbench.kernel_lab.editor import find_kernel
-from workbench.passes.lossy import LossyPass
+from workbench.passes.precision.lossy import LossyPass
 
 TENSOR, NODE = "/block/conv_output_0", "/block/conv"
 

@@ -10,7 +10,7 @@ from tests.onnx.node_cases import node_cases, outcome
 from tests.support import interpret, require
 from workbench import onnx_backend
 from workbench.formats.onnx import to_model
-from workbench.formats.onnx.opsets import KNOWN_OPSETS
+from workbench.formats.onnx.read.opsets import KNOWN_OPSETS
 from workbench.runtime.backend import backend_class
 
 # Their expected values hold rounding that we do not repeat; docs/onnx.md has the details.

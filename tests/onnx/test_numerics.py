@@ -8,7 +8,7 @@ import workbench as wb
 from tests.onnx.models import assert_same, floats, model, oracle
 from tests.support import interpret, require
 from workbench import ops
-from workbench.formats.onnx import opsets
+from workbench.formats.onnx.read import opsets
 from workbench.runtime.backend import backend_class
 
 NAMES = {"f2": "float16", "f4": "float", "f8": "double", "i4": "int32", "i8": "int64"}

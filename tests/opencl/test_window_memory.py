@@ -9,7 +9,7 @@ import workbench as wb
 from tests.opencl.families import Problems, on_every_family
 from tests.support import DATA, interpret
 from workbench import ops
-from workbench.ops import convolution_backprop, window
+from workbench.ops.nn import convolution_backprop, window
 
 SHAPE, KERNEL = (1, 16, 64, 64), (16, 1, 31, 31)
 WINDOW = {"padding": 15, "groups": 16}

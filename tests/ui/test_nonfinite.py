@@ -12,7 +12,7 @@ from tests.ui.test_inspector import facts, rows
 from tests.ui.test_view import send, wait_until_idle
 from workbench import ops
 from workbench.ui import Inspector
-from workbench.ui.observed_run import observe_run
+from workbench.ui.inspecting.observed_run import observe_run
 
 ONES = np.ones((4, 4), "f4")
 
@@ -168,7 +168,7 @@ def test_values_are_never_shown_under_other_sizes(monkeypatch):
         assert may_end.wait(300)
         return observe_run(graph, inputs)
 
-    monkeypatch.setattr("workbench.ui.computing.observe_run", slowly)
+    monkeypatch.setattr("workbench.ui.inspecting.computing.observe_run", slowly)
     send(inspector, "compute_values")
     assert began.wait(300)
     inspector.extents = {"n": 50}

@@ -55,7 +55,7 @@ def test_run_applies_ticks_and_sets_the_new_time_beside_the_old(explorer):
         after = explorer.run()
         assert "Tanh" in after.executable.trace.graph.op_counts()
         assert (explorer.counters.profile, explorer.counters.baseline) == (after, before)
-    old = wb.ir.wording.duration(before.latency.median)
+    old = wb.common.wording.duration(before.latency.median)
     assert f"{old} before you changed the passes" in explorer.toolbar.outcome
     assert not explorer.toolbar.staleness
 

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from workbench.ui.values import BINS, SAMPLE, Tally, summarise
+from workbench.ui.inspecting.values import BINS, SAMPLE, Tally, summarise
 
 
 def test_a_summary_agrees_with_numpy(rng):

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.analysis.pairing import pair_nodes
+from workbench.common.wording import exact_elements, plural
 from workbench.ir import Constant, Graph, Node, Op, Ref, Tensor, TensorType, Terminal, dims
 from workbench.ir.display import Displayable
 from workbench.ir.graph import require_graph
 from workbench.ir.paths import Address
-from workbench.ir.wording import exact_elements, plural
 from workbench.rewrite import Trace
 
 _NODES_SHOWN = 8

@@ -18,12 +18,12 @@ from google.protobuf.message import DecodeError
 from workbench import numerics
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.backends.peers import PEERS, PeerSession, installed_peers
+from workbench.common.files import PathLike, as_path
+from workbench.common.wording import amount, duration, printable
 from workbench.formats.loading import load_graph
 from workbench.formats.onnx import write_onnx
 from workbench.ir import Graph, InputError, WorkbenchError, evaluate_graph
-from workbench.ir.files import PathLike, as_path
 from workbench.ir.table import with_bodies
-from workbench.ir.wording import amount, duration, printable
 from workbench.numerics import Agreement, Verdict
 from workbench.rewrite import Trace
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from workbench.bench.results import CounterTotals, EngineResult, ModelResult, Report, Start
 from workbench.bench.settings import OWN_ENGINE
 from workbench.bench.sizing import Amount, Sizing
-from workbench.ir.wording import amount, duration, plural, printable, table
+from workbench.common.wording import amount, duration, plural, printable, table
 from workbench.numerics import Verdict
 from workbench.profiling.breakdown import Row
 

@@ -19,8 +19,8 @@ from workbench.bench.runner import Benchmark, find_models
 from workbench.bench.settings import PEERS, Settings
 from workbench.bench.tables import model_text, summary_text
 from workbench.cli.options import add_shape_option, check_output, read_inputs
+from workbench.common.files import as_path, atomic_write
 from workbench.ir import FormatError, WorkbenchError
-from workbench.ir.files import as_path, atomic_write
 from workbench.runtime import backend_class
 
 _HIGHEST_EXIT_STATUS = 100  # shells give their own meanings to those above

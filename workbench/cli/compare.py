@@ -7,9 +7,9 @@ import json
 import sys
 
 from workbench.cli.options import add_shape_option, check_output
+from workbench.common.files import atomic_write
 from workbench.comparison import Comparison, compare
 from workbench.comparison.recordings import is_test_folder
-from workbench.ir.files import atomic_write
 from workbench.numerics import Verdict
 
 WRONG, NOT_CHECKED = 1, 3  # exit statuses

@@ -10,8 +10,8 @@ import re
 from pathlib import Path
 
 import workbench
+from workbench.common.files import as_path, atomic_write
 from workbench.ir import FormatError
-from workbench.ir.files import as_path, atomic_write
 
 TOUR = "01_tour.ipynb"
 RECORD = ".copied.json"

@@ -12,8 +12,8 @@ from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.analysis.summaries import sizes
 from workbench.backends.peers import PEERS
 from workbench.cli.options import add_shape_option, check_output, read_inputs
+from workbench.common.wording import amount, duration, printable, table
 from workbench.ir import InputError
-from workbench.ir.wording import amount, duration, printable, table
 from workbench.numerics import MAX_ERROR, Verdict
 from workbench.passes import DEFAULT_PIPELINE, LIBRARY, optimize
 from workbench.passes.library import BACKEND_ONLY, select_passes

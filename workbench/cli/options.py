@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
+from workbench.common.files import as_path
 from workbench.ir import FormatError
-from workbench.ir.files import as_path
 
 # Where there are no commas. The x of a name such as max_length separates nothing.
 _TIMES = re.compile(r"(?<=[\d?A-Z])x|x(?=[-\d?])|(?<=\d)X|[*\N{MULTIPLICATION SIGN}\s]")

@@ -8,9 +8,9 @@ from collections import Counter
 from workbench import analysis, api
 from workbench.analysis.summaries import constant_bytes
 from workbench.cli.options import add_shape_option
+from workbench.common.wording import amount, plural, printable
 from workbench.ir import Graph, Terminal, to_text
 from workbench.ir.paths import with_control_bodies
-from workbench.ir.wording import amount, plural, printable
 
 MOST_LISTED = 12
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis.inputs import given_or_valid_inputs
+from workbench.common.files import as_path
 from workbench.comparison.engines import EngineCheck
 from workbench.comparison.forms import Form
 from workbench.comparison.judging import Judge
@@ -22,7 +23,6 @@ from workbench.comparison.sides import Side, as_side, counterparts, inputs_for
 from workbench.comparison.structure import downstream_of_random
 from workbench.ir import DType, Graph, InputError, Ref, evaluate_graph
 from workbench.ir.evaluation import Arrays
-from workbench.ir.files import as_path
 from workbench.ir.provenance import sources
 from workbench.numerics import Verdict
 from workbench.rewrite import Trace

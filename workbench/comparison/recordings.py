@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from workbench.common.files import as_path
 from workbench.comparison.reference import Recorded
 from workbench.comparison.sides import counterparts
 from workbench.formats.arrays import read_npz
 from workbench.ir import DType, FormatError, Graph, InputError
-from workbench.ir.files import as_path
 
 
 def is_test_folder(item: Any) -> bool:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from workbench.common.files import PathLike
+from workbench.common.wording import plural, printable, table
 from workbench.comparison.structure import op_type, tensor_name
 from workbench.ir import DType, Graph, Node, UnsupportedError
 from workbench.ir.display import Displayable
-from workbench.ir.files import PathLike
-from workbench.ir.wording import plural, printable, table
 from workbench.numerics import Verdict, Verdicts
 
 if TYPE_CHECKING:

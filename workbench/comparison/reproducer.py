@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
+from workbench.common.files import PathLike, as_path, atomic_write, reporting_write_errors
 from workbench.comparison.cursor import Cursor
 from workbench.comparison.cutting import as_model, constant_for, input_for, rebuilt, unused
 from workbench.comparison.forms import Pair
 from workbench.comparison.reference import GraphReference, Reference
 from workbench.comparison.structure import Structure
 from workbench.ir import Constant, Graph, Parameter, Ref, Value
-from workbench.ir.files import PathLike, as_path, atomic_write, reporting_write_errors
 
 _MOST_WEIGHT_NODES = 3  # that stay in a reproducer to prepare one weight, as DequantizeLinear does
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.analysis.inputs import valid_inputs
 from workbench.backends.peers import PeerBackend
+from workbench.common.files import as_path
 from workbench.comparison.cursor import Evaluate
 from workbench.comparison.peers import evaluate_with, run_on
 from workbench.comparison.structure import Structure
@@ -20,7 +21,6 @@ from workbench.formats.detection import detect_format
 from workbench.formats.loading import load_graph
 from workbench.ir import Graph, InputError, UnsupportedError, evaluate_node, suggest
 from workbench.ir.evaluation import Arrays
-from workbench.ir.files import as_path
 from workbench.rewrite import Trace
 from workbench.rewrite.defaults import inputs_with_defaults, with_required_inputs
 from workbench.runtime import Backend, Executable, Interpreter

@@ -9,10 +9,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from workbench.common.wording import exact_elements, exact_number
 from workbench.comparison.reference import GraphReference
 from workbench.comparison.structure import op_behind_default, op_type
 from workbench.ir import Constant, Node, Op, Ref, Tensor
-from workbench.ir.wording import exact_elements, exact_number
 
 # What stands for an operand: its partner's number, a constant's data, or why it has neither.
 Operand = int | Tensor | Literal["static", "unpaired"]

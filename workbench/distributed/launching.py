@@ -8,8 +8,8 @@ import subprocess
 import sys
 import sysconfig
 
+from workbench.common.files import PathLike, as_path
 from workbench.ir import DeviceError, InputError, RunError
-from workbench.ir.files import PathLike, as_path
 
 
 def find_mpiexec() -> str | None:

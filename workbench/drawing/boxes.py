@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from workbench.common.wording import amount, duration, plural, printable
 from workbench.drawing.accents import SIGNS, Accent, Accents, marks_of, seconds_of, shade_of
 from workbench.drawing.figures import Box, Rect, Stroke, Text
 from workbench.drawing.groups import Hierarchy
@@ -15,7 +16,6 @@ from workbench.drawing.outline import Item
 from workbench.drawing.scopes import Group
 from workbench.drawing.text import shorten, text_width
 from workbench.drawing.theme import FAMILIES, heat_roles
-from workbench.ir.wording import amount, duration, plural, printable
 
 HEADER = 24.0
 ROW = 15.0

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from workbench.analysis import Diff
+from workbench.common.wording import printable
 from workbench.drawing.accents import Accent
 from workbench.drawing.describe import outline_of_nodes
 from workbench.drawing.figures import Box, Rect, Scene, Text
@@ -14,7 +15,6 @@ from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.text import text_width
 from workbench.ir import Constant, Graph, Node, postorder
 from workbench.ir.paths import Address, control_bodies
-from workbench.ir.wording import printable
 
 MOST_NEIGHBOURS = 6  # unchanged users shown for each changed node
 PANEL_HEADING = 30.0

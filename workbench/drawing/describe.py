@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
+from workbench.common.wording import exact_number, plural
 from workbench.drawing.outline import Item, Kind, Outline
 from workbench.drawing.theme import family_of
 from workbench.ir import (
@@ -26,7 +27,6 @@ from workbench.ir import (
 )
 from workbench.ir.paths import control_bodies
 from workbench.ir.table import with_bodies
-from workbench.ir.wording import exact_number, plural
 from workbench.ops.defaults import InputWithDefault
 from workbench.ops.foreign import Foreign
 from workbench.ops.shapes import Dims

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from workbench.common.wording import duration, printable
 from workbench.drawing.accents import SIGNS, Accent, Accents
 from workbench.drawing.boxes import MOST_ROWS
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.outline import Item
 from workbench.drawing.scopes import Group
-from workbench.ir.wording import duration, printable
 
 LONGEST_LINE = 200  # characters; Graphviz refuses a string of over 16,384 bytes
 

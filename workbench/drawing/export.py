@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from workbench.analysis import Diff
+from workbench.common.files import PathLike, as_path, atomic_write
 from workbench.comparison import Comparison
 from workbench.drawing.comparison import (
     PANEL_HEADING,
@@ -25,7 +26,6 @@ from workbench.drawing.scopes import Group
 from workbench.drawing.svg import to_svg
 from workbench.drawing.theme import palette
 from workbench.ir import FormatError, Graph, InputError, suggest
-from workbench.ir.files import PathLike, as_path, atomic_write
 from workbench.rewrite import Trace
 from workbench.runtime import Executable, Profile
 

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
+from workbench.common.wording import plural
 from workbench.drawing.boxes import stub_box
 from workbench.drawing.figures import Box, Edge, Scene
 from workbench.drawing.layout.arrange import arrange
@@ -13,7 +14,6 @@ from workbench.drawing.layout.model import Link, Vertex
 from workbench.drawing.layout.ranks import assign_ranks
 from workbench.drawing.scopes import Child, members_of
 from workbench.drawing.wiring import End, Stretch
-from workbench.ir.wording import plural
 
 LONGEST_EDGE = 24  # rows
 LONGEST_SHARED_EDGE = 3  # rows, for a value with many distant users

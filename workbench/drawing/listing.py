@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
+from workbench.common.wording import printable
 from workbench.drawing.theme import palette
-from workbench.ir.wording import printable
 
 _WIDTH, _LINE_HEIGHT, _MARGIN = 860, 17, 10
 _MOST_LINES = 22

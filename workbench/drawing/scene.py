@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 
+from workbench.common.wording import duration, plural
 from workbench.drawing.accents import Accent, Accents, seconds_of
 from workbench.drawing.boxes import HEADER, BoxMaker, frame_box, hang_label, resize_frame
 from workbench.drawing.figures import Box, Scene
@@ -12,7 +13,6 @@ from workbench.drawing.level import Level, Names, Piece
 from workbench.drawing.outline import Item
 from workbench.drawing.scopes import Child, Group, members_of
 from workbench.drawing.wiring import wire
-from workbench.ir.wording import duration, plural
 
 FRAME_PADDING = 14.0
 MARGIN = 16.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from functools import lru_cache
 
-from workbench.ir.wording import printable
+from workbench.common.wording import printable
 
 FONT_FAMILY = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 

@@ -8,8 +8,8 @@ import zlib
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
+from workbench.common.files import PathLike, as_path
 from workbench.ir import FormatError
-from workbench.ir.files import PathLike, as_path
 
 
 def read_npz(path: PathLike, what: str = "inputs") -> dict[str, np.ndarray]:

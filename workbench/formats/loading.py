@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from workbench.common.files import PathLike, as_path
 from workbench.formats.detection import detect_format
 from workbench.ir import FormatError, Graph, InputError, with_input_shapes
-from workbench.ir.files import PathLike, as_path
 
 if TYPE_CHECKING:
     from workbench.formats.wbg import Saved

@@ -1,10 +1,6 @@
 """The intermediate representation: types, ops, values, graphs and the journal of their edits."""
 
-from workbench.ir import dims
-from workbench.ir.copying import inline, replay, with_input_shapes, with_input_types
-from workbench.ir.dims import Dim, Shape, SymbolicDim
-from workbench.ir.dtypes import DType
-from workbench.ir.errors import (
+from workbench.common.errors import (
     DeviceError,
     FormatError,
     GraphError,
@@ -17,6 +13,10 @@ from workbench.ir.errors import (
     require,
     suggest,
 )
+from workbench.ir import dims
+from workbench.ir.copying import inline, replay, with_input_shapes, with_input_types
+from workbench.ir.dims import Dim, Shape, SymbolicDim
+from workbench.ir.dtypes import DType
 from workbench.ir.evaluation import evaluate_graph, evaluate_node, evaluate_op
 from workbench.ir.fused import FusedOp
 from workbench.ir.graph import Graph

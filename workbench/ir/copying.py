@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from workbench.common.errors import InputError, suggest
+from workbench.common.wording import plural
 from workbench.ir.dims import Dim, symbol_name
-from workbench.ir.errors import InputError, suggest
 from workbench.ir.graph import Graph
 from workbench.ir.module import Module
 from workbench.ir.node import Ref
 from workbench.ir.terminals import Parameter, Result
 from workbench.ir.types import TensorType, may_equal
 from workbench.ir.value import Call, Value
-from workbench.ir.wording import plural
 
 
 def replay(graph: Graph, substitutions: Mapping[Ref, Value]) -> dict[Ref, Value]:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
-from workbench.ir.errors import GraphError
+from workbench.common.errors import GraphError
 from workbench.ir.limits import MAX_TERMS
 
 Dim: TypeAlias = "int | SymbolicDim"

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench.ir.errors import InputError, suggest
+from workbench.common.errors import InputError, suggest
 
 
 class DType(enum.Enum):

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from workbench.common.errors import GraphError, RunError
 from workbench.ir.dtypes import DType
-from workbench.ir.errors import GraphError, RunError
 from workbench.ir.node import Node, Ref
 from workbench.ir.op import Op
 

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir.errors import FormatError
+from workbench.common.errors import FormatError
 from workbench.ir.tensor import ArrayCache, Tensor
 from workbench.ir.types import TensorType
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from workbench.ir.errors import InputError, suggest
+from workbench.common.errors import InputError, suggest
 from workbench.ir.node import Node
 from workbench.ir.paths import NodePath, all_paths
 from workbench.ir.provenance import SourceNode, ancestry

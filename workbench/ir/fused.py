@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from workbench.common.errors import GraphError, UnknownRank
 from workbench.ir.dims import Dim
-from workbench.ir.errors import GraphError, UnknownRank
 from workbench.ir.evaluation import evaluate_graph
 from workbench.ir.graph import Graph
 from workbench.ir.op import Op, Operands, Types

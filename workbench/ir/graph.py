@@ -8,8 +8,9 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+from workbench.common.errors import GraphError, InputError, UnsupportedError
+from workbench.common.wording import plural
 from workbench.ir.display import Displayable
-from workbench.ir.errors import GraphError, InputError, UnsupportedError
 from workbench.ir.limits import check_nesting, check_node_count
 from workbench.ir.node import Node, Ref
 from workbench.ir.provenance import Origin
@@ -18,7 +19,6 @@ from workbench.ir.table import NodeTable, index_uses
 from workbench.ir.terminals import Parameter, Result
 from workbench.ir.types import TensorType
 from workbench.ir.value import Call, Value, checked_name
-from workbench.ir.wording import plural
 
 
 class UnlistedParameter(GraphError):

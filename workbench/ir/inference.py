@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from workbench.common.errors import GraphError, UnknownRank, WorkbenchError, require
+from workbench.common.wording import plural
 from workbench.ir import dims
 from workbench.ir.dims import Dim, SymbolicDim
 from workbench.ir.dtypes import DType
-from workbench.ir.errors import GraphError, UnknownRank, WorkbenchError, require
 from workbench.ir.evaluation import evaluate_op
 from workbench.ir.limits import MAX_RANK, check_elements
 from workbench.ir.op import Op, Types
 from workbench.ir.terminals import Constant, Parameter, Terminal
 from workbench.ir.types import TensorType
-from workbench.ir.wording import plural
 
 _LONGEST_DIM_TEXT = 400  # past this, a formula proves nothing and only costs time
 

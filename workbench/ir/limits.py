@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.ir.errors import GraphError, require
+from workbench.common.errors import GraphError, require
 
 MAX_NODES = 2_000_000  # with bodies counted, and functions inlined
 MAX_NESTING = 32  # of bodies and function calls

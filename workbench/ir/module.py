@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from workbench.common.errors import GraphError, InputError
 from workbench.ir import dims
-from workbench.ir.errors import GraphError, InputError
 from workbench.ir.graph import Graph
 from workbench.ir.inference import infer_types, sharpened
 from workbench.ir.journal import Change, Step

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
 
+from workbench.common.errors import InputError, UnsupportedError
 from workbench.ir.dims import Dim
 from workbench.ir.dtypes import DType
-from workbench.ir.errors import InputError, UnsupportedError
 from workbench.ir.pattern import OpPattern
 from workbench.ir.types import TensorType
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from workbench.ir.errors import GraphError, InputError
+from workbench.common.errors import GraphError, InputError
 from workbench.ir.finding import NodeKey, find_path, find_paths, is_merged
 from workbench.ir.node import CONTROL, Node, Ref
 from workbench.ir.paths import NodePath

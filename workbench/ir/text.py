@@ -15,9 +15,9 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
+from workbench.common.errors import FormatError, InputError, WorkbenchError, suggest
 from workbench.ir import dims
 from workbench.ir.dtypes import DType
-from workbench.ir.errors import FormatError, InputError, WorkbenchError, suggest
 from workbench.ir.graph import Graph, require_graph
 from workbench.ir.limits import check_node_count
 from workbench.ir.node import Node, Ref

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from workbench.common.errors import GraphError
+from workbench.common.wording import plural
 from workbench.ir.copying import replay
-from workbench.ir.errors import GraphError
 from workbench.ir.finding import NodeKey
 from workbench.ir.graph import Graph
 from workbench.ir.module import Module
@@ -19,7 +20,6 @@ from workbench.ir.table import postorder
 from workbench.ir.terminals import Parameter, Result
 from workbench.ir.value import Call, StoredCall, Value, constant
 from workbench.ir.verify import verify
-from workbench.ir.wording import plural
 
 
 def clone(graph: Graph, substitutions: Mapping[Any, Any] | None = None) -> Graph:

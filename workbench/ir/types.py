@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from workbench.common.errors import GraphError, InputError, UnknownRank, require
 from workbench.ir import dims
 from workbench.ir.dims import Dim, Shape, SymbolicDim
 from workbench.ir.dtypes import DType
-from workbench.ir.errors import GraphError, InputError, UnknownRank, require
 
 CONTENT_LIMIT = 64  # elements: room for the pads of any real tensor
 

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workbench.common.errors import GraphError, InputError
 from workbench.ir.dims import Shape
 from workbench.ir.dtypes import DType
-from workbench.ir.errors import GraphError, InputError
 from workbench.ir.inference import infer_types
 from workbench.ir.node import Node, Ref
 from workbench.ir.op import Op

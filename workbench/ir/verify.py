@@ -1,6 +1,6 @@
 """The verifier."""
 
-from workbench.ir.errors import GraphError
+from workbench.common.errors import GraphError
 from workbench.ir.inference import infer_types
 from workbench.ir.node import Node
 from workbench.ir.table import NodeTable

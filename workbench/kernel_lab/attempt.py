@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from workbench.backends.opencl.planned_kernel import Version
-from workbench.ir.wording import duration
+from workbench.common.wording import duration
 
 Verdict = Literal[
     "right",

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.common.wording import plural
 from workbench.ir import DType
-from workbench.ir.wording import plural
 from workbench.numerics.metric import distance, says_nothing, worst_element
 from workbench.numerics.tolerance import ENGINE, Tolerance, is_requantized, step_of
 

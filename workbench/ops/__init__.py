@@ -5,32 +5,6 @@ The few names that are imported here but not in `__all__` are for the workbench'
 
 from workbench.ir import Constant, FusedOp, MultiOutputOp, Op, Parameter, Result, constant
 from workbench.ir.value import BUILDERS
-from workbench.ops.activation import (
-    Clamp,
-    Elu,
-    Gelu,
-    HardSigmoid,
-    HardSwish,
-    LeakyRelu,
-    PRelu,
-    Relu,
-    Sigmoid,
-    Silu,
-    Softplus,
-    Tanh,
-    clamp,
-    elu,
-    gelu,
-    hard_sigmoid,
-    hard_swish,
-    leaky_relu,
-    prelu,
-    relu,
-    sigmoid,
-    silu,
-    softplus,
-    tanh,
-)
 from workbench.ops.arithmetic import (
     Add,
     Divide,
@@ -67,7 +41,6 @@ from workbench.ops.arrangement import (
 )
 from workbench.ops.backprop import StopGradient, relu_backprop, sigmoid_backprop, stop_gradient
 from workbench.ops.bodies import if_else, loop, scan
-from workbench.ops.cells import LSTMCell
 from workbench.ops.collectives import (
     AllReduce,
     BroadcastDistributed,
@@ -75,27 +48,8 @@ from workbench.ops.collectives import (
     all_reduce,
     broadcast_distributed,
 )
-from workbench.ops.contraction import batch_matmul, dot
 from workbench.ops.control import ControlFlow, If, Loop, Scan
-from workbench.ops.convolution_backprop import (
-    ConvolutionBackpropData,
-    ConvolutionBackpropFilters,
-    convolution_backprop_bias,
-    convolution_backprop_data,
-    convolution_backprop_filters,
-)
-from workbench.ops.convolutions import Convolution, convolution
-from workbench.ops.einstein import Einsum, einsum
-from workbench.ops.explicit_shapes import (
-    broadcast,
-    broadcast_like,
-    dyn_pad,
-    numpy_transpose,
-    scalar_like,
-    shuffle_channels,
-)
 from workbench.ops.foreign import Composite, Deferred, Opaque
-from workbench.ops.foreign_code import Passthrough, passthrough
 from workbench.ops.indexing import (
     Gather,
     GatherElements,
@@ -158,7 +112,75 @@ from workbench.ops.movement import (
     tile,
     transpose,
 )
-from workbench.ops.normalization import (
+from workbench.ops.ngraph.contraction import batch_matmul, dot
+from workbench.ops.ngraph.explicit_shapes import (
+    broadcast,
+    broadcast_like,
+    dyn_pad,
+    numpy_transpose,
+    scalar_like,
+    shuffle_channels,
+)
+from workbench.ops.ngraph.foreign_code import Passthrough, passthrough
+from workbench.ops.ngraph.quantized_layers import (
+    fake_quantize,
+    quantized_avg_pool,
+    quantized_convolution,
+    quantized_dot,
+    range_scale,
+    scaled_dequantize,
+    scaled_quantize,
+    scaled_quantized_convolution,
+    scaled_quantized_dot,
+)
+from workbench.ops.ngraph.regions import ReplaceSlice, dyn_slice, replace_slice
+from workbench.ops.ngraph.shorthands import (
+    all,
+    any,
+    embedding_lookup,
+    generate_mask,
+    scale_shift,
+    scatter_add,
+    scatter_nd_add,
+    squared_difference,
+)
+from workbench.ops.nn.activation import (
+    Clamp,
+    Elu,
+    Gelu,
+    HardSigmoid,
+    HardSwish,
+    LeakyRelu,
+    PRelu,
+    Relu,
+    Sigmoid,
+    Silu,
+    Softplus,
+    Tanh,
+    clamp,
+    elu,
+    gelu,
+    hard_sigmoid,
+    hard_swish,
+    leaky_relu,
+    prelu,
+    relu,
+    sigmoid,
+    silu,
+    softplus,
+    tanh,
+)
+from workbench.ops.nn.cells import LSTMCell
+from workbench.ops.nn.convolution_backprop import (
+    ConvolutionBackpropData,
+    ConvolutionBackpropFilters,
+    convolution_backprop_bias,
+    convolution_backprop_data,
+    convolution_backprop_filters,
+)
+from workbench.ops.nn.convolutions import Convolution, convolution
+from workbench.ops.nn.einsum import Einsum, einsum
+from workbench.ops.nn.normalization import (
     LRN,
     Attention,
     BatchNorm,
@@ -178,13 +200,31 @@ from workbench.ops.normalization import (
     rms_norm,
     softmax,
 )
-from workbench.ops.pooling import AvgPool, MaxPool, avg_pool, max_pool
-from workbench.ops.pooling_backprop import (
+from workbench.ops.nn.pooling import AvgPool, MaxPool, avg_pool, max_pool
+from workbench.ops.nn.pooling_backprop import (
     AvgPoolBackprop,
     MaxPoolBackprop,
     avg_pool_backprop,
     max_pool_backprop,
 )
+from workbench.ops.nn.recurrent import GRU, LSTM, RNN, Recurrent, gru, lstm, rnn
+from workbench.ops.nn.resampling import Resize, resize
+from workbench.ops.nn.statistics import (
+    MVN,
+    BatchNormTraining,
+    BatchNormTrainingBackprop,
+    batch_norm_training,
+    batch_norm_training_backprop,
+    grn,
+    l0_norm,
+    l1_norm,
+    l2_norm,
+    lp_norm,
+    mvn,
+    normalize,
+    variance,
+)
+from workbench.ops.nn.transposed_convolution import ConvolutionTranspose, convolution_transpose
 from workbench.ops.quantization import (
     Dequantize,
     DynamicQuantize,
@@ -197,19 +237,7 @@ from workbench.ops.quantization import (
     integer_matmul,
     quantize,
 )
-from workbench.ops.quantized_layers import (
-    fake_quantize,
-    quantized_avg_pool,
-    quantized_convolution,
-    quantized_dot,
-    range_scale,
-    scaled_dequantize,
-    scaled_quantize,
-    scaled_quantized_convolution,
-    scaled_quantized_dot,
-)
 from workbench.ops.random import Random, RandomNormal, RandomUniform, random_normal, random_uniform
-from workbench.ops.recurrent import GRU, LSTM, RNN, Recurrent, gru, lstm, rnn
 from workbench.ops.reduction import (
     ArgMax,
     ArgMin,
@@ -227,8 +255,6 @@ from workbench.ops.reduction import (
     product,
     sum,
 )
-from workbench.ops.regions import ReplaceSlice, dyn_slice, replace_slice
-from workbench.ops.resampling import Resize, resize
 from workbench.ops.scans import CumProduct, CumSum, Cumulative, cumprod, cumsum
 from workbench.ops.selection import (
     NonMaxSuppression,
@@ -260,33 +286,7 @@ from workbench.ops.shapes import (
     squeeze,
     unsqueeze,
 )
-from workbench.ops.shorthands import (
-    all,
-    any,
-    embedding_lookup,
-    generate_mask,
-    scale_shift,
-    scatter_add,
-    scatter_nd_add,
-    squared_difference,
-)
-from workbench.ops.statistics import (
-    MVN,
-    BatchNormTraining,
-    BatchNormTrainingBackprop,
-    batch_norm_training,
-    batch_norm_training_backprop,
-    grn,
-    l0_norm,
-    l1_norm,
-    l2_norm,
-    lp_norm,
-    mvn,
-    normalize,
-    variance,
-)
 from workbench.ops.subscripts import subscript
-from workbench.ops.transposed_convolution import ConvolutionTranspose, convolution_transpose
 from workbench.ops.unary import (
     Abs,
     Acos,

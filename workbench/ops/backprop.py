@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.ir import Call, FusedOp, Value
-from workbench.ops.activation import sigmoid
 from workbench.ops.logic import select
+from workbench.ops.nn.activation import sigmoid
 
 
 class StopGradient(FusedOp):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench import ops
+from workbench.common.wording import plural
 from workbench.ir import (
     Dim,
     DType,
@@ -26,7 +27,6 @@ from workbench.ir import (
     require,
 )
 from workbench.ir.types import same_dim, same_dtype
-from workbench.ir.wording import plural
 from workbench.ops.indexing import Gather
 from workbench.ops.shapes import shape_tensor
 

@@ -26,7 +26,7 @@ from workbench.ir import (
 from workbench.ops.control import ControlFlow, RunBody
 
 # By import path, like the backends: the ONNX package loads only if such a node is expanded.
-_EXPANDER = "workbench.formats.onnx.nodes:expand"
+_EXPANDER = "workbench.formats.onnx.read.nodes:expand"
 
 
 class NotKnownYet(UnsupportedError):

@@ -10,14 +10,14 @@ import numpy as np
 from workbench.ir import DType, FusedOp, MultiOutputOp, TensorType, Value, constant, require
 from workbench.ir.types import normalize_axes, same_dim
 from workbench.ops import reduction, unary
-from workbench.ops.activation import clamp
 from workbench.ops.arithmetic import maximum, minimum
-from workbench.ops.convolutions import Convolution
 from workbench.ops.elementwise import INTEGERS, require_kind
 from workbench.ops.indexing import gather
 from workbench.ops.logic import Convert, convert, equal, select, widened
+from workbench.ops.nn.activation import clamp
+from workbench.ops.nn.convolutions import Convolution
+from workbench.ops.nn.window import WindowOp, padding_options, spread
 from workbench.ops.shapes import Iota, as_axes, reshape, shape_tensor, unsqueeze
-from workbench.ops.window import WindowOp, padding_options, spread
 
 Rounding = Callable[[Value], Value]
 _DIRECTED: dict[str, Rounding] = {

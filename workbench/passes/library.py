@@ -7,28 +7,28 @@ from types import MappingProxyType
 from typing import Any, TypeGuard
 
 from workbench.ir import InputError, Module, suggest
-from workbench.passes.activations import recognize_activations
 from workbench.passes.algebra import simplify_algebra
-from workbench.passes.attention import fuse_attention
 from workbench.passes.batches import fuse_batches
 from workbench.passes.broadcasts import constants_to_broadcasts, simplify_broadcasts
 from workbench.passes.concats import hoist_above_splits, simplify_concats
 from workbench.passes.control_flow import simplify_control_flow
+from workbench.passes.cse import merge_duplicates, merge_equal_weights, remove_dead_code
 from workbench.passes.folding import fold_constants
+from workbench.passes.fusion.activations import recognize_activations
+from workbench.passes.fusion.attention import fuse_attention
+from workbench.passes.fusion.matmul import fuse_gemm, merge_products, unflatten_products
+from workbench.passes.fusion.normalizations import recognize_normalizations
+from workbench.passes.fusion.recurrent import fuse_lstm_cells, fuse_lstm_layers
+from workbench.passes.fusion.weights import fold_into_weights
 from workbench.passes.guard import Guarded, GuardedRules
-from workbench.passes.half import ConvertToF16
-from workbench.passes.int8 import QuantizeInt8
 from workbench.passes.no_ops import remove_no_ops
-from workbench.passes.normalizations import recognize_normalizations
 from workbench.passes.positions import simplify_positions
-from workbench.passes.products import fuse_gemm, merge_products, unflatten_products
-from workbench.passes.quantized import fuse_quantized
-from workbench.passes.recurrent import fuse_lstm_cells, fuse_lstm_layers
+from workbench.passes.precision.half import ConvertToF16
+from workbench.passes.precision.int8 import QuantizeInt8
+from workbench.passes.precision.quantized import fuse_quantized
 from workbench.passes.reshapes import simplify_reshapes
 from workbench.passes.shapes import fold_shapes
-from workbench.passes.sharing import merge_duplicates, merge_equal_weights, remove_dead_code
 from workbench.passes.transposes import sink_transposes
-from workbench.passes.weights import fold_into_weights
 from workbench.rewrite import Pass, RulePass, legalize
 from workbench.rewrite.defaults import fold_defaults
 from workbench.rewrite.passes import as_pass

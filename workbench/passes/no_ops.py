@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.ir import Module, Terminal, Value, constant, dims
-from workbench.ops.pooling import Pool
+from workbench.ops.nn.pooling import Pool
 from workbench.ops.reduction import Reduction
 from workbench.passes.facts import is_pure, same_shape
 from workbench.passes.guard import GuardedRules

@@ -8,8 +8,8 @@ from typing import Any
 from workbench.analysis import check_trace
 from workbench.ir import Graph
 from workbench.passes.guard import Guard, Guarded
-from workbench.passes.int8 import QuantizeInt8
 from workbench.passes.library import is_default, select_passes
+from workbench.passes.precision.int8 import QuantizeInt8
 from workbench.rewrite import Trace, run_passes
 from workbench.rewrite.manager import Progress
 

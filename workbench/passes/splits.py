@@ -12,7 +12,7 @@ from workbench.ops.operands import along
 from workbench.passes.broadcasts import broadcasts_freely, elementwise_with
 from workbench.passes.facts import only_user, same_shape
 from workbench.passes.folding import folded
-from workbench.passes.layers import per_channel
+from workbench.passes.fusion.layers import per_channel
 from workbench.passes.reshapes import VIEWS, reshaped, view_of
 from workbench.rewrite import Label, fixed, rule
 

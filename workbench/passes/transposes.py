@@ -14,7 +14,7 @@ from workbench.ops.reduction import Reduction
 from workbench.passes.broadcasts import elementwise_with
 from workbench.passes.facts import same_shape
 from workbench.passes.folding import folded, would_be_copied
-from workbench.passes.layers import PRODUCTS
+from workbench.passes.fusion.layers import PRODUCTS
 from workbench.passes.reshapes import (
     keeps_order,
     merge_transposes,

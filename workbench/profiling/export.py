@@ -8,9 +8,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from workbench.common.files import PathLike, as_path, atomic_write
+from workbench.common.wording import printable
 from workbench.ir import FormatError
-from workbench.ir.files import PathLike, as_path, atomic_write
-from workbench.ir.wording import printable
 from workbench.profiling.breakdown import time_parts
 from workbench.runtime import Counter, Profile, Timing
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from workbench.common.wording import plural
 from workbench.ir import Graph, Module, Step
 from workbench.ir.display import Displayable
-from workbench.ir.wording import plural
 from workbench.numerics import Verdict, Verdicts
 from workbench.rewrite.passes import Pass
 

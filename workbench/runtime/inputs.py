@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from workbench.common.wording import plural
 from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, TensorType, dims, suggest
 from workbench.ir.graph import require_graph
-from workbench.ir.wording import plural
 from workbench.rewrite.defaults import inputs_with_defaults
 from workbench.runtime.conversion import as_array_of
 from workbench.runtime.extents import solve_extents, usual_extents

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from workbench.common.wording import plural
 from workbench.ir.display import Displayable
-from workbench.ir.wording import plural
 
 if TYPE_CHECKING:
     from workbench.runtime.executable import Executable

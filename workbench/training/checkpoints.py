@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.common.files import PathLike, as_path
 from workbench.formats.loading import load_saved
 from workbench.formats.wbg import write_wbg
 from workbench.ir import DType, FormatError, Graph, TensorType, constant
-from workbench.ir.files import PathLike, as_path
 from workbench.training.step import MAX_LOSS_SCALE
 
 CHECKPOINT_VERSION = 2

@@ -11,9 +11,9 @@ import numpy as np
 
 from workbench import distributed, passes
 from workbench.autodiff.lifting import with_weights_outside
+from workbench.common.files import PathLike
 from workbench.distributed.mpi import MPICommunicator
 from workbench.ir import Graph, InputError
-from workbench.ir.files import PathLike
 from workbench.ir.graph import require_graph
 from workbench.runtime import Backend, Profile, create_backend, prepare_inputs
 from workbench.runtime.tensors import DeviceTensor

@@ -8,6 +8,7 @@ from typing import Any
 
 import traitlets
 
+from workbench.common.wording import plural, printable
 from workbench.comparison import Comparison, TensorReport
 from workbench.comparison.report import listed
 from workbench.comparison.structure import op_type
@@ -17,7 +18,6 @@ from workbench.drawing.export import still_of, top_for_still
 from workbench.drawing.theme import heat_roles
 from workbench.ir import InputError, Node
 from workbench.ir.finding import NodeKey
-from workbench.ir.wording import plural, printable
 from workbench.numerics import Verdict
 from workbench.ui.node_view import Pick, PickingView
 from workbench.ui.view import configure

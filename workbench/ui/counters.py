@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import traitlets
 from PIL import Image
 
+from workbench.common.files import PathLike, as_path
+from workbench.common.wording import duration, printable
 from workbench.drawing.charts import CHARTS, Request, Sheet, draw_chart, draw_profile, naming
 from workbench.drawing.charts.sheet import Spot
-from workbench.ir.files import PathLike, as_path
-from workbench.ir.wording import duration, printable
 from workbench.profiling.breakdown import time_parts
 from workbench.profiling.export import WRITERS, save_profile
 from workbench.rewrite import Trace

@@ -8,10 +8,10 @@ import traitlets
 
 from workbench import analysis
 from workbench.analysis.differences import Difference
+from workbench.common.wording import plural
 from workbench.drawing.comparison import groups_with_changes, sides_of_diff
 from workbench.ir import Graph, InputError, Node, NodePath
 from workbench.ir.paths import Address
-from workbench.ir.wording import plural
 from workbench.ui.node_view import Subject
 from workbench.ui.side_by_side import Focus, SideBySide
 from workbench.ui.view import configure

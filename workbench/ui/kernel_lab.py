@@ -10,11 +10,11 @@ import traitlets
 from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.intel_compiler import GPUS, find_ocloc
 from workbench.backends.opencl.planned_kernel import Kernel
+from workbench.common.wording import plural
 from workbench.drawing.listing import listing_png
 from workbench.drawing.theme import family_of
 from workbench.ir import InputError, Node
 from workbench.ir.finding import find_path
-from workbench.ir.wording import plural
 from workbench.kernel_lab import Attempt, KernelEditor
 from workbench.kernel_lab.editor import find_kernel, prepared
 from workbench.kernel_lab.edits import Draft, KernelEdits, KernelWork, by_key, draft_of

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from workbench.common.wording import duration, plural, printable
 from workbench.ir import Step
-from workbench.ir.wording import duration, plural, printable
 from workbench.rewrite import Trace
 from workbench.ui.inputs import extents_text
 from workbench.ui.session import Session

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
+from workbench.common.wording import exact_number
 from workbench.drawing.describe import attribute_text, attributes_of, file_attributes
 from workbench.ir import Graph, Node, NodePath, TensorType, Terminal
 from workbench.ir.finding import file_nodes, has_attribute, known_names, words_of
 from workbench.ir.paths import all_paths
 from workbench.ir.table import with_bodies
-from workbench.ir.wording import exact_number
 
 FIELDS = ("op", "name", "shape", "attribute")
 

@@ -13,9 +13,9 @@ import traitlets
 from IPython import get_ipython
 
 from workbench.analysis.summaries import constant_bytes
+from workbench.common.wording import amount, duration, plural
 from workbench.drawing.comparison import Side, close_up, sides_of_rewrite
 from workbench.ir import InputError, Step
-from workbench.ir.wording import amount, duration, plural
 from workbench.numerics import Verdict
 from workbench.passes.library import BACKEND_ONLY, select_passes
 from workbench.rewrite import PassRecord, Trace

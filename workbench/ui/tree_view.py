@@ -7,6 +7,7 @@ from typing import Any
 
 import traitlets
 
+from workbench.common.wording import amount, duration
 from workbench.drawing.describe import operand_names, shape_text
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.heat import heat
@@ -16,11 +17,10 @@ from workbench.drawing.sheets import Line, sheet_png
 from workbench.drawing.theme import family_of
 from workbench.ir import Graph, InputError, NodePath, Ref, suggest
 from workbench.ir.paths import graph_at
-from workbench.ir.wording import amount, duration
 from workbench.ui.inputs import extents_text
+from workbench.ui.inspecting.totals import Totaller, Totals
 from workbench.ui.node_view import NodeView, Pick
 from workbench.ui.places import carry_over
-from workbench.ui.totals import Totaller, Totals
 
 EXPRESSION_DEPTH = 3  # levels open at first
 EXPRESSION_OPERANDS = 50

@@ -16,8 +16,8 @@ import pyopencl as cl
 from workbench.backends.opencl import memory, programs
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.source import read_kernel_file
+from workbench.common.files import atomic_write
 from workbench.ir import DeviceError, FormatError
-from workbench.ir.files import atomic_write
 
 CACHE_VERSION = 1
 _CHAINS = 12  # as in peak_arithmetic.cl

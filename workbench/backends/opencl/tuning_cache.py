@@ -16,8 +16,8 @@ from workbench.backends.opencl.candidates import Choice, Site
 from workbench.backends.opencl.device import Device
 from workbench.backends.opencl.sizes import varies
 from workbench.backends.opencl.tensors import TensorView
+from workbench.common.files import atomic_write
 from workbench.ir import FormatError
-from workbench.ir.files import atomic_write
 
 VERSION = 1
 

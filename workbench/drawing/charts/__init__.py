@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from workbench.common.files import PathLike, as_path, atomic_write
 from workbench.drawing.charts import bars, roofline, timeline
 from workbench.drawing.charts.sheet import Request, Sheet, house_style
 from workbench.ir import FormatError, InputError, suggest
-from workbench.ir.files import PathLike, as_path, atomic_write
 from workbench.runtime import Profile
 
 __all__ = ["CHARTS", "Request", "Sheet", "draw_chart", "draw_profile"]

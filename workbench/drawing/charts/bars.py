@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
+from workbench.common.wording import amount, duration, plural
 from workbench.drawing.charts import naming
 from workbench.drawing.charts.rows import NOTHING, Bar, kernel_bars, op_bars, scope_bars
 from workbench.drawing.charts.sheet import MARGIN, TOP, Request, Sheet, room_for, show_durations
-from workbench.ir.wording import amount, duration, plural
 from workbench.profiling.breakdown import Row, time_parts
 from workbench.runtime import Profile, Timing
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from weakref import WeakKeyDictionary
 
+from workbench.common.wording import amount, duration, plural
 from workbench.drawing.heat import ancestry_until
 from workbench.drawing.theme import FAMILIES, family_of
 from workbench.ir import Graph, Node, Op, Origin, Terminal
-from workbench.ir.wording import amount, duration, plural
 from workbench.profiling.breakdown import Row, op_of
 from workbench.runtime import Counter, Profile, Timing
 

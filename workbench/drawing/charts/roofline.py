@@ -12,9 +12,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from workbench.common.wording import amount
 from workbench.drawing.charts import naming
 from workbench.drawing.charts.sheet import MARGIN, TOP, Request, Sheet, room_for
-from workbench.ir.wording import amount
 from workbench.profiling.breakdown import Row, peaks_of, row_of
 from workbench.runtime import Counter, Profile
 

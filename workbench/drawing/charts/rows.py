@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from workbench.common.wording import plural
 from workbench.drawing.charts import naming
 from workbench.drawing.heat import heat
 from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
-from workbench.ir.wording import plural
 from workbench.profiling.breakdown import Row, group, op_of, row_of
 from workbench.runtime import Counter, Profile, Timing
 

@@ -18,9 +18,9 @@ from matplotlib.font_manager import fontManager
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from workbench.common.wording import duration, printable
 from workbench.drawing.text import shorten, text_width
 from workbench.drawing.theme import FAMILIES, palette
-from workbench.ir.wording import duration, printable
 from workbench.runtime import Profile
 
 MARGIN = 14

@@ -12,10 +12,10 @@ from matplotlib.collections import PolyCollection
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from workbench.bench.sizing import first_fit_plan, pool_size
+from workbench.common.wording import amount, duration, plural
 from workbench.drawing.charts import naming
 from workbench.drawing.charts.sheet import MARGIN, TOP, Request, Sheet, room_for, show_durations
 from workbench.ir import Terminal
-from workbench.ir.wording import amount, duration, plural
 from workbench.profiling.breakdown import typical_run
 from workbench.runtime import BufferUse, Event, Profile
 

@@ -14,7 +14,7 @@ from workbench.formats.ngraph.records import Record
 from workbench.formats.ngraph.windows import convolution_options, pool_options
 from workbench.ir import DType, Value, constant, require
 from workbench.ir.types import normalize_axes
-from workbench.ops.contraction import contract
+from workbench.ops.ngraph.contraction import contract
 from workbench.ops.operands import reshaped
 from workbench.ops.quantization import ROUNDINGS
 

@@ -10,6 +10,8 @@ from functools import cache
 from typing import Any
 
 from workbench import ops
+from workbench.common.files import PathLike, as_path
+from workbench.common.wording import plural
 from workbench.formats.ngraph.container import open_document
 from workbench.formats.ngraph.mapping import READERS, name_new_calls
 from workbench.formats.ngraph.records import Record
@@ -23,9 +25,7 @@ from workbench.ir import (
     WorkbenchError,
     suggest,
 )
-from workbench.ir.files import PathLike, as_path
 from workbench.ir.limits import check_node_count
-from workbench.ir.wording import plural
 
 _MOST_INLINED_NODES = 200_000  # calls are inlined, so a few small functions could make billions
 

@@ -16,8 +16,8 @@ from workbench.formats.ngraph.mapping import (
 )
 from workbench.formats.ngraph.records import Record
 from workbench.ir import Dim, Value, require
+from workbench.ops.nn.window import WindowAxis
 from workbench.ops.operands import along_channels, padded_axes
-from workbench.ops.window import WindowAxis
 
 _PAD_TYPES = ("", "same_lower", "same_upper", "")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.common.files import PathLike, atomic_write
 from workbench.formats.ngraph.elements import dtype_name, value_texts
 from workbench.formats.ngraph.mapping import (
     NEEDS_FIXED_SHAPES,
@@ -29,7 +30,6 @@ from workbench.ir import (
     evaluate_op,
     postorder,
 )
-from workbench.ir.files import PathLike, atomic_write
 
 
 def write_ngraph(graph: Graph, path: PathLike) -> None:

@@ -1,17 +1,16 @@
-"""Reading and writing ONNX. Each family's module holds its ops' readers beside their writers."""
+"""Reading and writing ONNX.
 
-from workbench.formats.onnx import (  # noqa: F401  (importing them registers their ops)
+Importing the modules of `ops`, `contrib` and `write` registers their readers and writers.
+"""
+
+from workbench.formats.onnx import contrib  # noqa: F401
+from workbench.formats.onnx.ops import (  # noqa: F401
     activations,
     attention,
     casts,
-    contrib_attention,
-    contrib_layers,
-    contrib_quantization,
     control,
     convolutions,
     elementwise,
-    extents,
-    foreign,
     indexing,
     linear,
     movement,
@@ -31,6 +30,10 @@ from workbench.formats.onnx import (  # noqa: F401  (importing them registers th
     signals,
 )
 from workbench.formats.onnx.reader import read_onnx
+from workbench.formats.onnx.write import (  # noqa: F401
+    extents,
+    foreign,
+)
 from workbench.formats.onnx.write.source_file import is_as_read
 from workbench.formats.onnx.writer import to_model, write_onnx
 

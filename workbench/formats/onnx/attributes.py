@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, NodeProto, defs, helper, numpy_helper
 
+from workbench.formats.onnx.read.weights import Weights
 from workbench.formats.onnx.registry import NEWEST_OPSET, find_schema
 from workbench.formats.onnx.types import CODES
-from workbench.formats.onnx.weights import Weights
 from workbench.ir import DType, GraphError, Tensor
 
 

@@ -12,12 +12,13 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto
 
+from workbench.common.files import as_path
 from workbench.formats.onnx.names import with_valid_text
-from workbench.formats.onnx.nodes import Model, Namespace, read_opsets
-from workbench.formats.onnx.ordering import inlined_size
+from workbench.formats.onnx.ops.sequences import as_operand
+from workbench.formats.onnx.read.nodes import Model, Namespace, read_opsets
+from workbench.formats.onnx.read.ordering import inlined_size
 from workbench.formats.onnx.read.skeleton import RememberingWeights, make_skeleton
 from workbench.formats.onnx.registry import Unreadable
-from workbench.formats.onnx.sequences import as_operand
 from workbench.formats.onnx.types import read_type
 from workbench.ir import (
     Constant,
@@ -32,7 +33,6 @@ from workbench.ir import (
     Value,
     with_input_shapes,
 )
-from workbench.ir.files import as_path
 from workbench.ir.limits import check_node_count
 
 Shapes = Mapping[str, Iterable[Any]]

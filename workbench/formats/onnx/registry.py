@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import defs
 
-from workbench.formats.onnx.opsets import is_newer_than_its_reader
+from workbench.formats.onnx.read.opsets import is_newer_than_its_reader
 from workbench.ir import Call, Dim, Op, Parameter, Value, constant, evaluate_op, postorder
 from workbench.ops.foreign import NotKnownYet
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 from google.protobuf import text_format
 from onnx import FunctionProto, GraphProto, ModelProto, helper
 
-from workbench.formats.onnx.custom import OUR_DOMAIN
-from workbench.formats.onnx.lowering import Lowering, Target
-from workbench.formats.onnx.ordering import in_order
+from workbench.common.files import PathLike, as_path
+from workbench.formats.onnx.ops.custom import OUR_DOMAIN
+from workbench.formats.onnx.read.ordering import in_order
 from workbench.formats.onnx.reader import MODEL_FIELDS
 from workbench.formats.onnx.registry import NEWEST_OPSET, is_same_version
-from workbench.formats.onnx.storage import Weight, embed_weights, save_model
 from workbench.formats.onnx.types import first_opset_with, type_proto
 from workbench.formats.onnx.write.declarations import Declarations, shapes_differ
+from workbench.formats.onnx.write.lowering import Lowering, Target
 from workbench.formats.onnx.write.planned import Body, NeedsOpset, Wire
 from workbench.formats.onnx.write.serializing import Serializer
 from workbench.formats.onnx.write.source_file import SourceFile, subgraphs, with_inner_nodes
+from workbench.formats.onnx.write.storage import Weight, embed_weights, save_model
 from workbench.formats.onnx.write.untouched import needs_repair
 from workbench.ir import (
     Constant,
@@ -26,7 +27,6 @@ from workbench.ir import (
     TensorType,
     UnsupportedError,
 )
-from workbench.ir.files import PathLike, as_path
 from workbench.ir.table import with_bodies
 from workbench.ops.defaults import InputWithDefault
 

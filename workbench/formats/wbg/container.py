@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from workbench.common.files import atomic_write
 from workbench.formats.detection import WBG_MAGIC
 from workbench.ir import FormatError, Tensor, TensorType
 from workbench.ir.file_tensor import EAGER_BYTES, DataFile
-from workbench.ir.files import atomic_write
 
 VERSION = 2
 _PREAMBLE = struct.Struct("<8sIIQQ")  # magic, version, header CRC-32, header size, data size

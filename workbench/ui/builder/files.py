@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from workbench.common.files import atomic_write
 from workbench.ir import DType, FormatError, Graph, InputError
-from workbench.ir.files import atomic_write
 from workbench.runtime.inputs import given_inputs
 from workbench.ui.builder.code import Code
 

@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
+from workbench.common.wording import printable
 from workbench.drawing.accents import Accent
 from workbench.drawing.describe import outline_of_nodes, summary_of
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.picture import Picture
 from workbench.ir import Constant, DType, Node, Parameter, Ref, Result, Terminal
 from workbench.ir.inference import operand_counts
-from workbench.ir.wording import printable
 from workbench.ui.builder import fields
 from workbench.ui.builder.draft import OPEN, Draft, is_typed, operand_name
 from workbench.ui.builder.editor import Editor, operand_slots

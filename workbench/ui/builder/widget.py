@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import traitlets
 
+from workbench.common.files import PathLike, as_path
+from workbench.common.wording import plural, printable
 from workbench.drawing.export import still_of
 from workbench.drawing.picture import Picture
 from workbench.ir import (
@@ -23,8 +25,6 @@ from workbench.ir import (
     Terminal,
     WorkbenchError,
 )
-from workbench.ir.files import PathLike, as_path
-from workbench.ir.wording import plural, printable
 from workbench.runtime import create_backend, prepare_inputs, random_inputs
 from workbench.ui.builder import catalog, files, panel
 from workbench.ui.builder.code import Code

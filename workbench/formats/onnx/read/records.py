@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from onnx import GraphProto, NodeProto, TensorProto
 
+from workbench.formats.onnx.ops.sequences import tensors_in
 from workbench.formats.onnx.read.skeleton import all_nodes, fingerprint
+from workbench.formats.onnx.read.source import GraphAttribute, Item, Source
 from workbench.formats.onnx.registry import known
-from workbench.formats.onnx.sequences import tensors_in
-from workbench.formats.onnx.source import GraphAttribute, Item, Source
 from workbench.ir import (
     Call,
     Constant,

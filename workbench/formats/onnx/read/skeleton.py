@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 from google.protobuf.message import Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
+from workbench.formats.onnx.read.weights import Weights
 from workbench.formats.onnx.types import dtype_of
-from workbench.formats.onnx.weights import Weights
 from workbench.ir import Constant, FormatError, Graph, Node, Tensor
 from workbench.ir.table import with_bodies
 

@@ -12,7 +12,7 @@ from workbench.formats.onnx.registry import find_schema
 from workbench.ir import DType, Value, constant
 
 if TYPE_CHECKING:
-    from workbench.formats.onnx.lowering import Lowering
+    from workbench.formats.onnx.write.lowering import Lowering
     from workbench.formats.onnx.write.planned import Wire
 
 CURRENT_FORMS = 13

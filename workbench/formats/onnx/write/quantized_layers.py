@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.ir import Call, DType, Value, constant
-from workbench.passes.quantized import convolve_as_integers, multiply_as_integers
+from workbench.passes.precision.quantized import convolve_as_integers, multiply_as_integers
 
 _RULES = (convolve_as_integers.name, multiply_as_integers.name)
 

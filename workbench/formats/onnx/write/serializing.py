@@ -10,11 +10,11 @@ from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, Tenso
 
 from workbench.formats.onnx.attributes import write_attribute
 from workbench.formats.onnx.names import SCOPE_KEY, Names, read_scope
-from workbench.formats.onnx.storage import Weight
 from workbench.formats.onnx.types import CODES
 from workbench.formats.onnx.write.declarations import Declarations
 from workbench.formats.onnx.write.planned import DATA, Body, Planned, Wire
 from workbench.formats.onnx.write.source_file import SourceFile, subgraphs
+from workbench.formats.onnx.write.storage import Weight
 from workbench.ir import DType, Tensor, TensorType, postorder
 from workbench.ir.provenance import SourceNode
 

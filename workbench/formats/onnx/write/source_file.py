@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
-from workbench.formats.onnx.ordering import FunctionKey
+from workbench.formats.onnx.read.ordering import FunctionKey
 from workbench.formats.onnx.read.skeleton import (
     Skeleton,
     all_nodes,
@@ -16,7 +16,7 @@ from workbench.formats.onnx.read.skeleton import (
     fingerprint,
     tensors_of,
 )
-from workbench.formats.onnx.storage import Weight
+from workbench.formats.onnx.write.storage import Weight
 from workbench.ir import Constant, FormatError, Graph
 
 

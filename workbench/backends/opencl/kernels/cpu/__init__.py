@@ -25,12 +25,15 @@ from workbench.backends.opencl.kernels.cpu.weights import expand_stored_weights
 from workbench.backends.opencl.kernels.cpu.windows import check_images
 from workbench.backends.opencl.layouts import AssignLayouts, Wish, channels_last
 from workbench.ir import Op, TensorType, Types
-from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
-from workbench.ops.normalization import GroupNorm, InstanceNorm
-from workbench.ops.pooling import Pool
-from workbench.ops.pooling_backprop import AvgPoolBackprop, MaxPoolBackprop
+from workbench.ops.nn.convolution_backprop import (
+    ConvolutionBackpropData,
+    ConvolutionBackpropFilters,
+)
+from workbench.ops.nn.normalization import GroupNorm, InstanceNorm
+from workbench.ops.nn.pooling import Pool
+from workbench.ops.nn.pooling_backprop import AvgPoolBackprop, MaxPoolBackprop
+from workbench.ops.nn.resampling import Resize
 from workbench.ops.quantization import IntegerConvolution
-from workbench.ops.resampling import Resize
 
 # Which operands of each op are images that its kernel reads in place.
 _IMAGE_OPERANDS: dict[type[Op], tuple[int, ...]] = {

@@ -29,8 +29,11 @@ from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Types
-from workbench.ops.convolution_backprop import ConvolutionBackpropData, ConvolutionBackpropFilters
-from workbench.ops.pooling_backprop import AvgPoolBackprop, MaxPoolBackprop
+from workbench.ops.nn.convolution_backprop import (
+    ConvolutionBackpropData,
+    ConvolutionBackpropFilters,
+)
+from workbench.ops.nn.pooling_backprop import AvgPoolBackprop, MaxPoolBackprop
 
 _TAPS_AT_A_TIME = 256
 _LONGEST_LINE = 1024  # a task keeps a line of the delta in private memory

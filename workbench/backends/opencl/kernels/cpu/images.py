@@ -27,8 +27,8 @@ from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.sizes import ceil_div
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Graph, Op, Parameter, TensorType, Types, constant, evaluate_graph
-from workbench.ops.normalization import GroupNorm, InstanceNorm
-from workbench.ops.resampling import Resize
+from workbench.ops.nn.normalization import GroupNorm, InstanceNorm
+from workbench.ops.nn.resampling import Resize
 
 _MOST_CHANNELS = 16384  # a task keeps two numbers for each in private memory
 

@@ -17,7 +17,7 @@ from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.layouts import channels_last
 from workbench.backends.opencl.sizes import ceil_div
 from workbench.ir import DType
-from workbench.ops.convolution_backprop import ConvolutionBackpropData
+from workbench.ops.nn.convolution_backprop import ConvolutionBackpropData
 
 _MOST_SIGNALS = 4  # more fill a fair part of a vector by themselves
 

@@ -18,7 +18,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 from workbench.backends.opencl.launch import Launch
 from workbench.backends.opencl.tensors import TensorView
 from workbench.ir import DType, Types
-from workbench.ops.recurrent import GRU, LSTM, RNN, Recurrent
+from workbench.ops.nn.recurrent import GRU, LSTM, RNN, Recurrent
 
 _MOST_HIDDEN = 512  # larger weights leave a core's cache, and are better shared out on each step
 _MOST_ROWS = 8

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from workbench import ops
 from workbench.ir import Value, WorkbenchError
-from workbench.ops.convolution_backprop import ConvolutionBackpropData
-from workbench.ops.recurrent import Recurrent
+from workbench.ops.nn.convolution_backprop import ConvolutionBackpropData
+from workbench.ops.nn.recurrent import Recurrent
 from workbench.passes.facts import is_pure
 from workbench.passes.folding import folded
 from workbench.rewrite import AnyOf, Declined, RulePass, rule

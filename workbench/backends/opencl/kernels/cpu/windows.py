@@ -10,7 +10,7 @@ from workbench import ops
 from workbench.backends.opencl.kernels.cpu.staging import AXES, along_axes
 from workbench.backends.opencl.sizes import always_equal, derived
 from workbench.ir import Op, Types
-from workbench.ops.window import WindowOp
+from workbench.ops.nn.window import WindowOp
 
 Extents = tuple[int, ...]
 

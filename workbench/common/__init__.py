@@ -1,0 +1,1 @@
+"""What every package needs: errors, atomic saves and the wording of figures."""

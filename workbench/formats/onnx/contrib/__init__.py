@@ -1,0 +1,3 @@
+"""The readers of ONNX Runtime's own domain, com.microsoft."""
+
+from workbench.formats.onnx.contrib import attention, layers, quantization  # noqa: F401

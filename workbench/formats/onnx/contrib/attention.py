@@ -1,0 +1,269 @@
+"""The attention ops of ONNX Runtime's own domain, as our fused op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from workbench import ops
+from workbench.formats.onnx.contrib.layers import plus, reads_contrib
+from workbench.formats.onnx.contrib.quantization import read_matmul_integer_to_float
+from workbench.formats.onnx.contrib.rotary import rotated
+from workbench.formats.onnx.contrib.scores import (
+    attended,
+    causal_bias,
+    padding_bias,
+    scores_of,
+    weights_of,
+)
+from workbench.formats.onnx.ops.attention import heads_apart, heads_together, repeated_heads
+from workbench.formats.onnx.registry import Site, Unreadable
+from workbench.ir import DType, GraphError, Value, constant
+from workbench.ops.arrangement import as_scalar, extent_of, positions
+
+
+def _masked_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    past: tuple[Value, Value] | None,
+    mask: Value | None,
+    bias: Value | None,
+    with_scores: bool = False,
+    *,
+    scale: float = 0,
+    mask_filter_value: float = -10000,
+    unidirectional: int = 0,
+) -> list[Value]:
+    """The result, the keys and the values with their past, and perhaps the scores."""
+    if past is not None:
+        k, v = ops.concat([past[0], k], 2), ops.concat([past[1], v], 2)
+    hiding = None if mask is None else padding_bias(mask, k, mask_filter_value)
+    if unidirectional:
+        hiding = causal_bias(q, k, 0 if past is None else extent_of(past[0], 2), hiding)
+    if hiding is not None:
+        bias = plus(hiding, bias)
+    scores = [ops.convert(scores_of(q, k, bias, scale), q.dtype)] if with_scores else []
+    return [attended(q, k, v, bias, scale), k, v, *scores]
+
+
+@reads_contrib("Attention")
+def read_projected_attention(
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    score_bias: Value | None = None,
+    past_length: Value | None = None,
+    *,
+    node: Site,
+    **options: Any,
+) -> list[Value]:
+    return _self_attention(plus(x @ weights, bias), mask, past, score_bias, node=node, **options)
+
+
+@reads_contrib("QAttention")
+def read_quantized_attention(
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    weight_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    weight_zero: Value | None = None,
+    past: Value | None = None,
+    *,
+    node: Site,
+    **options: Any,
+) -> list[Value]:
+    units = x_scale, weight_scale, x_zero, weight_zero
+    projected = read_matmul_integer_to_float(x, weights, *units, bias)
+    return _self_attention(projected, mask, past, None, node=node, **options)
+
+
+def _self_attention(
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    score_bias: Value | None,
+    *,
+    num_heads: int,
+    qkv_hidden_sizes: tuple[int, ...] = (),
+    do_rotary: int = 0,
+    rotary_embedding_dim: int = 0,
+    past_present_share_buffer: int = 0,
+    node: Site,
+    **options: Any,
+) -> list[Value]:
+    if do_rotary or past_present_share_buffer:
+        raise Unreadable
+    parts = ops.split(projected, qkv_hidden_sizes or 3, 2)
+    q, k, v = (heads_apart(part, num_heads) for part in parts)
+    cache = None if past is None else (past[0], past[1])
+    result, k, v = _masked_attention(q, k, v, cache, mask, score_bias, **options)
+    return [result, ops.concat([k[None], v[None]])] if node.outputs > 1 else [result]
+
+
+def _unpacked_heads(packed: Value, part: int) -> Value:
+    """One part of (batch, length, heads, parts, depth), as (batch, length, heads * depth)."""
+    batch, length, heads, _, depth = packed.shape
+    return ops.reshape(packed[:, :, :, part], batch, length, heads * depth)
+
+
+@reads_contrib("MultiHeadAttention")
+def read_multi_head_attention(
+    q: Value,
+    k: Value | None = None,
+    v: Value | None = None,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    score_bias: Value | None = None,
+    past_k: Value | None = None,
+    past_v: Value | None = None,
+    *shared_cache: Value | None,
+    num_heads: int,
+    node: Site,
+    **options: Any,
+) -> list[Value]:
+    if shared_cache:
+        raise Unreadable
+    if k is None:
+        q, k, v = (_unpacked_heads(q, part) for part in range(3))
+    elif v is None:
+        k, v = (_unpacked_heads(k, part) for part in range(2))
+    width = q.shape[2]
+    q = heads_apart(q if bias is None else q + bias[:width], num_heads)
+    if k.rank == 3:  # else they come from a cache, with their biases and their heads apart
+        if bias is not None:
+            k, v = k + bias[width : 2 * width], v + bias[2 * width :]
+        k, v = heads_apart(k, num_heads), heads_apart(v, num_heads)
+    past = None if past_k is None or past_v is None else (past_k, past_v)
+    return _masked_attention(q, k, v, past, mask, score_bias, node.outputs > 3, **options)
+
+
+def _cached(past: Value, new: Value, slots: Value, start: Value) -> Value:
+    """Each row's past up to its `start`, then the new entries, then zeros."""
+    is_past, is_used = slots < start, slots < start + extent_of(new, 2)
+    source = ops.select(is_past, slots, slots - start + extent_of(past, 2))
+    rows = ops.select(is_used, source, 0)[:, None, :, None]
+    rows = ops.broadcast_to(rows, (rows.shape[0], new.shape[1], rows.shape[2], 1), new)
+    entries = ops.gather_nd(ops.concat([past, new], 2), rows, 2)
+    return ops.select(is_used[:, None, :, None], entries, 0.0)
+
+
+def _column(numbers: Value, q: Value) -> Value:
+    """One number for each row of the batch."""
+    return ops.reshape(numbers, ops.shape_tensor([q.shape[0], 1], q)).astype(DType.i64)
+
+
+def _grouped_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    is_seen: Value,
+    bias: Value | None,
+    sinks: Value | None,
+    *,
+    scale: float = 0,
+    softcap: float = 0,
+    smooth_softmax: int = -1,
+    qk_output: int = 0,
+) -> list[Value]:
+    """The result, and then the scores or the weights if `qk_output` asks for them."""
+    k, v = repeated_heads(k, q.shape[1]), repeated_heads(v, q.shape[1])
+    if sinks is None and smooth_softmax == 1:
+        sinks = constant(0, q.dtype)
+    if softcap <= 0 and sinks is None and not qk_output:
+        bias = ops.select(is_seen, 0.0 if bias is None else bias, constant(-np.inf, q.dtype))
+        return [attended(q, k, v, bias, scale)]
+    scores = scores_of(q, k, bias, scale, softcap)
+    weights = weights_of(ops.select(is_seen, scores, -np.inf), sinks)
+    shown = {0: [], 1: [ops.select(is_seen, scores, 0)], 2: [weights]}[qk_output]
+    return [ops.convert(y, q.dtype) for y in (heads_together(weights @ ops.widened(v)), *shown)]
+
+
+@reads_contrib("GroupQueryAttention")
+def read_group_query_attention(
+    q: Value,
+    k: Value | None,
+    v: Value | None,
+    past_k: Value | None,
+    past_v: Value | None,
+    last_places: Value,
+    total_length: Value,
+    cosines: Value | None = None,
+    sines: Value | None = None,
+    rotary_places: Value | None = None,
+    bias: Value | None = None,
+    sinks: Value | None = None,
+    k_scale: Value | None = None,
+    v_scale: Value | None = None,
+    q_gain: Value | None = None,
+    k_gain: Value | None = None,
+    query_lengths: Value | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    causal: int = 1,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    qk_norm_epsilon: float = 1e-6,
+    q_norm_epsilon: float = 0,
+    k_norm_epsilon: float = 0,
+    sliding_window_cache: int = 0,
+    k_quant_type: str = "NONE",
+    v_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
+    **options: Any,
+) -> list[Value]:
+    if sliding_window_cache or {k_quant_type.upper(), v_quant_type.upper()} != {"NONE"}:
+        raise Unreadable
+    if k is None or v is None:
+        packed = heads_apart(q, num_heads + 2 * kv_num_heads)
+        q, k, v = ops.split(packed, (num_heads, kv_num_heads, kv_num_heads), 1)
+    else:
+        q, k, v = heads_apart(q, num_heads), *(heads_apart(x, kv_num_heads) for x in (k, v))
+    if q_gain is not None:
+        q = ops.rms_norm(q, q_gain, epsilon=q_norm_epsilon or qk_norm_epsilon)
+    if k_gain is not None:
+        k = ops.rms_norm(k, k_gain, epsilon=k_norm_epsilon or qk_norm_epsilon)
+    if past_k is None or past_v is None:
+        past_k, past_v = k[:, :, :0], v[:, :, :0]
+
+    total, ends = as_scalar(total_length).astype(DType.i64), _column(last_places, q) + 1
+    if query_lengths is None:  # a first prompt may be padded at its end, and still starts at 0
+        start = ops.maximum(ends - extent_of(q, 2), 0)
+    else:
+        start = ends - _column(query_lengths, q)
+    places = start + positions(q, 2)[:, 0]
+    has_new_keys = k.shape[2] != 0  # a layer that shares another's cache brings none
+    if do_rotary:
+        if cosines is None or sines is None:
+            raise GraphError("`do_rotary` needs the tables of cosines and sines")
+        turns = places
+        if rotary_places is not None:  # a first prompt counts on from the first of them
+            is_prompt = ops.equal(total, extent_of(q, 2)) & (query_lengths is None)
+            turns = ops.select(is_prompt, rotary_places[:1, :1] + places, rotary_places)
+        q = rotated(q, turns, cosines, sines, rotary_interleaved)
+        k = rotated(k, turns, cosines, sines, rotary_interleaved) if has_new_keys else k
+
+    # A cache that is long enough keeps its length.
+    slots = ops.Iota(DType.i64)(ops.maximum(total, extent_of(past_k, 2)))
+    kept = start if k.shape[2] == q.shape[2] else ops.select(extent_of(k, 2) > 0, start, ends)
+    k, v = _cached(past_k, k, slots, kept), _cached(past_v, v, slots, kept)
+    ages = places[:, None, :, None] - slots
+    is_seen = slots < ends[:, None, None]
+    if causal:
+        is_seen = (ages >= 0) & is_seen
+    if local_window_size > 0:
+        is_seen = is_seen & (ages < local_window_size)
+    if bias is not None:  # it has no columns for the unused end of the cache
+        bias = ops.gather(bias, ops.minimum(slots, extent_of(bias, 3) - 1), 3)
+    result, *shown = _grouped_attention(q, k, v, is_seen, bias, sinks, **options)
+    if local_window_size == 0:  # no key is in so small a window
+        result, *shown = (ops.full_like(y, 0) for y in (result, *shown))
+    return [result, k, v, *(ops.gather(y, ops.Iota(DType.i64)(total), 3) for y in shown)]

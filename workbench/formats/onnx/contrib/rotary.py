@@ -1,0 +1,51 @@
+"""Rotary position embeddings, in ONNX Runtime's own domain."""
+
+from __future__ import annotations
+
+from workbench import ops
+from workbench.formats.onnx.contrib.layers import reads_contrib
+from workbench.formats.onnx.ops.attention import heads_apart, heads_together
+from workbench.formats.onnx.registry import fixed
+from workbench.ir import Value
+from workbench.ops.arrangement import positions
+
+
+def rotated(x: Value, places: Value, cosines: Value, sines: Value, interleaved: int) -> Value:
+    """x is (batch, heads, length, depth), and `places` (batch, length). Tables may be narrow."""
+    cos, sin = (ops.gather(table, places)[:, None] for table in (cosines, sines))
+    [half] = fixed(cosines.shape[1:])
+    if interleaved:
+        a, b = x[..., 0 : 2 * half : 2], x[..., 1 : 2 * half : 2]
+    else:
+        a, b = x[..., :half], x[..., half : 2 * half]
+    parts = [a * cos - b * sin, a * sin + b * cos]
+    if interleaved:
+        pairs = ops.concat([part[..., None] for part in parts], -1)
+        parts = [ops.reshape(pairs, *pairs.shape[:3], 2 * half)]
+    return ops.concat(parts if x.shape[3] == 2 * half else [*parts, x[..., 2 * half :]], -1)
+
+
+@reads_contrib("RotaryEmbedding")
+def read_rotary_embedding(
+    x: Value,
+    places: Value,
+    cosines: Value,
+    sines: Value,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1,
+    is_packed_batching: int = 0,
+) -> Value:
+    """In ONNX Runtime, neither `scale` nor `is_packed_batching` changes the result."""
+    if rotary_embedding_dim:
+        cosines, sines = (table[:, : rotary_embedding_dim // 2] for table in (cosines, sines))
+    heads = x
+    if x.rank == 3:
+        width, half = fixed([x.shape[2], cosines.shape[1]])
+        heads = heads_apart(x, num_heads if rotary_embedding_dim else width // (2 * half))
+    if places.rank < 2:  # only the first one is given
+        places = (positions(heads, 2)[:, 0] + places)[None]
+    result = rotated(heads, places, cosines, sines, interleaved)
+    return heads_together(result) if x.rank == 3 else result

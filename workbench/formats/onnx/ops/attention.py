@@ -1,0 +1,140 @@
+"""Attention. Its usual forms are read as our fused op; ONNX's function body covers the others."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench import ops
+from workbench.formats.onnx.ops.linear import swapped
+from workbench.formats.onnx.registry import Site, Unreadable, present, reads, writes
+from workbench.formats.onnx.write.lowering import Lowering, Written
+from workbench.ir import Value, constant
+from workbench.ops.arrangement import extent_of, positions
+from workbench.ops.operands import padded_axes
+
+_USUAL = {"softcap": 0, "left_window_size": -1, "right_window_size": -1}
+
+
+def heads_apart(x: Value, heads: int) -> Value:
+    return ops.transpose(ops.reshape(x, *x.shape[:2], heads, x.shape[2] // heads), 0, 2, 1, 3)
+
+
+def heads_together(x: Value) -> Value:
+    batch, heads, length, depth = x.shape
+    return ops.reshape(ops.transpose(x, 0, 2, 1, 3), batch, length, heads * depth)
+
+
+def repeated_heads(x: Value, heads: Any) -> Value:
+    """Each head of keys or values, once for each of the heads of queries that share it."""
+    batch, own, *rest = x.shape
+    if own in (1, heads):
+        return x
+    spread = ops.broadcast_to(x[:, :, None], (batch, own, heads // own, *rest))
+    return ops.reshape(spread, batch, heads, *rest)
+
+
+@reads("Attention", whole=True)
+def read_attention(
+    q: Value,
+    k: Value,
+    v: Value,
+    mask: Value | None = None,
+    past_k: Value | None = None,
+    past_v: Value | None = None,
+    lengths: Value | None = None,
+    *,
+    is_causal: int,
+    q_num_heads: int = 0,
+    kv_num_heads: int = 0,
+    scale: float | None = None,
+    qk_matmul_output_mode: int = 0,
+    node: Site,
+    **others: Any,
+) -> list[Value]:
+    is_flat = q.rank == 3
+    if lengths is not None or node.outputs > 3 or not others.items() <= _USUAL.items():
+        raise Unreadable
+    if is_flat:
+        q, (k, v) = heads_apart(q, q_num_heads), (heads_apart(x, kv_num_heads) for x in (k, v))
+    heads, depth = q.shape[1], q.shape[3]
+    if not isinstance(heads, int) or not isinstance(depth, int) or q.dtype is not v.dtype:
+        raise Unreadable
+    if past_k is not None and past_v is not None:
+        k, v = ops.concat([past_k, k], 2), ops.concat([past_v, v], 2)
+    bias, hidden = None, constant(-np.inf, q.dtype)
+    if mask is not None:
+        bias = ops.select(mask, 0.0, hidden) if mask.dtype.kind == "bool" else mask.astype(q.dtype)
+        if node.opset >= 24:  # a mask may stop short of the last keys
+            bias = padded_axes(
+                bias, {bias.rank - 1: (0, k.shape[2] - bias.shape[-1])}, k, fill=-np.inf
+            )
+    if is_causal:
+        last = positions(q, 2) if past_k is None else positions(q, 2) + extent_of(past_k, 2)
+        future = ops.select(positions(k, 2)[:, 0] > last, hidden, 0.0)
+        bias = future if bias is None else bias + future
+    op = ops.Attention(1 / math.sqrt(depth) if scale is None else scale, mask is not None)
+    result = op(q, repeated_heads(k, heads), repeated_heads(v, heads), *present(bias))
+    return [heads_together(result) if is_flat else result, k, v]
+
+
+@writes(ops.Attention)
+def write_attention(
+    out: Lowering, op: ops.Attention, q: Value, k: Value, v: Value, mask: Value | None = None
+) -> Written:
+    """The standard op, or else the products and the Softmax in the order that engines fuse."""
+    if mask is not None and mask.dtype is not q.dtype:
+        return None
+    if out.has("Attention", q.dtype) and _is_standard(out, op, q, k, v, mask):
+        return out.node("Attention", q, k, v, mask, scale=float(op.scale))
+    if q.dtype.bits < 32 and 0 < op.scale < 1:  # or the product may overflow
+        scores = (q * math.sqrt(op.scale)) @ (swapped(k) * math.sqrt(op.scale))
+    else:
+        scores = q @ swapped(k)
+        scores = scores if op.scale == 1 else scores * op.scale
+    weights = ops.softmax(scores if mask is None else _masked(op, scores, mask))
+    return (ops.select(ops.is_nan(weights), 0, weights) if op.zero_nan_weights else weights) @ v
+
+
+def _masked(op: ops.Attention, scores: Value, mask: Value) -> Value:
+    if not op.mask_overwrites:
+        return scores + mask
+    if mask.is_constant:
+        is_hidden = mask.array.astype(np.float64) <= op.SWAMPING
+        fills = np.unique(mask.array[is_hidden])
+        if len(fills) == 1 and not mask.array[~is_hidden].any():
+            return ops.select(constant(~is_hidden), scores, constant(fills[0], mask.dtype))
+    if isinstance(mask.op, ops.Select):
+        condition, a, b = mask.inputs
+        if _is_all(a, 0, 0) and _is_all(b, -np.inf, op.SWAMPING):
+            return ops.select(condition, scores, b)
+        if _is_all(b, 0, 0) and _is_all(a, -np.inf, op.SWAMPING):
+            return ops.select(condition, a, scores)
+    if mask.dtype.limits[0] > op.SWAMPING:
+        return ops.select(ops.equal(mask, -np.inf), mask, scores + mask)
+    return ops.select(mask > op.SWAMPING, scores + mask, mask)
+
+
+def _is_all(x: Value, low: float, high: float) -> bool:
+    """Whether x is one constant number in this range."""
+    return x.is_constant and x.type.dims == () and low <= float(x.array) <= high
+
+
+def _is_standard(
+    out: Lowering, op: ops.Attention, q: Value, k: Value, v: Value, mask: Value | None
+) -> bool:
+    """ONNX's op broadcasts only a mask's leading axes, and gives zeros for a row that it hides."""
+    shapes = [out.extents(x) or () for x in (q, k, v)]
+    if any(len(shape) != 4 or shape[:2] != shapes[0][:2] for shape in shapes) or op.scale <= 0:
+        return False
+    if mask is None:
+        return not op.zero_nan_weights
+    scores, given = (*shapes[0][:3], shapes[1][2]), out.extents(mask) or ()
+    fits = all(n in (1, m) for n, m in zip(given[::-1], scores[::-1], strict=False))
+    if op.mask_overwrites or not fits or given[-2:] != scores[-2:] or len(given) > 4:
+        return False
+    return op.zero_nan_weights or (
+        mask.is_constant and bool((mask.array > op.SWAMPING).any(-1).all())
+    )

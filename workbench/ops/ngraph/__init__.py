@@ -1,0 +1,1 @@
+"""The ops and builders that exist for nGraph's files and API."""

@@ -1,0 +1,1 @@
+"""What the inspector shows, worked out as plain data with no widget."""
