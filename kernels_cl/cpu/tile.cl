@@ -17,7 +17,7 @@
 typedef int word;
 #define wordv intv
 #if QUADS
-// byte_products.cl stands before this file.
+// vnni.cl stands before this file.
 #define MULTIPLY_ADD multiply_add_bytes
 #elif defined(__clang__)
 // In this form compilers find the one instruction that does it (vpmaddwd, vpdpwssd).

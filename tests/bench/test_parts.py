@@ -15,9 +15,9 @@ from workbench.bench.inputs import choose_inputs
 from workbench.bench.results import EngineResult, ModelResult, PairAgreement, Report
 from workbench.bench.settings import Settings
 from workbench.bench.sizing import first_fit_plan, size_up
-from workbench.bench.worker import Worker, WorkerFailure, WorkerTimeout
 from workbench.ir import RunError
 from workbench.numerics import Verdict
+from workbench.runtime.worker import Worker, WorkerFailure, WorkerTimeout
 
 TOKENS = wb.parse(
     """

@@ -4,9 +4,10 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from workbench.backends.opencl import peaks, programs
-from workbench.backends.opencl.discovery import choose_device
-from workbench.backends.opencl.source import read_kernel_file
+from workbench.backends.opencl.codegen.source import read_kernel_file
+from workbench.backends.opencl.driver import programs
+from workbench.backends.opencl.driver.discovery import choose_device
+from workbench.backends.opencl.tools import peaks
 
 
 def launch(name, header, values, items, repeats):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.cpu.cases import Cases
 from tests.support import require
-from workbench.backends.opencl import discovery
+from workbench.backends.opencl.driver import discovery
 
 # Any runtime compiles any width, so one machine can stand in for the others.
 MACHINES = [

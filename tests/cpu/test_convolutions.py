@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from workbench import ops
-from workbench.backends.opencl.layouts import Reorder
+from workbench.backends.opencl.lowered_ops import Reorder
 from workbench.ops import convolution
 from workbench.ops.nn.convolution_backprop import (
     convolution_backprop_data,

@@ -7,9 +7,10 @@ import pytest
 import workbench as wb
 from tests.support import DATA
 from workbench import ops
-from workbench.backends.opencl import programs, trial, tuning_cache
-from workbench.backends.opencl.candidates import CANDIDATES, Choice
+from workbench.backends.opencl.driver import programs
 from workbench.backends.opencl.kernels.cpu.sliding import pool_channels
+from workbench.backends.opencl.plan.candidates import CANDIDATES, Choice
+from workbench.backends.opencl.tools import trial, tuning_cache
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from workbench.backends.opencl import workers
+from workbench.backends.opencl.driver import workers
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets us pin threads")

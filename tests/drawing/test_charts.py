@@ -8,7 +8,7 @@ from PIL import Image
 import workbench as wb
 from tests.bench.profiles import profile_of, profile_with_names, small_graph, small_profile
 from tests.ui.models import stacked
-from workbench.backends.opencl.peaks import Peaks
+from workbench.backends.opencl.tools.peaks import Peaks
 from workbench.drawing.charts import CHARTS, Request, draw_chart, naming, roofline
 from workbench.drawing.charts.naming import place_of
 

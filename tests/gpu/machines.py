@@ -5,10 +5,10 @@ from dataclasses import replace
 import workbench as wb
 from tests.support import require
 from workbench.backends.opencl import OpenCLBackend
-from workbench.backends.opencl.candidates import CANDIDATES
-from workbench.backends.opencl.discovery import list_devices
-from workbench.backends.opencl.families import load_family
-from workbench.backends.opencl.planner import Planner
+from workbench.backends.opencl.driver.discovery import list_devices
+from workbench.backends.opencl.kernels.families import load_family
+from workbench.backends.opencl.plan.candidates import CANDIDATES
+from workbench.backends.opencl.plan.planner import Planner
 from workbench.rewrite import run_passes
 
 TARGETS = ("intel-gpu", "gpu")

@@ -5,8 +5,8 @@ import os
 import pytest
 
 from tests.gpu.machines import device_for
-from workbench.backends.opencl.families import TARGETS
-from workbench.backends.opencl.peaks import Peaks
+from workbench.backends.opencl.kernels.families import TARGETS
+from workbench.backends.opencl.tools.peaks import Peaks
 from workbench.bench import device_check, kernel_cases
 from workbench.bench.device_check import Finding, Report, check_device
 from workbench.cli.main import main

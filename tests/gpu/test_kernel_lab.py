@@ -9,7 +9,7 @@ import workbench as wb
 from tests.gpu.machines import compiled
 from tests.support import require
 from workbench import ops
-from workbench.backends.opencl.discovery import list_devices
+from workbench.backends.opencl.driver.discovery import list_devices
 from workbench.kernel_lab import KernelEditor
 from workbench.kernel_lab.attempt import diagnostics_in
 from workbench.ui.kernel_lab import KernelLab

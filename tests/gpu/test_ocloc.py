@@ -7,8 +7,9 @@ import workbench as wb
 from tests.gpu.machines import candidates_of, planned
 from tests.support import require
 from workbench import ops
-from workbench.backends.opencl.intel_compiler import GPUS, build_for, find_ocloc
-from workbench.backends.opencl.programs import BuildError, Source
+from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.driver.programs import BuildError
+from workbench.backends.opencl.tools.intel_compiler import GPUS, build_for, find_ocloc
 from workbench.bench.kernel_cases import KINDS, Cases, Sampler
 from workbench.ir import DType
 

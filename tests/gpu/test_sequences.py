@@ -6,7 +6,7 @@ import pytest
 from tests.gpu.machines import device_for
 from tests.opencl.checking import Inputs
 from workbench import ops
-from workbench.backends.opencl.tuning import tune_kernels
+from workbench.backends.opencl.tools.tuning import tune_kernels
 from workbench.ir import RunError
 
 SPECIAL = np.float32([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1, -1])
@@ -59,7 +59,12 @@ def test_the_last_of_several_updates_for_one_place_stays(rng):
     executable = inputs.check(outputs, target="gpu", device=device_for("gpu"))
     assert {kernel.candidate for kernel in executable.kernels} == {"scatter_by_claims"}
     # The tuner leaves them alone, as its made-up indices could be bad ones.
-    assert tune_kernels(executable.kernels, executable.backend.selector, progress=False) == []
+    assert (
+        tune_kernels(
+            executable.kernels, executable.backend.selector, executable.device, progress=False
+        )
+        == []
+    )
     inputs.arrays[1][1, 39, 1] = 7
     with pytest.raises(RunError, match="out of range"):
         executable(*inputs.arrays)

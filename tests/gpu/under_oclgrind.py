@@ -11,9 +11,9 @@ import pyopencl as cl
 import workbench as wb
 from tests.gpu.test_values import assert_right
 from workbench import ops
-from workbench.backends.opencl import source
-from workbench.backends.opencl.discovery import choose_device
-from workbench.backends.opencl.programs import Source
+from workbench.backends.opencl.codegen import source
+from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.driver.discovery import choose_device
 from workbench.bench.kernel_cases import Cases, Sampler
 
 

@@ -13,7 +13,7 @@ from scipy import special
 import workbench as wb
 from tests.onnx.models import floats, oracle
 from workbench import ops
-from workbench.backends.opencl.fused_kernel import FusedKernel
+from workbench.backends.opencl.lowered_ops import FusedKernel
 from workbench.ops.batch_mean import BatchMean
 
 X, IMAGE = floats(2, 3, 4), floats(2, 4, 5, 6)

@@ -6,7 +6,7 @@ import numpy as np
 
 import workbench as wb
 from tests.support import interpret
-from workbench.backends.opencl.discovery import choose_device
+from workbench.backends.opencl.driver.discovery import choose_device
 from workbench.ir import DType
 
 _TOLERANCES = {DType.f64: 1e-11, DType.f32: 2e-5, DType.f16: 4e-3, DType.bf16: 3e-2}

@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.gpu.machines import TARGETS, device_for
-from workbench.backends.opencl.discovery import choose_device
+from workbench.backends.opencl.driver.discovery import choose_device
 
 on_every_family = pytest.mark.parametrize("target", ["cpu", "portable", *TARGETS])
 

@@ -13,10 +13,11 @@ import pytest
 
 import workbench as wb
 from tests.support import require
-from workbench.backends.opencl import device as device_module
-from workbench.backends.opencl import discovery, programs
-from workbench.backends.opencl.discovery import choose_device, list_devices
-from workbench.backends.opencl.programs import BuildError, ProgramCache, Source
+from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.driver import device as device_module
+from workbench.backends.opencl.driver import discovery, programs
+from workbench.backends.opencl.driver.discovery import choose_device, list_devices
+from workbench.backends.opencl.driver.programs import BuildError, ProgramCache
 from workbench.cli.main import main
 from workbench.ir import DeviceError, InputError
 
@@ -149,7 +150,7 @@ def test_the_users_own_import_of_openvino_is_named_as_the_cause():
     require([each for each in list_devices() if discovery._is_pocl(each)], "PoCL")
     done = in_a_new_process("""
 import openvino
-from workbench.backends.opencl.discovery import choose_device, position_of
+from workbench.backends.opencl.driver.discovery import choose_device, position_of
 print(position_of(choose_device("pocl")))
 run("opencl:cpu")
 run("opencl:intel(r) opencl:")

@@ -10,9 +10,9 @@ import workbench as wb
 from tests.opencl.families import Problems, on_every_family
 from tests.support import DATA
 from workbench import ops
-from workbench.backends.opencl import programs
-from workbench.backends.opencl.discovery import choose_device
-from workbench.backends.opencl.expressions import EXPRESSIONS
+from workbench.backends.opencl.codegen.expressions import EXPRESSIONS
+from workbench.backends.opencl.driver import programs
+from workbench.backends.opencl.driver.discovery import choose_device
 
 _TINY = np.finfo(np.float32).smallest_normal
 

@@ -4,7 +4,7 @@ import pytest
 import workbench as wb
 from tests.opencl.checking import Inputs
 from workbench import ops
-from workbench.backends.opencl.expressions import EXPRESSIONS
+from workbench.backends.opencl.codegen.expressions import EXPRESSIONS
 from workbench.ir import DType, GraphError, RunError
 from workbench.ir.inference import operand_counts
 

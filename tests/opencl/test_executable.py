@@ -9,10 +9,11 @@ import pytest
 import workbench as wb
 from tests.opencl.checking import assert_agrees, device_as
 from workbench import ops
-from workbench.backends.opencl import OpenCLBackend, runner
-from workbench.backends.opencl.memory import assign_slots
-from workbench.backends.opencl.selection import Selector
-from workbench.backends.opencl.tensors import Storage
+from workbench.backends.opencl import OpenCLBackend
+from workbench.backends.opencl.codegen.tensors import Storage
+from workbench.backends.opencl.driver.memory import assign_slots
+from workbench.backends.opencl.execute import runner
+from workbench.backends.opencl.plan.selection import Selector
 from workbench.ir import DeviceError, InputError, RunError
 
 WEIGHTS = np.random.default_rng(1).standard_normal((4, 24, 24)).astype(np.float32) / 4

@@ -3,7 +3,7 @@ import numpy as np
 import workbench as wb
 from tests.opencl.checking import Inputs
 from workbench import ops
-from workbench.backends.opencl.fusion import Fusion
+from workbench.backends.opencl.passes.fusion import Fusion
 from workbench.ir import Layout, Module
 
 

@@ -6,10 +6,10 @@ import pytest
 import workbench as wb
 from tests.opencl.checking import Inputs
 from workbench import ops
-from workbench.backends.opencl import source
-from workbench.backends.opencl.candidates import CANDIDATES, PORTABLE
-from workbench.backends.opencl.families import load_family
-from workbench.backends.opencl.kernels.portable.views import VIEWS
+from workbench.backends.opencl.codegen import source
+from workbench.backends.opencl.kernels.families import load_family
+from workbench.backends.opencl.plan.candidates import CANDIDATES, PORTABLE
+from workbench.backends.opencl.plan.views import VIEWS
 from workbench.ir import FusedOp, Op, RunError, Terminal
 
 

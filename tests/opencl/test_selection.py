@@ -9,10 +9,10 @@ import pytest
 import workbench as wb
 from workbench import ops
 from workbench.backends.opencl import add_expression
-from workbench.backends.opencl.candidates import CANDIDATES, Choice, Declined, Priority, kernel
+from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.kernels.portable.matrix import matmul
-from workbench.backends.opencl.programs import BuildError
-from workbench.backends.opencl.trial import Trial
+from workbench.backends.opencl.plan.candidates import CANDIDATES, Choice, Declined, Priority, kernel
+from workbench.backends.opencl.tools.trial import Trial
 from workbench.ir import InputError
 
 A = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -83,7 +83,7 @@ def test_a_bad_choice_is_refused_and_changes_nothing(rivals, node, name, options
 
 def test_a_trial_runs_one_node_alone(rivals):
     executable = compiled()
-    trial = Trial(executable.kernels[0], executable.backend.selector)
+    trial = Trial(executable.kernels[0], executable.backend.selector, executable.device)
     [plain], [flipped] = (
         trial.outputs(trial.bind(choice))
         for choice in (Choice("matmul"), Choice("swapping", {"flip": True}))

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from workbench.backends.opencl import programs
+from workbench.backends.opencl.driver import programs
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.properties.cases import random_case
 from tests.properties.checks import KINDS, TARGETS, Declined, run_packed
-from workbench.backends.opencl.discovery import choose_device
+from workbench.backends.opencl.driver.discovery import choose_device
 from workbench.ir import Op
 
 LONG_SWEEP = 10_000

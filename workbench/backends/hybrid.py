@@ -26,7 +26,7 @@ from workbench.runtime.executable import Observer
 from workbench.runtime.placed_executable import PlacedExecutable, declined_nodes
 from workbench.runtime.placement import Assignment, Datum, Place, PlacementPass, assign
 from workbench.runtime.recorder import Recorder
-from workbench.runtime.stages import Runner, Venue
+from workbench.runtime.stages import PlacementTargets, Runner
 
 
 class HybridBackend(Backend):
@@ -84,7 +84,7 @@ class HybridBackend(Backend):
         return super().compile(source)
 
     def build(self, trace: Trace) -> HybridExecutable:
-        return HybridExecutable(self, trace, Venue(self.places), self.assign)
+        return HybridExecutable(self, trace, PlacementTargets(self.places), self.assign)
 
     def assign(self, graph: Graph) -> dict[int, Assignment]:
         """A pin follows its node into whatever the passes made of it."""

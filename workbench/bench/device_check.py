@@ -12,13 +12,13 @@ from typing import NamedTuple
 from tqdm.auto import tqdm
 
 from workbench.backends.opencl import OpenCLBackend
-from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.discovery import list_devices, position_of
-from workbench.backends.opencl.families import TARGETS, load_family
-from workbench.backends.opencl.peaks import Peaks, measure_peaks
+from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.driver.discovery import list_devices, position_of
+from workbench.backends.opencl.kernels.families import TARGETS, load_family
+from workbench.backends.opencl.tools.peaks import Peaks, measure_peaks
 from workbench.bench.kernel_cases import KINDS, Cases, Kind, Sampler
-from workbench.bench.worker import Worker, WorkerFailure
 from workbench.ir import DType
+from workbench.runtime.worker import Worker, WorkerFailure
 
 _ROUNDS = ((DType.f32, False), (DType.f16, True))  # the type, and whether shapes are symbolic
 _TIME_LIMIT = 120  # seconds for one graph, which a hung driver would never finish

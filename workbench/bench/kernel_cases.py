@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.planned_kernel import Kernel
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.ir import DType, Graph, Parameter, TensorType, Value, evaluate_graph, scope
 from workbench.numerics import KERNEL, Agreement, agreement
 

@@ -17,9 +17,9 @@ from workbench.bench.inputs import Feed
 from workbench.bench.record import is_report
 from workbench.bench.results import EngineResult, ModelResult, Report, Start
 from workbench.bench.settings import OWN_ENGINE, Settings
-from workbench.bench.worker import Worker, WorkerFailure
 from workbench.formats.detection import detect_format
 from workbench.ir import InputError, TensorType, WorkbenchError
+from workbench.runtime.worker import Worker, WorkerFailure
 
 MODEL_ENDINGS = (".onnx", ".json", ".cpio", ".wbg")
 # Where we and the drivers keep built kernels.

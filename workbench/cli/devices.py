@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.discovery import choose_device, list_devices, why_unusable
-from workbench.backends.opencl.families import TARGETS, load_family
+from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.driver.discovery import choose_device, list_devices, why_unusable
+from workbench.backends.opencl.kernels.families import TARGETS, load_family
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from workbench.backends.opencl.planned_kernel import Version
+from workbench.backends.opencl.plan.kernel import Version
 from workbench.common.wording import duration
 
 Verdict = Literal[

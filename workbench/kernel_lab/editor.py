@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from workbench.analysis.inputs import given_or_valid_inputs
-from workbench.backends.opencl import intel_compiler
+from workbench.backends.opencl.codegen.sizes import round_up
+from workbench.backends.opencl.codegen.source import Source
 from workbench.backends.opencl.executable import OpenCLExecutable
-from workbench.backends.opencl.intel_compiler import IntelBuild
-from workbench.backends.opencl.planned_kernel import Kernel, Version
-from workbench.backends.opencl.programs import Source
-from workbench.backends.opencl.sizes import round_up
+from workbench.backends.opencl.plan.kernel import Kernel, Version
+from workbench.backends.opencl.tools import intel_compiler
+from workbench.backends.opencl.tools.intel_compiler import IntelBuild
 from workbench.ir import InputError, Node, suggest
 from workbench.ir.finding import best_matches, known_names
 from workbench.kernel_lab.attempt import Attempt

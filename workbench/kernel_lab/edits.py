@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from workbench.backends.opencl.candidates import Choice
 from workbench.backends.opencl.executable import OpenCLExecutable
-from workbench.backends.opencl.planned_kernel import Kernel, Version
+from workbench.backends.opencl.plan.candidates import Choice
+from workbench.backends.opencl.plan.kernel import Kernel, Version
 from workbench.ir import InputError
 from workbench.kernel_lab.attempt import Attempt
 

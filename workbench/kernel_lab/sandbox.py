@@ -10,16 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from workbench.backends.opencl.capture import CapturedNode
-from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.discovery import position_of
-from workbench.backends.opencl.planned_kernel import Version
-from workbench.backends.opencl.replay import Outcome, Replay
-from workbench.bench.worker import Worker, WorkerFailure, WorkerTimeout
+from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.driver.discovery import position_of
+from workbench.backends.opencl.plan.kernel import Version
+from workbench.backends.opencl.tools.capture import CapturedNode
+from workbench.backends.opencl.tools.replay import Outcome, Replay
 from workbench.ir import DeviceError, evaluate_node
 from workbench.kernel_lab.attempt import Attempt, diagnostics_in
 from workbench.numerics import KERNEL, Verdict, agreement, distance, quantized_types, rounding_step
 from workbench.numerics.noise import kernel_agreement
+from workbench.runtime.worker import Worker, WorkerFailure, WorkerTimeout
 
 _BUILD_LIMIT = 120  # seconds
 _POLL_SECONDS = 0.1
@@ -91,8 +91,8 @@ def _try(
     if edited.refusal:
         sizes = f"work {version.work} in groups of {version.group}"
         return Attempt(version, "not launched", f"The driver refused {sizes}: {edited.refusal}")
-    if edited.trespass:
-        return Attempt(version, "out of bounds", edited.trespass)
+    if edited.out_of_bounds:
+        return Attempt(version, "out of bounds", edited.out_of_bounds)
     report("Timing")
     seconds, original_seconds = sandbox.call_within(2 * time_limit + 1, "time")
     report("Checking the values")

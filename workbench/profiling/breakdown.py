@@ -11,8 +11,8 @@ from workbench.runtime import Backend, Counter, Event, Executable, Profile, Timi
 from workbench.runtime.profile import Kind
 
 if TYPE_CHECKING:
-    from workbench.backends.opencl.device import Device
-    from workbench.backends.opencl.peaks import Peaks
+    from workbench.backends.opencl.driver.device import Device
+    from workbench.backends.opencl.tools.peaks import Peaks
 
 
 class Row(NamedTuple):
@@ -77,7 +77,7 @@ def peaks_of(executable: Executable) -> Peaks | None:
 @functools.cache
 def _peaks(device: Device) -> Peaks:
     """Each process measures once more, as what is stored may come from a busy machine."""
-    from workbench.backends.opencl.peaks import device_peaks
+    from workbench.backends.opencl.tools.peaks import device_peaks
 
     return device_peaks(device, again=True)
 

@@ -16,7 +16,7 @@ from workbench.runtime.interpreter import require_runnable
 from workbench.runtime.placement import Assigner, Assignment, Datum
 from workbench.runtime.profile import BufferUse, Event
 from workbench.runtime.recorder import Recorder
-from workbench.runtime.stages import PlacedGraph, Venue
+from workbench.runtime.stages import PlacedGraph, PlacementTargets
 
 if TYPE_CHECKING:
     from workbench.runtime.backend import Backend
@@ -26,11 +26,15 @@ class PlacedExecutable(Executable):
     """An executable whose nodes run in several places. `assigner` may pin some of them."""
 
     def __init__(
-        self, backend: Backend, trace: Trace, venue: Venue, assigner: Assigner | None = None
+        self,
+        backend: Backend,
+        trace: Trace,
+        placement_targets: PlacementTargets,
+        assigner: Assigner | None = None,
     ) -> None:
         super().__init__(backend, trace)
         require_runnable(trace.graph)
-        self._placed: PlacedGraph | None = PlacedGraph(trace.graph, venue, assigner)
+        self._placed: PlacedGraph | None = PlacedGraph(trace.graph, placement_targets, assigner)
         self._lock = threading.RLock()  # stages share buffers, so calls take turns
 
     @property

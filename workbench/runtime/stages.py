@@ -44,7 +44,7 @@ class Runner(ABC):
 
 
 @dataclass(frozen=True)
-class Venue:
+class PlacementTargets:
     """Where a graph may run, best place first."""
 
     places: Sequence[Place]
@@ -53,15 +53,17 @@ class Venue:
 
 
 class _ControlRunner(Runner):
-    def __init__(self, node: Node, venue: Venue) -> None:
-        self._node, self._venue = node, venue
-        self.bodies = {body: PlacedGraph(body, venue) for body in node.op.bodies.values()}
+    def __init__(self, node: Node, placement_targets: PlacementTargets) -> None:
+        self._node, self._placement_targets = node, placement_targets
+        self.bodies = {
+            body: PlacedGraph(body, placement_targets) for body in node.op.bodies.values()
+        }
 
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]
     ) -> Sequence[Datum]:
         # Operands move once, not once an iteration.
-        moved = [self._venue.places[0].receive(datum) for datum in inputs]
+        moved = [self._placement_targets.places[0].receive(datum) for datum in inputs]
         outer = recorder.owner if recorder else None
         if recorder:
             recorder.owner = outer or self._node
@@ -87,7 +89,7 @@ class _ControlRunner(Runner):
         op = self._node.op
         assert is_control_flow(op)
         if isinstance(op, Loop) and recorder is None:
-            outputs = self._venue.places[0].run_loop(op, self.bodies[op.body], operands)
+            outputs = self._placement_targets.places[0].run_loop(op, self.bodies[op.body], operands)
             if outputs is not None:
                 return outputs
         return op.execute(partial(self._run_body, recorder), *operands)
@@ -97,25 +99,33 @@ class _ControlRunner(Runner):
     ) -> list[Datum]:
         if body not in self.bodies:
             # A second body shows that more will come, each like the others but for its sizes.
-            places = [p.for_changing_sizes() if self.bodies else p for p in self._venue.places]
+            places = [
+                p.for_changing_sizes() if self.bodies else p for p in self._placement_targets.places
+            ]
             if len(self.bodies) >= _MOST_LATE_BODIES:
                 del self.bodies[next(iter(self.bodies))]
-            lowered = self._venue.lowered(body, self._node.origin)
-            self.bodies[body] = PlacedGraph(lowered, replace(self._venue, places=places))
+            lowered = self._placement_targets.lowered(body, self._node.origin)
+            self.bodies[body] = PlacedGraph(
+                lowered, replace(self._placement_targets, places=places)
+            )
         return self.bodies[body].run(inputs, recorder)
 
 
 class PlacedGraph:
     """A graph cut into stages, each prepared in its place."""
 
-    def __init__(self, graph: Graph, venue: Venue, assigner: Assigner | None = None) -> None:
+    def __init__(
+        self, graph: Graph, placement_targets: PlacementTargets, assigner: Assigner | None = None
+    ) -> None:
         self.graph, self._transfers = without_transfers(graph)
-        self.assignments = assigner(self.graph) if assigner else assign(self.graph, venue.places)
+        self.assignments = (
+            assigner(self.graph) if assigner else assign(self.graph, placement_targets.places)
+        )
         self.stages = cut_into_stages(self.graph, self.assignments)
         self._runners = [
             stage.place.prepare(stage.closed(self.graph), graph)
             if stage.place
-            else _ControlRunner(stage.nodes[0], venue)
+            else _ControlRunner(stage.nodes[0], placement_targets)
             for stage in self.stages
         ]
         self._parameters = [Ref(node.id) for node in self.graph.parameters]

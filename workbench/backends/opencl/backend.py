@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.opencl import support
-from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.device_place import DevicePlace
-from workbench.backends.opencl.device_tensor import OpenCLTensor
-from workbench.backends.opencl.discovery import choose_device, list_devices
+from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.driver.device_tensor import OpenCLTensor
+from workbench.backends.opencl.driver.discovery import choose_device, list_devices
 from workbench.backends.opencl.executable import OpenCLExecutable
-from workbench.backends.opencl.families import choose_family
-from workbench.backends.opencl.fusion import Fusion
-from workbench.backends.opencl.light_loops import why_left_to_host
-from workbench.backends.opencl.selection import Selector
-from workbench.backends.opencl.tuning_cache import TuningCache
+from workbench.backends.opencl.execute.device_place import DevicePlace
+from workbench.backends.opencl.kernels.families import choose_family
+from workbench.backends.opencl.passes.fusion import Fusion
+from workbench.backends.opencl.plan import support
+from workbench.backends.opencl.plan.light_loops import why_left_to_host
+from workbench.backends.opencl.plan.selection import Selector
+from workbench.backends.opencl.tools.tuning_cache import TuningCache
 from workbench.ir import Graph, InputError, Module, Origin, StoredCall, TensorType
 from workbench.ir.provenance import sources
 from workbench.passes import LIBRARY
@@ -75,7 +75,7 @@ class OpenCLBackend(Backend):
         return support.declines_parts(self.selector, call)
 
     def passes(self) -> list[Pass]:
-        places = [DevicePlace(self.selector), Host()]
+        places = [DevicePlace(self.selector, self.device), Host()]
         return [
             Specialize(),
             legalize(self._keeps),

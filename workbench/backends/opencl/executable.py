@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.backends.opencl import memory
-from workbench.backends.opencl.candidates import Choice
-from workbench.backends.opencl.capture import CapturedNode, capturing
-from workbench.backends.opencl.device_place import DevicePlace
-from workbench.backends.opencl.device_tensor import DeviceArray, OpenCLTensor
-from workbench.backends.opencl.planned_kernel import Kernel, Version
-from workbench.backends.opencl.programs import Source
-from workbench.backends.opencl.runner import DeviceRunner, Target
-from workbench.backends.opencl.shape_arithmetic import find_shape_arithmetic
-from workbench.backends.opencl.sizes import round_up
+from workbench.backends.opencl.codegen.sizes import round_up
+from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.driver import memory
+from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTensor
+from workbench.backends.opencl.execute.device_place import DevicePlace
+from workbench.backends.opencl.execute.runner import DeviceRunner, Target
+from workbench.backends.opencl.plan.candidates import Choice
+from workbench.backends.opencl.plan.kernel import Kernel, Version
+from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
+from workbench.backends.opencl.tools.capture import CapturedNode, capturing
 from workbench.ir import InputError, Node, Terminal
 from workbench.ir.finding import best_matches, no_such_node
 from workbench.rewrite import Trace
 from workbench.runtime import DeviceTensor, HostNode, HostTensor
 from workbench.runtime.host import Host
 from workbench.runtime.placed_executable import PlacedExecutable, declined_nodes
-from workbench.runtime.stages import Venue
+from workbench.runtime.stages import PlacementTargets
 
 if TYPE_CHECKING:
     from workbench.backends.opencl.backend import OpenCLBackend
-    from workbench.backends.opencl.tuning import TunedProblem
+    from workbench.backends.opencl.tools.tuning import TunedProblem
 
 
 class OpenCLExecutable(PlacedExecutable):
@@ -37,9 +37,9 @@ class OpenCLExecutable(PlacedExecutable):
     backend: OpenCLBackend
 
     def __init__(self, backend: OpenCLBackend, trace: Trace) -> None:
-        place = DevicePlace(backend.selector)
+        place = DevicePlace(backend.selector, backend.device)
         self._stopwatch = place.stopwatch
-        super().__init__(backend, trace, Venue([place, Host()], backend.lowered))
+        super().__init__(backend, trace, PlacementTargets([place, Host()], backend.lowered))
         self.device, self.target = backend.device, backend.target
         for node, choice in backend.kernel_choices.items():
             name, options = (choice, {}) if isinstance(choice, str) else choice
@@ -104,13 +104,13 @@ class OpenCLExecutable(PlacedExecutable):
 
         `inputs` give the shapes to tune for; a graph of fixed shapes needs none.
         """
-        from workbench.backends.opencl.tuning import tune_kernels
+        from workbench.backends.opencl.tools.tuning import tune_kernels
 
         if inputs:
             self(*inputs)
         elif not all(node.type.is_static for node in self.graph.parameters):
             raise InputError("The graph has symbolic shapes, so `tune` needs example inputs.")
-        outcomes = tune_kernels(self.kernels, self.backend.selector, progress)
+        outcomes = tune_kernels(self.kernels, self.backend.selector, self.device, progress)
         self.backend.tuning.save({each.problem: each.best for each in outcomes})
         self.replan()
         return outcomes

@@ -19,7 +19,7 @@ from workbench.profiling.breakdown import Row, peaks_of, row_of
 from workbench.runtime import Counter, Profile
 
 if TYPE_CHECKING:
-    from workbench.backends.opencl.peaks import Peaks
+    from workbench.backends.opencl.tools.peaks import Peaks
 
 _TITLE = "Roofline"
 _HEIGHT = 430

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.backends.opencl.families import Family
-from workbench.backends.opencl.heads import read_heads_in_place
 from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register their candidates)
     attention,
     backprop,
@@ -13,17 +11,19 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     functions,
     images,
     integers,
+    matmul,
     overlap_add,
-    products,
     recurrent,
     rows,
     sliding,
     winograd,
 )
 from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, FLOATS
-from workbench.backends.opencl.kernels.cpu.weights import expand_stored_weights
 from workbench.backends.opencl.kernels.cpu.windows import check_images
-from workbench.backends.opencl.layouts import AssignLayouts, Wish, channels_last
+from workbench.backends.opencl.passes.attention_heads import read_heads_in_place
+from workbench.backends.opencl.passes.layouts import AssignLayouts, LayoutPreference, channels_last
+from workbench.backends.opencl.passes.stored_weights import expand_stored_weights
+from workbench.backends.opencl.plan.family import Family
 from workbench.ir import Op, TensorType, Types
 from workbench.ops.nn.convolution_backprop import (
     ConvolutionBackpropData,
@@ -51,7 +51,7 @@ _IMAGE_OPERANDS: dict[type[Op], tuple[int, ...]] = {
 }
 
 
-def _layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
+def _layout_preference(op: Op, inputs: Types, output: TensorType) -> LayoutPreference | None:
     """Images are read and written channels-last. Few channels are read as they lie."""
     if type(op) not in _IMAGE_OPERANDS or check_images(op, inputs):
         return None
@@ -66,12 +66,14 @@ def _layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
         for position in _IMAGE_OPERANDS[type(op)]
         if inputs[position].shape[1] not in range(convolutions.FEW_CHANNELS + 1)
     }
-    return Wish(None if isinstance(op, ConvolutionBackpropFilters) else layout, operands)
+    return LayoutPreference(
+        None if isinstance(op, ConvolutionBackpropFilters) else layout, operands
+    )
 
 
 FAMILY = Family(
     FAMILY_NAME,
-    joins_in_place=True,
+    elides_concats=True,
     before_fusion=lambda _: [expand_stored_weights, read_heads_in_place],
-    after_fusion=lambda _: [AssignLayouts(_layout_wish, [FAMILY_NAME])],
+    after_fusion=lambda _: [AssignLayouts(_layout_preference, [FAMILY_NAME])],
 )

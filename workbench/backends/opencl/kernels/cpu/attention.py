@@ -5,15 +5,21 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Site
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import (
+    DynamicSize,
+    always_equal,
+    ceil_div,
+    derived,
+    varies,
+)
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.kernels.cpu.matmul import batch_offset
 from workbench.backends.opencl.kernels.cpu.operands import as_f32, finish_code
-from workbench.backends.opencl.kernels.cpu.products import batch_offset
 from workbench.backends.opencl.kernels.cpu.tasks import task_kernel, task_launch
 from workbench.backends.opencl.kernels.cpu.tiles import choose_tile
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import Varying, always_equal, ceil_div, derived, varies
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Site
 
 _MOST_DEPTH = 1024  # a task keeps a panel of queries and one of sums in private memory
 
@@ -28,7 +34,7 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
     heads, queries, keys = site.output.shape[:-2], site.output.shape[-2], key.shape[-2]
     query = query.broadcast_to((*heads, queries, depth))
     # Left-over vectors of queries go one by one, so their number need not shape the tile.
-    tile = choose_tile(site, Varying(keys), Varying(queries), most_vectors=4)
+    tile = choose_tile(site, DynamicSize(keys), DynamicSize(queries), most_vectors=4)
     reads = {"all_queries": query, "all_keys": key, "all_values": value}
     alone = _queries_alone(queries, tile.width, key, value)
     sizes = {"QUERIES": queries, "KEYS": keys, "ALONE": alone}

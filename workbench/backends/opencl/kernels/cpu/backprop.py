@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.convolutions import convolve, in_groups
 from workbench.backends.opencl.kernels.cpu.operands import (
     as_f32,
@@ -25,9 +27,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 from workbench.backends.opencl.kernels.cpu.tiles import MOST_TILES, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType, Types
 from workbench.ops.nn.convolution_backprop import (
     ConvolutionBackpropData,

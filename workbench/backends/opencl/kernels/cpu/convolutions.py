@@ -6,8 +6,10 @@ import math
 from dataclasses import replace
 
 from workbench import ops
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Priority, Site
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import always_equal, ceil_div, varies
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.operands import (
     as_f32,
     filled,
@@ -31,9 +33,7 @@ from workbench.backends.opencl.kernels.cpu.tiles import (
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import always_equal, ceil_div, varies
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Priority, Site
 from workbench.ir import DType
 
 FEW_CHANNELS = 8  # up to this many, the run of one tap is too short to pay for its addressing

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from workbench.backends.opencl.candidates import Priority, Site, kernel
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div
 from workbench.backends.opencl.kernels.cpu.tasks import (
     FAMILY_NAME,
     even_shares,
     task_launch,
     vector_width,
 )
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div
+from workbench.backends.opencl.plan.candidates import Priority, Site, kernel
 from workbench.ir import DType, Layout
 from workbench.ops.quantization import DynamicQuantize
 

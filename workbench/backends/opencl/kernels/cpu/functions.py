@@ -6,12 +6,13 @@ import re
 from typing import Any
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
-from workbench.backends.opencl.expressions import EXPRESSIONS, Term
-from workbench.backends.opencl.fused_kernel import FusedKernel
+from workbench.backends.opencl.codegen.elementwise import elementwise_launch
+from workbench.backends.opencl.codegen.expressions import EXPRESSIONS, Term
+from workbench.backends.opencl.codegen.launch import Code, Launch
 from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME
-from workbench.backends.opencl.kernels.portable.elementwise import elementwise_launch, epilogue_of
-from workbench.backends.opencl.launch import Code, Launch
+from workbench.backends.opencl.kernels.portable.elementwise import epilogue_of
+from workbench.backends.opencl.lowered_ops import FusedKernel
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site, kernel
 from workbench.ir import DType, Op
 
 _BUILT_IN = re.compile(r"\b(exp|erf|tanh)\(")

@@ -8,7 +8,9 @@ import math
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.operands import (
     finish_code,
     followed_by,
@@ -23,9 +25,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
     vector_width,
 )
 from workbench.backends.opencl.kernels.cpu.windows import check_images
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Site
 from workbench.ir import DType, Graph, Op, Parameter, TensorType, Types, constant, evaluate_graph
 from workbench.ops.nn.normalization import GroupNorm, InstanceNorm
 from workbench.ops.nn.resampling import Resize

@@ -15,12 +15,13 @@ from dataclasses import replace
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.addressing import offset_expression
-from workbench.backends.opencl.candidates import Declined, Priority, Site
-from workbench.backends.opencl.kernels.cpu.byte_products import why_no_byte_products
+from workbench.backends.opencl.codegen.addressing import offset_expression
+from workbench.backends.opencl.codegen.launch import Code, Launch
+from workbench.backends.opencl.codegen.sizes import always_divides, ceil_div
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.convolutions import direct_launch
+from workbench.backends.opencl.kernels.cpu.matmul import product_launch
 from workbench.backends.opencl.kernels.cpu.operands import pixel_rows
-from workbench.backends.opencl.kernels.cpu.products import product_launch
 from workbench.backends.opencl.kernels.cpu.sliding import (
     LEAST_CHANNELS,
     sliding_launch,
@@ -36,10 +37,8 @@ from workbench.backends.opencl.kernels.cpu.tiles import (
     packed_panels,
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
-from workbench.backends.opencl.launch import Code, Launch
-from workbench.backends.opencl.layouts import channels_last
-from workbench.backends.opencl.sizes import always_divides, ceil_div
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.passes.layouts import channels_last
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
 from workbench.ops.quantization import IntegerConvolution, IntegerMatMul
 
@@ -144,7 +143,7 @@ def _unsuitable_for_quads(site: Site, tile: Tile) -> Declined | None:
         return Declined("less their zero point, the weights may not fit a signed byte")
     if any(zero.dtype is not site.inputs[0].dtype for zero in site.inputs[2:3]):
         return Declined("the data and its zero point differ in type")
-    reason = why_no_byte_products(site.device, tile.width)
+    reason = site.device.why_no_vnni(tile.width)
     return Declined(reason) if reason else None
 
 
@@ -161,7 +160,7 @@ def _on_quads(
 
     code = _zero_macro(zero_point, sign_shift(site.inputs[0].dtype))
     code.reads["column_sums"] = site.pack(_weights(site), "column sums", column_sums, DType.i32)
-    code.include("cpu/byte_products.cl")
+    code.include("cpu/vnni.cl")
     return replace(launch, defines={**launch.defines, "QUADS": True}, code=[*launch.code, code])
 
 

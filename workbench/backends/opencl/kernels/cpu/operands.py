@@ -8,14 +8,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.backends.opencl.addressing import offset_expression
-from workbench.backends.opencl.candidates import Site
-from workbench.backends.opencl.epilogue import ElementwiseStep
+from workbench.backends.opencl.codegen.addressing import offset_expression
+from workbench.backends.opencl.codegen.epilogue import ElementwiseStep
+from workbench.backends.opencl.codegen.launch import Code
+from workbench.backends.opencl.codegen.sizes import always_equal
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.functions import FUNCTIONS, VECTOR_EXPRESSIONS
-from workbench.backends.opencl.launch import Code
-from workbench.backends.opencl.layouts import channels_last
-from workbench.backends.opencl.sizes import always_equal
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.passes.layouts import channels_last
+from workbench.backends.opencl.plan.candidates import Site
 from workbench.ir import DType, Layout, Op
 
 
@@ -38,7 +38,7 @@ def pixel_rows(site: Site, images: TensorView) -> TensorView:
 
     A slice of the channels of a channels-last tensor is such a matrix as it lies.
     """
-    pixels = images.runs((0, *range(2, images.rank)))
+    pixels = images.strided_axes((0, *range(2, images.rank)))
     is_matrix = len(pixels) <= 1 and always_equal(images.strides[1], 1) and not images.block
     if images.dtype.is_float and not (is_matrix and images.dtype is DType.f32):
         images, pixels = arranged_f32(site, images, channels_last(images.rank)), []
@@ -103,4 +103,4 @@ def finish_code(site: Site, column_axes: Sequence[int], width: int) -> list[Code
 
 
 def _has_adjacent(tensor: TensorView, axes: Sequence[int]) -> bool:
-    return always_equal(math.prod(run.stride for run in tensor.runs(axes)), 1)
+    return always_equal(math.prod(run.stride for run in tensor.strided_axes(axes)), 1)

@@ -7,15 +7,15 @@ from functools import partial
 
 import numpy as np
 
-from workbench.backends.opencl.candidates import Declined, Priority, Site
-from workbench.backends.opencl.epilogue import Epilogue
+from workbench.backends.opencl.codegen.elementwise import elementwise_launch, zero_launch
+from workbench.backends.opencl.codegen.epilogue import Epilogue
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div
 from workbench.backends.opencl.kernels.cpu.convolutions import convolve
 from workbench.backends.opencl.kernels.cpu.tasks import task_kernel
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
-from workbench.backends.opencl.kernels.portable.elementwise import elementwise_launch, zero_launch
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.layouts import channels_last
-from workbench.backends.opencl.sizes import ceil_div
+from workbench.backends.opencl.passes.layouts import channels_last
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
 from workbench.ops.nn.convolution_backprop import ConvolutionBackpropData
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Priority, Site, kernel
-from workbench.backends.opencl.epilogue import Epilogue
+from workbench.backends.opencl.codegen.epilogue import Epilogue
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.kernels.cpu.matmul import matmul_panels
 from workbench.backends.opencl.kernels.cpu.operands import filled
-from workbench.backends.opencl.kernels.cpu.products import matmul_panels
 from workbench.backends.opencl.kernels.cpu.tasks import (
     FAMILY_NAME,
     balanced_blocks,
     task_launch,
     vector_width,
 )
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Priority, Site, kernel
 from workbench.ir import DType, Types
 from workbench.ops.nn.recurrent import GRU, LSTM, RNN, Recurrent
 

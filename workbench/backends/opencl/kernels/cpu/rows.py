@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import always_equal, ceil_div
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.operands import (
     arranged_f32,
     finish_code,
@@ -18,9 +20,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
     task_launch,
     vector_width,
 )
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import always_equal, ceil_div
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site, kernel
 from workbench.ir import DType, Layout, Op
 from workbench.ir.types import normalize_axes, normalize_axis
 

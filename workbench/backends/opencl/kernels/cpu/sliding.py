@@ -9,7 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div, varies
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.convolutions import in_groups, with_bias
 from workbench.backends.opencl.kernels.cpu.operands import (
     arranged_f32,
@@ -26,9 +28,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div, varies
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
 
 _MOST_PIXELS = 8  # in a tile

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Site
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import round_up
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.tasks import even_shares, task_launch, vector_width
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import round_up
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Site
 from workbench.ir import DType
 
 AXES = "ZYX"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from workbench.backends.opencl.candidates import Lowering, Priority, kernel
-from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div, derived, varies
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div, derived, varies
+from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.backends.opencl.plan.candidates import Lowering, Priority, kernel
 from workbench.ir import DType, Op, Types
 
 FAMILY_NAME = "cpu"
@@ -39,7 +39,7 @@ def task_kernel(
 
 def task_launch(
     name: str,
-    device: Device,
+    device: DeviceInfo,
     tasks: int,
     width: int,
     defines: Mapping[str, int | float | str],
@@ -52,7 +52,7 @@ def task_launch(
     )
 
 
-def vector_width(device: Device, extent: int | None = None) -> int:
+def vector_width(device: DeviceInfo, extent: int | None = None) -> int:
     """The device's own width, or a smaller one that a short, fixed `extent` still fills."""
     width = 16 if device.vector_width >= 16 else 8 if device.vector_width >= 8 else 4
     while width > 4 and extent is not None and not varies(extent) and extent < width:
@@ -60,7 +60,7 @@ def vector_width(device: Device, extent: int | None = None) -> int:
     return width
 
 
-def even_shares(device: Device, items: int, elements: int) -> int:
+def even_shares(device: DeviceInfo, items: int, elements: int) -> int:
     """How many tasks to deal `items` into, when they have this many `elements` in all."""
     worthwhile = min(elements // _LEAST_TASK_ELEMENTS, device.compute_units * _TASKS_A_CORE)
     if worthwhile > device.compute_units:
@@ -68,7 +68,7 @@ def even_shares(device: Device, items: int, elements: int) -> int:
     return max(1, min(items, worthwhile))
 
 
-def balanced_blocks(device: Device, items: int, most_items: int, tasks_a_block: int) -> int:
+def balanced_blocks(device: DeviceInfo, items: int, most_items: int, tasks_a_block: int) -> int:
     """The fewest blocks of at most `most_items` whose tasks keep all cores about equally busy."""
     cores = device.compute_units
     blocks = ceil_div(int(items), most_items)

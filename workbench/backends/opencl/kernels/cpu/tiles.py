@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.backends.opencl.candidates import Site
-from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.codegen.sizes import ceil_div, round_up, varies
+from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.kernels.cpu.tasks import vector_width
-from workbench.backends.opencl.sizes import ceil_div, round_up, varies
+from workbench.backends.opencl.plan.candidates import Site
 
 WORD_BYTES = 4
 MOST_TILES = 48  # in one task
@@ -98,6 +98,6 @@ def aligned_zeros(shape: Sequence[int], dtype: type[np.generic]) -> np.ndarray:
     return memory[-memory.ctypes.data % _ALIGNMENT :][:nbytes].view(dtype).reshape(shape)
 
 
-def _vector_registers(device: Device) -> int:
+def _vector_registers(device: DeviceInfo) -> int:
     is_arm = platform.machine().lower() in ("aarch64", "arm64")
     return 32 if device.vector_width >= 16 or is_arm else 16

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench import ops
+from workbench.backends.opencl.codegen.sizes import always_equal, derived
 from workbench.backends.opencl.kernels.cpu.staging import AXES, along_axes
-from workbench.backends.opencl.sizes import always_equal, derived
 from workbench.ir import Op, Types
 from workbench.ops.nn.window import WindowOp
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Site
-from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div, round_up, varies
+from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.kernels.cpu.convolutions import with_bias
 from workbench.backends.opencl.kernels.cpu.operands import (
     filled,
@@ -28,8 +29,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 from workbench.backends.opencl.kernels.cpu.tiles import CACHED_BYTES, WORD_BYTES, Tile, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Extents, Window, check_images
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div, round_up, varies
+from workbench.backends.opencl.plan.candidates import Declined, Site
 from workbench.ir import DType
 
 # The positive points at which each size of tile evaluates its polynomials. The textbook's 1 and 2
@@ -141,7 +141,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
 
 
 def _cost_shares(
-    device: Device, window: Window, images: int, channels: int, features: int
+    device: DeviceInfo, window: Window, images: int, channels: int, features: int
 ) -> dict[int, float]:
     """For each size of tile, its modelled cost over that of direct convolution."""
     # The choice must not change from call to call, so what varies is taken as typical.

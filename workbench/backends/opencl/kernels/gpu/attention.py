@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench import ops
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div, round_up, varies
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.gpu.occupancy import (
     beyond_limits,
     gpu_kernel,
@@ -18,9 +20,7 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     typical,
 )
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div, round_up, varies
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 
 WIDEST_HEAD = 256  # more sums than this would not fit in the registers of either family
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench import ops
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Declined, Site
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Code
+from workbench.backends.opencl.codegen.sizes import always_equal, varies
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.portable.matrix import as_matrices
-from workbench.backends.opencl.launch import Code
-from workbench.backends.opencl.sizes import always_equal, varies
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Site
 
 FEW_ROWS = 4
 
@@ -93,5 +93,5 @@ class Matrices:
 
 def is_adjacent_along(tensor: TensorView, axes: Iterable[int]) -> bool:
     """Whether successive elements along `axes` mostly lie side by side."""
-    runs = tensor.runs(axes)
+    runs = tensor.strided_axes(axes)
     return bool(runs) and (runs[-1].block > 1 or always_equal(runs[-1].stride, 1))

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from functools import partial
 
-from workbench.backends.opencl.candidates import Declined, kernel
-from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.sizes import ceil_div, varies
+from workbench.backends.opencl.codegen.sizes import ceil_div, varies
+from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.backends.opencl.plan.candidates import Declined, kernel
 from workbench.ir import DType
 
 FLOATS = (DType.f32, DType.f16)
@@ -25,7 +25,7 @@ _TYPICAL_LENGTH = 128
 gpu_kernel = partial(kernel, family="gpu", dtypes=FLOATS, epilogue=True, any_layout=True)
 
 
-def items_to_fill(device: Device) -> int:
+def items_to_fill(device: DeviceInfo) -> int:
     """How many work-items keep the whole device busy."""
     return device.compute_units * (_INTEL_ITEMS_A_UNIT if device.is_intel else _ITEMS_A_UNIT)
 
@@ -52,17 +52,17 @@ def power_of_two_above(size: int) -> int:
     return 1 << (max(int(size), 1) - 1).bit_length()
 
 
-def largest_group(device: Device) -> int:
+def largest_group(device: DeviceInfo) -> int:
     """The largest power of two that kernels use as a work-group's size on `device`."""
     return min(_LARGEST_GROUP, power_of_two_above(device.max_group_size + 1) // 2)
 
 
-def local_room(device: Device) -> int:
+def local_room(device: DeviceInfo) -> int:
     """How many floats a kernel may keep in local memory."""
     return (device.local_memory_bytes - _DRIVERS_LOCAL_BYTES) // _FLOAT_BYTES
 
 
-def beyond_limits(device: Device, group: int, local_floats: int = 0) -> Declined | None:
+def beyond_limits(device: DeviceInfo, group: int, local_floats: int = 0) -> Declined | None:
     """Why `device` cannot run such a work-group, if it cannot."""
     if group > device.max_group_size:
         return Declined(

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.gpu.matrices import is_adjacent_along
 from workbench.backends.opencl.kernels.gpu.occupancy import (
     beyond_limits,
@@ -13,10 +15,8 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     gpu_kernel,
     largest_group,
 )
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.layouts import Reorder
-from workbench.backends.opencl.sizes import ceil_div
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.lowered_ops import Reorder
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 
 _SIDE = 32
 
@@ -56,7 +56,7 @@ def _widened(tensor: TensorView, axis: int, without: list[int]) -> list[int]:
     axes = [axis]
     while axes[0] > 0 and axes[0] - 1 not in without:
         wider = [axes[0] - 1, *axes]
-        if len(tensor.runs(wider)) > 1:
+        if len(tensor.strided_axes(wider)) > 1:
             break
         axes = wider
     return axes

@@ -8,14 +8,14 @@ from dataclasses import replace
 from typing import get_args
 
 from workbench import ops
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Declined, Priority, Site
-from workbench.backends.opencl.epilogue import Epilogue
-from workbench.backends.opencl.kernels.gpu import teams
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.epilogue import Epilogue
+from workbench.backends.opencl.codegen.launch import Code, Launch
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.kernels.gpu import workgroup_reduce
 from workbench.backends.opencl.kernels.gpu.occupancy import gpu_kernel, items_to_fill, typical
-from workbench.backends.opencl.kernels.gpu.teams import LOCAL_MEMORY, Cooperation
-from workbench.backends.opencl.launch import Code, Launch
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.kernels.gpu.workgroup_reduce import LOCAL_MEMORY, Cooperation
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
 
 SOFTMAXES = (ops.Softmax, ops.LogSoftmax)
@@ -80,7 +80,7 @@ def _group_norm_launch(
 ) -> Launch:
     images, channels, *space = site.output.shape
     rows, length = images * op.groups, channels // op.groups * math.prod(space)
-    team = teams.plan(site, TensorView.allocate(DType.f32, (rows, length)), [1], how)
+    team = workgroup_reduce.plan(site, TensorView.allocate(DType.f32, (rows, length)), [1], how)
     flat = {"index": range(site.output.rank)}
     addresses = (offset_macro(f"{name.upper()}_FLAT", t, flat) for name, t in reads.items())
     return team.launch(
@@ -113,7 +113,7 @@ def reduce_launches(op: ops.Reduction, site: Site, how: Cooperation) -> list[Lau
 def _parts(data: TensorView, rows: Mapping[str, list[int]], site: Site, how: Cooperation) -> int:
     """Into how many parts to cut each row, so that few long rows still fill the device."""
     count, length = (typical((data.shape[axis] for axis in axes), 1) for axes in rows.values())
-    members = teams.plan(site, data, rows["at"], how).members
+    members = workgroup_reduce.plan(site, data, rows["at"], how).members
     wanted = items_to_fill(site.device) // (count * members)
     return max(1, min(wanted, length // (members * _LEAST_ELEMENTS_AN_ITEM), _MOST_PARTS))
 
@@ -132,7 +132,7 @@ def _reduce_launch(
     result = (
         {"row": [0], "part": [1]} if parts > 1 else {"row": range(site.output.rank), "part": []}
     )
-    return teams.plan(site, data, coordinates["at"], how).launch(
+    return workgroup_reduce.plan(site, data, coordinates["at"], how).launch(
         "gpu/reduce.cl",
         rows * parts,
         {"HOW": FOLDS[type(op)], "PARTS": parts},
@@ -154,7 +154,7 @@ def row_launch(
     data = reads["data"]
     coordinates = rows_along(data, axes)
     rows, length = extents_of(data, coordinates)
-    team = teams.plan(site, data, coordinates["at"], how)
+    team = workgroup_reduce.plan(site, data, coordinates["at"], how)
     addresses = (offset_macro(f"{name.upper()}_AT", t, coordinates) for name, t in reads.items())
     return team.launch(
         file,

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site, kernel
+from workbench.backends.opencl.codegen import grid
+from workbench.backends.opencl.codegen.elementwise import zero_launch
+from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.kernels.gpu.occupancy import typical
-from workbench.backends.opencl.kernels.portable import grid
-from workbench.backends.opencl.kernels.portable.elementwise import zero_launch
 from workbench.backends.opencl.kernels.portable.indexing import BAD_INDEX, lines_code, tuples_code
-from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site, kernel
 from workbench.ir import DType, Types
 
 Scatter = ops.ScatterElements | ops.ScatterND

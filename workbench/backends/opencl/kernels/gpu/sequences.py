@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Declined, Priority, Site
-from workbench.backends.opencl.kernels.gpu import teams
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.kernels.gpu import workgroup_reduce
 from workbench.backends.opencl.kernels.gpu.occupancy import (
     beyond_limits,
     gpu_kernel,
@@ -14,8 +14,8 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     typical,
 )
 from workbench.backends.opencl.kernels.gpu.rows import extents_of, row_launch, rows_along
-from workbench.backends.opencl.kernels.gpu.teams import LOCAL_MEMORY
-from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.kernels.gpu.workgroup_reduce import LOCAL_MEMORY
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 
 _LONGEST_SEARCHED_ROW = 1 << 24  # the whole numbers that a float holds
 _SHORTEST_RANKED_ROW = 128
@@ -32,7 +32,7 @@ def arg_reduce_team(op: ops.ArgMax | ops.ArgMin, site: Site) -> Launch | Decline
     if length > _LONGEST_SEARCHED_ROW:
         return Declined("a row has more than 2^24 elements")
     result = site.store("STORE_RESULT", {"row": range(site.output.rank)})
-    return teams.plan(site, data, coordinates["at"], LOCAL_MEMORY).launch(
+    return workgroup_reduce.plan(site, data, coordinates["at"], LOCAL_MEMORY).launch(
         "gpu/arg_reduce.cl",
         rows,
         {"HOW": "MAXIMUM" if isinstance(op, ops.ArgMax) else "MINIMUM", "LAST_WINS": op.last},

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div, round_up
 from workbench.backends.opencl.kernels.gpu.occupancy import (
     beyond_limits,
     even_tile,
@@ -17,8 +18,7 @@ from workbench.backends.opencl.kernels.gpu.windows import (
     check_planes,
     filters_code,
 )
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div, round_up
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 
 _GROUP = 128
 _PATCH_FLOATS = 4096  # leaves room for several work-groups on a compute unit

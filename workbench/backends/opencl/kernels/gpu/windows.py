@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from workbench import ops
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Declined, Site
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Code
+from workbench.backends.opencl.codegen.sizes import always_equal, derived
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Code
-from workbench.backends.opencl.sizes import always_equal, derived
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Site
 from workbench.ir import Op, Types, dims
 
 Sliding = ops.Convolution | ops.MaxPool | ops.AvgPool

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from workbench.backends.opencl.families import Family
-from workbench.backends.opencl.heads import read_heads_in_place
 from workbench.backends.opencl.kernels.intel_gpu import (  # noqa: F401 (they register candidates)
     attention,
     convolutions,
-    products,
+    matmul,
     rows,
 )
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import FAMILY_NAME
-from workbench.backends.opencl.layouts import AssignLayouts
+from workbench.backends.opencl.passes.attention_heads import read_heads_in_place
+from workbench.backends.opencl.passes.layouts import AssignLayouts
+from workbench.backends.opencl.plan.family import Family
 
 FAMILY = Family(
     FAMILY_NAME,
     extensions=("cl_intel_subgroups", "cl_intel_required_subgroup_size"),
     inherits=("gpu",),
-    joins_in_place=True,
+    elides_concats=True,
     before_fusion=lambda device: [read_heads_in_place],
-    after_fusion=lambda device: [AssignLayouts(convolutions.layout_wish, [FAMILY_NAME, "gpu"])],
+    after_fusion=lambda device: [
+        AssignLayouts(convolutions.layout_preference, [FAMILY_NAME, "gpu"])
+    ],
 )

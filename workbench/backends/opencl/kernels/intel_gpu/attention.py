@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div
 from workbench.backends.opencl.kernels.gpu.attention import Heads
 from workbench.backends.opencl.kernels.gpu.occupancy import even_tile
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import (
@@ -12,8 +13,7 @@ from workbench.backends.opencl.kernels.intel_gpu.sub_groups import (
     has_whole_blocks,
     intel_kernel,
 )
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import ceil_div
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
 
 _MOST_QUERIES = 4

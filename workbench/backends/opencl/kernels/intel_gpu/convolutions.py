@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import always_divides, always_equal, ceil_div
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.gpu.occupancy import FLOATS, even_tile, typical
 from workbench.backends.opencl.kernels.gpu.windows import Window, check_planes, check_volumes
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import (
@@ -15,10 +17,8 @@ from workbench.backends.opencl.kernels.intel_gpu.sub_groups import (
     in_panels,
     intel_kernel,
 )
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.layouts import Wish
-from workbench.backends.opencl.sizes import always_divides, always_equal, ceil_div
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.passes.layouts import LayoutPreference
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType, Layout, Op, TensorType, Types
 
 _MOST_FIRST_LAYER_CHANNELS = 4
@@ -29,14 +29,14 @@ _MOST_PLANAR_TAPS = 16
 _VARIABLE_FILTERS = Declined("the filters are not constant, so they cannot be reordered beforehand")
 
 
-def layout_wish(op: Op, inputs: Types, output: TensorType) -> Wish | None:
+def layout_preference(op: Op, inputs: Types, output: TensorType) -> LayoutPreference | None:
     """Convolutions write blocks of 16 features, and all but a first layer read them."""
     if not isinstance(op, ops.Convolution) or inputs[0].dtype not in FLOATS:
         return None
     if check_volumes(op, inputs):
         return None
     blocked = Layout("blocked16", tuple(range(output.rank)), ((1, LANES),))
-    return Wish(blocked, {} if _has_few_channels(inputs[0].shape[1]) else {0: blocked})
+    return LayoutPreference(blocked, {} if _has_few_channels(inputs[0].shape[1]) else {0: blocked})
 
 
 @intel_kernel(ops.Convolution, priority=Priority.BEST, check=check_planes)
@@ -156,7 +156,7 @@ def _slide(window: Window, site: Site, weights: dict[str, TensorView]) -> Launch
 
 def _line_defines(window: Window, pixels: int, starts_on_blocks: bool) -> dict[str, int]:
     """The defines that `intel_gpu/line.cl` reads."""
-    x, runs = window.x, window.data.runs(window.x.spans)
+    x, runs = window.x, window.data.strided_axes(window.x.spans)
     is_kept = x.reach(pixels) <= min(LANES, pixels * x.taps) and x.taps <= _MOST_LINE_TAPS
     return {
         "LINE_TAPS": x.taps if is_kept else 1,

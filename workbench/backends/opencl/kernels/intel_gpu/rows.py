@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Declined, Priority, Site
+from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.kernels.gpu import rows
-from workbench.backends.opencl.kernels.gpu.teams import SUB_GROUPS
+from workbench.backends.opencl.kernels.gpu.workgroup_reduce import SUB_GROUPS
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import intel_kernel
-from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 
 
 @intel_kernel(rows.SOFTMAXES, priority=Priority.FAST)

@@ -9,8 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.opencl.candidates import Declined, Site
-from workbench.backends.opencl.device import Device
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import (
+    always_divides,
+    always_equal,
+    ceil_div,
+    derived,
+    round_up,
+    varies,
+)
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.kernels.gpu.occupancy import (
     beyond_limits,
     even_tile,
@@ -21,16 +30,7 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     typical,
 )
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import (
-    always_divides,
-    always_equal,
-    ceil_div,
-    derived,
-    round_up,
-    varies,
-)
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Site
 from workbench.ir import DType
 
 FAMILY_NAME = "intel-gpu"
@@ -55,7 +55,7 @@ def intel_kernel(ops: Any, **options: Any) -> Callable[[Lowering], Lowering]:
     return register
 
 
-def _unfit(device: Device, dtype: DType) -> Declined | None:
+def _unfit(device: DeviceInfo, dtype: DType) -> Declined | None:
     if LANES not in device.sub_group_sizes:
         return Declined(f"the device has no sub-groups of {LANES}")
     if dtype is DType.f16 and "cl_intel_subgroups_short" not in device.extensions:
@@ -63,7 +63,7 @@ def _unfit(device: Device, dtype: DType) -> Declined | None:
     return beyond_limits(device, LANES)
 
 
-def group_size(device: Device) -> int:
+def group_size(device: DeviceInfo) -> int:
     return min(_SUB_GROUPS_A_GROUP * LANES, largest_group(device))
 
 
@@ -137,7 +137,7 @@ class Tile:
         return Launch(file, work=(tiles * slices * LANES,), group=(group,), **fields)
 
 
-def _slices(device: Device, tiles: int, steps: int, most: int) -> int:
+def _slices(device: DeviceInfo, tiles: int, steps: int, most: int) -> int:
     """How many sub-groups should share a tile, so that a small product still fills the device."""
     useful = min(most, steps // _LEAST_STEPS_A_SLICE)
     if most == 1 or (useful <= 1 and not varies(steps)):

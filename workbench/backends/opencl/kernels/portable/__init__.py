@@ -1,7 +1,5 @@
 """Plain OpenCL 1.2 kernels for every op, at any rank. Tuned families compete against these."""
 
-from workbench.backends.opencl.candidates import PORTABLE
-from workbench.backends.opencl.families import Family
 from workbench.backends.opencl.kernels.portable import (  # noqa: F401 (they register candidates)
     convolution,
     elementwise,
@@ -14,5 +12,7 @@ from workbench.backends.opencl.kernels.portable import (  # noqa: F401 (they reg
     reduction,
     sequences,
 )
+from workbench.backends.opencl.plan.candidates import PORTABLE
+from workbench.backends.opencl.plan.family import Family
 
 FAMILY = Family(PORTABLE)

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench import ops
-from workbench.backends.opencl import element_types
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Site, kernel
-from workbench.backends.opencl.device import Device
-from workbench.backends.opencl.kernels.portable import grid
-from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
-from workbench.backends.opencl.launch import Code, Launch
-from workbench.backends.opencl.sizes import ceil_div, derived, round_up
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.codegen import element_types, grid
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.elementwise import copy_launch
+from workbench.backends.opencl.codegen.launch import Code, Launch
+from workbench.backends.opencl.codegen.sizes import ceil_div, derived, round_up
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.backends.opencl.plan.candidates import Site, kernel
 from workbench.ir import DType
 
 BAD_INDEX = "an index is out of range"
@@ -37,7 +36,7 @@ def gather(op: ops.Gather, site: Site) -> Launch:
 
 
 def gather_launch(
-    x: TensorView, indices: TensorView, axis: int, y: TensorView, device: Device
+    x: TensorView, indices: TensorView, axis: int, y: TensorView, device: DeviceInfo
 ) -> Launch:
     """`numpy.take` on dense tensors."""
     inner = math.prod(x.shape[axis + 1 :])
@@ -102,7 +101,7 @@ def _between_copies(x: TensorView, y: TensorView, scatter: Launch, site: Site) -
     return launches if y is site.output else [*launches, copy_launch(y, site.output, site.device)]
 
 
-def _span(columns: int, width: int, device: Device) -> int:
+def _span(columns: int, width: int, device: DeviceInfo) -> int:
     """How many neighbouring columns a work-item of a scatter owns. A core takes a whole share."""
     if device.kind != "cpu":
         return width

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.backends.opencl import element_types
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Site, kernel
-from workbench.backends.opencl.kernels.portable import grid
-from workbench.backends.opencl.kernels.portable.elementwise import copy_launch
+from workbench.backends.opencl.codegen import element_types, grid
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.elementwise import copy_launch
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import always_equal, ceil_div
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.sums import summing
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import always_equal, ceil_div
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Site, kernel
 from workbench.ir import Layout
 
 _TILE_ROWS = 8

@@ -8,13 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.candidates import Site, kernel
-from workbench.backends.opencl.kernels.portable import grid
-from workbench.backends.opencl.kernels.portable.elementwise import copy_launch, zero_launch
+from workbench.backends.opencl.codegen import grid
+from workbench.backends.opencl.codegen.elementwise import copy_launch, zero_launch
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import derived
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.portable.indexing import gather_launch
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import derived
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.lowered_ops import Reorder
+from workbench.backends.opencl.plan.candidates import Site, kernel
 from workbench.ir import RunError
 
 
@@ -125,3 +126,9 @@ def _box(
         assert part
         tensor = part
     return tensor
+
+
+@kernel(Reorder, any_layout=True)
+def reorder(op: Reorder, site: Site) -> Launch:
+    """Copies from one layout to another."""
+    return copy_launch(site.inputs[0], site.output, site.device)

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench import ops
-from workbench.backends.opencl import element_types
-from workbench.backends.opencl.addressing import lane_stride, offset_macro
-from workbench.backends.opencl.candidates import Declined, Site, kernel
-from workbench.backends.opencl.kernels.portable import grid
-from workbench.backends.opencl.launch import Code, Launch
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.codegen import element_types, grid
+from workbench.backends.opencl.codegen.addressing import lane_stride, offset_macro
+from workbench.backends.opencl.codegen.launch import Code, Launch
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Declined, Site, kernel
 
 
 @kernel([ops.Softmax, ops.LogSoftmax], any_layout=True)

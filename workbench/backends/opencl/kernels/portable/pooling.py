@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.backends.opencl import element_types
-from workbench.backends.opencl.addressing import lane_stride
-from workbench.backends.opencl.candidates import Site, kernel
-from workbench.backends.opencl.kernels.portable import grid
+from workbench.backends.opencl.codegen import element_types, grid
+from workbench.backends.opencl.codegen.addressing import lane_stride
+from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.kernels.portable.window import window_code, windowed
-from workbench.backends.opencl.launch import Launch
+from workbench.backends.opencl.plan.candidates import Site, kernel
 from workbench.ir import DType
 
 

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from workbench import ops
-from workbench.backends.opencl import element_types
-from workbench.backends.opencl.addressing import lane_stride, offset_macro, split_innermost
-from workbench.backends.opencl.candidates import Site, kernel
-from workbench.backends.opencl.epilogue import Epilogue
-from workbench.backends.opencl.kernels.portable import grid
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.sizes import varies
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.codegen import element_types, grid
+from workbench.backends.opencl.codegen.addressing import lane_stride, offset_macro, split_innermost
+from workbench.backends.opencl.codegen.epilogue import Epilogue
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.sizes import varies
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Site, kernel
 from workbench.ir import DType
 
 _LEAST_ELEMENTS_IN_A_PART = {"cpu": 16384, "gpu": 64}

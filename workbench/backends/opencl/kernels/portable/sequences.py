@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 
 from workbench import ops
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Site, kernel
-from workbench.backends.opencl.kernels.portable import grid
-from workbench.backends.opencl.launch import Launch
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.codegen import grid
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Site, kernel
 
 
 @kernel([ops.CumSum, ops.CumProduct], any_layout=True)

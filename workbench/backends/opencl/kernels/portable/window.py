@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from workbench.backends.opencl.addressing import offset_macro
-from workbench.backends.opencl.candidates import Site
-from workbench.backends.opencl.launch import Code
-from workbench.backends.opencl.sizes import derived
-from workbench.backends.opencl.tensors import TensorView
+from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.launch import Code
+from workbench.backends.opencl.codegen.sizes import derived
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Site
 
 
 def windowed(x: TensorView, site: Site) -> TensorView:

@@ -1,8 +1,0 @@
-// One 8-bit dot product, to learn whether the runtime can compile it.
-
-#include "cpu/byte_products.cl"
-
-kernel TASK void try_byte_products(PARAMETERS) {
-    intv a = words[0], b = words[1], sum = words[2];
-    VECTOR(vstore)(multiply_add_bytes(a, b, sum), 0, words);
-}

@@ -1,0 +1,75 @@
+"""Generated index arithmetic: from a kernel's own coordinates to an offset in any tensor.
+
+A coordinate is a flat index over some of a tensor's axes. Broadcasts, transposes, slices and
+blocked layouts all reduce to the tensor's strides, so one kernel serves them all.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from workbench.backends.opencl.codegen.launch import Code
+from workbench.backends.opencl.codegen.sizes import DynamicSize, always_divides, always_equal
+from workbench.backends.opencl.codegen.tensors import TensorView
+
+Coordinates = Mapping[str, Iterable[int]]
+
+
+def offset_macro(name: str, tensor: TensorView, coordinates: Coordinates) -> Code:
+    """Define `name(coordinate, ...)` as an offset in `tensor`. Axes not listed stay at 0."""
+    code = Code()
+    spelt = {f"({coordinate})": axes for coordinate, axes in coordinates.items()}
+    expression = offset_expression(code, name.lower(), tensor, spelt)
+    code.text = f"#define {name}({', '.join(coordinates)}) ({expression})\n"
+    return code
+
+
+def offset_expression(code: Code, prefix: str, tensor: TensorView, coordinates: Coordinates) -> str:
+    """The offset as C. Sizes that vary are added to `code`, named after `prefix`."""
+    # As an argument, the start lets the kernels for all slices of a tensor be built as one.
+    start = DynamicSize(tensor.offset)
+    terms = [] if always_equal(tensor.offset, 0) else [code.size(f"{prefix}_start", start)]
+    for number, (coordinate, axes) in enumerate(coordinates.items()):
+        runs = tensor.strided_axes(axes)
+        for position, run in enumerate(runs):
+            if always_equal(run.stride, 0):
+                continue
+            label, index = f"{prefix}_{number}{position}", coordinate
+            if inner := runs[position + 1 :]:
+                index += f" / {code.size(label + '_inner', math.prod(r.size for r in inner))}"
+            if position:
+                index += f" % {code.size(label + '_size', run.size)}"
+            if run.block > 1:
+                terms.append(f"{index} % {run.block}")
+                index += f" / {run.block}"
+            if not always_equal(run.stride, 1):
+                index += f" * {code.size(label + '_stride', run.stride)}"
+            terms.append(index)
+    return " + ".join(terms) or "0"
+
+
+def lane_stride(tensor: TensorView, axes: Iterable[int], width: int, aligned: bool) -> int | None:
+    """The distance between `width` successive elements along `axes`, or None if it is uneven.
+
+    `aligned` promises that the first of them is at a multiple of `width`.
+    """
+    runs = tensor.strided_axes(axes)
+    if not runs:
+        return 0
+    size, stride, block = runs[-1]
+    stays_in_run = len(runs) == 1 or (aligned and always_divides(width, size))
+    if block > 1:
+        return 1 if stays_in_run and aligned and block % width == 0 else None
+    return stride if stays_in_run else None
+
+
+def split_innermost(
+    axes: Sequence[int], tensors: Iterable[TensorView]
+) -> tuple[Sequence[int], Sequence[int]]:
+    """Cut `axes` before the longest tail that every tensor steps through with one stride."""
+    cut = 0
+    for tensor in tensors:
+        while len(tensor.strided_axes(axes[cut:])) > 1:
+            cut += 1
+    return axes[:cut], axes[cut:]

@@ -1,0 +1,245 @@
+"""Tensors as a plan sees them: views, with concrete extents, of blocks of device memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.backends.opencl.codegen.sizes import (
+    DynamicSize,
+    always_divides,
+    always_equal,
+    ceil_div,
+    varies,
+)
+from workbench.ir import DType, Layout, UnsupportedError
+
+_BITS = {1: DType.u8, 2: DType.u16, 4: DType.u32, 8: DType.u64}
+
+
+@dataclass(eq=False)
+class Storage:
+    """A block of memory. It gets a buffer only when its plan is bound, and only if it is used."""
+
+    nbytes: int
+    load: Callable[[], np.ndarray] | None = None
+    """Gives the content, if that is known when the plan is made."""
+    constant_key: Hashable | None = None
+    """Set if every plan has the same content, which is then uploaded once."""
+
+
+class StridedAxis(NamedTuple):
+    """Axes that one stride steps through. A blocked one has `block` adjacent elements a step."""
+
+    size: int
+    stride: int
+    block: int = 1
+
+
+@dataclass(frozen=True)
+class TensorView:
+    """Element `index` lies at `offset + sum(index * strides)`, counted in elements.
+
+    If `block` is (axis, size), that axis adds `index // size * stride + index % size` instead.
+    """
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    storage: Storage
+    offset: int = 0
+    block: tuple[int, int] | None = None
+
+    @staticmethod
+    def allocate(dtype: DType, shape: Iterable[int], layout: Layout | None = None) -> TensorView:
+        """A tensor with a storage of its own; row-major unless `layout` says otherwise."""
+        extents = tuple(shape)
+        strides, block, count = _arrangement(extents, layout)
+        return TensorView(dtype, extents, strides, Storage(count * dtype.itemsize), 0, block)
+
+    @staticmethod
+    def of_array(array: np.ndarray, shape: Iterable[int] | None = None) -> TensorView:
+        """A table that a plan computed on the host. `shape` tells which of its extents vary."""
+        view = TensorView.allocate(DType.of(array.dtype), array.shape if shape is None else shape)
+        view.storage.load = lambda: array
+        return view
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is row-major, without gaps, from the start of its storage."""
+        return self.is_contiguous and always_equal(self.offset, 0)
+
+    @property
+    def is_contiguous(self) -> bool:
+        runs = self.strided_axes(range(self.rank))
+        return not runs or (len(runs) == 1 and runs[0].stride == runs[0].block == 1)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.storage.constant_key is not None
+
+    @property
+    def value(self) -> np.ndarray | None:
+        """The elements, if they are known when the plan is made."""
+        return None if self.storage.load is None else self.read_from(self.storage.load())
+
+    @property
+    def axis_order(self) -> tuple[int, ...]:
+        """The axes from the outermost in memory to the innermost."""
+        return tuple(sorted(range(self.rank), key=lambda axis: -abs(self.strides[axis])))
+
+    def integers(self) -> list[int]:
+        """The elements of a shape operand, which vary unless it is a constant."""
+        value = self.value
+        assert value is not None, "a shape operand is known when the plan is made"
+        return [item if self.is_constant else DynamicSize(item) for item in map(int, value.flat)]
+
+    def lies_as(self, layout: Layout | None) -> bool:
+        """Whether its elements are where a new tensor of this layout would have them."""
+        if layout is None:
+            return self.is_dense
+        strides, block, _ = _arrangement(self.shape, layout)
+        axes = zip(self.shape, self.strides, strides, strict=True)
+        same = all(mine == wanted or always_equal(size, 1) for size, mine, wanted in axes)
+        return same and block == self.block and always_equal(self.offset, 0)
+
+    def strided_axes(self, axes: Iterable[int]) -> list[StridedAxis]:
+        """How a flat index over `axes` steps through memory, outermost first."""
+        runs: list[StridedAxis] = []
+        for axis in axes:
+            run = StridedAxis(self.shape[axis], self.strides[axis], self._block_of(axis))
+            if always_equal(run.size, 1):
+                continue
+            if runs and _continues(runs[-1], run):
+                run = run._replace(size=runs.pop().size * run.size)
+            runs.append(run)
+        return runs
+
+    def as_bits(self) -> TensorView:
+        """The same memory as unsigned integers, for kernels that only move elements."""
+        return replace(self, dtype=_BITS[self.dtype.itemsize])
+
+    def transposed(self, order: Sequence[int]) -> TensorView:
+        block = self.block and (list(order).index(self.block[0]), self.block[1])
+        shape, strides = (tuple(of[axis] for axis in order) for of in (self.shape, self.strides))
+        return replace(self, shape=shape, strides=strides, block=block)
+
+    def broadcast_to(self, shape: Sequence[int]) -> TensorView:
+        added = len(shape) - self.rank
+        kept = zip(self.shape, self.strides, shape[added:], strict=True)
+        strides = [0 if always_equal(was, 1) or was != now else step for was, step, now in kept]
+        block = self.block and (self.block[0] + added, self.block[1])
+        if block and strides[block[0] - added] == 0:
+            block = None
+        return replace(self, shape=tuple(shape), strides=(0,) * added + (*strides,), block=block)
+
+    def along_channels(self, rank: int) -> TensorView:
+        """This vector, shaped to broadcast along axis 1 of a tensor of `rank`."""
+        spatial = rank - 2
+        return self.broadcast_to((*[1] * spatial, *self.shape)).transposed(
+            (spatial, *range(spatial))
+        )
+
+    def sliced(self, axis: int, start: int, count: int, step: int = 1) -> TensorView | None:
+        """`count` elements of an axis, or None if that cuts through its blocks."""
+        block = self._block_of(axis)
+        if block > 1 and not (step == 1 and always_divides(block, start)):
+            return None
+        shape, strides = list(self.shape), list(self.strides)
+        offset = self.offset + (0 if always_equal(start, 0) else start // block * strides[axis])
+        shape[axis], strides[axis] = count, strides[axis] * step
+        return replace(self, shape=tuple(shape), strides=tuple(strides), offset=offset)
+
+    def reshaped(self, shape: Sequence[int]) -> TensorView | None:
+        """The same elements in another shape, or None if that needs a copy."""
+        if self.is_contiguous or self.size == 0:
+            strides, _, _ = _arrangement(tuple(shape), None)
+            return replace(self, shape=tuple(shape), strides=strides, block=None)
+        if self.block:
+            return None
+        runs = self.strided_axes(range(self.rank))
+        reversed_strides: list[int] = []
+        left, stride = 1, 1
+        for size in reversed(shape):
+            while runs and left == 1 and not always_equal(size, 1):
+                left, stride, _ = runs.pop()
+                if size == 1:
+                    break
+            if left % size:
+                return None
+            reversed_strides.append(stride)
+            left, stride = left // size, stride * size
+        return replace(self, shape=tuple(shape), strides=tuple(reversed(reversed_strides)))
+
+    def read_from(self, memory: np.ndarray) -> np.ndarray:
+        """The elements of this view, given the content of its storage."""
+        if self.size == 0:
+            return np.empty(self.shape, self.dtype.numpy)
+        if self.is_dense and (memory.shape, memory.dtype) == (self.shape, self.dtype.numpy):
+            return memory
+        flat = np.ascontiguousarray(memory).reshape(-1).view(self.dtype.numpy)
+        shape, strides = list(self.shape), list(self.strides)
+        if self.block:
+            axis, size = self.block
+            shape[axis : axis + 1] = ceil_div(shape[axis], size), size
+            strides.insert(axis + 1, 1)
+        steps = [stride * flat.itemsize for stride in strides]
+        array = np.ndarray(
+            shape, flat.dtype, flat.view(np.uint8), self.offset * flat.itemsize, steps
+        )
+        if not self.block:
+            return array
+        padded = array.reshape(*shape[:axis], -1, *shape[axis + 2 :])
+        return padded.take(range(self.shape[axis]), axis)
+
+    def storing(self, array: np.ndarray) -> np.ndarray:
+        """What the storage of a new tensor that lies as this one would hold, given its elements."""
+        if self.block:
+            axis, size = self.block
+            after = [(0, -extent % size if a == axis else 0) for a, extent in enumerate(self.shape)]
+            count = ceil_div(self.shape[axis], size)
+            blocks = (*self.shape[:axis], count, size, *self.shape[axis + 1 :])
+            array = np.moveaxis(np.pad(array, after).reshape(blocks), axis + 1, -1)
+        return np.ascontiguousarray(
+            array.transpose(*self.axis_order, *range(self.rank, array.ndim))
+        )
+
+    def _block_of(self, axis: int) -> int:
+        return self.block[1] if self.block and self.block[0] == axis else 1
+
+
+def _continues(outer: StridedAxis, inner: StridedAxis) -> bool:
+    if outer.block > 1 or inner.block > 1:
+        return False
+    if always_equal(outer.stride, 0) and always_equal(inner.stride, 0):
+        return True
+    # Equal by chance, as when a sequence has length 1, would give that call a kernel of its own.
+    span = inner.stride * inner.size
+    return outer.stride == span and varies(outer.stride) == varies(span)
+
+
+def _arrangement(
+    shape: tuple[int, ...], layout: Layout | None
+) -> tuple[tuple[int, ...], tuple[int, int] | None, int]:
+    """The strides, the block and the number of stored elements of a new tensor."""
+    if layout and len(layout.blocks) > 1:
+        raise UnsupportedError(f"The layout {layout} blocks more than one axis of an activation.")
+    block = layout.blocks[0] if layout and layout.blocks else None
+    strides = [0] * len(shape)
+    count = block[1] if block else 1
+    for axis in reversed(layout.order if layout else range(len(shape))):
+        strides[axis] = count
+        count *= ceil_div(shape[axis], block[1]) if block and axis == block[0] else shape[axis]
+    return tuple(strides), block, count

@@ -1,0 +1,1 @@
+"""All that talks to an OpenCL driver: devices, programs, buffers and the caches on disk."""

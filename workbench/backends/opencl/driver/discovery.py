@@ -1,0 +1,230 @@
+"""Finding the OpenCL devices of this machine, and choosing one."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import platform
+import threading
+import warnings
+from importlib import metadata
+
+import numpy as np
+import pyopencl as cl
+
+from workbench.backends.opencl.codegen.source import Source, read_kernel_file
+from workbench.backends.opencl.driver.device import Device, check_not_forked
+from workbench.backends.opencl.driver.programs import BuildError
+from workbench.backends.tbb import load_newest_tbb, loaded_tbb
+from workbench.ir import DeviceError
+
+_INTEL_RUNTIME_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
+_discovery_lock = threading.Lock()
+
+
+def list_devices() -> tuple[Device, ...]:
+    """Every OpenCL device, in order of preference: Intel GPUs, other GPUs, then CPU runtimes."""
+    check_not_forked()
+    with _discovery_lock:
+        return _discover()
+
+
+def position_of(device: Device) -> int:
+    """Where `device` is in `list_devices()`, which is how another process finds it."""
+    position = [each.handle for each in list_devices()].index(device.handle)
+    # A new process has no oneTBB yet, so it lists Intel's runtime too, ahead of PoCL.
+    return position + (device.kind != "gpu" and _tbb_conflict() is not None)
+
+
+def choose_device(wanted: Device | int | str | None = None) -> Device:
+    """The first device that matches `wanted` and passes the test kernel.
+
+    `wanted` is a position in `list_devices()`, "gpu" or "cpu", part of a device's or platform's
+    name, or "PLATFORM:DEVICE". Without it, `PYOPENCL_CTX` decides if it is set.
+    """
+    if isinstance(wanted, cl.Device):
+        wanted = Device.describe(wanted)
+    matches = [wanted] if isinstance(wanted, Device) else _matching(wanted)
+    failures = []
+    for device in matches:
+        failure = why_unusable(device)
+        if failure is None:
+            is_named = wanted != "cpu" and (wanted is not None or "PYOPENCL_CTX" in os.environ)
+            if not is_named and device.kind != "gpu" and (cause := _tbb_conflict()):
+                warnings.warn(f"{cause} Running on {device} instead.", stacklevel=2)
+            return device
+        failures.append(f"  {device}: {failure}")
+    raise DeviceError("\n".join(["No device passed the test kernel.", *failures, install_advice()]))
+
+
+@functools.cache
+def why_unusable(device: Device) -> str | None:
+    """Why `device` cannot be trusted, or None if it built and ran a small kernel rightly."""
+    values = np.arange(64, dtype=np.float32)
+    result = np.empty_like(values)
+    try:
+        session = device.session
+        source = Source(read_kernel_file("common/device_test.cl"), "device_test")
+        [kernel] = session.programs.kernels([source])
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        buffer = cl.Buffer(session.context, flags, hostbuf=values)
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(session.queue, kernel, values.shape, None)
+        cl.enqueue_copy(session.queue, result, buffer)
+    except (cl.Error, BuildError) as error:
+        return " ".join(str(error).split())
+    return None if np.array_equal(result, 2 * values + 1) else "it computed wrong values"
+
+
+def install_advice() -> str:
+    """What to do on this machine to get a device."""
+    without = 'Viewing, passes and backend="interpreter" work without a device.'
+    if cause := _why_intel_runtime_is_missing():
+        return f"{cause} {without}"
+    if platform.machine().lower() in ("x86_64", "amd64") and platform.system() != "Darwin":
+        runtime = "`pip install intel-opencl-rt intel-cmplr-lib-rt` adds one for this CPU"
+    else:
+        runtime = "PoCL (Debian: `apt install pocl-opencl-icd`) adds one for this CPU"
+    return (
+        f"{runtime}; a GPU needs its maker's OpenCL driver (Intel on Debian: `intel-opencl-icd`). "
+        + without
+    )
+
+
+def _matching(wanted: int | str | None) -> list[Device]:
+    devices = list_devices()
+    if not devices:
+        raise DeviceError(f"No OpenCL device was found. {install_advice()}")
+    variable = os.environ.get("PYOPENCL_CTX")
+    if wanted is None and not variable:
+        return list(devices)
+    text = str(variable if wanted is None else wanted).strip().lower()
+    if wanted is None or ":" in text:
+        matches = _by_platform_and_device(text, devices)
+    elif text.isdecimal():
+        matches = list(devices[int(text) : int(text) + 1])
+    elif text in ("gpu", "cpu", "accelerator"):
+        matches = [device for device in devices if device.kind == text]
+    else:
+        matches = [
+            each for each in devices if text in each.name.lower() or _on_platform(each, text)
+        ]
+    if not matches:
+        asked = f"PYOPENCL_CTX={variable!r}" if wanted is None else f"device={wanted!r}"
+        listing = [f"  {position}: {device}" for position, device in enumerate(devices)]
+        listing += filter(None, [_why_intel_runtime_is_missing()])
+        raise DeviceError("\n".join([f"{asked} matches no OpenCL device. There are:", *listing]))
+    return matches
+
+
+def _by_platform_and_device(text: str, devices: tuple[Device, ...]) -> list[Device]:
+    """Match as pyopencl does: each part is a position in the loader's order, or part of a name."""
+    platform_part, _, device_part = text.partition(":")
+
+    def on_platform(device: Device) -> bool:
+        if platform_part.isdecimal():
+            return cl.get_platforms().index(device.handle.platform) == int(platform_part)
+        return _on_platform(device, platform_part)
+
+    def is_device(device: Device) -> bool:
+        if device_part.isdecimal():
+            return device.handle.platform.get_devices().index(device.handle) == int(device_part)
+        return device_part in device.name.lower()
+
+    return [device for device in devices if on_platform(device) and is_device(device)]
+
+
+def _on_platform(device: Device, text: str) -> bool:
+    return text in device.platform.lower() or (text == "pocl" and _is_pocl(device))
+
+
+def _is_pocl(device: Device) -> bool:
+    return device.platform == "Portable Computing Language"
+
+
+@functools.cache
+def _discover() -> tuple[Device, ...]:
+    _prepare_drivers()
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # The loader reports having no driver as an error.
+        return ()
+    devices: list[Device] = []
+    for each in platforms:
+        try:
+            devices += map(Device.describe, each.get_devices())
+        except cl.Error:  # A driver whose hardware is absent.
+            continue
+    return tuple(sorted(devices, key=_preference))
+
+
+def _preference(device: Device) -> tuple[int, bool, int]:
+    if device.kind == "gpu":
+        return (0 if device.is_intel else 1), device.shares_host_memory, -device.compute_units
+    return (2 if device.kind == "cpu" else 3), _is_pocl(device), -device.compute_units
+
+
+def _prepare_drivers() -> None:
+    """Set what the loader and the drivers read once, when platforms are first listed."""
+    load_newest_tbb()
+    library = _intel_runtime_library()
+    known = [path for path in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if path]
+    if library and library not in known:
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*known, library])
+    # Unpinned, PoCL's threads often share a core. It pins to the first cores, so all must be ours.
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
+        os.environ.setdefault("POCL_AFFINITY", "1")
+
+
+def _why_intel_runtime_is_missing() -> str | None:
+    """None unless it is installed and yet not listed. The loader passes over it in silence."""
+    if not _lacks_intel_runtime():
+        return None
+    if failure := _load_failure():
+        return _tbb_conflict() or f"Intel's CPU runtime is installed, but does not load: {failure}."
+    return (
+        "Intel's CPU runtime is installed, but the OpenCL loader does not list it. It reads "
+        'its list once: if this process used pyopencl earlier, call wb.create_backend("opencl") '
+        "before that. A pyopencl that is not from its own wheel may have a loader that ignores "
+        "OCL_ICD_FILENAMES."
+    )
+
+
+def _tbb_conflict() -> str | None:
+    """What to tell the user if another library's oneTBB keeps Intel's runtime from loading."""
+    if not _lacks_intel_runtime() or (tbb := loaded_tbb()) is None:
+        return None
+    is_its_own = os.path.dirname(tbb) == os.path.dirname(_intel_runtime_library() or "")
+    if is_its_own or "tbb" not in (_load_failure() or ""):
+        return None
+    package = "OpenVINO" if "openvino" in tbb.parts else "another library"
+    return (
+        f"Intel's CPU runtime cannot load, as {package} was imported first and brought an older "
+        f'oneTBB ({tbb}). Restart Python, and call wb.create_backend("opencl") before that import.'
+    )
+
+
+def _lacks_intel_runtime() -> bool:
+    is_listed = any(each.kind == "cpu" and "Intel" in each.platform for each in list_devices())
+    return not is_listed and _intel_runtime_library() is not None
+
+
+@functools.cache
+def _load_failure() -> str | None:
+    try:
+        ctypes.CDLL(_intel_runtime_library())
+    except OSError as error:
+        return str(error)
+    return None
+
+
+@functools.cache
+def _intel_runtime_library() -> str | None:
+    """The path of the CPU runtime that pip installed, whose own `.icd` file names a wrong one."""
+    try:
+        files = metadata.files("intel-opencl-rt") or []
+    except metadata.PackageNotFoundError:
+        return None
+    paths = (os.path.realpath(f.locate()) for f in files if f.name in _INTEL_RUNTIME_LIBRARIES)
+    return next(paths, None)

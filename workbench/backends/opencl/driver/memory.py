@@ -1,0 +1,238 @@
+"""Device buffers: constants, and the slots that temporaries take turns in."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import weakref
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from workbench.backends.opencl.codegen.sizes import round_up
+from workbench.backends.opencl.codegen.tensors import Storage
+from workbench.backends.opencl.driver.device import Device
+from workbench.ir import Tensor
+
+_ALIGNMENT = 128
+_LEAST_BORROWED_ALIGNMENT = 16
+_PAGE = 4096  # integrated GPUs share memory in whole pages
+_HUGE_PAGE = 2 << 20
+_LEAST_ARENA_BYTES = 64 << 10
+_ARENA_CHUNK_BYTES = 32 << 20
+_LEAST_BORROWED_CONSTANT_BYTES = 1 << 20
+_MOST_SPARE_SHARE = 1 / 4  # of a device's memory
+
+
+@dataclass(eq=False)
+class Allocation:
+    """A buffer, and the bytes of host memory that it is, if the device shares that."""
+
+    buffer: cl.Buffer
+    nbytes: int
+    host: np.ndarray | None = None
+
+
+def allocate(device: Device, nbytes: int, arena: Arena | None = None) -> Allocation:
+    """New memory of undefined content. What is in no `arena` is taken to be short-lived."""
+    context, flags = device.session.context, cl.mem_flags.READ_WRITE
+    size = max(nbytes, 1)  # OpenCL has no empty buffers
+    if not device.shares_host_memory:
+        buffer = cl.Buffer(context, flags, size) if arena else _recycled(device, size)
+        return Allocation(buffer, nbytes)
+    alignment = _ALIGNMENT if device.kind == "cpu" else _PAGE
+    size = size if device.kind == "cpu" else round_up(size, _ALIGNMENT)
+    if arena and size >= _LEAST_ARENA_BYTES:
+        host = arena.take(size, alignment)
+    else:
+        host = _aligned(np.empty(size + alignment, np.uint8), alignment)[:size]
+    buffer = cl.Buffer(context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
+    return Allocation(buffer, nbytes, host)
+
+
+def borrow(device: Device, array: np.ndarray) -> Allocation | None:
+    """A buffer that is the array's own memory, if the device and the array allow that."""
+    if not (array.size and array.flags.c_contiguous and _can_share(device, array)):
+        return None
+    host = _bytes_of(array)
+    access, lent = cl.mem_flags.READ_WRITE, host.data
+    if not array.flags.writeable and _is_aligned(array):
+        access = cl.mem_flags.READ_ONLY
+    elif not array.flags.writeable:
+        # Intel's runtime quietly copies a read-only buffer that is not fully aligned. No kernel
+        # writes to this one, so it may pass for writable; `host` keeps it alive.
+        lent = memoryview((ctypes.c_uint8 * host.size).from_address(host.ctypes.data))
+    buffer = cl.Buffer(device.session.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=lent)
+    return Allocation(buffer, array.nbytes, host)
+
+
+def upload(device: Device, array: np.ndarray, arena: Arena | None = None) -> Allocation:
+    """New memory that holds a copy of `array`."""
+    allocation = allocate(device, array.nbytes, arena)
+    write(device, allocation, array)
+    return allocation
+
+
+def write(device: Device, allocation: Allocation, array: np.ndarray) -> None:
+    """Copy `array` to the start of `allocation`."""
+    if device.kind == "cpu" and allocation.host is not None:
+        np.copyto(allocation.host[: array.nbytes].view(array.dtype).reshape(array.shape), array)
+    elif array.size:
+        cl.enqueue_copy(device.session.queue, allocation.buffer, _bytes_of(array))
+
+
+def read(device: Device, allocation: Allocation, nbytes: int) -> np.ndarray:
+    """The first `nbytes` on the host. Where the device shares them, this is not a copy."""
+    host = np.empty(nbytes, np.uint8) if allocation.host is None else allocation.host[:nbytes]
+    # A GPU's driver may keep a copy of shared memory. If it does not, this copies nothing.
+    if nbytes and (allocation.host is None or device.kind != "cpu"):
+        cl.enqueue_copy(device.session.queue, host, allocation.buffer)
+    return host
+
+
+class Arena:
+    """Host memory in huge pages where the system has them: weights then miss the TLB far less."""
+
+    def __init__(self) -> None:
+        self._free: np.ndarray = np.empty(0, np.uint8)
+
+    def take(self, nbytes: int, alignment: int) -> np.ndarray:
+        free = _aligned(self._free, alignment)
+        if len(free) < nbytes:
+            free = _huge_pages(max(nbytes, _ARENA_CHUNK_BYTES))
+        taken, self._free = free[:nbytes], free[nbytes:]
+        return taken
+
+
+class Memory:
+    """What all plans of one executable share. Only one of them runs at a time."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.slots: list[Allocation] = []
+        self.generation = 0
+        """Counts how often `slots` was replaced by larger ones."""
+        self._constants: weakref.WeakValueDictionary[Hashable, Allocation]
+        self._constants = weakref.WeakValueDictionary()
+        self._arena = Arena()
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(allocation.nbytes for allocation in self._constants.values())
+
+    def filled(self, storage: Storage) -> Allocation:
+        """The buffer of a storage whose content is known. A constant's lasts while it is held."""
+        assert storage.load is not None
+        if storage.constant_key is None:
+            return upload(self.device, storage.load())
+        allocation = self._constants.get(storage.constant_key)
+        if allocation is None:
+            array = storage.load()
+            is_large = array.nbytes >= _LEAST_BORROWED_CONSTANT_BYTES
+            # Kernels count on full alignment only in what was packed for them.
+            can_borrow = isinstance(storage.constant_key, Tensor) or _is_aligned(array)
+            allocation = borrow(self.device, array) if is_large and can_borrow else None
+            allocation = allocation or upload(self.device, array, self._arena)
+            _release(storage.constant_key)
+            self._constants[storage.constant_key] = allocation
+        return allocation
+
+    def reserve(self, sizes: Sequence[int]) -> None:
+        """Make `slots` at least as many and as large as `sizes`."""
+        held = [slot.nbytes for slot in self.slots] + [0] * (len(sizes) - len(self.slots))
+        if len(sizes) <= len(self.slots) and all(map(int.__le__, sizes, held)):
+            return
+        for index, size in enumerate(sizes):
+            if size > held[index]:
+                # What has grown once, such as a cache of keys, will likely grow again.
+                held[index] = max(size, min(held[index] * 5 // 4, self.device.max_buffer_bytes))
+        self.slots, self.generation = [], self.generation + 1
+        arena = Arena()
+        self.slots = [allocate(self.device, size, arena) for size in held]
+
+
+def assign_slots(uses: Sequence[Sequence[Storage]]) -> tuple[dict[Storage, int], list[int]]:
+    """Give each storage a slot that nothing else needs between its first and its last use.
+
+    `uses` lists the storages of each launch in order. Slots are numbered from the largest down,
+    so that different plans fit the same buffers.
+    """
+    last_use = {storage: time for time, used in enumerate(uses) for storage in used}
+    slot_of: dict[Storage, int] = {}
+    sizes: list[int] = []
+    free: list[int] = []  # the one freed last, and so still in the cache, comes first
+    for time, used in enumerate(uses):
+        for storage in used:
+            if storage not in slot_of:
+                slot = slot_of[storage] = _take_slot(free, sizes, int(storage.nbytes))
+                sizes[slot] = max(sizes[slot], int(storage.nbytes))
+        free[:0] = [
+            slot_of[storage] for storage in dict.fromkeys(used) if last_use[storage] == time
+        ]
+    order = sorted(range(len(sizes)), key=lambda slot: -sizes[slot])
+    number = {slot: position for position, slot in enumerate(order)}
+    return {storage: number[slot] for storage, slot in slot_of.items()}, [sizes[s] for s in order]
+
+
+def _take_slot(free: list[int], sizes: list[int], nbytes: int) -> int:
+    """The smallest free slot that is large enough, or else the largest, or else a new one."""
+    if not free:
+        sizes.append(0)
+        return len(sizes) - 1
+    fitting = [slot for slot in free if sizes[slot] >= nbytes]
+    slot = min(fitting, key=sizes.__getitem__) if fitting else max(free, key=sizes.__getitem__)
+    free.remove(slot)
+    return slot
+
+
+def _release(key: Hashable) -> None:
+    """Let the graph's weights go from memory, now that the device has what was made of them."""
+    if isinstance(key, Tensor):
+        key.release()
+    for part in key if isinstance(key, tuple) else ():
+        _release(part)
+
+
+def _recycled(device: Device, nbytes: int) -> Any:
+    recycler = device.session.recycler
+    # It keeps buffers of every size that it has seen, and a cache of keys goes through them all.
+    if recycler.managed_bytes - recycler.active_bytes > device.memory_bytes * _MOST_SPARE_SHARE:
+        recycler.free_held()
+    return recycler(nbytes)
+
+
+def _can_share(device: Device, array: np.ndarray) -> bool:
+    if not device.shares_host_memory:
+        return False
+    if device.kind == "cpu":
+        return array.ctypes.data % _LEAST_BORROWED_ALIGNMENT == 0
+    # A GPU's driver pins whole pages, for writing, so it would refuse a read-only mapped file.
+    return array.flags.writeable and array.ctypes.data % _PAGE == 0
+
+
+def _is_aligned(array: np.ndarray) -> bool:
+    return array.ctypes.data % _ALIGNMENT == 0
+
+
+def _bytes_of(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _aligned(memory: np.ndarray, alignment: int) -> np.ndarray:
+    return memory[-memory.ctypes.data % alignment :]
+
+
+def _huge_pages(nbytes: int) -> np.ndarray:
+    if not hasattr(mmap, "MADV_HUGEPAGE"):
+        return _aligned(np.empty(nbytes + _PAGE, np.uint8), _PAGE)
+    try:
+        region = mmap.mmap(-1, nbytes + _HUGE_PAGE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    except OSError as error:
+        raise MemoryError(f"cannot map {nbytes} bytes") from error
+    with contextlib.suppress(OSError):  # The system may have been built without them.
+        region.madvise(mmap.MADV_HUGEPAGE)
+    return _aligned(np.frombuffer(region, np.uint8), _HUGE_PAGE)

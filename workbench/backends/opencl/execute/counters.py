@@ -1,0 +1,91 @@
+"""Runs that report: times from OpenCL events, the buffer plan, and every value that is written."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from workbench.backends.opencl.codegen.tensors import Storage
+from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.execute.binding import BoundPlan, Externals
+from workbench.backends.opencl.plan.kernel import Kernel
+from workbench.backends.opencl.plan.planner import Plan
+from workbench.ir import Terminal
+from workbench.runtime import BufferUse, Event
+from workbench.runtime.executable import Observer
+from workbench.runtime.recorder import Recorder
+
+
+def record_counters(
+    plan: Plan, bound: BoundPlan, externals: Externals, recorder: Recorder, device: Device
+) -> None:
+    """Run once, and add an event for each kernel."""
+    began = recorder.now()
+    events = bound.run_timed(externals)
+    with recorder.paused():
+        if recorder.owner is None:
+            recorder.buffers += _buffer_uses(bound, len(recorder.events or ()))
+        ticks = [(event.profile.start, event.profile.end) for event in events]
+        durations = [(end - start) * device.tick_seconds for start, end in ticks]
+        first_queued = events[0].profile.queued if events else 0
+        main = _main_kernels(plan.kernels, durations)
+        for kernel, (start, _), duration in zip(plan.kernels, ticks, durations, strict=True):
+            since = began + max(start - first_queued, 0) * device.tick_seconds
+            work = _modelled_work(kernel, plan, kernel in main)
+            recorder.add(
+                Event(kernel.name, "kernel", kernel.node.id, since, duration, *work, str(device))
+            )
+
+
+def observe_values(plan: Plan, bound: BoundPlan, externals: Externals, observe: Observer) -> None:
+    """Run once, and show each node's outputs as soon as its last kernel has finished."""
+    last = {kernel.node.id: position for position, kernel in enumerate(plan.kernels)}
+
+    def after(position: int) -> None:
+        kernel = plan.kernels[position]
+        for ref in kernel.node.outputs if last[kernel.node.id] == position else ():
+            if plan.values[ref].storage in bound.used and not isinstance(kernel.node.op, Terminal):
+                observe(ref, bound.read(plan.values[ref], externals))
+
+    bound.run_slowly(externals, lambda position: None, after)
+
+
+def _main_kernels(kernels: Sequence[Kernel], durations: Sequence[float]) -> set[Kernel]:
+    """The longest kernel of each node, which is credited with the node's arithmetic."""
+    longest: dict[int, tuple[bool, float, Kernel]] = {}
+    for kernel, duration in zip(kernels, durations, strict=True):
+        choice = kernel.selection and kernel.selection.choice
+        rank = (bool(choice and choice.name == kernel.candidate), duration)
+        if kernel.node.id not in longest or rank > longest[kernel.node.id][:2]:
+            longest[kernel.node.id] = (*rank, kernel)
+    return {kernel for *_, kernel in longest.values()}
+
+
+def _modelled_work(kernel: Kernel, plan: Plan, is_main: bool) -> tuple[int, int, str]:
+    """FLOPs, bytes, and the operands' types as text."""
+    node = plan.graph.nodes[kernel.node.id]
+    inputs, outputs = ([plan.types[ref] for ref in refs] for refs in (node.inputs, node.outputs))
+    shapes = ", ".join(repr(type.plain()) for type in inputs)
+    if is_main and kernel.selection:
+        if node.id not in plan.costs:
+            plan.costs[node.id] = node.op.cost(inputs, outputs)
+        flops, moved = (int(n) if isinstance(n, int) else 0 for n in plan.costs[node.id])
+        return flops, moved, shapes
+    tensors = kernel.assembly.tensors
+    return 0, int(sum(min(t.size * t.dtype.itemsize, t.storage.nbytes) for t in tensors)), shapes
+
+
+def _buffer_uses(bound: BoundPlan, first_event: int) -> Iterator[BufferUse]:
+    """The slots are drawn end to end, as one pool."""
+    offsets = [0, *itertools.accumulate(bound.slot_sizes)]
+    positions: defaultdict[Storage, list[int]] = defaultdict(list)
+    for position, kernel in enumerate(bound.kernels):
+        for tensor in kernel.assembly.tensors:
+            positions[tensor.storage].append(position)
+    for storage, slot in bound.slot_of.items():
+        first, last = positions[storage][0], positions[storage][-1]
+        node = bound.kernels[first].node.id
+        yield BufferUse(
+            node, offsets[slot], int(storage.nbytes), first_event + first, first_event + last
+        )

@@ -1,0 +1,89 @@
+"""Counted loops, such as those of recurrent layers, queued whole with no wait between turns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyopencl as cl
+
+from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.driver.device_tensor import DeviceArray
+from workbench.backends.opencl.execute.runner import DeviceRunner
+from workbench.ir import DType, Ref
+from workbench.ops.control import Loop
+from workbench.runtime.stages import PlacedGraph
+
+_TURNS_BETWEEN_WAITS = 256  # keeps the queue short, and lets an interrupt or a fault through
+
+
+def run_counted_loop(
+    op: Loop, body: PlacedGraph, operands: Sequence[DeviceArray], device: Device
+) -> list[DeviceArray] | None:
+    """The loop's outputs, or None if the host must look at each turn before the next."""
+    runner = _only_runner(body)
+    turns, is_entered = (np.asarray(x).item() for x in operands[:2])
+    if runner is None or turns <= 0 or not is_entered:
+        return None
+    [stage], parameters = body.stages, [Ref(node.id) for node in body.graph.parameters]
+    index = DeviceArray.empty(device, DType.i64, ())
+    arguments = [index, DeviceArray.of(device, np.array(True)), *operands[2:]]
+    values = dict(zip(parameters, arguments, strict=True))
+    plan, bound = runner.bound_plan([values[ref] for ref in stage.inputs])
+    views = dict(zip(stage.outputs, plan.outputs, strict=True))
+    results = [node.inputs[0] for node in body.graph.results[1:]]
+    carried = dict(zip(parameters[2:], results[: op.carried], strict=False))
+    if any(ref not in views or views[ref].storage.load for ref in results):
+        return None
+    if any(values[before].shape != views[after].shape for before, after in carried.items()):
+        return None
+
+    def new_outputs(*leading: int, refs: Sequence[Ref] = stage.outputs) -> dict[Ref, DeviceArray]:
+        shapes = {ref: (*leading, *map(int, views[ref].shape)) for ref in refs}
+        return {ref: DeviceArray.empty(device, views[ref].dtype, shapes[ref]) for ref in refs}
+
+    # Each turn writes the set of outputs that the turn before it did not.
+    alternates = new_outputs(), new_outputs()
+    stacks = new_outputs(turns, refs=results[op.carried :])
+    queue = device.session.queue
+    for first in range(0, turns, _TURNS_BETWEEN_WAITS):
+        numbers = np.arange(first, min(first + _TURNS_BETWEEN_WAITS, turns), dtype=np.int64)
+        indices = DeviceArray.of(device, numbers)
+        with bound.waiting(queue):
+            for turn in numbers.tolist():
+                outputs = alternates[turn % 2]
+                _copy(queue, indices, turn - first, index, 0, index.nbytes)
+                arrays = [*map(values.__getitem__, stage.inputs), *outputs.values()]
+                pairs = zip((*plan.inputs, *plan.outputs), arrays, strict=True)
+                bound.launch({view.storage: array.allocation for view, array in pairs}, queue)
+                for ref, stack in stacks.items():
+                    _copy(queue, outputs[ref], 0, stack, turn, outputs[ref].nbytes)
+                values |= {before: outputs[after] for before, after in carried.items()}
+    return [*(values[ref] for ref in carried), *(stacks[ref] for ref in results[op.carried :])]
+
+
+def _only_runner(body: PlacedGraph) -> DeviceRunner | None:
+    """The runner of a body that is one plan on the device, and that never ends its loop."""
+    graph = body.graph
+    condition = graph.results[0].inputs[0]
+    goes_on = condition == Ref(graph.parameters[1].id) or graph.type_of(condition).integers == (1,)
+    if not goes_on or len(body.stages) != 1 or body.stages[0].place is None:
+        return None
+    [runner] = body.runners
+    return runner if isinstance(runner, DeviceRunner) and runner.plans_by_shape_alone else None
+
+
+def _copy(
+    queue: cl.CommandQueue,
+    source: DeviceArray,
+    item: int,
+    target: DeviceArray,
+    slot: int,
+    size: int,
+) -> None:
+    """Copy the `item`-th piece of `size` bytes to the `slot`-th place."""
+    if size:
+        buffers = target.allocation.buffer, source.allocation.buffer
+        cl.enqueue_copy(
+            queue, *buffers, src_offset=item * size, dst_offset=slot * size, byte_count=size
+        )

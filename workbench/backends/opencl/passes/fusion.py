@@ -1,0 +1,156 @@
+"""Grouping nodes into kernels: elementwise chains, alone or behind the op that feeds them."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+from workbench.backends.opencl.codegen.expressions import is_elementwise
+from workbench.backends.opencl.lowered_ops import FusedKernel
+from workbench.backends.opencl.plan.selection import Selector
+from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
+from workbench.backends.opencl.plan.support import lacks_kernel
+from workbench.ir import Constant, Graph, Module, Node, Parameter, Ref, Terminal, Value
+from workbench.rewrite import NearMiss, Pass
+
+# Past these, a kernel outgrows the registers or the room that devices have for arguments.
+_MOST_NODES = 48
+_MOST_TENSORS = 12
+
+_INTO_PRODUCER = (
+    "fuse_into_producer",
+    "A bias, a residual or an activation is applied by the kernel that feeds it, as that stores.",
+)
+_ELEMENTWISE = (
+    "fuse_elementwise",
+    "Elementwise ops become one kernel, which stores only the last.",
+)
+_OTHER_SHAPE = "{node} is not sure to have the shape of {root}, and could be computed many times"
+
+
+class Fusion(Pass):
+    name = "fuse"
+    description = "Groups ops into kernels, so that the values between them never reach memory."
+    enters_bodies = False  # it would fuse the bodies of its own kernels, without end
+
+    def __init__(self, selector: Selector) -> None:
+        self._selector = selector
+
+    def run(self, module: Module) -> None:
+        for group in reversed(list(_Grouper(module.snapshot(), self._selector).groups())):
+            _fuse(module, group)
+
+    def explain(self, graph: Graph, node: Node) -> Iterator[NearMiss]:
+        pairs = [(graph.nodes[ref.node], node) for ref in node.inputs]
+        pairs += [(node, user) for user in graph.dependents(node)]
+        grouper = _Grouper(graph, self._selector)
+        for producer, user in dict.fromkeys(pairs):
+            if _reads_elementwise(user, producer) and not isinstance(producer.op, Terminal):
+                yield NearMiss(self.name, grouper.why_apart(producer, user), producer)
+
+
+def _reads_elementwise(user: Node, producer: Node) -> bool:
+    if not isinstance(user.op, FusedKernel):
+        return is_elementwise(user.op)
+    return all(user.inputs[position].node != producer.id for position in user.op.anchor_operands)
+
+
+class _Grouper:
+    """Grows each group back from its last node. Only that node's value may be used outside."""
+
+    def __init__(self, graph: Graph, selector: Selector) -> None:
+        self._graph, self._selector = graph, selector
+        self._position = {node.id: position for position, node in enumerate(graph.order)}
+        self._taken = set(find_shape_arithmetic(graph).nodes)
+
+    def groups(self) -> Iterator[list[int]]:
+        """The ids of each group in running order; the last group comes first."""
+        for root in reversed(self._graph.order):
+            if is_elementwise(root.op) and not self._obstacle(root, root):
+                group = self._grown(root)
+                self._taken.update(group)
+                if len(group) > 1:
+                    yield sorted(group, key=self._position.__getitem__)
+
+    def _grown(self, root: Node) -> list[int]:
+        graph = self._graph
+        tail: set[int] = set()
+        anchor: list[int] = []
+        tensors: set[Ref] = set()
+        # The latest node comes first, so that all of a node's users are settled before it is.
+        pending = [-self._position[root.id]]
+        while pending and len(tail) < _MOST_NODES:
+            node = graph.order[-heapq.heappop(pending)]
+            is_inner = all(user.id in tail for user in graph.dependents(node))
+            if node.id in tail or (
+                node is not root and (not is_inner or self._obstacle(node, root))
+            ):
+                continue
+            if not is_elementwise(node.op):
+                anchor = anchor or ([node.id] if self._takes_a_tail(node) else [])
+                continue
+            read = (tensors - {Ref(node.id)}) | {r for r in node.inputs if not self._is_literal(r)}
+            if len(read) <= _MOST_TENSORS:
+                tail.add(node.id)
+                tensors = read
+                for ref in node.inputs:
+                    heapq.heappush(pending, -self._position[ref.node])
+        return [*anchor, *tail]
+
+    def why_apart(self, node: Node, user: Node) -> str:
+        """Why the elementwise `user` of a grouped graph's `node` runs in another kernel."""
+        others = [other for other in self._graph.dependents(node) if other is not user]
+        if others:
+            return f"{node} is also used by {others[0]}, so its value must be stored"
+        if not (isinstance(node.op, FusedKernel) or is_elementwise(node.op)):
+            if not self._takes_a_tail(node):
+                return f"no kernel for {node.op.label} can run elementwise ops as it stores"
+            if obstacle := self._obstacle(node, user):
+                return obstacle
+        if node.type.dims != user.type.dims:
+            return _OTHER_SHAPE.format(node=node, root=user)
+        return f"{user} has a producer of its own already, or as many ops as a kernel takes"
+
+    def _obstacle(self, node: Node, root: Node) -> str | None:
+        """What keeps `node` out of the group that ends in `root`."""
+        graph = self._graph
+        if node.id in self._taken:
+            return f"{node} is shape arithmetic, or belongs to another kernel"
+        if len(node.types) != 1 or node.op.effectful:
+            return f"{node} has several outputs, or an effect"
+        if node.type.dims is None or node.type.dims != root.type.dims:
+            return _OTHER_SHAPE.format(node=node, root=root)
+        if node.after or any(node.id in user.after for user in graph.dependents(node)):
+            return f"{node} has a control edge"
+        return lacks_kernel(self._selector, node.op, graph.input_types(node), node.types)
+
+    def _takes_a_tail(self, node: Node) -> bool:
+        inputs = self._graph.input_types(node)
+        candidates = self._selector.candidates(node.op)
+        return any(c.epilogue and c.objection(node.op, inputs) is None for c in candidates)
+
+    def _is_literal(self, ref: Ref) -> bool:
+        node = self._graph.nodes[ref.node]
+        return isinstance(node.op, Constant) and node.type.size == 1
+
+
+def _fuse(module: Module, group: Sequence[int]) -> None:
+    nodes = [module.nodes[id] for id in group]
+    operands = list(dict.fromkeys(r for node in nodes for r in node.inputs if r.node not in group))
+    values: dict[Ref, Value] = {
+        ref: Parameter(module.type_of(ref).with_layout(None))(name=f"input_{position}")
+        for position, ref in enumerate(operands)
+    }
+    parameters = list(values.values())
+    for node in nodes:
+        call = node.op.apply(*map(values.get, node.inputs), name=node.name, scope=node.scope)
+        call.origin = node.origin
+        values[Ref(node.id)] = call.output
+    root = nodes[-1]
+    op = FusedKernel(Graph(parameters, [values[Ref(root.id)]], root.name))
+    rule = _INTO_PRODUCER if op.anchor else _ELEMENTWISE
+    named = op.anchor or root
+    with module.edit(*rule, f"{__file__}:{_fuse.__code__.co_firstlineno}") as edit:
+        fused = edit.add(op(*map(module.value, operands), name=named.name, scope=named.scope))
+        edit.update(fused.id, types=root.types)
+        edit.replace(module.value(Ref(root.id)), module.value(Ref(fused.id)))

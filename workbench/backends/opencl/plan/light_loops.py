@@ -1,0 +1,64 @@
+"""Loops that are better left to the host: each turn would need a new plan, and does little work.
+
+Planning a turn takes a millisecond or more. NumPy runs a few small ops in a tenth of that.
+"""
+
+from __future__ import annotations
+
+import math
+
+from workbench.backends.opencl.plan.shape_arithmetic import shape_operands
+from workbench.ir import Graph, Node, StoredCall, TensorType, Terminal
+from workbench.ir.dims import symbols_of
+from workbench.ops.control import Loop
+
+MOST_PLANS = 32
+_HEAVY_FAMILIES = ("matrix", "convolution", "attention", "recurrent")
+_MOST_ELEMENTS = 1 << 16
+
+
+def why_left_to_host(call: StoredCall) -> str | None:
+    """Why the node is such a loop, if it is."""
+    op = call.op
+    if not isinstance(op, Loop) or not _is_light(op.body):
+        return None
+    turns = call.inputs[0].type.integers
+    if turns and turns[0] <= MOST_PLANS:  # the plans of all turns are kept for the next call
+        return None
+    if _grows(op) or _computes_shapes(op):
+        return "each turn would need a new plan, which takes longer than the turn's work"
+    return None
+
+
+def _is_light(body: Graph) -> bool:
+    return not any(_is_heavy(node) for node in body.order if not isinstance(node.op, Terminal))
+
+
+def _is_heavy(node: Node) -> bool:
+    if node.op.family in _HEAVY_FAMILIES or not all(map(_is_light, node.op.bodies.values())):
+        return True
+    fixed_extents = ([n for n in type.dims or () if isinstance(n, int)] for type in node.types)
+    return any(math.prod(extents) > _MOST_ELEMENTS for extents in fixed_extents)
+
+
+def _grows(op: Loop) -> bool:
+    """Whether a carried value's next shape is worked out from its last, as when rows are added."""
+
+    def grows(before: TensorType, after: TensorType) -> bool:
+        pairs = zip(before.dims or (), after.dims or (), strict=False)
+        return any(was != now and symbols_of([was]) & symbols_of([now]) for was, now in pairs)
+
+    carried = zip(op.body.parameters[2:], op.body.results[1 : 1 + op.carried], strict=False)
+    return any(grows(parameter.type, result.type) for parameter, result in carried)
+
+
+def _computes_shapes(op: Loop) -> bool:
+    """Whether a shape or a slice's bound follows from the turn's number or a carried value."""
+    index, _, *operands = op.body.parameters
+    changing = {node.id for node in (index, *operands[: op.carried])}
+    for node in op.body.order:
+        if any(ref.node in changing for ref in shape_operands(node)):
+            return True
+        if any(ref.node in changing for ref in node.inputs) and not node.op.reads_shapes_only:
+            changing.add(node.id)
+    return False

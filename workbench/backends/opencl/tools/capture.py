@@ -1,0 +1,125 @@
+"""The launches of one node copied out of a run, so that they can be tried again elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.backends.opencl.codegen.tensors import Storage, TensorView
+from workbench.backends.opencl.execute.binding import BoundPlan, Externals
+from workbench.backends.opencl.plan.kernel import Kernel, Version
+from workbench.backends.opencl.plan.planner import Plan
+
+UNWRITTEN = 0xFF  # as bytes of any float, a NaN
+
+
+class CapturedLaunch(NamedTuple):
+    """Plain data, which can be pickled."""
+
+    entry: str
+    version: Version
+    buffers: dict[str, int]
+    """The kernel's pointers in order, each with its position in the list of buffers."""
+    written: frozenset[int]
+    scalars: tuple[np.integer, ...]
+    fault: str | None
+    """What it means if the kernel raises its fault. Two more arguments then end the list."""
+
+
+@dataclass
+class CapturedNode:
+    """`kernel` is the one asked for, as this run's plan has it, and `position` its launch."""
+
+    kernel: Kernel
+    position: int
+    launches: list[CapturedLaunch]
+    buffers: list[np.ndarray]
+    """The bytes before the first launch. Those that are written first are all `UNWRITTEN`."""
+    outputs: list[tuple[int, TensorView]]
+    """Positions in `buffers`, and how the results lie in them."""
+    operands: list[np.ndarray] | None
+    """What the node computes `outputs` from. None for a copy, which does not compute the node."""
+
+
+def capturing(
+    wanted: Kernel, keep: Callable[[CapturedNode], None]
+) -> Callable[[Plan, BoundPlan, Externals], None]:
+    """A way to run plans that hands `keep` the node of `wanted` each time that it runs."""
+
+    def run(plan: Plan, bound: BoundPlan, externals: Externals) -> None:
+        span = _span(plan.kernels, wanted)
+
+        def before(position: int) -> None:
+            if span and position == span.start:
+                kernels = plan.kernels[span.start : span.stop]
+                keep(_captured(kernels, wanted.ordinal, plan, bound, externals))
+
+        bound.run_slowly(externals, before, lambda position: None)
+
+    return run
+
+
+def _span(kernels: Sequence[Kernel], wanted: Kernel) -> range:
+    """The positions of `wanted` and of its neighbours that work on the same node."""
+    found = (n for n, each in enumerate(kernels) if _key(each) == _key(wanted))
+    if (start := next(found, None)) is None:
+        return range(0)
+    stop = start + 1
+    while start > 0 and kernels[start - 1].node.id == wanted.node.id:
+        start -= 1
+    while stop < len(kernels) and kernels[stop].node.id == wanted.node.id:
+        stop += 1
+    return range(start, stop)
+
+
+def _key(kernel: Kernel) -> tuple[int, int]:
+    return kernel.node.id, kernel.ordinal
+
+
+def _captured(
+    kernels: Sequence[Kernel], ordinal: int, plan: Plan, bound: BoundPlan, externals: Externals
+) -> CapturedNode:
+    numbers: dict[Storage, int] = {}
+    buffers: list[np.ndarray] = []
+    launches = []
+    for kernel in kernels:
+        assembly = kernel.assembly
+        tensors = {**assembly.reads, **assembly.writes}
+        for name, tensor in tensors.items():
+            if tensor.storage not in numbers:
+                numbers[tensor.storage] = len(buffers)
+                buffers.append(bound.content(tensor.storage, externals))
+                if name in assembly.writes:
+                    buffers[-1].fill(UNWRITTEN)
+        launches.append(
+            CapturedLaunch(
+                kernel.name,
+                kernel.original,
+                {name: numbers[tensor.storage] for name, tensor in tensors.items()},
+                frozenset(numbers[tensor.storage] for tensor in assembly.writes.values()),
+                tuple(assembly.sizes.values()),
+                assembly.fault,
+            )
+        )
+    position = next(n for n, kernel in enumerate(kernels) if kernel.ordinal == ordinal)
+    kernel = kernels[position]
+    outputs, operands = list(kernel.assembly.writes.values()), None
+    if any(each.selection for each in kernels):
+        results = [plan.values[ref] for ref in kernel.node.outputs]
+        if all(result.storage in numbers for result in results):
+            outputs = results
+            refs = plan.graph.nodes[kernel.node.id].inputs
+            operands = [_read(plan.values[ref], bound, externals) for ref in refs]
+    placed = [(numbers[y.storage], replace(y, storage=Storage(y.storage.nbytes))) for y in outputs]
+    return CapturedNode(kernel, position, launches, buffers, placed, operands)
+
+
+def _read(tensor: TensorView, bound: BoundPlan, externals: Externals) -> np.ndarray:
+    if (known := tensor.value) is not None:
+        return known
+    if tensor.size and (tensor.storage in bound.used or tensor.storage in externals):
+        return bound.read(tensor, externals)
+    return np.zeros(tensor.shape, tensor.dtype.numpy)  # only its shape is used

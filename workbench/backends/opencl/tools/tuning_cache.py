@@ -1,0 +1,116 @@
+"""What the tuner chose, kept between processes by device, driver, kernel source and problem."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from workbench.backends.opencl.codegen.sizes import varies
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.driver import programs
+from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.plan.candidates import Choice, Site
+from workbench.ir import FormatError
+
+VERSION = 1
+
+
+class TuningCache:
+    """One file for each device and target. A file that is damaged or stale counts as empty."""
+
+    def __init__(self, device: Device, target: str) -> None:
+        self._identity = {
+            "device": str(device),
+            "driver": device.driver,
+            "compute_units": device.compute_units,
+            "vector_width": device.vector_width,
+            "target": target,
+        }
+        self._choices = self._read()
+
+    @property
+    def path(self) -> Path:
+        name = hashlib.sha256(repr(self._identity).encode()).hexdigest()[:20]
+        return programs.cache_folder().parent / "tuning" / f"{name}.json"
+
+    def lookup(self, site: Site) -> Choice | None:
+        return self._choices.get(problem_of(site)) if self._choices else None
+
+    def save(self, choices: Mapping[str, Choice]) -> None:
+        """Add to the file, keeping what other processes have put there meanwhile."""
+        self._choices = {**self._choices, **self._read(), **choices}
+        stored = {
+            "version": VERSION,
+            **self._identity,
+            "source": source_hash(),
+            "choices": {
+                problem: {"kernel": choice.name, "options": dict(choice.options)}
+                for problem, choice in self._choices.items()
+            },
+        }
+        # If the cache cannot be written, the choices still hold for this executable.
+        with contextlib.suppress(OSError, FormatError):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(self.path) as file:
+                file.write(json.dumps(stored, indent=1).encode())
+
+    def _read(self) -> dict[str, Choice]:
+        try:
+            stored = json.loads(self.path.read_bytes())
+            if (stored["version"], stored["source"]) != (VERSION, source_hash()):
+                return {}
+            return {
+                problem: Choice(
+                    entry["kernel"], {k: _frozen(v) for k, v in entry["options"].items()}
+                )
+                for problem, entry in stored["choices"].items()
+            }
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return {}
+
+
+def problem_of(site: Site) -> str:
+    """All that a candidate's speed depends on. A choice holds for every symbolic extent."""
+    operands = ", ".join(map(_described, (*site.inputs, *site.epilogue.tensors)))
+    tail = "".join(f" + {step.op.label}" for step in site.epilogue.steps)
+    op = site.op.label if site.op.bodies else repr(site.op)
+    return f"{op}{tail}: {operands} -> {', '.join(map(_described, site.outputs))}"
+
+
+@functools.cache
+def source_hash() -> str:
+    """Of every kernel and every candidate, since a change to either can change the best one."""
+    digest = hashlib.sha256()
+    for package in ("kernels_cl", "workbench.backends.opencl.kernels"):
+        for file in _source_files(resources.files(package)):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:20]
+
+
+def _source_files(folder: Traversable) -> Iterator[Traversable]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir():
+            yield from _source_files(entry)
+        elif entry.name.endswith((".cl", ".py")):
+            yield entry
+
+
+def _described(tensor: TensorView) -> str:
+    def listed(sizes: Iterable[int]) -> str:
+        return ",".join("?" if varies(size) else str(size) for size in sizes)
+
+    kind = "constant " if tensor.is_constant else ""
+    strides = "" if tensor.is_contiguous else f" strides {listed(tensor.strides)}"
+    block = f" block {tensor.block}" if tensor.block else ""
+    return f"{kind}{tensor.dtype}[{listed(tensor.shape)}]{strides}{block}"
+
+
+def _frozen(value: object) -> object:
+    """JSON gives a list where an option had a tuple."""
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value
