@@ -4,15 +4,15 @@ import numpy as np
 import pyopencl as cl
 import pytest
 
-from workbench.backends.opencl.codegen.source import read_kernel_file
-from workbench.backends.opencl.driver import programs
+from workbench.backends.opencl.codegen.source import KernelSource, read_kernel_file
+from workbench.backends.opencl.driver import disk_cache
 from workbench.backends.opencl.driver.discovery import choose_device
 from workbench.backends.opencl.tools import peaks
 
 
 def launch(name, header, values, items, repeats):
     session = choose_device().session
-    source = programs.Source(header + read_kernel_file(f"common/{name}.cl"), name)
+    source = KernelSource(header + read_kernel_file(f"common/{name}.cl"), name)
     [kernel] = session.programs.kernels([source])
     totals = np.zeros(items, np.float32)
     flags = cl.mem_flags.COPY_HOST_PTR
@@ -39,7 +39,7 @@ def test_the_bandwidth_kernel_reads_every_element_once_a_repeat(strides):
 def test_the_best_is_kept_and_a_damaged_file_is_measured_again(tmp_path, monkeypatch):
     device = choose_device()
     found = iter([peaks.Peaks(10, 2, 5), peaks.Peaks(8, 3, 5), peaks.Peaks(1, 1, 1)])
-    monkeypatch.setattr(programs, "cache_folder", lambda: tmp_path / "programs")
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
     monkeypatch.setattr(peaks, "measure_peaks", lambda device: next(found))
 
     assert peaks.device_peaks(device) == peaks.device_peaks(device) == (10, 2, 5)

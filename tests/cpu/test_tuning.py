@@ -7,7 +7,7 @@ import pytest
 import workbench as wb
 from tests.support import DATA
 from workbench import ops
-from workbench.backends.opencl.driver import programs
+from workbench.backends.opencl.driver import disk_cache
 from workbench.backends.opencl.kernels.cpu.sliding import pool_channels
 from workbench.backends.opencl.plan.candidates import CANDIDATES, Choice
 from workbench.backends.opencl.tools import trial, tuning_cache
@@ -15,7 +15,7 @@ from workbench.backends.opencl.tools import trial, tuning_cache
 
 @pytest.fixture
 def cases(local_cases, tmp_path, monkeypatch):
-    monkeypatch.setattr(programs, "cache_folder", lambda: tmp_path / "programs")
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
     return local_cases
 
 
@@ -69,7 +69,7 @@ def test_the_fastest_right_choice_wins_and_is_kept(cases, monkeypatch):
 def test_a_stored_file_applies_unless_stale_or_damaged(cases, changes, chosen_by):
     stored = json.loads((DATA / "tuning_v1.json").read_text())
     text = json.dumps(stored | {"source": tuning_cache.source_hash()} | (changes or {}))
-    path = tuning_cache.TuningCache(cases.device, "cpu").path
+    path = tuning_cache.TuningCache(cases.device, "cpu").file.path
     path.parent.mkdir()
     path.write_text(text[:50] if changes is None else text)
     executable = pooling(cases)

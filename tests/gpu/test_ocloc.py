@@ -7,7 +7,7 @@ import workbench as wb
 from tests.gpu.machines import candidates_of, planned
 from tests.support import require
 from workbench import ops
-from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.tools.intel_compiler import GPUS, build_for, find_ocloc
 from workbench.bench.kernel_cases import KINDS, Cases, Sampler
@@ -49,7 +49,7 @@ def full_size_layers(dtype):
 
 
 def spills(kernels, gpu):
-    builds = {k: build_for(gpu, k.program_source, count_registers=False) for k in kernels}
+    builds = {k: build_for(gpu, k.version, count_registers=False) for k in kernels}
     assert all(build.lanes == 16 for build in builds.values())
     return {kernel: build for kernel, build in builds.items() if build.spilled_bytes}
 
@@ -77,14 +77,14 @@ def test_a_spill_is_noticed():
         for (int turn = 0; turn < turns; turn++) a += b, b += c, c += d, d += e, e += a;
         x[get_global_id(0)] = a + b + c + d + e;
     }"""
-    build = build_for("skl", Source(text, "greedy"))
+    build = build_for("skl", KernelSource(text, "greedy"))
     # 80 floats in each of 16 lanes are 5120 bytes, and a thread has 4096.
     assert build.spilled_bytes >= 1024 and "spilled" in repr(build)
 
 
 def test_a_build_error_has_the_log():
     with pytest.raises(BuildError, match="undeclared identifier 'y'"):
-        build_for("skl", Source("kernel void k(global int *x) { *x = y; }", "k"))
+        build_for("skl", KernelSource("kernel void k(global int *x) { *x = y; }", "k"))
 
 
 @pytest.mark.parametrize(

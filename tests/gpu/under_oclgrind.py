@@ -12,7 +12,7 @@ import workbench as wb
 from tests.gpu.test_values import assert_right
 from workbench import ops
 from workbench.backends.opencl.codegen import source
-from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver.discovery import choose_device
 from workbench.bench.kernel_cases import Cases, Sampler
 
@@ -83,7 +83,7 @@ def run_faulty_kernel():
         x[get_local_id(0) + 1] = shared[0];
     }"""
     session = choose_device("Oclgrind").session
-    [kernel] = session.programs.kernels([Source(text, "faulty")])
+    [kernel] = session.programs.kernels([KernelSource(text, "faulty")])
     kernel(session.queue, (4,), (4,), cl.Buffer(session.context, cl.mem_flags.READ_WRITE, 16))
     session.queue.finish()
 

@@ -13,9 +13,9 @@ import pytest
 
 import workbench as wb
 from tests.support import require
-from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver import device as device_module
-from workbench.backends.opencl.driver import discovery, programs
+from workbench.backends.opencl.driver import discovery, disk_cache, programs
 from workbench.backends.opencl.driver.discovery import choose_device, list_devices
 from workbench.backends.opencl.driver.programs import BuildError, ProgramCache
 from workbench.cli.main import main
@@ -64,11 +64,13 @@ def test_an_argument_chooses_the_device(machine, wanted, name):
     assert choose_device(wanted).name == name
 
 
-def test_the_environment_chooses_unless_an_argument_does(machine, monkeypatch):
-    monkeypatch.setenv("PYOPENCL_CTX", "vendor:geforce")
-    assert (choose_device().name, choose_device("xeon").name) == ("GeForce", "Xeon")
-    monkeypatch.setenv("PYOPENCL_CTX", "9")
-    with pytest.raises(DeviceError, match=r"PYOPENCL_CTX='9'(.|\n)*0: Arc"):
+def test_the_environment_chooses_unless_an_argument_does(monkeypatch):
+    best, last = list_devices()[0], list_devices()[-1]
+    for platform in (last.platform.upper(), cl.get_platforms().index(last.handle.platform)):
+        monkeypatch.setenv("PYOPENCL_CTX", f"{platform}:{last.name}")
+        assert (choose_device(), choose_device(0)) == (last, best)
+    monkeypatch.setenv("PYOPENCL_CTX", "no such platform")
+    with pytest.raises(DeviceError, match=r"PYOPENCL_CTX='no such platform'(.|\n)*\n  0: "):
         choose_device()
 
 
@@ -204,7 +206,7 @@ constant int table[] = {{NUMBER}};
 static inline __attribute__((always_inline)) Number helper(void) {{ return table[0]; }}
 kernel void fill(global int *y) {{ y[0] = helper(); }}
 """
-    return Source(text, "fill")
+    return KernelSource(text, "fill")
 
 
 def results(cache, device, sources):
@@ -222,18 +224,22 @@ def results(cache, device, sources):
 def caching_device(tmp_path, monkeypatch):
     found = [d for d in list_devices() if not programs.has_src_build_cache(d.handle)]
     device = choose_device(require(found, "a driver that keeps no cache of its own")[0])
-    monkeypatch.setattr(programs, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
     return device
+
+
+def new_cache(device):
+    return ProgramCache(device.session.context, device)
 
 
 def test_kernels_with_the_same_names_share_one_stored_program(caching_device, tmp_path):
     sources = [filling(1), filling(2), filling(1)]
-    cache = ProgramCache(caching_device.session.context)
+    cache = new_cache(caching_device)
     assert results(cache, caching_device, sources) == [1, 2, 1]
-    [stored] = tmp_path.iterdir()
+    [stored] = tmp_path.glob("programs/*")
     assert (cache.built_count, stored.read_bytes()[:26]) == (2, b"graph-workbench program 1\n")
     inode = stored.stat().st_ino
-    assert results(ProgramCache(caching_device.session.context), caching_device, sources) == [
+    assert results(new_cache(caching_device), caching_device, sources) == [
         1,
         2,
         1,
@@ -243,27 +249,25 @@ def test_kernels_with_the_same_names_share_one_stored_program(caching_device, tm
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:99] + b[:98:-1]])
 def test_a_damaged_program_is_built_again(caching_device, tmp_path, damage):
-    ProgramCache(caching_device.session.context).kernels([filling(3)])
-    [stored] = tmp_path.iterdir()
+    new_cache(caching_device).kernels([filling(3)])
+    [stored] = tmp_path.glob("programs/*")
     damaged = damage(stored.read_bytes())
     stored.write_bytes(damaged)
-    assert results(ProgramCache(caching_device.session.context), caching_device, [filling(3)]) == [
-        3
-    ]
+    assert results(new_cache(caching_device), caching_device, [filling(3)]) == [3]
     assert stored.read_bytes() != damaged
 
 
 def test_the_stored_programs_stay_within_their_bound(caching_device, tmp_path, monkeypatch):
-    cache = ProgramCache(caching_device.session.context)
+    cache = new_cache(caching_device)
     cache.kernels([filling(4)])
-    [first] = tmp_path.iterdir()
+    [first] = tmp_path.glob("programs/*")
     monkeypatch.setattr(programs, "_MOST_BYTES_ON_DISK", first.stat().st_size * 3 // 2)
     cache.kernels([filling(5)])
-    assert len(list(tmp_path.iterdir())) == 1
+    assert len(list(tmp_path.glob("programs/*"))) == 1
     assert not first.exists()
 
 
 def test_one_broken_kernel_among_many_is_the_one_named():
-    broken = Source("kernel void broken(global int *y) {\n y[0] = missing; }", "broken")
+    broken = KernelSource("kernel void broken(global int *y) {\n y[0] = missing; }", "broken")
     with pytest.raises(BuildError, match=r"broken did not build(.|\n)*:2:"):
         choose_device().session.programs.kernels([filling(6), broken])

@@ -21,9 +21,9 @@ def build_with(monkeypatch, options, edit=str):
     """From here on, kernels are built as for a device that promises no correct rounding."""
     session = choose_device().session
     monkeypatch.setattr(programs, "build_options", lambda device: options)
-    cache = programs.ProgramCache(session.context)
+    cache = programs.ProgramCache(session.context, choose_device())
     build = cache._program
-    cache._program = lambda source: build(source._replace(text=edit(source.text)))
+    cache._program = lambda source: build(source._replace(source=edit(source.source)))
     monkeypatch.setattr(session, "programs", cache)
 
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from workbench.backends.opencl.plan.kernel import Version
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.common.wording import duration
 
 Verdict = Literal[
@@ -44,7 +44,7 @@ def diagnostics_in(log: str) -> tuple[Diagnostic, ...]:
 class Attempt:
     """The errors and the times are there only if the edit ran to its end, inside its buffers."""
 
-    version: Version
+    version: KernelSource
     verdict: Verdict
     detail: str = ""
     diagnostics: tuple[Diagnostic, ...] = ()

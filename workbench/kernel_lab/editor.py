@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.backends.opencl.codegen.sizes import round_up
-from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.executable import OpenCLExecutable
-from workbench.backends.opencl.plan.kernel import Kernel, Version
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.tools import intel_compiler
 from workbench.backends.opencl.tools.intel_compiler import IntelBuild
 from workbench.ir import InputError, Node, suggest
@@ -95,7 +95,8 @@ class KernelEditor:
         report("Running the model")
         captured = self.executable.capture(self.kernel, *self._inputs)
         self.kernel = captured.kernel
-        version = Version(self.source if source is None else source, *self._launch(work, group))
+        text = self.source if source is None else source
+        version = KernelSource(text, self.kernel.name, *self._launch(work, group))
         self.latest = try_version(captured, version, self.executable.device, time_limit, report)
         return self.latest
 
@@ -108,7 +109,7 @@ class KernelEditor:
         if not (attempt.is_right or (allow_wrong and is_harmless)):
             way = " Pass allow_wrong=True to accept it anyway." * is_harmless
             raise InputError(f"The verdict on the latest attempt is {attempt.verdict!r}.{way}")
-        source, work, group = attempt.version
+        source, _, work, group = attempt.version
         self.kernel = self.executable.replace_kernel(self.kernel, source, work, group or ())
 
     def revert(self) -> None:
@@ -119,7 +120,7 @@ class KernelEditor:
         self, source: str | None = None, gpus: Iterable[str] = intel_compiler.GPUS
     ) -> list[IntelBuild]:
         """The register use and spills on Intel GPUs, from `ocloc`. No GPU is needed."""
-        text = Source(self.source if source is None else source, self.kernel.name)
+        text = KernelSource(self.source if source is None else source, self.kernel.name)
         return [
             intel_compiler.build_for(gpu, text)
             for gpu in ([gpus] if isinstance(gpus, str) else gpus)

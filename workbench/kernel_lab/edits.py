@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.plan.candidates import Choice
-from workbench.backends.opencl.plan.kernel import Kernel, Version
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.ir import InputError
 from workbench.kernel_lab.attempt import Attempt
 
@@ -23,7 +24,7 @@ NodeKey = tuple[tuple[str, ...], str]
 """A node's source names and its op. Unlike its id, they are the same after another compile."""
 
 
-def draft_of(version: Version) -> Draft:
+def draft_of(version: KernelSource) -> Draft:
     work, group = (", ".join(map(str, sizes or ())) for sizes in (version.work, version.group))
     return {"source": version.source, "work": work, "group": group}
 
@@ -56,11 +57,11 @@ class KernelWork:
     """The fields that differ from what runs."""
     replaced: Draft | None = None
     """The user's text that Revert or a cell last took out of the fields."""
-    accepted: tuple[Version, Version] | None = None
-    attempt: tuple[Version, Attempt] | None = None
+    accepted: tuple[KernelSource, KernelSource] | None = None
+    attempt: tuple[KernelSource, Attempt] | None = None
     registers: list[dict[str, Any]] = field(default_factory=list)
 
-    def replacement_for(self, kernel: Kernel) -> Version | None:
+    def replacement_for(self, kernel: Kernel) -> KernelSource | None:
         if self.accepted is None:
             return None
         original, edit = self.accepted
@@ -126,7 +127,9 @@ class KernelEdits:
                 if wanted is None:
                     executable.revert_kernel(kernel)
                 else:
-                    executable.replace_kernel(kernel, *wanted[:2], wanted.group or ())
+                    executable.replace_kernel(
+                        kernel, wanted.source, wanted.work, wanted.group or ()
+                    )
                 seen[key] = wanted
 
     def unused(self, kernels: Sequence[Kernel]) -> int:

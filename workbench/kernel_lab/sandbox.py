@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.discovery import position_of
-from workbench.backends.opencl.plan.kernel import Version
 from workbench.backends.opencl.tools.capture import CapturedNode
 from workbench.backends.opencl.tools.replay import Outcome, Replay
 from workbench.ir import DeviceError, evaluate_node
@@ -28,7 +28,7 @@ _LONGEST_PRINTOUT = 4000
 
 def try_version(
     captured: CapturedNode,
-    version: Version,
+    version: KernelSource,
     device: Device,
     time_limit: float,
     report: Callable[[str], None],
@@ -76,7 +76,7 @@ def _run(sandbox: Worker, captured: CapturedNode, is_edited: bool, limit: float)
 def _try(
     sandbox: Worker,
     captured: CapturedNode,
-    version: Version,
+    version: KernelSource,
     original: Outcome,
     time_limit: float,
     report: Callable[[str], None],
@@ -101,7 +101,7 @@ def _try(
 
 
 def _judged(
-    captured: CapturedNode, version: Version, edited: Outcome, original: Outcome
+    captured: CapturedNode, version: KernelSource, edited: Outcome, original: Outcome
 ) -> Attempt:
     node = captured.kernel.node
     got, before = _results(captured, edited), _results(captured, original)

@@ -216,7 +216,7 @@ class KernelLab(View, Selecting):
         return self.edits.work_on(key, self._known[key])
 
     def _running(self, key: str) -> Draft:
-        return draft_of(self._known[key].replacement or self._known[key].original)
+        return draft_of(self._known[key].version)
 
     def _draft(self, key: str) -> Draft:
         return self._running(key) | self._work(key).draft

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.backends.opencl.codegen.sizes import round_up
-from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTensor
 from workbench.backends.opencl.execute.device_place import DevicePlace
 from workbench.backends.opencl.execute.runner import DeviceRunner, Target
 from workbench.backends.opencl.plan.candidates import Choice
-from workbench.backends.opencl.plan.kernel import Kernel, Version
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.tools.capture import CapturedNode, capturing
 from workbench.ir import InputError, Node, Terminal
@@ -131,8 +131,10 @@ class OpenCLExecutable(PlacedExecutable):
         if sizes and (len(sizes) != len(items) or min(sizes) < 1):
             raise InputError(f"The group {sizes} does not go with the work {items}.")
         items = tuple(map(round_up, items, sizes)) if sizes else items
-        version = Version(kernel.source if source is None else source, items, sizes)
-        [built] = self.device.session.programs.kernels([Source(version.source, kernel.name)])
+        version = KernelSource(
+            kernel.source if source is None else source, kernel.name, items, sizes
+        )
+        [built] = self.device.session.programs.kernels([version])
         if built.num_args != kernel.assembly.parameter_count:
             raise InputError(f"The kernel {kernel.name} must take PARAMETERS, and nothing else.")
         return self._set_version(kernel, version)
@@ -234,7 +236,7 @@ class OpenCLExecutable(PlacedExecutable):
             runner.selector.overrides[id] = choice
         runner.invalidate()
 
-    def _set_version(self, kernel: Kernel, version: Version | None) -> Kernel:
+    def _set_version(self, kernel: Kernel, version: KernelSource | None) -> Kernel:
         key = kernel.node.id, kernel.ordinal
         with self._lock:
             runner, _ = self._locate(kernel.node)

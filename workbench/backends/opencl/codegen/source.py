@@ -28,11 +28,29 @@ _PRELUDE = """\
 _FAULT_PARAMETERS = {"fault_flag": "global int *", "fault_code": "const int "}
 
 
+class KernelSource(NamedTuple):
+    """All that a driver needs to build and launch a kernel, but for its arguments.
+
+    It is plain data, which the kernel lab edits and sends to another process.
+    """
+
+    source: str
+    """OpenCL C that builds on its own."""
+    entry: str
+    """The name of the kernel function."""
+    work: tuple[int, ...] = ()
+    group: tuple[int, ...] | None = None
+
+    def without_sizes(self) -> KernelSource:
+        """The part that decides what is built."""
+        return KernelSource(self.source, self.entry)
+
+
 @dataclass(frozen=True)
 class Assembly:
     """A kernel's parameters are `reads`, `writes` and `sizes`, and two more for a `fault`."""
 
-    source: Source
+    source: KernelSource
     reads: Mapping[str, TensorView]
     writes: Mapping[str, TensorView]
     sizes: Mapping[str, np.integer]
@@ -147,7 +165,7 @@ def _parameter_macros(whole: Code, sizes: list[str]) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=512)
-def _completed(text: str, entry: str, name: str) -> Source:
+def _completed(text: str, entry: str, name: str) -> KernelSource:
     """Put each included file in place of its first `#include`, and give the kernel its name."""
     included = set()
 
@@ -162,11 +180,4 @@ def _completed(text: str, entry: str, name: str) -> Source:
 
     text = expanded(text)
     text, renamed = re.subn(rf"\bvoid(\s+){entry}\(", rf"void\g<1>{name}(", text)
-    return Source(text, name if renamed else entry)
-
-
-class Source(NamedTuple):
-    """OpenCL C that builds on its own, and the name of the kernel function in it."""
-
-    text: str
-    entry: str
+    return KernelSource(text, name if renamed else entry)

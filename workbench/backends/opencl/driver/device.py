@@ -97,7 +97,7 @@ class Session:
         self.profiling_queue = cl.CommandQueue(
             self.context, properties=cl.command_queue_properties.PROFILING_ENABLE
         )
-        self.programs = ProgramCache(self.context)
+        self.programs = ProgramCache(self.context, device)
         self.recycler = MemoryPool(ImmediateAllocator(self.queue))
         """Allocating on a GPU is slow, so the buffers of inputs and outputs are used again."""
 

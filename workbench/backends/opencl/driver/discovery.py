@@ -13,13 +13,14 @@ from importlib import metadata
 import numpy as np
 import pyopencl as cl
 
-from workbench.backends.opencl.codegen.source import Source, read_kernel_file
+from workbench.backends.opencl.codegen.source import KernelSource, read_kernel_file
 from workbench.backends.opencl.driver.device import Device, check_not_forked
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.tbb import load_newest_tbb, loaded_tbb
 from workbench.ir import DeviceError
 
 _INTEL_RUNTIME_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
+_POCL_PLATFORM = "Portable Computing Language"
 _discovery_lock = threading.Lock()
 
 
@@ -65,7 +66,7 @@ def why_unusable(device: Device) -> str | None:
     result = np.empty_like(values)
     try:
         session = device.session
-        source = Source(read_kernel_file("common/device_test.cl"), "device_test")
+        source = KernelSource(read_kernel_file("common/device_test.cl"), "device_test")
         [kernel] = session.programs.kernels([source])
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
         buffer = cl.Buffer(session.context, flags, hostbuf=values)
@@ -119,20 +120,14 @@ def _matching(wanted: int | str | None) -> list[Device]:
 
 
 def _by_platform_and_device(text: str, devices: tuple[Device, ...]) -> list[Device]:
-    """Match as pyopencl does: each part is a position in the loader's order, or part of a name."""
-    platform_part, _, device_part = text.partition(":")
-
-    def on_platform(device: Device) -> bool:
-        if platform_part.isdecimal():
-            return cl.get_platforms().index(device.handle.platform) == int(platform_part)
-        return _on_platform(device, platform_part)
-
-    def is_device(device: Device) -> bool:
-        if device_part.isdecimal():
-            return device.handle.platform.get_devices().index(device.handle) == int(device_part)
-        return device_part in device.name.lower()
-
-    return [device for device in devices if on_platform(device) and is_device(device)]
+    """The devices that pyopencl picks for "PLATFORM:DEVICE", or for "PLATFORM" alone."""
+    answers = text.split(":")
+    answers[0] = _POCL_PLATFORM if answers[0] == "pocl" else answers[0]
+    try:
+        chosen = cl.choose_devices(interactive=False, answers=answers)
+    except (cl.Error, RuntimeError):
+        return []
+    return [device for device in devices if device.handle in chosen]
 
 
 def _on_platform(device: Device, text: str) -> bool:
@@ -140,7 +135,7 @@ def _on_platform(device: Device, text: str) -> bool:
 
 
 def _is_pocl(device: Device) -> bool:
-    return device.platform == "Portable Computing Language"
+    return device.platform == _POCL_PLATFORM
 
 
 @functools.cache

@@ -1,31 +1,29 @@
-"""Whether a device can run kernels_cl/cpu/vnni.cl.
+"""Probing whether a CPU runtime can compile the 8-bit dot product of VNNI (cpu/vnni.cl).
 
-A runtime that cannot aborts the process, so another process tries. The answer is kept on disk.
+A runtime that cannot aborts the process, so the probe runs in a child. Its answer is kept on disk.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
+import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pyopencl as cl
 
 from workbench.backends.opencl.codegen.launch import Launch
-from workbench.backends.opencl.codegen.source import Source, assemble
+from workbench.backends.opencl.codegen.source import KernelSource, assemble
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.discovery import list_devices, position_of
-from workbench.backends.opencl.driver.programs import cache_folder
+from workbench.backends.opencl.driver.disk_cache import CacheFile
 from workbench.ir import DType
+from workbench.runtime.worker import Worker, WorkerFailure, WorkerTimeout
 
 _MOST_SECONDS = 60
-_REACHED = "trying"  # printed once nothing but the compiler can go wrong
 
 
 def why_no_vnni(device: Device, width: int) -> str | None:
@@ -48,51 +46,57 @@ def _vnni_flags() -> list[str]:
 
 @functools.cache
 def _compiles(position: int, width: int) -> bool:
+    source = _probe_source(width)
     device = list_devices()[position]
-    identity = (device.name, device.platform, device.driver, device.vector_width, _vnni_flags())
-    digest = hashlib.sha256(repr((identity, _source(device, width))).encode()).hexdigest()
-    answer = cache_folder() / f"{digest[:40]}.answer"
-    with contextlib.suppress(OSError):
-        return answer.read_bytes() == b"yes"
-    script = f"from {__name__} import try_here; try_here({position}, {width})"
+    file = CacheFile("probes", ".txt", device, flags=_vnni_flags(), source=source.source)
+    if answer := file.read():
+        return answer == b"yes"
     try:
-        trial = subprocess.run(
-            [sys.executable, "-c", script], capture_output=True, timeout=_MOST_SECONDS, check=False
-        )
-    except (OSError, subprocess.TimeoutExpired):
+        with Worker(seconds=_MOST_SECONDS) as child:
+            child.create(_Probe, position)
+            is_right = _passes(child, source, width)
+    except (OSError, WorkerFailure):  # This says nothing of the compiler, so it is not stored.
         return False
-    if _REACHED.encode() in trial.stdout:
-        with contextlib.suppress(OSError):
-            answer.write_bytes(b"no" if trial.returncode else b"yes")
-    return trial.returncode == 0
+    file.write(b"yes" if is_right else b"no")
+    return is_right
 
 
-def _source(device: Device, width: int) -> Source:
+def _passes(child: Worker, source: KernelSource, width: int) -> bool:
+    try:
+        return bool(child.call("computes_dot_product", source, width))
+    except WorkerTimeout:
+        raise
+    except WorkerFailure:
+        return False
+
+
+def _probe_source(width: int) -> KernelSource:
     words = TensorView.allocate(DType.i32, (16,))
+    defines = {"CAN_PREFETCH": False}
     launch = Launch(
-        "cpu/try_vnni.cl",
-        work=(1,),
-        width=width,
-        defines={"CAN_PREFETCH": True},
-        writes={"words": words},
+        "cpu/try_vnni.cl", work=(1,), writes={"words": words}, defines=defines, width=width
     )
     return assemble(launch).source
 
 
-def try_here(position: int, width: int) -> None:
-    """Run one dot product in this process, which ends with a failure unless that is right."""
-    import resource  # which only Unix has
+class _Probe:
+    """Lives in the child. Once it is made, nothing but the compiler can go wrong."""
 
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is an answer, and needs no dump
-    device = list_devices()[position]
-    session = device.session
-    print(_REACHED, flush=True)
-    [kernel] = session.programs.kernels([_source(device, width)])
-    words = np.zeros(16, np.int32)
-    words[:3] = np.array([0xFF030201, 0x80010203, 7], np.uint32).view(np.int32)
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    buffer = cl.Buffer(session.context, flags, hostbuf=words)
-    kernel.set_arg(0, buffer)
-    cl.enqueue_nd_range_kernel(session.queue, kernel, (1,), (1,))
-    cl.enqueue_copy(session.queue, words, buffer)
-    sys.exit(int((words[:width] != 7 + 1 * 3 + 2 * 2 + 3 * 1 + 255 * -128).any()))
+    def __init__(self, position: int) -> None:
+        import resource  # which only Unix has
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is an answer, and needs no dump
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # nor should the user see its message
+        self._session = list_devices()[position].session
+
+    def computes_dot_product(self, source: KernelSource, width: int) -> bool:
+        session = self._session
+        [kernel] = session.programs.kernels([source])
+        words = np.zeros(16, np.int32)
+        words[:3] = np.array([0xFF030201, 0x80010203, 7], np.uint32).view(np.int32)
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        buffer = cl.Buffer(session.context, flags, hostbuf=words)
+        kernel.set_arg(0, buffer)
+        cl.enqueue_nd_range_kernel(session.queue, kernel, (1,), (1,))
+        cl.enqueue_copy(session.queue, words, buffer)
+        return bool((words[:width] == 7 + 1 * 3 + 2 * 2 + 3 * 1 + 255 * -128).all())

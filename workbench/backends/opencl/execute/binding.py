@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.driver.programs import ProgramCache
+from workbench.backends.opencl.driver.pyopencl_private import set_scalar_argument
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.ir import DeviceError, RunError
 
@@ -33,11 +34,11 @@ class KernelObjects:
 
     def __init__(self) -> None:
         self.arguments_are_for: object = None
-        self._objects: dict[tuple[Source, int], cl.Kernel] = {}
+        self._objects: dict[tuple[KernelSource, int], cl.Kernel] = {}
 
-    def for_plan(self, sources: Sequence[Source], programs: ProgramCache) -> list[cl.Kernel]:
+    def for_plan(self, sources: Sequence[KernelSource], programs: ProgramCache) -> list[cl.Kernel]:
         """One for each launch, as each needs arguments of its own."""
-        uses: defaultdict[Source, Iterator[int]] = defaultdict(itertools.count)
+        uses: defaultdict[KernelSource, Iterator[int]] = defaultdict(itertools.count)
         keys = [(source, next(uses[source])) for source in sources]
         if len(self._objects) > _MOST_VARIANTS * len(keys):
             self._objects.clear()
@@ -67,7 +68,7 @@ class BoundPlan:
         lasting = {s.constant_key or s: s.nbytes for s in storages if s not in self.slot_of}
         _check_limits(kernels, sum(self.slot_sizes) + sum(lasting.values()), self._device)
         self._objects = objects or KernelObjects()
-        sources = [kernel.program_source for kernel in kernels]
+        sources = [kernel.version.without_sizes() for kernel in kernels]
         built = self._objects.for_plan(sources, self._device.session.programs)
         self._filled = {storage: pool.filled(storage) for storage in storages if storage.load}
         can_fault = any(kernel.assembly.fault for kernel in kernels)
@@ -158,7 +159,7 @@ class BoundPlan:
             self._objects.arguments_are_for = None  # in case of an interrupt
             self._pool.reserve(self.slot_sizes)
             for handle, index, size in self._size_arguments:
-                handle._set_arg_buf(index, size)  # `set_arg` takes 200 times as long over a number
+                set_scalar_argument(handle, index, size)
             for handle, index, buffer in self._fixed_arguments:
                 handle.set_arg(index, buffer)
             for handle, index, slot in self._slot_arguments:

@@ -10,11 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver.device_tensor import DeviceArray
 from workbench.backends.opencl.driver.memory import Memory
 from workbench.backends.opencl.execute.binding import BoundPlan, Externals, KernelObjects
 from workbench.backends.opencl.execute.counters import observe_values, record_counters
-from workbench.backends.opencl.plan.kernel import Kernel, Version
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.light_loops import MOST_PLANS
 from workbench.backends.opencl.plan.planner import Plan, Planner
 from workbench.backends.opencl.plan.selection import Selector
@@ -56,7 +57,7 @@ class DeviceRunner(Runner):
         self, graph: Graph, whole: Graph, selector: Selector, pool: Memory, stopwatch: Stopwatch
     ) -> None:
         self.graph, self.selector = graph, selector
-        self.replacements: dict[tuple[int, int], tuple[Version, Version]] = {}
+        self.replacements: dict[tuple[int, int], tuple[KernelSource, KernelSource]] = {}
         """By node id and ordinal: what a kernel was, and what the user has put in its place."""
         self.spy: Callable[[Plan, BoundPlan, Externals], None] | None = None
         """If set, it runs the plan."""

@@ -8,18 +8,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from workbench.backends.opencl.codegen.sizes import round_up
-from workbench.backends.opencl.codegen.source import Assembly, Source, assemble
+from workbench.backends.opencl.codegen.source import Assembly, KernelSource, assemble
 from workbench.backends.opencl.plan.selection import Lowered, Selection
 from workbench.ir import Node
 from workbench.ir.provenance import source_names
-
-
-class Version(NamedTuple):
-    """The text and the launch sizes of a kernel."""
-
-    source: str
-    work: tuple[int, ...]
-    group: tuple[int, ...] | None
 
 
 class Assembled(NamedTuple):
@@ -28,7 +20,7 @@ class Assembled(NamedTuple):
     candidate: str
     family: str
     assembly: Assembly
-    version: Version
+    version: KernelSource
 
 
 @dataclass(eq=False, repr=False)
@@ -41,12 +33,12 @@ class Kernel:
     folded: tuple[Node, ...]
     """The reshapes, transposes and slices that this kernel does as it reads."""
     assembly: Assembly
-    original: Version
+    original: KernelSource
     selection: Selection | None = None
     """How it was chosen; None for a copy that no candidate asked for."""
     declined: dict[str, str] = field(default_factory=dict)
     """Why each other candidate does not run."""
-    replacement: Version | None = None
+    replacement: KernelSource | None = None
     ordinal: int = 0
     """Its place among the kernels of its node."""
 
@@ -62,19 +54,20 @@ class Kernel:
     @property
     def source(self) -> str:
         """OpenCL C that builds on its own."""
-        return (self.replacement or self.original).source
+        return self.version.source
 
     @property
     def work(self) -> tuple[int, ...]:
-        return (self.replacement or self.original).work
+        return self.version.work
 
     @property
     def group(self) -> tuple[int, ...] | None:
-        return (self.replacement or self.original).group
+        return self.version.group
 
     @property
-    def program_source(self) -> Source:
-        return Source(self.source, self.name)
+    def version(self) -> KernelSource:
+        """What runs: the user's edit if there is one, and else the original."""
+        return self.replacement or self.original
 
     def __repr__(self) -> str:
         return f"Kernel {self.name} for {self.node}"
@@ -90,7 +83,7 @@ def assembled(launches: Sequence[Lowered]) -> list[Assembled]:
         work = tuple(map(int, map(round_up, launch.work, group) if group else launch.work))
         if all(work):
             assembly = assemble(launch, candidate if entries[candidate] == 1 else None)
-            version = Version(assembly.source.text, work, group)
+            version = assembly.source._replace(work=work, group=group)
             found.append(Assembled(candidate, family, assembly, version))
     return found
 

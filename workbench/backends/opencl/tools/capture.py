@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.execute.binding import BoundPlan, Externals
-from workbench.backends.opencl.plan.kernel import Kernel, Version
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.planner import Plan
 
 UNWRITTEN = 0xFF  # as bytes of any float, a NaN
@@ -19,8 +20,7 @@ UNWRITTEN = 0xFF  # as bytes of any float, a NaN
 class CapturedLaunch(NamedTuple):
     """Plain data, which can be pickled."""
 
-    entry: str
-    version: Version
+    version: KernelSource
     buffers: dict[str, int]
     """The kernel's pointers in order, each with its position in the list of buffers."""
     written: frozenset[int]
@@ -96,7 +96,6 @@ def _captured(
                     buffers[-1].fill(UNWRITTEN)
         launches.append(
             CapturedLaunch(
-                kernel.name,
                 kernel.original,
                 {name: numbers[tensor.storage] for name, tensor in tensors.items()},
                 frozenset(numbers[tensor.storage] for tensor in assembly.writes.values()),

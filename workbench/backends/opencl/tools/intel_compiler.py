@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.ir import DeviceError, InputError
 
@@ -44,19 +44,19 @@ def find_ocloc() -> str | None:
     return shutil.which("ocloc")
 
 
-def build_for(gpu: str, source: Source, count_registers: bool = True) -> IntelBuild:
+def build_for(gpu: str, kernel: KernelSource, count_registers: bool = True) -> IntelBuild:
     """Compile a source that holds one kernel. `gpu` is a name that `ocloc -device` takes."""
     if not re.fullmatch(r"\w[\w.-]*", gpu):
         raise InputError(f"{gpu!r} is not the name of a GPU, such as {', '.join(GPUS)}.")
-    build = _compile(gpu, source, "-dumpRPE")
+    build = _compile(gpu, kernel, "-dumpRPE")
     if build.live_registers is not None or not count_registers:
         return build
     # An easy kernel goes to a quick register allocator, which does not count.
-    counted = _compile(gpu, source, "-dumpRPE -nolocalra")
+    counted = _compile(gpu, kernel, "-dumpRPE -nolocalra")
     return build._replace(live_registers=counted.live_registers)
 
 
-def _compile(gpu: str, source: Source, options: str) -> IntelBuild:
+def _compile(gpu: str, kernel: KernelSource, options: str) -> IntelBuild:
     command = find_ocloc()
     if command is None:
         raise DeviceError(
@@ -64,7 +64,7 @@ def _compile(gpu: str, source: Source, options: str) -> IntelBuild:
         )
     with tempfile.TemporaryDirectory(prefix="workbench-ocloc-") as name:
         folder = Path(name)
-        (folder / "kernel.cl").write_text(source.text, encoding="utf-8")
+        (folder / "kernel.cl").write_text(kernel.source, encoding="utf-8")
         try:
             done = subprocess.run(
                 [command, "compile", "-file", "kernel.cl", "-device", gpu],
@@ -76,9 +76,9 @@ def _compile(gpu: str, source: Source, options: str) -> IntelBuild:
                 timeout=_TIME_LIMIT,
             )
         except subprocess.TimeoutExpired:
-            raise BuildError(source, f"ocloc took more than {_TIME_LIMIT} s") from None
+            raise BuildError(kernel, f"ocloc took more than {_TIME_LIMIT} s") from None
         if done.returncode:
-            raise BuildError(source, done.stdout or done.stderr)
+            raise BuildError(kernel, done.stdout or done.stderr)
         return _read_dumps(gpu, folder, done.stderr)
 
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from workbench.backends.opencl.codegen.source import read_kernel_file
-from workbench.backends.opencl.driver import memory, programs
+from workbench.backends.opencl.codegen.source import KernelSource, read_kernel_file
+from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.device import Device
-from workbench.ir import DeviceError, FormatError
+from workbench.backends.opencl.driver.disk_cache import CacheFile
+from workbench.ir import DeviceError
 
 CACHE_VERSION = 1
 _CHAINS = 12  # as in peak_arithmetic.cl
@@ -42,16 +40,13 @@ def device_peaks(device: Device, again: bool = False) -> Peaks:
     It is done if nothing is stored, or `again` is set. Other work on the machine can only lower
     a measurement, so the higher of the old and the new is kept.
     """
-    path = _cache_path(device)
-    stored = _read(path)
+    file = CacheFile("peaks", ".json", device, tick_seconds=device.tick_seconds)
+    stored = _parsed(file.read())
     if stored and not again:
         return stored
     measured = measure_peaks(device)
     peaks = Peaks(*map(max, stored or measured, measured))
-    with contextlib.suppress(OSError, FormatError):  # a cache that cannot be written is only slower
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(path) as file:
-            file.write(json.dumps({"version": CACHE_VERSION, **peaks._asdict()}).encode())
+    file.write(json.dumps({"version": CACHE_VERSION, **peaks._asdict()}).encode())
     return peaks
 
 
@@ -102,7 +97,7 @@ def _launcher(
     """A function from a number of repeats to the seconds that the kernel takes for them."""
     defines = {"VECTOR": f"float{width}" if width > 1 else "float", **defines}
     header = "".join(f"#define {macro} {meaning}\n" for macro, meaning in defines.items())
-    source = programs.Source(header + read_kernel_file(f"common/{name}.cl"), name)
+    source = KernelSource(header + read_kernel_file(f"common/{name}.cl"), name)
     [kernel] = device.session.programs.kernels([source])
     values, totals = (memory.allocate(device, 4 * width * count) for count in (vectors, items))
     queue = device.session.profiling_queue
@@ -131,19 +126,11 @@ def _repeats_per_second(run: Callable[[int], float], repeated: bool) -> float:
     return repeats / min(run(repeats) for _ in range(_TRIALS))
 
 
-def _cache_path(device: Device) -> Path:
-    identity = (device.platform, device.name, device.driver, device.compute_units)
-    # The higher measurement is kept, so one that took each tick for a nanosecond must not count.
-    tick = () if device.tick_seconds == 1e-9 else (device.tick_seconds,)
-    key = hashlib.sha256(repr((*identity, device.vector_width, *tick)).encode()).hexdigest()[:24]
-    return programs.cache_folder().with_name("peaks") / f"{key}.json"
-
-
-def _read(path: Path) -> Peaks | None:
+def _parsed(content: bytes) -> Peaks | None:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(content)
         peaks = Peaks(*(float(stored[field]) for field in Peaks._fields))
         is_usable = stored["version"] == CACHE_VERSION and all(0 < x < math.inf for x in peaks)
-    except (OSError, ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError):
         return None
     return peaks if is_usable else None

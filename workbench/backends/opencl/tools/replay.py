@@ -12,11 +12,10 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from workbench.backends.opencl.codegen.source import Source
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver.discovery import list_devices
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.execute.binding import NO_FAULT
-from workbench.backends.opencl.plan.kernel import Version
 from workbench.backends.opencl.tools.capture import CapturedLaunch
 
 # A stray write often crashes nothing here, but would corrupt the process that accepts the kernel.
@@ -64,7 +63,7 @@ class Replay:
         self._originals = [self._bound(launch, launch.version) for launch in launches]
         self._edited = self._originals[position]
 
-    def build(self, version: Version) -> str | None:
+    def build(self, version: KernelSource) -> str | None:
         """Build the edit. The result is the compiler's log if that fails."""
         # Compilers chatter on stderr, some as late as the first launch. Kernels print to stdout.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
@@ -120,17 +119,16 @@ class Replay:
         return cl.Buffer(self._session.context, cl.mem_flags.READ_WRITE, nbytes)
 
     def _bound(
-        self, launch: CapturedLaunch, version: Version
+        self, launch: CapturedLaunch, version: KernelSource
     ) -> tuple[cl.Kernel, tuple[int, ...], tuple[int, ...] | None]:
-        source = Source(version.source, launch.entry)
-        [kernel] = self._session.programs.kernels([source])
+        [kernel] = self._session.programs.kernels([version])
         arguments: list[cl.Buffer | np.integer] = [
             self._buffers[n] for n in launch.buffers.values()
         ]
         arguments += launch.scalars
         if launch.fault:
             arguments += [self._fault, np.int32(0)]
-        complaint = BuildError(source, f"{launch.entry} must take PARAMETERS, and nothing else")
+        complaint = BuildError(version, f"{version.entry} must take PARAMETERS, and nothing else")
         if kernel.num_args != len(arguments):
             raise complaint
         try:

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from importlib.resources.abc import Traversable
-from pathlib import Path
 
 from workbench.backends.opencl.codegen.sizes import varies
 from workbench.backends.opencl.codegen.tensors import TensorView
-from workbench.backends.opencl.driver import programs
-from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.backends.opencl.driver.disk_cache import CacheFile, device_key
 from workbench.backends.opencl.plan.candidates import Choice, Site
-from workbench.ir import FormatError
 
 VERSION = 1
 
@@ -24,20 +21,10 @@ VERSION = 1
 class TuningCache:
     """One file for each device and target. A file that is damaged or stale counts as empty."""
 
-    def __init__(self, device: Device, target: str) -> None:
-        self._identity = {
-            "device": str(device),
-            "driver": device.driver,
-            "compute_units": device.compute_units,
-            "vector_width": device.vector_width,
-            "target": target,
-        }
+    def __init__(self, device: DeviceInfo, target: str) -> None:
+        self.file = CacheFile("tuning", ".json", device, target=target)
+        self._identity = device_key(device) | {"target": target}
         self._choices = self._read()
-
-    @property
-    def path(self) -> Path:
-        name = hashlib.sha256(repr(self._identity).encode()).hexdigest()[:20]
-        return programs.cache_folder().parent / "tuning" / f"{name}.json"
 
     def lookup(self, site: Site) -> Choice | None:
         return self._choices.get(problem_of(site)) if self._choices else None
@@ -54,15 +41,11 @@ class TuningCache:
                 for problem, choice in self._choices.items()
             },
         }
-        # If the cache cannot be written, the choices still hold for this executable.
-        with contextlib.suppress(OSError, FormatError):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(self.path) as file:
-                file.write(json.dumps(stored, indent=1).encode())
+        self.file.write(json.dumps(stored, indent=1).encode())
 
     def _read(self) -> dict[str, Choice]:
         try:
-            stored = json.loads(self.path.read_bytes())
+            stored = json.loads(self.file.read())
             if (stored["version"], stored["source"]) != (VERSION, source_hash()):
                 return {}
             return {
@@ -71,7 +54,7 @@ class TuningCache:
                 )
                 for problem, entry in stored["choices"].items()
             }
-        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             return {}
 
 
