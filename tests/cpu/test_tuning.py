@@ -34,7 +34,7 @@ def test_the_fastest_right_choice_wins_and_is_kept(cases, monkeypatch):
         return pool_channels(ops.AvgPool(kernel=op.kernel, strides=op.strides), site)
 
     def seconds(self, bound):
-        choice = bound.kernels[0].selection.choice
+        choice = bound.plan.kernels[0].selection.choice
         return 0.1 if choice.name == "wrong" else 0.5 if choice.options == {"pixels": 2} else 1.0
 
     right = CANDIDATES[ops.MaxPool]["pool_channels"]

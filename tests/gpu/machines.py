@@ -5,6 +5,7 @@ from dataclasses import replace
 import workbench as wb
 from tests.support import require
 from workbench.backends.opencl import OpenCLBackend
+from workbench.backends.opencl.codegen.formulas import Bindings
 from workbench.backends.opencl.driver.discovery import list_devices
 from workbench.backends.opencl.kernels.families import load_family
 from workbench.backends.opencl.plan.candidates import CANDIDATES
@@ -34,8 +35,8 @@ def planned(graph, target, shapes=None, **limits):
     """The kernels that a compile would choose, with nothing built."""
     backend = OpenCLBackend(device_for(target, **limits), target)
     final = run_passes(graph, backend.passes()).graph
-    shapes = shapes or [node.type.static_shape for node in final.parameters]
-    return Planner(final, backend.selector).plan(shapes, {}).kernels
+    bindings = Bindings(shapes or [node.type.static_shape for node in final.parameters])
+    return Planner(final, backend.selector).plan(bindings).at(bindings).kernels
 
 
 def candidates_of(family):

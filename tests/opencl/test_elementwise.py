@@ -72,7 +72,7 @@ def test_constant_operands_are_written_into_the_kernel():
     x, n = inputs.random("f32", 40), inputs.random("i32", 40, low=-50, high=50)
     outputs = [x**2, x**3, x**-2.0, x * np.float32("inf"), x + 1e-30, n // 7, n % -7, n // -1, n**2]
     executable = inputs.check(outputs)
-    assert all(len(kernel.assembly.reads) == 1 for kernel in executable.kernels)
+    assert all(len(kernel.parameters.reads) == 1 for kernel in executable.kernels)
 
 
 NARROW = [t for t in DType if t.is_float and t.bits <= 16]

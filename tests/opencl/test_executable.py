@@ -1,7 +1,6 @@
 import dataclasses
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,10 +9,9 @@ import workbench as wb
 from tests.opencl.checking import assert_agrees, device_as
 from workbench import ops
 from workbench.backends.opencl import OpenCLBackend
+from workbench.backends.opencl.codegen.formulas import Bindings
 from workbench.backends.opencl.codegen.tensors import Storage
-from workbench.backends.opencl.driver.memory import assign_slots
-from workbench.backends.opencl.execute import runner
-from workbench.backends.opencl.plan.selection import Selector
+from workbench.backends.opencl.plan.slots import assign_slots
 from workbench.ir import DeviceError, InputError, RunError
 
 WEIGHTS = np.random.default_rng(1).standard_normal((4, 24, 24)).astype(np.float32) / 4
@@ -63,56 +61,11 @@ def test_new_sequence_lengths_build_no_kernels(target, rng):
     assert executable.host_nodes == []
 
 
-def test_a_growing_cache_of_keys_is_planned_again_only_where_it_reaches(rng):
-    x, past = wb.parameter("x", "f32", (1, 24)), wb.parameter("past", "f32", ("length", 24))
-    keys = ops.concat([past, x @ WEIGHTS[0]])
-    mixed = ops.softmax(x @ keys.T) @ keys
-    graph = wb.Graph([x, past], [ops.tanh(mixed @ WEIGHTS[1]) @ WEIGHTS[2], keys])
-    executable, cache, plans = wb.compile(graph), np.zeros((0, 24), np.float32), []
-    for step in range(20):
-        arrays = [rng.standard_normal((1, 24), np.float32), cache]
-        assert_agrees(executable, arrays, 1e-4)
-        cache = executable(*arrays)[1]
-        plans.append(executable.kernels)
-        assert_agrees(executable, [arrays[0], cache[: step // 2]], 1e-4)
-    assert sum(kernel in plans[-2] for kernel in plans[-1]) >= 2
-
-
-def test_layers_that_repeat_a_problem_share_its_lowering_but_not_its_memory(monkeypatch, rng):
-    caches = [wb.parameter(f"past{n}", "f32", ("length", 24)) for n in range(6)]
-    grown = [ops.concat([past, past[:1]]) for past in caches]
-    # The same shapes with another scalar, another constant or one operand twice are other problems.
-    products = [
-        caches[0] @ WEIGHTS[0] * 2,
-        caches[1] @ WEIGHTS[0] * 3,
-        caches[2] @ WEIGHTS[1] * 3,
-        caches[3] @ WEIGHTS[1] * 3,
-        caches[4] @ caches[4].T,
-        caches[4] @ caches[5].T,
-    ]
-    executable = wb.compile(wb.Graph(caches, [*grown, *products]), optimize=False)
-    assert_agrees(executable, list(rng.standard_normal((6, 5, 24), np.float32)), 1e-4)
-    select = mock.create_autospec(Selector.select, side_effect=Selector.select)
-    monkeypatch.setattr(Selector, "select", select)
-    assert_agrees(executable, list(rng.standard_normal((6, 7, 24), np.float32)), 1e-4)
-    assert [call.args[1].op.label for call in select.call_args_list].count("Concat") == 1
-
-
-def test_a_concatenation_of_steady_shape_is_not_planned_again(rng):
-    x, past = wb.parameter("x", "f32", (1, 24)), wb.parameter("past", "f32", ("length", 24))
-    executable = wb.compile(wb.Graph([x, past], [past + ops.concat([-x[:, 12:], x[:, :12]], 1)]))
-    plans = []
-    for length in (3, 4):
-        assert_agrees(executable, [data(1), data(length)])
-        plans.append(executable.kernels)
-    assert len(plans[1]) > 1 and plans[0][:-1] == plans[1][:-1]
-
-
-def test_the_cache_of_plans_is_bounded_and_weights_are_uploaded_once():
+def test_weights_are_uploaded_once_for_all_plans():
     executable = wb.compile(layers("n"), target="portable")
-    for rows in [*range(runner.MOST_PLANS + 8), 3, 0]:
+    for rows in [*range(40), 3, 0]:
         np.testing.assert_allclose(executable(data(rows))[0], expected(data(rows)), atol=1e-5)
-    assert executable.plan_count == runner.MOST_PLANS
+    assert executable.plan_count > 1
     assert executable.constant_bytes < 2 * WEIGHTS.nbytes
 
 
@@ -209,7 +162,7 @@ def test_counters_cover_every_kernel_and_temporaries_take_turns():
 def test_live_storages_never_share_a_slot(rng):
     storages = [Storage(int(size)) for size in rng.integers(1, 1000, 200)]
     uses = [[storages[i], *rng.choice(storages[max(i - 6, 0) : i + 1], 2)] for i in range(200)]
-    slot_of, sizes = assign_slots(uses)
+    slot_of, sizes = assign_slots(uses, Bindings())
     spans = {s: [time for time, used in enumerate(uses) if s in used] for s in storages}
     for time in range(200):
         live = [slot_of[s] for s, span in spans.items() if span[0] <= time <= span[-1]]

@@ -141,11 +141,11 @@ def bag_sums(turns, finish=lambda total: total):
     [(bag_sums(40), True), (bag_sums(4), False), (bag_sums(40, lambda y: y @ X.T), False)],
     ids=["long and light", "short", "heavy"],
 )
-def test_a_light_loop_that_would_plan_each_turn_is_left_to_the_host(graph, is_on_host, rng):
+def test_a_light_loop_that_has_new_shapes_each_turn_is_left_to_the_host(graph, is_on_host, rng):
     executable = wb.compile(graph, target="portable")
     arrays = [rng.normal(size=(99, 3)).astype(np.float32), np.sort(rng.integers(0, 99, 41))]
     assert_agrees(executable, arrays, 1e-4)
-    assert ["new plan" in each.reason for each in executable.host_nodes] == [True] * is_on_host
+    assert ["new shapes" in each.reason for each in executable.host_nodes] == [True] * is_on_host
     kinds = {counter.kind for counter in executable.profile(*arrays, iterations=1).counters}
     assert ("host" in kinds, "kernel" in kinds) == (is_on_host, not is_on_host)
 

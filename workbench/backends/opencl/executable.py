@@ -135,7 +135,7 @@ class OpenCLExecutable(PlacedExecutable):
             kernel.source if source is None else source, kernel.name, items, sizes
         )
         [built] = self.device.session.programs.kernels([version])
-        if built.num_args != kernel.assembly.parameter_count:
+        if built.num_args != kernel.parameter_count:
             raise InputError(f"The kernel {kernel.name} must take PARAMETERS, and nothing else.")
         return self._set_version(kernel, version)
 
@@ -149,11 +149,7 @@ class OpenCLExecutable(PlacedExecutable):
         captured: list[CapturedNode] = []
         with self._lock:
             runner, _ = self._locate(kernel.node)
-            runner.spy = capturing(kernel, captured.append)
-            try:
-                self.placed.run(arrays)
-            finally:
-                runner.spy = None
+            self.placed.run(arrays, capturing(kernel, runner.graph, captured.append))
         if not captured:
             raise InputError(f"{kernel} does not run on these inputs.")
         return captured[0]

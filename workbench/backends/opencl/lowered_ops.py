@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from workbench import ops
 from workbench.backends.opencl.codegen.epilogue import ElementwiseStep, Epilogue, as_operand
 from workbench.backends.opencl.codegen.expressions import is_elementwise
 from workbench.backends.opencl.codegen.tensors import TensorView
@@ -36,7 +37,7 @@ class FusedKernel(FusedOp):
 
     @property
     def label(self) -> str:
-        anchor_first = sorted(self._work, key=lambda node: node is not self.anchor)
+        anchor_first = sorted(self.work, key=lambda node: node is not self.anchor)
         labels = [node.op.label for node in anchor_first]
         return "+".join(labels if len(labels) <= 4 else [*labels[:3], f"{len(labels) - 3} more"])
 
@@ -52,14 +53,14 @@ class FusedKernel(FusedOp):
             return self.body.output_types
         require(len(inputs) == len(self._positions), f"it takes {len(self._positions)} operands")
         types = dict(zip(self._positions, inputs, strict=True))
-        for node in self._work:
+        for node in self.work:
             [types[Ref(node.id)]] = infer_types(node.op, [types[ref] for ref in node.inputs])
         return [types[node.inputs[0]] for node in self.body.results]
 
     @cached_property
     def anchor(self) -> Node | None:
         """The node of the body that is not elementwise. It reads only parameters."""
-        return next((node for node in self._work if not is_elementwise(node.op)), None)
+        return next((node for node in self.work if not is_elementwise(node.op)), None)
 
     @cached_property
     def anchor_operands(self) -> tuple[int, ...]:
@@ -68,7 +69,7 @@ class FusedKernel(FusedOp):
 
     def epilogue(self, inputs: Sequence[TensorView]) -> Epilogue:
         """The elementwise part of the body, on these operands."""
-        tail = [node for node in self._work if node is not self.anchor]
+        tail = [node for node in self.work if node is not self.anchor]
         read = dict.fromkeys(ref for node in tail for ref in node.inputs)
         outside = [ref for ref in read if ref in self._positions]
         operands = [as_operand(inputs[self._positions[ref]]) for ref in outside]
@@ -81,7 +82,8 @@ class FusedKernel(FusedOp):
         return Epilogue((*operands, *(node.type.dtype for node in passed)), tuple(steps))
 
     @cached_property
-    def _work(self) -> list[Node]:
+    def work(self) -> list[Node]:
+        """The nodes of the body that compute something, in order."""
         return [node for node in self.body.order if not isinstance(node.op, Terminal)]
 
     @cached_property
@@ -108,3 +110,21 @@ class Reorder(Op):
 
     def evaluate(self, x: np.ndarray) -> np.ndarray:
         return x
+
+
+class ElidedConcat(FusedOp):
+    """A Concat whose operands at the positions `in_place` are written straight into its output."""
+
+    family = "movement"
+    widens = False
+    axis: int
+    in_place: tuple[int, ...]
+
+    def decompose(self, first: Value, *others: Value) -> Value:
+        return ops.Concat(self.axis)(first, *others)
+
+    def infer(self, first: TensorType, *others: TensorType) -> TensorType:
+        return ops.Concat(self.axis).infer(first, *others)
+
+    def evaluate(self, *parts: np.ndarray) -> np.ndarray:
+        return np.concatenate(parts, self.axis)

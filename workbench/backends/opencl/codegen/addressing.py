@@ -10,7 +10,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from workbench.backends.opencl.codegen.launch import Code
-from workbench.backends.opencl.codegen.sizes import DynamicSize, always_divides, always_equal
+from workbench.backends.opencl.codegen.sizes import (
+    always_divides,
+    always_equal,
+    dynamic,
+)
 from workbench.backends.opencl.codegen.tensors import TensorView
 
 Coordinates = Mapping[str, Iterable[int]]
@@ -28,7 +32,7 @@ def offset_macro(name: str, tensor: TensorView, coordinates: Coordinates) -> Cod
 def offset_expression(code: Code, prefix: str, tensor: TensorView, coordinates: Coordinates) -> str:
     """The offset as C. Sizes that vary are added to `code`, named after `prefix`."""
     # As an argument, the start lets the kernels for all slices of a tensor be built as one.
-    start = DynamicSize(tensor.offset)
+    start = dynamic(tensor.offset)
     terms = [] if always_equal(tensor.offset, 0) else [code.size(f"{prefix}_start", start)]
     for number, (coordinate, axes) in enumerate(coordinates.items()):
         runs = tensor.strided_axes(axes)

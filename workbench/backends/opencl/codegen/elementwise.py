@@ -13,7 +13,12 @@ from workbench.backends.opencl.codegen import grid
 from workbench.backends.opencl.codegen.addressing import lane_stride, split_innermost
 from workbench.backends.opencl.codegen.epilogue import ElementwiseStep, Epilogue
 from workbench.backends.opencl.codegen.launch import Code, Launch
-from workbench.backends.opencl.codegen.sizes import always_divides, ceil_div, derived, varies
+from workbench.backends.opencl.codegen.sizes import (
+    always_divides,
+    ceil_div,
+    computed,
+    varies,
+)
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.ir import Op
@@ -64,9 +69,9 @@ def elementwise_launch(
     if device.kind == "cpu":
         is_adjacent = all(lane_stride(t, column_axes, width, is_aligned) in (0, 1) for t in tensors)
         column_span = grid.ELEMENTS_IN_A_TASK if is_adjacent else _COLUMNS_IN_A_TRANSPOSING_TASK
-        row_length = max(min(columns, column_span), 1)
-        row_span = derived(ceil_div(grid.ELEMENTS_IN_A_TASK, row_length), columns)
-    pieces = derived(max(columns // column_span, 1), columns)
+        row_length = computed(max, computed(min, columns, column_span), 1)
+        row_span = ceil_div(grid.ELEMENTS_IN_A_TASK, row_length)
+    pieces = computed(max, columns // column_span, 1)
     return Launch(
         "portable/elementwise.cl",
         code=[*code, *stores],

@@ -30,7 +30,7 @@ def vector_width(extent: int, device: DeviceInfo, dtype: DType = DType.f32) -> i
     if device.kind != "cpu":
         return 1
     native = max(device.vector_width, 4) * 4 // max(dtype.itemsize, 4)
-    return next(w for w in _WIDTHS if w <= native and (w <= max(extent, 1) or varies(extent)))
+    return next(w for w in _WIDTHS if w <= native and (varies(extent) or w <= max(extent, 1)))
 
 
 def dividing_width(extent: int, device: DeviceInfo, dtype: DType = DType.f32) -> int:

@@ -20,6 +20,12 @@ class Code:
     writes: dict[str, TensorView] = field(default_factory=dict)
     sizes: dict[str, int] = field(default_factory=dict)
     fault: str | None = None
+    has_long_index: bool = False
+    """Whether `INDEX`, the type of the sizes, is `long`. Assembling a launch decides it."""
+
+    @property
+    def tensors(self) -> tuple[TensorView, ...]:
+        return (*self.reads.values(), *self.writes.values())
 
     def size(self, name: str, value: int) -> str:
         """How the text spells `value`: as a number, or as the argument `name` if it varies."""

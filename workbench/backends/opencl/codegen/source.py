@@ -5,16 +5,13 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from workbench.backends.opencl.codegen import element_types
 from workbench.backends.opencl.codegen.launch import Code, Launch
-from workbench.backends.opencl.codegen.sizes import varies
+from workbench.backends.opencl.codegen.sizes import round_up, varies
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.ir import DType, InputError
 
@@ -46,27 +43,12 @@ class KernelSource(NamedTuple):
         return KernelSource(self.source, self.entry)
 
 
-@dataclass(frozen=True)
-class Assembly:
-    """A kernel's parameters are `reads`, `writes` and `sizes`, and two more for a `fault`."""
+def assemble(launch: Launch, name: str | None = None) -> tuple[KernelSource, Code]:
+    """Put a launch's defines, generated code and file together. `name` renames its kernel.
 
-    source: KernelSource
-    reads: Mapping[str, TensorView]
-    writes: Mapping[str, TensorView]
-    sizes: Mapping[str, np.integer]
-    fault: str | None
-
-    @property
-    def tensors(self) -> tuple[TensorView, ...]:
-        return (*self.reads.values(), *self.writes.values())
-
-    @property
-    def parameter_count(self) -> int:
-        return len(self.tensors) + len(self.sizes) + len(_FAULT_PARAMETERS) * bool(self.fault)
-
-
-def assemble(launch: Launch, name: str | None = None) -> Assembly:
-    """Put a launch's defines, generated code and file together. `name` renames its kernel."""
+    The `Code` has the kernel's parameters, in order: `reads`, `writes`, the dynamic `sizes`, and
+    two more if it has a `fault`.
+    """
     whole = Code("", dict(launch.reads), dict(launch.writes), dict(launch.sizes), launch.fault)
     for code in launch.code:
         whole.text += code.text
@@ -74,10 +56,9 @@ def assemble(launch: Launch, name: str | None = None) -> Assembly:
         whole.writes |= code.writes
         whole.sizes |= code.sizes
         whole.fault = whole.fault or code.fault
-    tensors = (*whole.reads.values(), *whole.writes.values())
-    index = np.int64 if needs_long_index(*tensors) or _has_long(whole.sizes) else np.int32
-    arguments = {label: index(size) for label, size in whole.sizes.items() if varies(size)}
-    header = [f"#define INDEX {'long' if index is np.int64 else 'int'}"]
+    tensors, is_long = whole.tensors, needs_long_index(*whole.tensors) or _has_long(whole.sizes)
+    arguments = {label: size for label, size in whole.sizes.items() if varies(size)}
+    header = [f"#define INDEX {'long' if is_long else 'int'}"]
     if any(tensor.dtype is DType.f64 for tensor in tensors) or "double" in whole.text:
         header.append("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
     header += _defines(launch, whole.sizes)
@@ -88,16 +69,21 @@ def assemble(launch: Launch, name: str | None = None) -> Assembly:
         whole.include("common/narrow_floats.cl")
     generated = "\n".join([_PRELUDE, *header, "", whole.text])
     text = f"{generated}\n{_text_of(launch.file)}"
-    source = _completed(text, launch.entry_name, name or launch.entry_name)
-    return Assembly(source, whole.reads, whole.writes, arguments, whole.fault)
+    source, entry = _completed(text, launch.entry_name, name or launch.entry_name)
+    group = launch.group and tuple(map(int, launch.group))
+    work = tuple(map(round_up, launch.work, group) if group else launch.work)
+    work = tuple(size if varies(size) else int(size) for size in work)
+    parameters = Code("", whole.reads, whole.writes, arguments, whole.fault, is_long)
+    return KernelSource(source, entry, work, group), parameters
 
 
 def needs_long_index(*tensors: TensorView) -> bool:
     """Whether an `int` cannot count the elements of one of `tensors`."""
-    counts = (
-        max(tensor.size, tensor.storage.nbytes // tensor.dtype.itemsize) for tensor in tensors
+    return any(
+        tensor.size > _LARGEST_SMALL_INDEX
+        or tensor.storage.nbytes > _LARGEST_SMALL_INDEX * tensor.dtype.itemsize
+        for tensor in tensors
     )
-    return any(count > _LARGEST_SMALL_INDEX for count in counts)
 
 
 @functools.cache
@@ -165,7 +151,7 @@ def _parameter_macros(whole: Code, sizes: list[str]) -> Iterator[str]:
 
 
 @functools.lru_cache(maxsize=512)
-def _completed(text: str, entry: str, name: str) -> KernelSource:
+def _completed(text: str, entry: str, name: str) -> tuple[str, str]:
     """Put each included file in place of its first `#include`, and give the kernel its name."""
     included = set()
 
@@ -180,4 +166,4 @@ def _completed(text: str, entry: str, name: str) -> KernelSource:
 
     text = expanded(text)
     text, renamed = re.subn(rf"\bvoid(\s+){entry}\(", rf"void\g<1>{name}(", text)
-    return KernelSource(text, name if renamed else entry)
+    return text, name if renamed else entry

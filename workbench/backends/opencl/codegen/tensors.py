@@ -1,4 +1,4 @@
-"""Tensors as a plan sees them: views, with concrete extents, of blocks of device memory."""
+"""Tensors as a plan sees them: strided views of blocks of device memory."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.backends.opencl.codegen.formulas import Formula, formula, guard
 from workbench.backends.opencl.codegen.sizes import (
-    DynamicSize,
     always_divides,
     always_equal,
     ceil_div,
+    dynamic,
     varies,
 )
-from workbench.ir import DType, Layout, UnsupportedError
+from workbench.ir import DType, Layout, Tensor, UnsupportedError
 
 _BITS = {1: DType.u8, 2: DType.u16, 4: DType.u32, 8: DType.u64}
 
@@ -30,6 +31,8 @@ class Storage:
     """Gives the content, if that is known when the plan is made."""
     constant_key: Hashable | None = None
     """Set if every plan has the same content, which is then uploaded once."""
+    content: Formula | None = None
+    """Set if the content follows from a call's shapes. `load` then gives the traced call's."""
 
 
 class StridedAxis(NamedTuple):
@@ -68,6 +71,12 @@ class TensorView:
         view.storage.load = lambda: array
         return view
 
+    @staticmethod
+    def of_constant(tensor: Tensor) -> TensorView:
+        view = TensorView.allocate(tensor.type.dtype, tensor.type.static_shape)
+        view.storage.load, view.storage.constant_key = lambda: tensor.array, tensor
+        return view
+
     @property
     def rank(self) -> int:
         return len(self.shape)
@@ -93,7 +102,12 @@ class TensorView:
     @property
     def value(self) -> np.ndarray | None:
         """The elements, if they are known when the plan is made."""
-        return None if self.storage.load is None else self.read_from(self.storage.load())
+        if self.storage.load is None:
+            return None
+        memory = self.storage.load()
+        if self.storage.content:
+            guard(formula(np.ndarray.tobytes, self.storage.content), memory.tobytes())
+        return self.read_from(memory)
 
     @property
     def axis_order(self) -> tuple[int, ...]:
@@ -101,10 +115,14 @@ class TensorView:
         return tuple(sorted(range(self.rank), key=lambda axis: -abs(self.strides[axis])))
 
     def integers(self) -> list[int]:
-        """The elements of a shape operand, which vary unless it is a constant."""
-        value = self.value
-        assert value is not None, "a shape operand is known when the plan is made"
-        return [item if self.is_constant else DynamicSize(item) for item in map(int, value.flat)]
+        """The elements of a shape operand. They are dynamic unless it is a constant."""
+        load, content = self.storage.load, self.storage.content
+        assert load, "a shape operand is known when the plan is made"
+        if content and self.is_dense and load().dtype == self.dtype.numpy:
+            placed = enumerate(map(int, load().flat[: self.size]))
+            return [dynamic(item, formula(_integer_at, content, at)) for at, item in placed]
+        items = map(int, np.asarray(self.value).flat)
+        return list(items if self.is_constant else map(dynamic, items))
 
     def lies_as(self, layout: Layout | None) -> bool:
         """Whether its elements are where a new tensor of this layout would have them."""
@@ -112,7 +130,7 @@ class TensorView:
             return self.is_dense
         strides, block, _ = _arrangement(self.shape, layout)
         axes = zip(self.shape, self.strides, strides, strict=True)
-        same = all(mine == wanted or always_equal(size, 1) for size, mine, wanted in axes)
+        same = all(always_equal(size, 1) or mine == wanted for size, mine, wanted in axes)
         return same and block == self.block and always_equal(self.offset, 0)
 
     def strided_axes(self, axes: Iterable[int]) -> list[StridedAxis]:
@@ -225,9 +243,10 @@ def _continues(outer: StridedAxis, inner: StridedAxis) -> bool:
         return False
     if always_equal(outer.stride, 0) and always_equal(inner.stride, 0):
         return True
-    # Equal by chance, as when a sequence has length 1, would give that call a kernel of its own.
+    # A fixed stride can equal a dynamic span by chance, as at length 1. Merging the axes then
+    # would give that one length a kernel of its own.
     span = inner.stride * inner.size
-    return outer.stride == span and varies(outer.stride) == varies(span)
+    return varies(outer.stride) == varies(span) and outer.stride == span
 
 
 def _arrangement(
@@ -243,3 +262,7 @@ def _arrangement(
         strides[axis] = count
         count *= ceil_div(shape[axis], block[1]) if block and axis == block[0] else shape[axis]
     return tuple(strides), block, count
+
+
+def _integer_at(array: np.ndarray, position: int) -> int:
+    return int(array.flat[position])

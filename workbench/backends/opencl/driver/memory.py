@@ -155,40 +155,6 @@ class Memory:
         self.slots = [allocate(self.device, size, arena) for size in held]
 
 
-def assign_slots(uses: Sequence[Sequence[Storage]]) -> tuple[dict[Storage, int], list[int]]:
-    """Give each storage a slot that nothing else needs between its first and its last use.
-
-    `uses` lists the storages of each launch in order. Slots are numbered from the largest down,
-    so that different plans fit the same buffers.
-    """
-    last_use = {storage: time for time, used in enumerate(uses) for storage in used}
-    slot_of: dict[Storage, int] = {}
-    sizes: list[int] = []
-    free: list[int] = []  # the one freed last, and so still in the cache, comes first
-    for time, used in enumerate(uses):
-        for storage in used:
-            if storage not in slot_of:
-                slot = slot_of[storage] = _take_slot(free, sizes, int(storage.nbytes))
-                sizes[slot] = max(sizes[slot], int(storage.nbytes))
-        free[:0] = [
-            slot_of[storage] for storage in dict.fromkeys(used) if last_use[storage] == time
-        ]
-    order = sorted(range(len(sizes)), key=lambda slot: -sizes[slot])
-    number = {slot: position for position, slot in enumerate(order)}
-    return {storage: number[slot] for storage, slot in slot_of.items()}, [sizes[s] for s in order]
-
-
-def _take_slot(free: list[int], sizes: list[int], nbytes: int) -> int:
-    """The smallest free slot that is large enough, or else the largest, or else a new one."""
-    if not free:
-        sizes.append(0)
-        return len(sizes) - 1
-    fitting = [slot for slot in free if sizes[slot] >= nbytes]
-    slot = min(fitting, key=sizes.__getitem__) if fitting else max(free, key=sizes.__getitem__)
-    free.remove(slot)
-    return slot
-
-
 def _release(key: Hashable) -> None:
     """Let the graph's weights go from memory, now that the device has what was made of them."""
     if isinstance(key, Tensor):

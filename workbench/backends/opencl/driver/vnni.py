@@ -76,7 +76,7 @@ def _probe_source(width: int) -> KernelSource:
     launch = Launch(
         "cpu/try_vnni.cl", work=(1,), writes={"words": words}, defines=defines, width=width
     )
-    return assemble(launch).source
+    return assemble(launch)[0]
 
 
 class _Probe:

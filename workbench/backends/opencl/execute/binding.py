@@ -1,43 +1,55 @@
-"""A plan with its buffers and built kernels. Running it is little more than its launches."""
+"""Replaying a plan. It is loaded onto the device once, and then bound to each set of input shapes.
+
+Kernel objects keep their arguments between launches, so a run sets only those that have changed.
+"""
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from workbench.backends.opencl.codegen.formulas import Bindings, Formula
+from workbench.backends.opencl.codegen.sizes import formula_of, shape_formula
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.driver import memory
-from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.driver.programs import ProgramCache
 from workbench.backends.opencl.driver.pyopencl_private import set_scalar_argument
-from workbench.backends.opencl.plan.kernel import Kernel
-from workbench.ir import DeviceError, RunError
+from workbench.backends.opencl.plan.plan import Binder, Plan
+from workbench.ir import Cost, DeviceError, RunError
 
 NO_FAULT = np.iinfo(np.int32).max
 _MOST_VARIANTS = 4  # kernel objects kept for each launch of a plan
 
-Externals = Mapping[Storage, Allocation]
-# Called with a kernel's position, while the device is idle.
+Externals = Sequence[Allocation | None]
+"""The caller's buffer for each input and then each output. None for one that the host computes."""
 Pause = Callable[[int], None]
+"""Called with a kernel's position, while the device is idle."""
+
+_Argument = tuple[cl.Kernel, int]
 
 
 class KernelObjects:
     """The driver's kernel objects, which are slow to make. The plans of one stage share them."""
 
     def __init__(self) -> None:
-        self.arguments_are_for: object = None
+        self.loaded: object = None
+        """Stands for the plan and the slots that their buffer arguments are set for."""
+        self.bound: object = None
+        """Stands for the call that their dynamic sizes are set for."""
         self._objects: dict[tuple[KernelSource, int], cl.Kernel] = {}
 
-    def for_plan(self, sources: Sequence[KernelSource], programs: ProgramCache) -> list[cl.Kernel]:
+    def for_plan(self, plan: Plan, programs: ProgramCache) -> list[cl.Kernel]:
         """One for each launch, as each needs arguments of its own."""
+        sources = [kernel.version.without_sizes() for kernel in plan.kernels]
         uses: defaultdict[KernelSource, Iterator[int]] = defaultdict(itertools.count)
         keys = [(source, next(uses[source])) for source in sources]
         if len(self._objects) > _MOST_VARIANTS * len(keys):
@@ -48,70 +60,134 @@ class KernelObjects:
         return [self._objects[key] for key in keys]
 
 
-class BoundPlan:
-    """`external` storages belong to the caller, who gives their buffers with each run."""
+class LoadedPlan:
+    """A plan whose kernels are built and whose constants are on the device."""
 
-    def __init__(
-        self,
-        kernels: Sequence[Kernel],
-        external: Sequence[Storage],
-        pool: Memory,
-        objects: KernelObjects | None = None,
-    ) -> None:
-        self.kernels, self._pool, self._device = kernels, pool, pool.device
-        uses = [[tensor.storage for tensor in kernel.assembly.tensors] for kernel in kernels]
-        outside = set(external)
-        temporaries = [[s for s in used if s.load is None and s not in outside] for used in uses]
-        self.slot_of, self.slot_sizes = memory.assign_slots(temporaries)
-        storages = dict.fromkeys(storage for used in uses for storage in used)
-        self.used = frozenset(storages)
-        lasting = {s.constant_key or s: s.nbytes for s in storages if s not in self.slot_of}
-        _check_limits(kernels, sum(self.slot_sizes) + sum(lasting.values()), self._device)
-        self._objects = objects or KernelObjects()
-        sources = [kernel.version.without_sizes() for kernel in kernels]
-        built = self._objects.for_plan(sources, self._device.session.programs)
-        self._filled = {storage: pool.filled(storage) for storage in storages if storage.load}
-        can_fault = any(kernel.assembly.fault for kernel in kernels)
-        self._fault = (
-            memory.upload(self._device, np.array([NO_FAULT], np.int32)) if can_fault else None
-        )
+    def __init__(self, plan: Plan, pool: Memory, objects: KernelObjects) -> None:
+        self.plan, self.pool, self._objects = plan, pool, objects
+        self.handles = objects.for_plan(plan, pool.device.session.programs)
+        self.works = [shape_formula(kernel.work) for kernel in plan.kernels]
+        self.groups = [kernel.group for kernel in plan.kernels]
+        self.output_shapes = [shape_formula(view.shape) for view in plan.outputs]
+        self._fault: Allocation | None = None
+        if any(kernel.parameters.fault for kernel in plan.kernels):
+            self._fault = memory.upload(pool.device, np.array([NO_FAULT], np.int32))
         self._token = object()
-        self._size_arguments: list[tuple[Any, int, np.integer]] = []
-        self._fixed_arguments: list[tuple[cl.Kernel, int, cl.Buffer]] = []
-        self._external_arguments: list[tuple[cl.Kernel, int, Storage]] = []
-        self._slot_arguments: list[tuple[cl.Kernel, int, int]] = []
-        for position, handle in enumerate(built):
-            self._list_arguments(position, handle, uses[position])
-        self._launches = [(k, h, k.work, k.group) for h, k in zip(built, kernels, strict=True)]
+        # Every argument of every kernel, by where its value comes from.
+        self._fixed_buffers: list[tuple[_Argument, Allocation]] = []
+        self._fault_codes: list[tuple[_Argument, np.integer]] = []
+        self._slots: list[tuple[_Argument, int]] = []
+        self._externals: list[tuple[cl.Kernel, int, int]] = []
+        self.contents: defaultdict[Formula, list[_Argument]] = defaultdict(list)
+        self.sizes: defaultdict[tuple[Any, type[np.integer]], list[_Argument]] = defaultdict(list)
+        self._list_arguments()
+        self._sizes_set: Sequence[np.integer | None] = ()
+
+    def _list_arguments(self) -> None:
+        plan = self.plan
+        callers = {view.storage: n for n, view in enumerate((*plan.inputs, *plan.outputs))}
+        filled = {s: self.pool.filled(s) for s in plan.storages if s.load and not s.content}
+        for position, (kernel, handle) in enumerate(zip(plan.kernels, self.handles, strict=True)):
+            indices = itertools.count()
+            for tensor in kernel.parameters.tensors:
+                argument, storage = (handle, next(indices)), tensor.storage
+                if storage.content:
+                    self.contents[storage.content].append(argument)
+                elif storage in filled:
+                    self._fixed_buffers.append((argument, filled[storage]))
+                elif storage in plan.slots.number_of:
+                    self._slots.append((argument, plan.slots.number_of[storage]))
+                else:
+                    self._externals.append((*argument, callers[storage]))
+            for size in kernel.parameters.sizes.values():
+                self.sizes[formula_of(size), kernel.index_type].append((handle, next(indices)))
+            if kernel.parameters.fault and self._fault:
+                self._fixed_buffers.append(((handle, next(indices)), self._fault))
+                self._fault_codes.append(((handle, next(indices)), np.int32(position)))
+
+    def set_arguments(self, bound: BoundPlan, externals: Externals) -> None:
+        objects, pool = self._objects, self.pool
+        if objects.bound is not bound.token or objects.loaded != (self._token, pool.generation):
+            pool.reserve(bound.slot_sizes)
+            is_loaded = objects.loaded == (self._token, pool.generation)
+            objects.loaded = objects.bound = None  # in case of an interrupt
+            if not is_loaded:
+                self._set_buffers()
+            self._set_sizes(bound)
+            objects.loaded, objects.bound = (self._token, pool.generation), bound.token
+        for handle, index, position in self._externals:
+            handle.set_arg(index, externals[position].buffer)  # type: ignore[union-attr]
+
+    def _set_buffers(self) -> None:
+        for (handle, index), allocation in self._fixed_buffers:
+            handle.set_arg(index, allocation.buffer)
+        for (handle, index), slot in self._slots:
+            handle.set_arg(index, self.pool.slots[slot].buffer)
+        for (handle, index), code in self._fault_codes:
+            set_scalar_argument(handle, index, code)
+        self._sizes_set = [None] * len(self.sizes)
+
+    def _set_sizes(self, bound: BoundPlan) -> None:
+        for arguments, was, now in zip(
+            self.sizes.values(), self._sizes_set, bound.sizes, strict=True
+        ):
+            for handle, index in () if now == was else arguments:
+                set_scalar_argument(handle, index, now)
+        self._sizes_set = bound.sizes
+        for arguments, allocation in zip(self.contents.values(), bound.contents, strict=True):
+            for handle, index in arguments:
+                handle.set_arg(index, allocation.buffer)
+
+    def take_fault(self) -> RunError | None:
+        """The error that a kernel has flagged since the last look, if any."""
+        if self._fault is None:
+            return None
+        device = self.pool.device
+        position = int(memory.read(device, self._fault, 4).view(np.int32)[0])
+        if position == NO_FAULT:
+            return None
+        memory.write(device, self._fault, np.array([NO_FAULT], np.int32))
+        kernel = self.plan.kernels[position]
+        return RunError(f"{kernel.node} failed: {kernel.parameters.fault}.")
+
+
+class BoundPlan:
+    """A loaded plan with the sizes of one call. Running it is little more than its launches."""
+
+    def __init__(self, loaded: LoadedPlan, bindings: Bindings) -> None:
+        self.token = object()
+        self._loaded, self._bindings, self.device = loaded, bindings, loaded.pool.device
+        self.output_shapes: list[tuple[int, ...]] = [bindings[x] for x in loaded.output_shapes]
+        self.output_dtypes = [view.dtype for view in loaded.plan.outputs]
+        self.slot_sizes = [int(bindings[size]) for size in loaded.plan.slots.sizes]
+        self.sizes = [index_type(bindings[size]) for size, index_type in loaded.sizes]
+        self.contents = [memory.upload(self.device, bindings[x]) for x in loaded.contents]
+        self.host_outputs = {
+            position: Binder(bindings).view(view).value
+            for position, view in enumerate(loaded.plan.outputs)
+            if view.storage.load
+        }
+        """The outputs that the host computes, by position."""
+        works = map(bindings.__getitem__, loaded.works)
+        self._launches = list(zip(loaded.handles, works, loaded.groups, strict=True))
+        self.costs: dict[int, Cost] = {}
+        """By node id; filled in by the first run with counters."""
 
     def run(self, externals: Externals) -> None:
         """Launch every kernel and wait."""
-        queue = self._device.session.queue
+        queue = self.device.session.queue
         with self.waiting(queue):
             self.launch(externals, queue)
 
-    def run_timed(self, externals: Externals) -> list[cl.Event]:
-        """As `run`, with an event for each kernel that carries its times."""
-        queue = self._device.session.profiling_queue
-        with self.waiting(queue):
-            self._point_at(externals)
-            return [_enqueued(queue, *launch) for launch in self._launches]
-
-    def run_slowly(self, externals: Externals, before: Pause, after: Pause) -> None:
-        """Launch one kernel at a time, so that its buffers can be looked at."""
-        queue = self._device.session.queue
-        self._point_at(externals)
-        for position, launch in enumerate(self._launches):
-            before(position)
-            with self.waiting(queue):
-                _enqueued(queue, *launch)
-            after(position)
-
     def launch(self, externals: Externals, queue: cl.CommandQueue) -> None:
         """Queue every kernel. Call it only inside `waiting`."""
-        self._point_at(externals)
-        for launch in self._launches:
-            _enqueued(queue, *launch)
+        self._loaded.set_arguments(self, externals)
+        enqueue = cl.enqueue_nd_range_kernel
+        try:
+            for handle, work, group in self._launches:
+                enqueue(queue, handle, work, group)
+        except cl.Error as error:
+            raise self._refusal(self._loaded.handles.index(handle), error) from None
 
     @contextmanager
     def waiting(self, queue: cl.CommandQueue) -> Iterator[None]:
@@ -120,95 +196,58 @@ class BoundPlan:
             yield
         finally:
             queue.finish()  # also after an interrupt: the caller's arrays may be about to go
-            fault = self._take_fault()
+            fault = self._loaded.take_fault()
         if fault:
             raise fault
 
+    # The rest is for profiling and debugging. A plain run uses none of it.
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The plan with this call's sizes. `content` and `read` take its storages and views."""
+        return self._loaded.plan.at(self._bindings)
+
+    def run_timed(self, externals: Externals) -> list[cl.Event]:
+        """As `run`, with an event for each kernel that carries its times."""
+        queue = self.device.session.profiling_queue
+        with self.waiting(queue):
+            self._loaded.set_arguments(self, externals)
+            return [self._enqueue(queue, position) for position in range(len(self._launches))]
+
+    def run_slowly(self, externals: Externals, before: Pause, after: Pause) -> None:
+        """Launch one kernel at a time, so that its buffers can be looked at."""
+        queue = self.device.session.queue
+        self._loaded.set_arguments(self, externals)
+        for position in range(len(self._launches)):
+            before(position)
+            with self.waiting(queue):
+                self._enqueue(queue, position)
+            after(position)
+
     def content(self, storage: Storage, externals: Externals) -> np.ndarray:
         """A copy of the bytes that a storage holds now."""
-        if storage in self.slot_of:
-            allocation, nbytes = self._pool.slots[self.slot_of[storage]], storage.nbytes
+        plan, pool = self.plan, self._loaded.pool
+        if storage in plan.slots.number_of:
+            slot = pool.slots[plan.slots.number_of[storage]]
+            return memory.read(self.device, slot, int(storage.nbytes)).copy()
+        if storage.load:
+            allocation: Allocation | None = pool.filled(storage)
         else:
-            allocation = self._filled.get(storage) or externals[storage]
-            nbytes = allocation.nbytes
-        return memory.read(self._device, allocation, nbytes).copy()
+            allocation = externals[
+                [x.storage for x in (*plan.inputs, *plan.outputs)].index(storage)
+            ]
+        assert allocation
+        return memory.read(self.device, allocation, allocation.nbytes).copy()
 
     def read(self, tensor: TensorView, externals: Externals) -> np.ndarray:
         return tensor.read_from(self.content(tensor.storage, externals))
 
-    def _list_arguments(
-        self, position: int, handle: cl.Kernel, storages: Sequence[Storage]
-    ) -> None:
-        assembly = self.kernels[position].assembly
-        for index, storage in enumerate(storages):
-            if storage in self._filled:
-                self._fixed_arguments.append((handle, index, self._filled[storage].buffer))
-            elif storage in self.slot_of:
-                self._slot_arguments.append((handle, index, self.slot_of[storage]))
-            else:
-                self._external_arguments.append((handle, index, storage))
-        for index, size in enumerate(assembly.sizes.values(), len(storages)):
-            self._size_arguments.append((handle, index, size))
-        if assembly.fault and self._fault:
-            index = len(storages) + len(assembly.sizes)
-            self._fixed_arguments.append((handle, index, self._fault.buffer))
-            self._size_arguments.append((handle, index + 1, np.int32(position)))
+    def _enqueue(self, queue: cl.CommandQueue, position: int) -> cl.Event:
+        try:
+            return cl.enqueue_nd_range_kernel(queue, *self._launches[position])
+        except cl.Error as error:
+            raise self._refusal(position, error) from None
 
-    def _point_at(self, externals: Externals) -> None:
-        if self._objects.arguments_are_for != (self._token, self._pool.generation):
-            self._objects.arguments_are_for = None  # in case of an interrupt
-            self._pool.reserve(self.slot_sizes)
-            for handle, index, size in self._size_arguments:
-                set_scalar_argument(handle, index, size)
-            for handle, index, buffer in self._fixed_arguments:
-                handle.set_arg(index, buffer)
-            for handle, index, slot in self._slot_arguments:
-                handle.set_arg(index, self._pool.slots[slot].buffer)
-            self._objects.arguments_are_for = self._token, self._pool.generation
-        for handle, index, storage in self._external_arguments:
-            handle.set_arg(index, externals[storage].buffer)
-
-    def _take_fault(self) -> RunError | None:
-        if self._fault is None:
-            return None
-        position = int(memory.read(self._device, self._fault, 4).view(np.int32)[0])
-        if position == NO_FAULT:
-            return None
-        memory.write(self._device, self._fault, np.array([NO_FAULT], np.int32))
-        kernel = self.kernels[position]
-        return RunError(f"{kernel.node} failed: {kernel.assembly.fault}.")
-
-
-def _enqueued(
-    queue: cl.CommandQueue,
-    kernel: Kernel,
-    handle: cl.Kernel,
-    work: tuple[int, ...],
-    group: tuple[int, ...] | None,
-) -> cl.Event:
-    try:
-        return cl.enqueue_nd_range_kernel(queue, handle, work, group)
-    except cl.Error as error:
-        raise DeviceError(
-            f"{kernel} did not start on work {work}, group {group}: {error}"
-        ) from None
-
-
-def _check_limits(kernels: Sequence[Kernel], total: int, device: Device) -> None:
-    """Drivers allocate lazily, so running out would otherwise show later, even as an abort."""
-    for kernel in kernels:
-        largest = max(tensor.storage.nbytes for tensor in kernel.assembly.tensors)
-        if largest > device.max_buffer_bytes:
-            raise DeviceError(
-                f"{kernel.node} needs a buffer of {_mebibytes(largest)}, but the largest that "
-                f"{device} can make in its memory is {_mebibytes(device.max_buffer_bytes)}."
-            )
-    if total > device.memory_bytes:
-        raise DeviceError(
-            f"The plan needs {_mebibytes(total)} of memory, but {device} has "
-            f"{_mebibytes(device.memory_bytes)}."
-        )
-
-
-def _mebibytes(nbytes: int) -> str:
-    return f"{nbytes / 2**20:,.1f} MiB"
+    def _refusal(self, position: int, error: cl.Error) -> DeviceError:
+        kernel, (_, work, group) = self._loaded.plan.kernels[position], self._launches[position]
+        return DeviceError(f"{kernel} did not start on work {work}, group {group}: {error}")

@@ -1,51 +1,74 @@
-"""Runs that report: times from OpenCL events, the buffer plan, and every value that is written."""
+"""Runs that are watched: times from OpenCL events, the buffer plan, values, and a launch hook."""
 
 from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from workbench.backends.opencl.codegen.tensors import Storage
-from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.execute.binding import BoundPlan, Externals
 from workbench.backends.opencl.plan.kernel import Kernel
-from workbench.backends.opencl.plan.planner import Plan
-from workbench.ir import Terminal
+from workbench.backends.opencl.plan.plan import Plan
+from workbench.ir import Graph, Terminal
 from workbench.runtime import BufferUse, Event
 from workbench.runtime.executable import Observer
 from workbench.runtime.recorder import Recorder
 
 
-def record_counters(
-    plan: Plan, bound: BoundPlan, externals: Externals, recorder: Recorder, device: Device
+@dataclass
+class HookedRecorder(Recorder):
+    """Its `launch_hook(stage, bound, externals)` runs each stage in place of the runner."""
+
+    launch_hook: Callable[[Graph, BoundPlan, Externals], None] = field(kw_only=True)
+
+
+def run_recorded(stage: Graph, bound: BoundPlan, externals: Externals, recorder: Recorder) -> None:
+    """Run once, in the way that `recorder` asks for."""
+    if isinstance(recorder, HookedRecorder):
+        recorder.launch_hook(stage, bound, externals)
+    elif recorder.observer:
+        _observe_values(bound, externals, recorder.observer)
+    elif recorder.events is not None:
+        _record_counters(stage, bound, externals, recorder)
+    else:
+        bound.run(externals)
+
+
+def _record_counters(
+    stage: Graph, bound: BoundPlan, externals: Externals, recorder: Recorder
 ) -> None:
     """Run once, and add an event for each kernel."""
     began = recorder.now()
     events = bound.run_timed(externals)
     with recorder.paused():
+        plan, device = bound.plan, bound.device
         if recorder.owner is None:
-            recorder.buffers += _buffer_uses(bound, len(recorder.events or ()))
+            recorder.buffers += _buffer_uses(plan, len(recorder.events or ()))
         ticks = [(event.profile.start, event.profile.end) for event in events]
         durations = [(end - start) * device.tick_seconds for start, end in ticks]
         first_queued = events[0].profile.queued if events else 0
         main = _main_kernels(plan.kernels, durations)
         for kernel, (start, _), duration in zip(plan.kernels, ticks, durations, strict=True):
             since = began + max(start - first_queued, 0) * device.tick_seconds
-            work = _modelled_work(kernel, plan, kernel in main)
+            work = _modelled_work(kernel, stage, bound, kernel in main)
             recorder.add(
                 Event(kernel.name, "kernel", kernel.node.id, since, duration, *work, str(device))
             )
 
 
-def observe_values(plan: Plan, bound: BoundPlan, externals: Externals, observe: Observer) -> None:
+def _observe_values(bound: BoundPlan, externals: Externals, observe: Observer) -> None:
     """Run once, and show each node's outputs as soon as its last kernel has finished."""
+    plan = bound.plan
     last = {kernel.node.id: position for position, kernel in enumerate(plan.kernels)}
 
     def after(position: int) -> None:
         kernel = plan.kernels[position]
         for ref in kernel.node.outputs if last[kernel.node.id] == position else ():
-            if plan.values[ref].storage in bound.used and not isinstance(kernel.node.op, Terminal):
+            if plan.values[ref].storage in plan.storages and not isinstance(
+                kernel.node.op, Terminal
+            ):
                 observe(ref, bound.read(plan.values[ref], externals))
 
     bound.run_slowly(externals, lambda position: None, after)
@@ -62,30 +85,32 @@ def _main_kernels(kernels: Sequence[Kernel], durations: Sequence[float]) -> set[
     return {kernel for *_, kernel in longest.values()}
 
 
-def _modelled_work(kernel: Kernel, plan: Plan, is_main: bool) -> tuple[int, int, str]:
+def _modelled_work(
+    kernel: Kernel, stage: Graph, bound: BoundPlan, is_main: bool
+) -> tuple[int, int, str]:
     """FLOPs, bytes, and the operands' types as text."""
-    node = plan.graph.nodes[kernel.node.id]
+    node, plan = stage.nodes[kernel.node.id], bound.plan
     inputs, outputs = ([plan.types[ref] for ref in refs] for refs in (node.inputs, node.outputs))
     shapes = ", ".join(repr(type.plain()) for type in inputs)
     if is_main and kernel.selection:
-        if node.id not in plan.costs:
-            plan.costs[node.id] = node.op.cost(inputs, outputs)
-        flops, moved = (int(n) if isinstance(n, int) else 0 for n in plan.costs[node.id])
+        if node.id not in bound.costs:
+            bound.costs[node.id] = node.op.cost(inputs, outputs)
+        flops, moved = (int(n) if isinstance(n, int) else 0 for n in bound.costs[node.id])
         return flops, moved, shapes
-    tensors = kernel.assembly.tensors
+    tensors = kernel.parameters.tensors
     return 0, int(sum(min(t.size * t.dtype.itemsize, t.storage.nbytes) for t in tensors)), shapes
 
 
-def _buffer_uses(bound: BoundPlan, first_event: int) -> Iterator[BufferUse]:
+def _buffer_uses(plan: Plan, first_event: int) -> Iterator[BufferUse]:
     """The slots are drawn end to end, as one pool."""
-    offsets = [0, *itertools.accumulate(bound.slot_sizes)]
+    offsets = [0, *itertools.accumulate(plan.slots.sizes)]
     positions: defaultdict[Storage, list[int]] = defaultdict(list)
-    for position, kernel in enumerate(bound.kernels):
-        for tensor in kernel.assembly.tensors:
+    for position, kernel in enumerate(plan.kernels):
+        for tensor in kernel.parameters.tensors:
             positions[tensor.storage].append(position)
-    for storage, slot in bound.slot_of.items():
+    for storage, slot in plan.slots.number_of.items():
         first, last = positions[storage][0], positions[storage][-1]
-        node = bound.kernels[first].node.id
+        node = plan.kernels[first].node.id
         yield BufferUse(
             node, offsets[slot], int(storage.nbytes), first_event + first, first_event + last
         )

@@ -29,18 +29,19 @@ def run_counted_loop(
     index = DeviceArray.empty(device, DType.i64, ())
     arguments = [index, DeviceArray.of(device, np.array(True)), *operands[2:]]
     values = dict(zip(parameters, arguments, strict=True))
-    plan, bound = runner.bound_plan([values[ref] for ref in stage.inputs])
-    views = dict(zip(stage.outputs, plan.outputs, strict=True))
+    bound = runner.bound_plan([values[ref] for ref in stage.inputs])
+    shapes = dict(zip(stage.outputs, bound.output_shapes, strict=True))
+    dtypes = dict(zip(stage.outputs, bound.output_dtypes, strict=True))
+    on_host = {stage.outputs[position] for position in bound.host_outputs}
     results = [node.inputs[0] for node in body.graph.results[1:]]
     carried = dict(zip(parameters[2:], results[: op.carried], strict=False))
-    if any(ref not in views or views[ref].storage.load for ref in results):
+    if any(ref not in shapes or ref in on_host for ref in results):
         return None
-    if any(values[before].shape != views[after].shape for before, after in carried.items()):
+    if any(values[before].shape != shapes[after] for before, after in carried.items()):
         return None
 
     def new_outputs(*leading: int, refs: Sequence[Ref] = stage.outputs) -> dict[Ref, DeviceArray]:
-        shapes = {ref: (*leading, *map(int, views[ref].shape)) for ref in refs}
-        return {ref: DeviceArray.empty(device, views[ref].dtype, shapes[ref]) for ref in refs}
+        return {r: DeviceArray.empty(device, dtypes[r], (*leading, *shapes[r])) for r in refs}
 
     # Each turn writes the set of outputs that the turn before it did not.
     alternates = new_outputs(), new_outputs()
@@ -54,8 +55,7 @@ def run_counted_loop(
                 outputs = alternates[turn % 2]
                 _copy(queue, indices, turn - first, index, 0, index.nbytes)
                 arrays = [*map(values.__getitem__, stage.inputs), *outputs.values()]
-                pairs = zip((*plan.inputs, *plan.outputs), arrays, strict=True)
-                bound.launch({view.storage: array.allocation for view, array in pairs}, queue)
+                bound.launch([array.allocation for array in arrays], queue)
                 for ref, stack in stacks.items():
                     _copy(queue, outputs[ref], 0, stack, turn, outputs[ref].nbytes)
                 values |= {before: outputs[after] for before, after in carried.items()}

@@ -1,35 +1,37 @@
-"""Running one stage on the device, with a plan for each set of input shapes."""
+"""Running one stage on the device: find a plan that fits the inputs, bind it, and launch it."""
 
 from __future__ import annotations
 
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from workbench.backends.opencl.codegen.source import KernelSource
+from workbench.backends.opencl.codegen.formulas import Bindings
 from workbench.backends.opencl.driver.device_tensor import DeviceArray
-from workbench.backends.opencl.driver.memory import Memory
-from workbench.backends.opencl.execute.binding import BoundPlan, Externals, KernelObjects
-from workbench.backends.opencl.execute.counters import observe_values, record_counters
+from workbench.backends.opencl.driver.memory import Allocation, Memory
+from workbench.backends.opencl.execute.binding import BoundPlan, KernelObjects, LoadedPlan
+from workbench.backends.opencl.execute.counters import run_recorded
 from workbench.backends.opencl.plan.kernel import Kernel
-from workbench.backends.opencl.plan.light_loops import MOST_PLANS
-from workbench.backends.opencl.plan.planner import Plan, Planner
+from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
+from workbench.backends.opencl.plan.planner import Planner, Replacements
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.ir import Graph, RunError, TensorType
+from workbench.ir.lru import LruCache
 from workbench.runtime.placement import Datum
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import Runner
 
+MOST_PLANS = 32
 _SAMPLE_EXTENTS = (32, 256, 1)
 
-# Gives the memory for an output of this shape, or None to have it made.
 Target = Callable[[tuple[int, ...]], DeviceArray | None]
-# The shapes of all inputs, and the contents of those that decide shapes.
+"""Gives the memory for an output of this shape, or None to have it made."""
 _Key = tuple[tuple[tuple[int, ...], ...], tuple[bytes, ...]]
+"""The shapes of all inputs, and the contents of those that decide shapes."""
 
 
 @dataclass
@@ -45,48 +47,62 @@ class Stopwatch:
         self.seconds += time.perf_counter() - began
 
 
-@dataclass
-class _Entry:
+@dataclass(eq=False)
+class _CachedPlan:
     plan: Plan
+    loaded: LoadedPlan | None = None
+
+
+@dataclass
+class _Call:
+    """One set of input shapes. Nothing is built or uploaded for it until it is run."""
+
+    cached: _CachedPlan
+    bindings: Bindings
     bound: BoundPlan | None = None
-    is_stale: bool = False
+
+    @cached_property
+    def kernels(self) -> Sequence[Kernel]:
+        return self.cached.plan.at(self.bindings).kernels
 
 
 class DeviceRunner(Runner):
+    """Keeps the plans of a stage. Most stages need one, and a few more for edge cases."""
+
     def __init__(
         self, graph: Graph, whole: Graph, selector: Selector, pool: Memory, stopwatch: Stopwatch
     ) -> None:
-        self.graph, self.selector = graph, selector
-        self.replacements: dict[tuple[int, int], tuple[KernelSource, KernelSource]] = {}
-        """By node id and ordinal: what a kernel was, and what the user has put in its place."""
-        self.spy: Callable[[Plan, BoundPlan, Externals], None] | None = None
-        """If set, it runs the plan."""
-        self.pool, self._device = pool, pool.device
-        self._whole, self._stopwatch = whole, stopwatch
-        self._planner = Planner(graph, selector)
+        self.graph, self.selector, self.pool = graph, selector, pool
+        self.replacements: Replacements = {}
+        self._whole, self._stopwatch, self._device = whole, stopwatch, pool.device
         self._objects = KernelObjects()
-        self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
+        self._latest: _Key | None = None
+        self._outdated: list[LoadedPlan] = []
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._planner = Planner(self.graph, self.selector, self._whole, self.replacements)
+        self._plans: LruCache[_CachedPlan, _CachedPlan] = LruCache(MOST_PLANS)
+        self._calls: LruCache[_Key, _Call] = LruCache(MOST_BINDINGS)
 
     @property
     def plan_count(self) -> int:
-        return len(self._entries)
+        return len(self._plans)
 
     @property
     def plans_by_shape_alone(self) -> bool:
-        """Whether inputs of the same shapes always run in the same way, with nobody watching."""
-        return not (self._planner.host_inputs or self.spy)
+        """Whether inputs of the same shapes always run in the same way."""
+        return not self._planner.host_inputs
 
     @property
     def kernels(self) -> Sequence[Kernel]:
-        """Those of the latest plan. Before the first call, symbolic extents get made-up values."""
-        if self._entries:
-            return self._entry(next(reversed(self._entries))).plan.kernels
+        """Those of the latest call. Before the first, symbolic extents get made-up values."""
+        if self._latest:
+            return self._call(self._latest).kernels
         for extent in _SAMPLE_EXTENTS:
-            try:
+            with suppress(RunError):
                 key = self._sample_key(extent)
-                return self._entry(key).plan.kernels if key else []
-            except RunError:
-                continue
+                return self._call(key).kernels if key else []
         return []
 
     def warm_up(self) -> None:
@@ -95,90 +111,71 @@ class DeviceRunner(Runner):
         if is_static and not self._planner.host_inputs and (key := self._sample_key(0)):
             # A RunError is for a run to report: this may be a branch that is never taken.
             with suppress(RunError), self._device.reporting_failures():
-                self._bound(self._entry(key))
+                self._bound(self._call(key))
 
     def invalidate(self) -> None:
-        """Plan again from now on. The old plans stay until then, and with them the weights."""
-        self._planner = Planner(self.graph, self.selector)
-        for entry in self._entries.values():
-            entry.is_stale = True
+        """Plan again from now on. The old plans hold the weights until a new one has them."""
+        self._outdated += [each.loaded for each, _ in self._plans.newest_first() if each.loaded]
+        self._start_afresh()
 
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Target]
     ) -> Sequence[Datum]:
         with self._device.reporting_failures():
-            return self._run(*self.bound_plan(inputs), inputs, recorder, targets)
+            bound = self.bound_plan(inputs)
+            externals: list[Allocation | None] = [datum.allocation for datum in inputs]
+            outputs: list[Datum] = []
+            for position, shape in enumerate(bound.output_shapes):
+                if position in bound.host_outputs:
+                    outputs.append(bound.host_outputs[position])
+                    externals.append(None)
+                    continue
+                offered = targets[position](shape) if position in targets else None
+                dtype = bound.output_dtypes[position]
+                outputs.append(offered or DeviceArray.empty(self._device, dtype, shape))
+                externals.append(outputs[-1].allocation)
+            if recorder is None:
+                bound.run(externals)
+            else:
+                run_recorded(self.graph, bound, externals, recorder)
+            return outputs
 
-    def bound_plan(self, inputs: Sequence[Datum]) -> tuple[Plan, BoundPlan]:
+    def bound_plan(self, inputs: Sequence[Datum]) -> BoundPlan:
         """The plan for these inputs, ready to launch."""
         contents = tuple(np.asarray(inputs[n]).tobytes() for n in self._planner.host_inputs)
-        entry = self._entry((tuple(x.shape for x in inputs), contents))
-        return entry.plan, self._bound(entry)
+        call = self._call((tuple(x.shape for x in inputs), contents))
+        return call.bound or self._bound(call)
 
-    def _run(
-        self,
-        plan: Plan,
-        bound: BoundPlan,
-        inputs: Sequence[Datum],
-        recorder: Recorder | None,
-        targets: Mapping[int, Target],
-    ) -> list[Datum]:
-        externals = {
-            x.storage: there.allocation for x, there in zip(plan.inputs, inputs, strict=True)
-        }
-        outputs: list[Datum] = []
-        for position, view in enumerate(plan.outputs):
-            if view.storage.load:
-                outputs.append(view.value)
-                continue
-            shape = tuple(map(int, view.shape))
-            output = targets[position](shape) if position in targets else None
-            outputs.append(output or DeviceArray.empty(self._device, view.dtype, shape))
-            externals[view.storage] = outputs[-1].allocation
-        if self.spy:
-            self.spy(plan, bound, externals)
-        elif recorder and recorder.observer:
-            observe_values(plan, bound, externals, recorder.observer)
-        elif recorder and recorder.events is not None:
-            record_counters(plan, bound, externals, recorder, self._device)
-        elif plan.kernels:
-            bound.run(externals)
-        return outputs
-
-    def _entry(self, key: _Key) -> _Entry:
-        entry = self._entries.get(key)
-        if entry is None or entry.is_stale:
+    def _call(self, key: _Key) -> _Call:
+        call = self._calls.get(key)
+        if call is None:
             with self._stopwatch.running():
-                entry = _Entry(self._plan(*key), entry.bound if entry else None)
-            self._entries[key] = entry
-            if len(self._entries) > MOST_PLANS:
-                self._entries.popitem(last=False)
-        self._entries.move_to_end(key)
-        return entry
+                bindings = self._bindings(*key)
+                call = self._calls.put(key, _Call(self._plan_for(bindings), bindings))
+        self._latest = key
+        return call
 
-    def _plan(self, shapes: Sequence[tuple[int, ...]], contents: Sequence[bytes]) -> Plan:
+    def _bindings(self, shapes: Sequence[tuple[int, ...]], contents: Sequence[bytes]) -> Bindings:
         arrays = {
             n: np.frombuffer(data, self.graph.parameters[n].type.dtype.numpy).reshape(shapes[n])
             for n, data in zip(self._planner.host_inputs, contents, strict=True)
         }
-        plan = self._planner.plan(shapes, arrays)
-        for kernel in plan.kernels:
-            # In a stage, a node reads the stage's own parameters, which users never see.
-            kernel.node = self._whole.nodes[kernel.node.id]
-            was, now = self.replacements.get((kernel.node.id, kernel.ordinal), (None, None))
-            if was and now and was.source == kernel.original.source:
-                # Launch sizes that were chosen for other shapes would not cover these.
-                fits = was == kernel.original
-                kernel.replacement = now if fits else kernel.original._replace(source=now.source)
-        return plan
+        return Bindings(shapes, arrays)
 
-    def _bound(self, entry: _Entry) -> BoundPlan:
-        plan = entry.plan
-        if entry.bound is None or entry.bound.kernels is not plan.kernels:
-            external = [view.storage for view in (*plan.inputs, *plan.outputs)]
-            with self._stopwatch.running():
-                entry.bound = BoundPlan(plan.kernels, external, self.pool, self._objects)
-        return entry.bound
+    def _plan_for(self, bindings: Bindings) -> _CachedPlan:
+        fitting = (each for each, _ in self._plans.newest_first() if each.plan.fits(bindings))
+        cached = next(fitting, None) or _CachedPlan(self._planner.plan(bindings))
+        return self._plans.put(cached, cached)
+
+    def _bound(self, call: _Call) -> BoundPlan:
+        cached = call.cached
+        with self._stopwatch.running():
+            cached.plan.require_room(call.bindings, self._device)
+            if cached.loaded is None:
+                cached.loaded = LoadedPlan(cached.plan, self.pool, self._objects)
+                self._outdated.clear()
+            call.bound = BoundPlan(cached.loaded, call.bindings)
+        return call.bound
 
     def _sample_key(self, extent: int) -> _Key | None:
         types: list[TensorType] = [

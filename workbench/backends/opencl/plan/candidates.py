@@ -139,6 +139,20 @@ class Site:
         return self.epilogue.store(name, self.output, coordinates, along, width, **options)
 
 
+@dataclass
+class Selection:
+    """The outcome for one node. `choice` is None if every candidate declined."""
+
+    site: Site
+    types: Types
+    """The declared types of `site.inputs`."""
+    choice: Choice | None = None
+    chosen_by: str = "priority"
+    declined: dict[str, str] = field(default_factory=dict)
+    """For each other candidate, why it does not run."""
+    space: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class Candidate:
     """One way to run an op. The fields are the arguments of `kernel`."""

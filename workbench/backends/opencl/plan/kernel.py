@@ -1,50 +1,60 @@
-"""A kernel of a plan, as users and the explorer see it."""
+"""A kernel of a plan: an assembled launch, with the node that it works for."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
-from workbench.backends.opencl.codegen.sizes import round_up
-from workbench.backends.opencl.codegen.source import Assembly, KernelSource, assemble
-from workbench.backends.opencl.plan.selection import Lowered, Selection
+import numpy as np
+
+from workbench.backends.opencl.codegen.launch import Code, Launch
+from workbench.backends.opencl.codegen.source import KernelSource, assemble
+from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.plan.candidates import Selection
 from workbench.ir import Node
 from workbench.ir.provenance import source_names
 
 
-class Assembled(NamedTuple):
-    """A launch with its source, which belongs to no node yet."""
-
-    candidate: str
-    family: str
-    assembly: Assembly
-    version: KernelSource
-
-
 @dataclass(eq=False, repr=False)
 class Kernel:
-    """One launch. `name` is that of the kernel function in `source`."""
+    """One launch of a plan. `name` is that of the kernel function in `source`."""
 
     candidate: str
     family: str
     node: Node
-    folded: tuple[Node, ...]
-    """The reshapes, transposes and slices that this kernel does as it reads."""
-    assembly: Assembly
     original: KernelSource
+    parameters: Code
+    """The tensors and the dynamic sizes that it takes, by name."""
+    folded: tuple[Node, ...] = ()
+    """The reshapes, transposes and slices that this kernel does as it reads."""
     selection: Selection | None = None
     """How it was chosen; None for a copy that no candidate asked for."""
     declined: dict[str, str] = field(default_factory=dict)
     """Why each other candidate does not run."""
     replacement: KernelSource | None = None
+    """The user's edit, which runs in place of `original`."""
     ordinal: int = 0
     """Its place among the kernels of its node."""
 
     @property
     def name(self) -> str:
-        return self.assembly.source.entry
+        return self.original.entry
+
+    @property
+    def index_type(self) -> type[np.integer]:
+        return np.int64 if self.parameters.has_long_index else np.int32
+
+    @property
+    def parameter_count(self) -> int:
+        """A fault takes two: the flag, and the number to write into it."""
+        parameters = self.parameters
+        return len(parameters.tensors) + len(parameters.sizes) + 2 * bool(parameters.fault)
+
+    def with_tensors(self, change: Callable[[TensorView], TensorView]) -> Kernel:
+        """A copy that reads and writes `change(tensor)` in place of each tensor."""
+        reads = {name: change(tensor) for name, tensor in self.parameters.reads.items()}
+        writes = {name: change(tensor) for name, tensor in self.parameters.writes.items()}
+        return replace(self, parameters=replace(self.parameters, reads=reads, writes=writes))
 
     @property
     def origins(self) -> tuple[str, ...]:
@@ -73,30 +83,9 @@ class Kernel:
         return f"Kernel {self.name} for {self.node}"
 
 
-def assembled(launches: Sequence[Lowered]) -> list[Assembled]:
-    """The launches of one node with their sources, but for those that have no work."""
+def assembled(candidate: str, family: str, launches: Sequence[Launch], node: Node) -> list[Kernel]:
+    """A kernel for each of a candidate's launches that has any work."""
     # A kernel goes by its candidate's name, unless that launches several different ones.
-    entries = Counter(name for name, _ in {(x.name, x.launch.entry_name) for x in launches})
-    found = []
-    for candidate, family, launch in launches:
-        group = launch.group and tuple(map(int, launch.group))
-        work = tuple(map(int, map(round_up, launch.work, group) if group else launch.work))
-        if all(work):
-            assembly = assemble(launch, candidate if entries[candidate] == 1 else None)
-            version = assembly.source._replace(work=work, group=group)
-            found.append(Assembled(candidate, family, assembly, version))
-    return found
-
-
-def as_kernels(
-    launches: Sequence[Assembled],
-    node: Node,
-    folded: tuple[Node, ...],
-    selection: Selection | None = None,
-) -> list[Kernel]:
-    """The launches as those of `node`."""
-    declined = selection.declined if selection else {}
-    return [
-        Kernel(candidate, family, node, folded, assembly, version, selection, declined)
-        for candidate, family, assembly, version in launches
-    ]
+    name = candidate if len({launch.entry_name for launch in launches}) == 1 else None
+    busy = (launch for launch in launches if all(launch.work))
+    return [Kernel(candidate, family, node, *assemble(launch, name)) for launch in busy]

@@ -1,18 +1,18 @@
-"""Loops that are better left to the host: each turn would need a new plan, and does little work.
+"""Loops that are better left to the host: each turn has new shapes, and does little work.
 
-Planning a turn takes a millisecond or more. NumPy runs a few small ops in a tenth of that.
+NumPy runs a few small ops sooner than a plan is bound, launched and waited for.
 """
 
 from __future__ import annotations
 
 import math
 
+from workbench.backends.opencl.plan.plan import MOST_BINDINGS
 from workbench.backends.opencl.plan.shape_arithmetic import shape_operands
 from workbench.ir import Graph, Node, StoredCall, TensorType, Terminal
 from workbench.ir.dims import symbols_of
 from workbench.ops.control import Loop
 
-MOST_PLANS = 32
 _HEAVY_FAMILIES = ("matrix", "convolution", "attention", "recurrent")
 _MOST_ELEMENTS = 1 << 16
 
@@ -23,10 +23,10 @@ def why_left_to_host(call: StoredCall) -> str | None:
     if not isinstance(op, Loop) or not _is_light(op.body):
         return None
     turns = call.inputs[0].type.integers
-    if turns and turns[0] <= MOST_PLANS:  # the plans of all turns are kept for the next call
+    if turns and turns[0] <= MOST_BINDINGS:  # the next call finds every turn bound already
         return None
     if _grows(op) or _computes_shapes(op):
-        return "each turn would need a new plan, which takes longer than the turn's work"
+        return "each turn has new shapes, and binding the plan to them takes longer than its work"
     return None
 
 

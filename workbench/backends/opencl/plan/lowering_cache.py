@@ -1,97 +1,137 @@
-"""Lowering each problem once for a plan, whose layers mostly repeat each other on other memory."""
+"""Lowering each problem once: the layers of a model repeat each other, and so do its plans."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from workbench.backends.opencl.codegen.source import Assembly
+from workbench.backends.opencl.codegen.formulas import (
+    Bindings,
+    Formula,
+    add_guards,
+    in_evaluation_order,
+    tracing,
+)
+from workbench.backends.opencl.codegen.sizes import formula_of
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
-from workbench.backends.opencl.plan.candidates import Choice, Site
-from workbench.backends.opencl.plan.kernel import Assembled, assembled
-from workbench.backends.opencl.plan.selection import Selection, Selector, copied
-from workbench.ir import Types
+from workbench.backends.opencl.plan.candidates import Choice, Selection, Site
+from workbench.backends.opencl.plan.kernel import Kernel
+from workbench.backends.opencl.plan.selection import Selector, copied
+from workbench.ir import Node, Types
+from workbench.ir.lru import LruCache
+
+_MOST_PROBLEMS = 4096
+_MOST_VARIANTS = 4  # of one problem, each under other guards
 
 
-class _Solution(NamedTuple):
+class _Lowering(NamedTuple):
     storages: list[Storage]
+    """Those of the problem's tensors, when it was lowered."""
+    kernels: list[Kernel]
     selection: Selection | None
-    launches: list[Assembled]
+    guards: list[Formula]
+    steps: list[Formula]
+    """The guards and all that they need, in evaluation order."""
 
 
 class LoweringCache:
-    """Problems are the same if they differ only in where their data lies."""
+    """Two problems are the same if they differ only in which memory holds their tensors.
+
+    Dynamic sizes are compared by formula. So when a plan's guard fails, the next plan lowers
+    again only the nodes that the guard came from.
+    """
 
     def __init__(self, selector: Selector) -> None:
         self._selector = selector
-        self._solved: dict[Hashable, _Solution] = {}
+        self._lowered: LruCache[Hashable, list[_Lowering]] = LruCache(_MOST_PROBLEMS)
 
     def selected(
-        self, site: Site, types: Types, override: Choice | None
-    ) -> tuple[Selection, list[Assembled]]:
-        """As `Selector.select`, with the launches assembled."""
+        self, node: Node, site: Site, types: Types, override: Choice | None, bindings: Bindings
+    ) -> tuple[Selection, list[Kernel]]:
+        """As `Selector.select`."""
 
-        def solve() -> tuple[Selection, list[Assembled]]:
-            selection, launches = self._selector.select(site, types, override)
-            return selection, assembled(launches)
+        def lower() -> tuple[Selection, list[Kernel]]:
+            return self._selector.select(node, site, types, override)
 
         if override or site.op.effectful:
-            return solve()
-        tail = site.epilogue
-        problem = site.op, tuple(types), tail.steps, *map(_tail_operand, tail.operands)
-        tensors = *site.inputs, *tail.tensors, *site.outputs
-        selection, launches = self._once(problem, tensors, solve)
+            return lower()
+        epilogue = site.epilogue
+        problem = site.op, tuple(types), epilogue.steps, *map(_operand_key, epilogue.operands)
+        tensors = *site.inputs, *epilogue.tensors, *site.outputs
+        selection, kernels = self._once(problem, tensors, lower, bindings)
         assert selection
-        return replace(selection, site=site), launches
+        selection = replace(selection, site=site)
+        for kernel in kernels:
+            kernel.node, kernel.selection = node, selection
+        return selection, kernels
 
-    def copied(self, source: TensorView, target: TensorView) -> list[Assembled]:
-        """The launch that copies `source` into `target`."""
+    def copied(
+        self, node: Node, source: TensorView, target: TensorView, bindings: Bindings
+    ) -> list[Kernel]:
+        """The kernel that copies `source` into `target`, unless they are empty."""
 
-        def solve() -> tuple[None, list[Assembled]]:
-            return None, assembled([copied(source, target, self._selector.device)])
+        def lower() -> tuple[None, list[Kernel]]:
+            return None, copied(source, target, self._selector.device, node)
 
-        return self._once("copy", (source, target), solve)[1]
+        _, kernels = self._once("copy", (source, target), lower, bindings)
+        for kernel in kernels:
+            kernel.node = node
+        return kernels
 
     def _once(
         self,
         problem: Hashable,
         tensors: Sequence[TensorView],
-        solve: Callable[[], tuple[Selection | None, list[Assembled]]],
-    ) -> tuple[Selection | None, list[Assembled]]:
+        lower: Callable[[], tuple[Selection | None, list[Kernel]]],
+        bindings: Bindings,
+    ) -> tuple[Selection | None, list[Kernel]]:
+        """The kernels are new objects, which the caller may change."""
         storages = [tensor.storage for tensor in tensors]
-        key = problem, *(_described(tensor, storages) for tensor in tensors)
-        first = self._solved.get(key)
-        if first is None:
-            first = self._solved[key] = _Solution(storages, *solve())
-            return first.selection, first.launches
-        moves = dict(zip(first.storages, storages, strict=True))
-        launches = [x._replace(assembly=_moved(x.assembly, moves)) for x in first.launches]
-        return first.selection, launches
+        key = problem, *(_tensor_key(tensor, storages) for tensor in tensors)
+        variants = self._lowered.get(key) or []
+        found = next((each for each in variants if bindings.satisfy(each.steps)), None)
+        if found:
+            add_guards(found.guards)
+            return found.selection, _moved(found, storages)
+        recorded: dict[Formula, None] = {}
+        with tracing(recorded.setdefault):
+            selection, kernels = lower()
+        guards = list(recorded)
+        add_guards(guards)
+        lowering = _Lowering(storages, kernels, selection, guards, in_evaluation_order(guards))
+        self._lowered.put(key, [lowering, *variants][:_MOST_VARIANTS])
+        return selection, [replace(kernel) for kernel in kernels]
 
 
-def _tail_operand(operand: object) -> Hashable:
+def _operand_key(operand: object) -> Hashable:
     if isinstance(operand, np.ndarray):
         return operand.dtype, operand.tobytes()
     return None if isinstance(operand, TensorView) else operand
 
 
-def _described(tensor: TensorView, storages: Sequence[Storage]) -> Hashable:
-    """All that a candidate can learn from a view, including which of its sizes vary."""
-    storage, sizes = tensor.storage, (*tensor.shape, *tensor.strides, tensor.offset)
-    memory = storage if storage.load else (storages.index(storage), storage.nbytes)
-    return tensor.dtype, sizes, tuple(map(type, sizes)), tensor.block, memory
+def _tensor_key(tensor: TensorView, storages: Sequence[Storage]) -> Hashable:
+    """All that a candidate can learn from a view, including which of its sizes are dynamic."""
+    storage = tensor.storage
+    sizes = (*tensor.shape, *tensor.strides, tensor.offset, storage.nbytes)
+    memory = storage if _has_fixed_content(storage) else (storages.index(storage), storage.content)
+    return tensor.dtype, *map(formula_of, sizes), *map(type, sizes), tensor.block, memory
 
 
-def _moved(assembly: Assembly, moves: dict[Storage, Storage]) -> Assembly:
-    """`assembly` on other memory. Scratch memory is added to `moves` as it is met."""
+def _has_fixed_content(storage: Storage) -> bool:
+    return storage.load is not None and storage.content is None
 
-    def moved(tensors: Mapping[str, TensorView]) -> dict[str, TensorView]:
-        for storage in (tensor.storage for tensor in tensors.values()):
-            if storage not in moves:
-                moves[storage] = storage if storage.load else Storage(storage.nbytes)
-        return {name: replace(x, storage=moves[x.storage]) for name, x in tensors.items()}
 
-    return replace(assembly, reads=moved(assembly.reads), writes=moved(assembly.writes))
+def _moved(lowering: _Lowering, storages: Sequence[Storage]) -> list[Kernel]:
+    """The kernels on other memory, with scratch memory of their own."""
+    moves = dict(zip(lowering.storages, storages, strict=True))
+
+    def moved(tensor: TensorView) -> TensorView:
+        storage = tensor.storage
+        if storage not in moves:
+            moves[storage] = storage if storage.load else Storage(storage.nbytes)
+        return replace(tensor, storage=moves[storage])
+
+    return [kernel.with_tensors(moved) for kernel in lowering.kernels]

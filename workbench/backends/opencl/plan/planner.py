@@ -1,206 +1,274 @@
-"""From a graph and concrete inputs to a list of kernels. Nothing here touches the device."""
+"""From a lowered graph to a plan, by tracing it on the shapes of one call."""
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from workbench.backends.opencl.codegen.epilogue import Epilogue
-from workbench.backends.opencl.codegen.sizes import DynamicSize
-from workbench.backends.opencl.codegen.tensors import Storage, TensorView
+from workbench.backends.opencl.codegen.formulas import (
+    INPUT_CONTENTS,
+    INPUT_SHAPES,
+    Bindings,
+    Formula,
+    formula,
+    guard,
+    tracing,
+)
+from workbench.backends.opencl.codegen.sizes import shape_formula
+from workbench.backends.opencl.codegen.source import KernelSource
+from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.lowered_ops import FusedKernel
-from workbench.backends.opencl.plan.candidates import Site
+from workbench.backends.opencl.plan.candidates import Selection, Site
 from workbench.backends.opencl.plan.concat_elision import find_parts, place_of
-from workbench.backends.opencl.plan.kernel import Assembled, Kernel, as_kernels
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.lowering_cache import LoweringCache
-from workbench.backends.opencl.plan.selection import Selection, Selector
+from workbench.backends.opencl.plan.plan import Plan
+from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
+from workbench.backends.opencl.plan.shape_tracing import ShapeTracer, shape_of
 from workbench.backends.opencl.plan.views import VIEWS
 from workbench.ir import (
     Constant,
-    Cost,
     FusedOp,
     Graph,
-    GraphError,
     Node,
-    Op,
     Parameter,
     Ref,
     Result,
-    RunError,
     Tensor,
     TensorType,
     UnsupportedError,
-    evaluate_node,
-    infer_types,
 )
 
-_LONGEST_STRUCTURAL_AXIS = 2  # an axis that broadcasts, or holds a pair, shapes a kernel's text
-
-
-@dataclass
-class Plan:
-    """How one graph runs on inputs of one set of shapes."""
-
-    graph: Graph
-    inputs: list[TensorView] = field(default_factory=list)
-    outputs: list[TensorView] = field(default_factory=list)
-    """Each is known already, or is dense and alone in its storage."""
-    kernels: list[Kernel] = field(default_factory=list)
-    values: dict[Ref, TensorView] = field(default_factory=dict)
-    types: dict[Ref, TensorType] = field(default_factory=dict)
-    costs: dict[int, Cost] = field(default_factory=dict)
-    """By node id; filled in by the first run with counters."""
+Replacements = dict[tuple[int, int], tuple[KernelSource, KernelSource]]
+"""By node id and ordinal: what a kernel was, and what the user has put in its place."""
 
 
 class _Value(NamedTuple):
     view: TensorView
-    type: TensorType
-    """With concrete extents, and with its content if that is known."""
+    type: Any
+    """The exact type, with its content if that is known; or a formula for it."""
     folded: tuple[Node, ...] = ()
     """The nodes since the last kernel, which only changed the view."""
-
-
-class _Planned(NamedTuple):
-    operands: list[_Value]
-    outputs: list[_Value]
-    kernels: list[Kernel]
 
 
 class Planner:
     """Makes the plans of one graph, all of whose nodes the device supports.
 
-    A node whose operands are as in the plan before is not planned again. When only a cache of
-    keys has grown, that is most of them.
+    If `graph` is a stage of `whole`, kernels name the nodes of `whole`, which users know.
     """
 
-    def __init__(self, graph: Graph, selector: Selector) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        selector: Selector,
+        whole: Graph | None = None,
+        edits: Replacements | None = None,
+    ) -> None:
         self.graph, self.selector = graph, selector
-        arithmetic = find_shape_arithmetic(graph)
+        self._whole, self._edits = whole or graph, {} if edits is None else edits
+        self._root = _Scope(graph)
+        self._lowerings = LoweringCache(selector)
         self.host_inputs = [
             position
             for position, node in enumerate(graph.parameters)
-            if Ref(node.id) in arithmetic.needed
+            if Ref(node.id) in self._root.arithmetic.needed
         ]
         """The inputs whose contents, and not only whose shapes, a plan depends on."""
-        self._arithmetic = arithmetic.nodes
-        self._parts = find_parts(graph, selector)
-        self._expansions: dict[int, Planner] = {}
-        self._latest: dict[int, _Planned] = {}
-        self._allocated: dict[Ref, TensorView] = {}
-        # Of the latest plan, whose layers mostly repeat each other.
-        self._inferred: dict[tuple[Op, tuple[TensorType, ...]], Sequence[TensorType]] = {}
-        self._repeats = LoweringCache(selector)
 
-    def plan(self, shapes: Sequence[tuple[int, ...]], contents: Mapping[int, np.ndarray]) -> Plan:
-        """`contents` has the array of each of `host_inputs`."""
-        plan, inputs = Plan(self.graph), []
-        for position, (node, shape) in enumerate(zip(self.graph.parameters, shapes, strict=True)):
-            if position in contents:
-                inputs.append(self._known(np.array(contents[position]), node.type))
-            else:
-                view = self._allocate(Ref(node.id), shape)
-                inputs.append(_Value(view, TensorType(node.type.dtype, tuple(shape))))
-        values = self._walk(inputs, plan.kernels, owner=None)
-        plan.inputs = [value.view for value in inputs]
-        plan.values = {ref: value.view for ref, value in values.items()}
-        plan.types = {ref: value.type for ref, value in values.items()}
-        taken = {view.storage for view in plan.inputs}
-        for node in self.graph.results:
-            plan.outputs.append(self._output(node, values[Ref(node.id)], taken, plan.kernels))
+    def plan(self, bindings: Bindings) -> Plan:
+        """A plan that fits the call of `bindings`, and every other call that passes its guards."""
+        guards: dict[Formula, None] = {}
+        walk = _Walk(self.selector, self._lowerings, bindings)
+        with tracing(guards.setdefault):
+            inputs = [
+                walk.input(position, node.type, position in self.host_inputs)
+                for position, node in enumerate(self.graph.parameters)
+            ]
+            values = walk.through(self._root, inputs)
+            outputs = walk.outputs(self.graph, inputs, values)
+            self._finish(walk.kernels, bindings)
+        return Plan.of(
+            walk.kernels,
+            [value.view for value in inputs],
+            outputs,
+            bindings,
+            guards=list(guards),
+            values={ref: value.view for ref, value in values.items()},
+            types={ref: value.type for ref, value in values.items()},
+        )
+
+    def _finish(self, kernels: Sequence[Kernel], bindings: Bindings) -> None:
         counts: Counter[int] = Counter()
-        for kernel in plan.kernels:
-            kernel.ordinal = counts[kernel.node.id]
-            counts[kernel.node.id] += 1
-        return plan
+        for kernel in kernels:
+            id = kernel.node.id
+            kernel.node, kernel.ordinal = self._whole.nodes[id], counts[id]
+            counts[id] += 1
+            if edit := self._edits.get((id, kernel.ordinal)):
+                kernel.replacement = _replacement(kernel.original, *edit, bindings)
 
-    def _walk(
-        self, inputs: Sequence[_Value], kernels: list[Kernel], owner: Node | None
+
+def _replacement(
+    original: KernelSource, was: KernelSource, edit: KernelSource, bindings: Bindings
+) -> KernelSource | None:
+    """An edit's text applies to the text that it was made from, at any extents.
+
+    Its launch sizes apply only at the extents that they were chosen for: they may not cover others.
+    """
+    if was.source != original.source:
+        return None
+    if (edit.work, edit.group) != (was.work, was.group) and was.group == original.group:
+        same_work = formula(operator.eq, shape_formula(original.work), was.work)
+        guard(same_work, bindings[same_work])
+        if bindings[same_work]:
+            return edit
+    return original._replace(source=edit.source)
+
+
+class _Scope:
+    """What all plans share about one graph: the stage itself, or a decomposition inside it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.arithmetic = find_shape_arithmetic(graph)
+        self.parts = find_parts(graph)
+        self.constants: dict[int, list[_Value]] = {}
+        """The outputs that are the same in every call, by node id."""
+        self.decompositions: dict[int, _Scope] = {}
+
+
+class _Walk:
+    """The making of one plan. Each method adds to `kernels`."""
+
+    def __init__(self, selector: Selector, lowerings: LoweringCache, bindings: Bindings) -> None:
+        self.kernels: list[Kernel] = []
+        self._selector, self._lowerings, self._bindings = selector, lowerings, bindings
+        self._shapes = ShapeTracer(bindings, selector.all_sizes_vary)
+        self._wholes: dict[Node, TensorView] = {}
+
+    def input(self, position: int, declared: TensorType, is_on_host: bool) -> _Value:
+        if is_on_host:
+            return self._known(formula(operator.getitem, INPUT_CONTENTS, position), declared)
+        view = self._allocate(formula(operator.getitem, INPUT_SHAPES, position), declared)
+        return _Value(view, _type_of(view))
+
+    def through(
+        self, scope: _Scope, inputs: Sequence[_Value], owner: Node | None = None
     ) -> dict[Ref, _Value]:
-        """Plan every node. In a decomposition, the kernels are put down to its `owner`."""
-        values = {Ref(node.id): x for node, x in zip(self.graph.parameters, inputs, strict=True)}
-        self._inferred, self._repeats = {}, LoweringCache(self.selector)
-        for node in self.graph.order:
+        """Plan every node. The kernels of a decomposition are put down to its `owner`."""
+        graph = scope.graph
+        values = {Ref(node.id): x for node, x in zip(graph.parameters, inputs, strict=True)}
+        for node in graph.order:
             if isinstance(node.op, Parameter):
                 continue
             operands = [values[ref] for ref in node.inputs]
-            planned = self._latest.get(node.id)
-            if planned is None or planned.operands != operands or node.op.effectful:
-                planned = self._latest[node.id] = self._planned(node, operands, owner or node)
-            kernels += planned.kernels
-            values.update(zip(node.outputs, planned.outputs, strict=True))
+            if isinstance(node.op, Result):
+                outputs = operands
+            elif isinstance(node.op, Constant) or node.id in scope.arithmetic.nodes:
+                outputs = self._on_host(scope, node, operands)
+            else:
+                outputs = self._on_device(scope, node, operands, owner or node)
+            values.update(zip(node.outputs, outputs, strict=True))
         return values
 
-    def _planned(self, node: Node, operands: list[_Value], owner: Node) -> _Planned:
-        kernels: list[Kernel] = []
-        if isinstance(node.op, Result):
-            outputs = operands
-        elif isinstance(node.op, Constant):
+    def outputs(
+        self, graph: Graph, inputs: Sequence[_Value], values: dict[Ref, _Value]
+    ) -> list[TensorView]:
+        """Each output in a dense buffer of its own, copied there unless it lies so already."""
+        taken, outputs = {value.view.storage for value in inputs}, []
+        for node in graph.results:
+            view, _, folded = values[Ref(node.id)]
+            if view.storage.load is None and (view.storage in taken or not _fills_storage(view)):
+                source, view = view, TensorView.allocate(view.dtype, view.shape)
+                *views, owner = folded or (graph.nodes[node.inputs[0].node],)
+                if view.size:
+                    self._add(self._lowerings.copied(owner, source, view, self._bindings), views)
+            taken.add(view.storage)
+            outputs.append(view)
+        return outputs
+
+    def _on_host(self, scope: _Scope, node: Node, operands: Sequence[_Value]) -> list[_Value]:
+        if node.id in scope.constants:
+            return scope.constants[node.id]
+        if isinstance(node.op, Constant):
             outputs = [self._constant(node.op.tensor)]
-        elif node.id in self._arithmetic:
-            outputs = self._evaluated(node, operands)
-            before = self._latest.get(node.id)
-            if before and all(x.type.integers is not None for x in outputs):
-                pairs = zip(before.outputs, outputs, strict=True)
-                outputs = [old if old.type == new.type else new for old, new in pairs]
         else:
-            outputs = self._computed(node, operands, kernels, owner)
-        return _Planned(operands, outputs, kernels)
+            is_fixed = not node.op.reads_shapes_only and all(x.view.is_constant for x in operands)
+            arrays = self._shapes.evaluated(node, [x.view for x in operands])
+            outputs = [
+                self._constant(Tensor(self._bindings[array]))
+                if is_fixed or declared.integers is not None
+                else self._known(array, declared)
+                for array, declared in zip(arrays, node.types, strict=True)
+            ]
+        if all(output.view.is_constant for output in outputs):
+            scope.constants[node.id] = outputs
+        return outputs
 
-    def _allocate(self, ref: Ref, shape: tuple[int, ...]) -> TensorView:
-        view, declared = self._allocated.get(ref), self.graph.type_of(ref)
-        if view is None or view.shape != shape:
-            marked = self._marked(shape, declared)
-            view = TensorView.allocate(declared.dtype, marked, declared.layout)
-            self._allocated[ref] = view
-        return view
+    def _constant(self, tensor: Tensor) -> _Value:
+        if self._selector.all_sizes_vary:
+            return self._known(tensor.array, tensor.type)
+        return _Value(TensorView.of_constant(tensor), tensor.type)
 
-    def _computed(
-        self, node: Node, operands: list[_Value], kernels: list[Kernel], owner: Node
+    def _known(self, content: Any, declared: TensorType) -> _Value:
+        """A value that the host computes. `content` is its array, or the formula for that."""
+        array = self._bindings[content]
+        view = self._allocate(shape_of(content), declared.with_layout(None))
+        view.storage.load = lambda: array
+        view.storage.content = content if type(content) is Formula else None
+        return _Value(view, formula(TensorType.of_array, content))
+
+    def _on_device(
+        self, scope: _Scope, node: Node, operands: Sequence[_Value], owner: Node
     ) -> list[_Value]:
-        types = self._concrete_types(node, [x.type for x in operands])
-        pairs = zip(node.outputs, types, strict=True)
-        outputs = [self._allocate(ref, type.static_shape) for ref, type in pairs]
-        folded = tuple(dict.fromkeys(each for x in operands for each in x.folded))
+        inferred = self._inferred(scope.graph, node, [x.type for x in operands])
+        outputs = [
+            self._allocate(shape_of(type), declared)
+            for type, declared in zip(inferred, node.types, strict=True)
+        ]
+        types = [
+            _type_of(view) if type(found) is Formula else found
+            for view, found in zip(outputs, inferred, strict=True)
+        ]
         if all(output.size == 0 for output in outputs):
             return list(map(_Value, outputs, types))
         if type(node.op) in VIEWS:
-            return self._viewed(node, operands, outputs, types, kernels, owner)
-        outputs[0] = place_of(node, outputs[0], self._parts, self._allocate)
-        selection, launches = self._select(node, [x.view for x in operands], outputs, owner)
+            return self._viewed(node, operands, outputs, types, owner)
+        outputs[0] = place_of(node, self._wholes.pop(node, outputs[0]), scope.parts, self._whole)
+        selection, kernels = self._select(scope.graph, node, operands, outputs, owner)
         if selection.choice is None:
-            return self._expanded(node, operands, selection, kernels, owner)
-        kernels += as_kernels(launches, owner, folded, selection)
-        folded = () if launches else (*folded, owner)
+            return self._decomposed(scope, node, operands, selection, owner)
+        folded = tuple(dict.fromkeys(each for x in operands for each in x.folded))
+        self._add(kernels, folded)
+        folded = () if kernels else (*folded, owner)
         return [_Value(view, type, folded) for view, type in zip(outputs, types, strict=True)]
 
-    def _concrete_types(self, node: Node, inputs: list[TensorType]) -> Sequence[TensorType]:
-        declared = self.graph.input_types(node)
-        is_settled = all(t.is_static for t in node.types) and all(
-            (now.dims, now.content) == (was.dims, was.content)
-            for now, was in zip(inputs, declared, strict=True)
+    def _inferred(self, graph: Graph, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
+        is_as_declared = all(t.is_static for t in node.types) and all(
+            type(now) is not Formula and (now.dims, now.content) == (was.dims, was.content)
+            for now, was in zip(inputs, graph.input_types(node), strict=True)
         )
-        problem = node.op, tuple(inputs)
-        try:
-            known = node.types if is_settled else self._inferred.get(problem)
-            types = self._inferred[problem] = known or infer_types(node.op, inputs, node.name)
-        except GraphError as error:
-            raise RunError(str(error)) from None
-        if not all(type.is_static for type in types):
-            raise RunError(f"The shape of {node} does not follow from inputs {inputs}.")
-        return types
+        return node.types if is_as_declared else self._shapes.inferred(node, inputs)
+
+    def _allocate(self, shape: Any, declared: TensorType) -> TensorView:
+        extents = self._shapes.extents(shape, declared)
+        return TensorView.allocate(declared.dtype, extents, declared.layout)
+
+    def _whole(self, concat: Node, shape: tuple[int, ...]) -> TensorView:
+        """The output of an elided Concat, which its first part needs before the Concat's turn."""
+        if concat not in self._wholes or self._wholes[concat].shape != shape:
+            self._wholes[concat] = self._allocate(shape_formula(shape), concat.type)
+        return self._wholes[concat]
 
     def _viewed(
         self,
         node: Node,
-        operands: list[_Value],
-        outputs: list[TensorView],
-        types: Sequence[TensorType],
-        kernels: list[Kernel],
+        operands: Sequence[_Value],
+        outputs: Sequence[TensorView],
+        types: Sequence[Any],
         owner: Node,
     ) -> list[_Value]:
         """Outputs that are the operand's memory seen another way, after a copy if need be."""
@@ -208,99 +276,66 @@ class Planner:
         shapes, make = [output.shape for output in outputs], VIEWS[type(node.op)]
         views = make(node.op, shapes, source, *others)
         if None in views:
-            site = Site(node.op, (source,), (), Epilogue(()), self.selector.device)
+            site = Site(node.op, (source,), (), Epilogue(()), self._selector.device)
             views = make(node.op, shapes, site.dense(source), *others)
             for pair in site.copies:
-                kernels += as_kernels(self._repeats.copied(*pair), owner, folded)
+                self._add(self._lowerings.copied(owner, *pair, self._bindings), folded)
             folded = ()
         pairs = zip(filter(None, views), types, strict=True)
         return [_Value(view, type, (*folded, owner)) for view, type in pairs]
 
     def _select(
-        self, node: Node, inputs: list[TensorView], outputs: list[TensorView], owner: Node
-    ) -> tuple[Selection, list[Assembled]]:
-        op, types = node.op, self.graph.input_types(node)
+        self,
+        graph: Graph,
+        node: Node,
+        operands: Sequence[_Value],
+        outputs: Sequence[TensorView],
+        owner: Node,
+    ) -> tuple[Selection, list[Kernel]]:
+        op, inputs, types = node.op, [x.view for x in operands], graph.input_types(node)
         epilogue = Epilogue((outputs[0].dtype,))
         if isinstance(op, FusedKernel) and op.anchor:
             epilogue = op.epilogue(inputs)
             inputs = [inputs[position] for position in op.anchor_operands]
             types = [types[position] for position in op.anchor_operands]
             op = op.anchor.op
-        site = Site(op, tuple(inputs), tuple(outputs), epilogue, self.selector.device)
-        override = self.selector.overrides.get(node.id) if node is owner else None
-        return self._repeats.selected(site, types, override)
+        site = Site(op, tuple(inputs), tuple(outputs), epilogue, self._selector.device)
+        override = self._selector.overrides.get(node.id) if node is owner else None
+        return self._lowerings.selected(owner, site, types, override, self._bindings)
 
-    def _expanded(
+    def _decomposed(
         self,
+        scope: _Scope,
         node: Node,
-        operands: list[_Value],
+        operands: Sequence[_Value],
         selection: Selection,
-        kernels: list[Kernel],
         owner: Node,
     ) -> list[_Value]:
-        """A fused op that no candidate takes at these shapes runs as its decomposition."""
+        """Run the parts of a fused op that every candidate declines at these extents only.
+
+        An empty KV cache is such a case. What they decline at all extents, a pass has decomposed.
+        """
         if not isinstance(node.op, FusedOp):
             reasons = "; ".join(f"{name}: {why}" for name, why in selection.declined.items())
             raise UnsupportedError(f"No kernel runs {owner} ({reasons or node.op.label}).")
-        if node.id not in self._expansions:
-            expansion = node.op.expansion(
-                [t.with_layout(None) for t in self.graph.input_types(node)]
-            )
-            self._expansions[node.id] = Planner(expansion, self.selector)
-        planner, first = self._expansions[node.id], len(kernels)
-        values = planner._walk(operands, kernels, owner)
-        for kernel in kernels[first:]:
+        if node.id not in scope.decompositions:
+            types = [type.with_layout(None) for type in scope.graph.input_types(node)]
+            scope.decompositions[node.id] = _Scope(node.op.expansion(types))
+        parts, first = scope.decompositions[node.id], len(self.kernels)
+        values = self.through(parts, operands, owner)
+        for kernel in self.kernels[first:]:
             kernel.declined = {**selection.declined, **kernel.declined}
-        return [values[Ref(result.id)] for result in planner.graph.results]
+        return [values[Ref(result.id)] for result in parts.graph.results]
 
-    def _output(
-        self, node: Node, value: _Value, taken: set[Storage], kernels: list[Kernel]
-    ) -> TensorView:
-        view = value.view
-        if view.storage.load is not None:
-            return view
-        fills_storage = view.is_dense and view.size * view.dtype.itemsize == view.storage.nbytes
-        if not fills_storage or view.storage in taken:
-            view = TensorView.allocate(view.dtype, view.shape)
-            *folded, owner = value.folded or (self.graph.nodes[node.inputs[0].node],)
-            copies = self._repeats.copied(value.view, view) if view.size else []
-            kernels += as_kernels(copies, owner, tuple(folded))
-        taken.add(view.storage)
-        return view
+    def _add(self, kernels: Sequence[Kernel], folded: Sequence[Node]) -> None:
+        for kernel in kernels:
+            kernel.folded = tuple(folded)
+        self.kernels += kernels
 
-    def _marked(self, shape: Sequence[int], declared: TensorType) -> tuple[int, ...]:
-        if declared.dims is None or len(declared.dims) != len(shape):
-            return tuple(map(DynamicSize, shape))
-        if self.selector.all_sizes_vary:
-            return tuple(DynamicSize(n) if n > _LONGEST_STRUCTURAL_AXIS else n for n in shape)
-        pairs = zip(shape, declared.dims, strict=True)
-        return tuple(size if type(dim) is int else DynamicSize(size) for size, dim in pairs)
 
-    def _constant(self, tensor: Tensor) -> _Value:
-        if self.selector.all_sizes_vary:
-            return self._known(tensor.array, tensor.type)
-        view = TensorView.allocate(tensor.type.dtype, tensor.type.static_shape)
-        view.storage.load, view.storage.constant_key = lambda: tensor.array, tensor
-        return _Value(view, tensor.type)
+def _type_of(view: TensorView) -> Any:
+    return formula(TensorType, view.dtype, shape_formula(view.shape))
 
-    def _known(self, array: np.ndarray, declared: TensorType) -> _Value:
-        view = TensorView.allocate(declared.dtype, self._marked(array.shape, declared))
-        view.storage.load = lambda: array
-        return _Value(view, TensorType.of_array(array))
 
-    def _evaluated(self, node: Node, operands: Sequence[_Value]) -> list[_Value]:
-        def array(view: TensorView) -> np.ndarray:
-            if node.op.reads_shapes_only:
-                return np.broadcast_to(np.zeros((), view.dtype.numpy), view.shape)
-            value = view.value
-            assert value is not None
-            return value
-
-        arrays = evaluate_node(node, [array(x.view) for x in operands])
-        is_fixed = not node.op.reads_shapes_only and all(x.view.is_constant for x in operands)
-        return [
-            self._constant(Tensor(y))
-            if is_fixed or declared.integers is not None
-            else self._known(y, declared)
-            for y, declared in zip(arrays, node.types, strict=True)
-        ]
+def _fills_storage(view: TensorView) -> bool:
+    return view.is_dense and view.size * view.dtype.itemsize == view.storage.nbytes

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
 
 from workbench.backends.opencl.codegen.elementwise import copy_launch, elementwise_launch
 from workbench.backends.opencl.codegen.epilogue import Epilogue
@@ -18,32 +17,12 @@ from workbench.backends.opencl.plan.candidates import (
     Candidate,
     Choice,
     Declined,
+    Selection,
     Site,
 )
 from workbench.backends.opencl.plan.family import Family
-from workbench.ir import InputError, Op, Types, suggest
-
-
-class Lowered(NamedTuple):
-    """A launch, and the name and family that its kernel goes by."""
-
-    name: str
-    family: str
-    launch: Launch
-
-
-@dataclass
-class Selection:
-    """The outcome for one node. `choice` is None if every candidate declined."""
-
-    site: Site
-    types: Types
-    """The declared types of `site.inputs`."""
-    choice: Choice | None = None
-    chosen_by: str = "priority"
-    declined: dict[str, str] = field(default_factory=dict)
-    """For each other candidate, why it does not run."""
-    space: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+from workbench.backends.opencl.plan.kernel import Kernel, assembled
+from workbench.ir import InputError, Node, Op, Types, suggest
 
 
 @dataclass
@@ -72,15 +51,19 @@ class Selector:
         return candidates[name]
 
     def select(
-        self, site: Site, types: Types, override: Choice | None = None
-    ) -> tuple[Selection, list[Lowered]]:
-        """Ask the candidates in turn. `types` are the declared ones of `site.inputs`."""
+        self, node: Node, site: Site, types: Types, override: Choice | None = None
+    ) -> tuple[Selection, list[Kernel]]:
+        """Ask the candidates in turn, until one gives kernels for `node`.
+
+        `types` are the declared types of `site.inputs`.
+        """
         order = [(each, Choice(each.name), "priority") for each in self.candidates(site.op)]
         if override:
             order.insert(0, (self.named(site.op, override.name), override, "user"))
         elif tuned := self.tuned(site):
             order[:0] = [(each, tuned, "tuning") for each, *_ in order if each.name == tuned.name]
-        selection, launches = Selection(site, types), []
+        selection = Selection(site, types)
+        kernels: list[Kernel] = []
         for candidate, choice, chosen_by in order:
             if selection.choice:
                 if choice.name != selection.choice.name:
@@ -90,30 +73,32 @@ class Selector:
             trial = replace(site, options=choice.options, space={}, copies=[])
             objection = candidate.objection(site.op, types)
             try:
-                outcome = Declined(objection) if objection else lower(candidate, trial)
+                outcome = Declined(objection) if objection else lower(candidate, trial, node)
             except InputError as error:
                 if chosen_by != "tuning":
                     raise
                 outcome = Declined(str(error))  # a stored option that the candidate no longer has
             if not isinstance(outcome, Declined):
                 selection.choice, selection.chosen_by = choice, chosen_by
-                launches, selection.space = outcome, trial.space
+                kernels, selection.space = outcome, trial.space
                 selection.declined.pop(choice.name, None)
             elif chosen_by == "user":
                 raise InputError(f"The kernel {choice.name} declines: {outcome.reason}.")
             else:
                 selection.declined[choice.name] = outcome.reason
-        return selection, launches
+        for kernel in kernels:
+            kernel.selection, kernel.declined = selection, selection.declined
+        return selection, kernels
 
 
-def lower(candidate: Candidate, site: Site) -> list[Lowered] | Declined:
-    """A candidate's launches, between the copies and the tail that it leaves to others."""
+def lower(candidate: Candidate, site: Site, node: Node) -> list[Kernel] | Declined:
+    """A candidate's kernels, with the copies and the epilogue that it does not do itself."""
     if candidate.family != PORTABLE:
         if not candidate.takes_empty and any(tensor.size == 0 for tensor in site.inputs):
             return Declined("an operand is empty")
         if needs_long_index(*site.inputs, *site.outputs):
             return Declined("a tensor has more than 2^31 elements")
-    site, after = _adapted(candidate, site)
+    site, after = _adapted(candidate, site, node)
     outcome = candidate.lower(site.op, site)
     if isinstance(outcome, Declined):
         return outcome
@@ -121,25 +106,25 @@ def lower(candidate: Candidate, site: Site) -> list[Lowered] | Declined:
         hint = suggest(min(unknown), site.space)
         raise InputError(f"The kernel {candidate.name} has no option {min(unknown)!r}. {hint}")
     launches: Sequence[Launch] = [outcome] if isinstance(outcome, Launch) else outcome
-    before = [copied(source, target, site.device) for source, target in site.copies]
-    return [*before, *(Lowered(candidate.name, candidate.family, x) for x in launches), *after]
+    before = [each for pair in site.copies for each in copied(*pair, site.device, node)]
+    return [*before, *assembled(candidate.name, candidate.family, launches, node), *after]
 
 
-def copied(source: TensorView, target: TensorView, device: DeviceInfo) -> Lowered:
-    return Lowered("copy", PORTABLE, copy_launch(source, target, device))
+def copied(source: TensorView, target: TensorView, device: DeviceInfo, node: Node) -> list[Kernel]:
+    return assembled("copy", PORTABLE, [copy_launch(source, target, device)], node)
 
 
-def _adapted(candidate: Candidate, site: Site) -> tuple[Site, list[Lowered]]:
-    """The site as the candidate can take it, and the launches that then finish the node."""
+def _adapted(candidate: Candidate, site: Site, node: Node) -> tuple[Site, list[Kernel]]:
+    """The site as the candidate can take it, and the kernels that then finish the node."""
     after = []
     if site.epilogue.steps and not candidate.epilogue:
         result = site.scratch(site.result.dtype, site.result.shape)
-        tail = elementwise_launch(site.epilogue.reading(result), site.output, site.device)
-        after.append(Lowered("elementwise", PORTABLE, tail))
+        epilogue = elementwise_launch(site.epilogue.reading(result), site.output, site.device)
+        after += assembled("elementwise", PORTABLE, [epilogue], node)
         site = replace(site, outputs=(result,), epilogue=Epilogue((result.dtype,)))
     if not candidate.any_layout:
         outputs = [y if y.is_dense else site.scratch(y.dtype, y.shape) for y in site.outputs]
-        pairs = zip(outputs, site.outputs, strict=True)
-        after += [copied(dense, y, site.device) for dense, y in pairs if dense is not y]
+        for dense, output in zip(outputs, site.outputs, strict=True):
+            after += [] if dense is output else copied(dense, output, site.device, node)
         site = replace(site, inputs=tuple(map(site.dense, site.inputs)), outputs=tuple(outputs))
     return site, after

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from workbench import ops
-from workbench.backends.opencl.codegen.sizes import derived
+from workbench.backends.opencl.codegen.sizes import computed, varies
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.ir import Op
 
@@ -35,11 +35,15 @@ def _slice(
 ) -> Views:
     view: TensorView | None = x
     for axis, start, step in zip(op.axes, starts.integers(), op.all_steps, strict=True):
-        extent = x.shape[axis]
-        first, _, _ = slice(start, None, step).indices(extent)
-        first = derived(int(first), start, extent if start < 0 or step < 0 else 0)
+        # A fixed start from the front is inside the axis, or else the output would be empty.
+        is_plain = step > 0 and not varies(start) and start >= 0
+        first = start if is_plain else computed(_first_index, start, step, x.shape[axis])
         view = view and view.sliced(axis % x.rank, first, shapes[0][axis], step)
     return [view]
+
+
+def _first_index(start: int, step: int, extent: int) -> int:
+    return slice(start, None, step).indices(extent)[0]
 
 
 def _split(op: ops.Split, shapes: Shapes, x: TensorView, sizes: TensorView) -> Views:

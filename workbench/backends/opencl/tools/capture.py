@@ -11,8 +11,10 @@ import numpy as np
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.execute.binding import BoundPlan, Externals
+from workbench.backends.opencl.execute.counters import HookedRecorder
 from workbench.backends.opencl.plan.kernel import Kernel
-from workbench.backends.opencl.plan.planner import Plan
+from workbench.ir import Graph
+from workbench.runtime.recorder import Recorder
 
 UNWRITTEN = 0xFF  # as bytes of any float, a NaN
 
@@ -44,22 +46,22 @@ class CapturedNode:
     """What the node computes `outputs` from. None for a copy, which does not compute the node."""
 
 
-def capturing(
-    wanted: Kernel, keep: Callable[[CapturedNode], None]
-) -> Callable[[Plan, BoundPlan, Externals], None]:
-    """A way to run plans that hands `keep` the node of `wanted` each time that it runs."""
+def capturing(wanted: Kernel, stage: Graph, keep: Callable[[CapturedNode], None]) -> Recorder:
+    """A recorder that hands `keep` the node of `wanted`, in `stage`, each time that it runs."""
 
-    def run(plan: Plan, bound: BoundPlan, externals: Externals) -> None:
-        span = _span(plan.kernels, wanted)
+    def launch_hook(running: Graph, bound: BoundPlan, externals: Externals) -> None:
+        if running is not stage:
+            return bound.run(externals)
+        span = _span(bound.plan.kernels, wanted)
 
         def before(position: int) -> None:
             if span and position == span.start:
-                kernels = plan.kernels[span.start : span.stop]
-                keep(_captured(kernels, wanted.ordinal, plan, bound, externals))
+                kernels = bound.plan.kernels[span.start : span.stop]
+                keep(_captured(kernels, wanted.ordinal, stage, bound, externals))
 
-        bound.run_slowly(externals, before, lambda position: None)
+        return bound.run_slowly(externals, before, lambda position: None)
 
-    return run
+    return HookedRecorder(launch_hook=launch_hook)
 
 
 def _span(kernels: Sequence[Kernel], wanted: Kernel) -> range:
@@ -80,37 +82,38 @@ def _key(kernel: Kernel) -> tuple[int, int]:
 
 
 def _captured(
-    kernels: Sequence[Kernel], ordinal: int, plan: Plan, bound: BoundPlan, externals: Externals
+    kernels: Sequence[Kernel], ordinal: int, stage: Graph, bound: BoundPlan, externals: Externals
 ) -> CapturedNode:
+    plan = bound.plan
     numbers: dict[Storage, int] = {}
     buffers: list[np.ndarray] = []
     launches = []
     for kernel in kernels:
-        assembly = kernel.assembly
-        tensors = {**assembly.reads, **assembly.writes}
+        parameters = kernel.parameters
+        tensors = {**parameters.reads, **parameters.writes}
         for name, tensor in tensors.items():
             if tensor.storage not in numbers:
                 numbers[tensor.storage] = len(buffers)
                 buffers.append(bound.content(tensor.storage, externals))
-                if name in assembly.writes:
+                if name in parameters.writes:
                     buffers[-1].fill(UNWRITTEN)
         launches.append(
             CapturedLaunch(
                 kernel.original,
                 {name: numbers[tensor.storage] for name, tensor in tensors.items()},
-                frozenset(numbers[tensor.storage] for tensor in assembly.writes.values()),
-                tuple(assembly.sizes.values()),
-                assembly.fault,
+                frozenset(numbers[tensor.storage] for tensor in parameters.writes.values()),
+                tuple(map(kernel.index_type, parameters.sizes.values())),
+                parameters.fault,
             )
         )
     position = next(n for n, kernel in enumerate(kernels) if kernel.ordinal == ordinal)
     kernel = kernels[position]
-    outputs, operands = list(kernel.assembly.writes.values()), None
+    outputs, operands = list(kernel.parameters.writes.values()), None
     if any(each.selection for each in kernels):
         results = [plan.values[ref] for ref in kernel.node.outputs]
         if all(result.storage in numbers for result in results):
             outputs = results
-            refs = plan.graph.nodes[kernel.node.id].inputs
+            refs = stage.nodes[kernel.node.id].inputs
             operands = [_read(plan.values[ref], bound, externals) for ref in refs]
     placed = [(numbers[y.storage], replace(y, storage=Storage(y.storage.nbytes))) for y in outputs]
     return CapturedNode(kernel, position, launches, buffers, placed, operands)
@@ -119,6 +122,7 @@ def _captured(
 def _read(tensor: TensorView, bound: BoundPlan, externals: Externals) -> np.ndarray:
     if (known := tensor.value) is not None:
         return known
-    if tensor.size and (tensor.storage in bound.used or tensor.storage in externals):
+    plan = bound.plan
+    if tensor.size and tensor.storage in {*plan.storages, *(x.storage for x in plan.inputs)}:
         return bound.read(tensor, externals)
     return np.zeros(tensor.shape, tensor.dtype.numpy)  # only its shape is used

@@ -49,12 +49,12 @@ class _Entrant(NamedTuple):
 
     @property
     def space(self) -> Mapping[str, Sequence[Any]]:
-        selection = self.bound.kernels[0].selection
+        selection = self.bound.plan.kernels[0].selection
         return selection.space if selection else {}
 
     @property
     def launches(self) -> list[Any]:
-        return [(kernel.source, kernel.work, kernel.group) for kernel in self.bound.kernels]
+        return [(kernel.source, kernel.work, kernel.group) for kernel in self.bound.plan.kernels]
 
 
 def tune_kernels(
@@ -63,7 +63,7 @@ def tune_kernels(
     """Search each distinct problem among `kernels`, but those that the user has decided."""
     problems: dict[str, dict[int, Kernel]] = {}
     # Made-up indices and divisors could be bad ones.
-    can_fault = {kernel.node.id for kernel in kernels if kernel.assembly.fault}
+    can_fault = {kernel.node.id for kernel in kernels if kernel.parameters.fault}
     for kernel in kernels:
         selection = None if kernel.node.id in can_fault else kernel.selection
         if not (selection and selection.choice) or selection.chosen_by == "user":

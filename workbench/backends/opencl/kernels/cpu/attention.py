@@ -7,10 +7,10 @@ import math
 from workbench import ops
 from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.codegen.sizes import (
-    DynamicSize,
     always_equal,
     ceil_div,
-    derived,
+    computed,
+    dynamic,
     varies,
 )
 from workbench.backends.opencl.codegen.tensors import TensorView
@@ -34,7 +34,7 @@ def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
     heads, queries, keys = site.output.shape[:-2], site.output.shape[-2], key.shape[-2]
     query = query.broadcast_to((*heads, queries, depth))
     # Left-over vectors of queries go one by one, so their number need not shape the tile.
-    tile = choose_tile(site, DynamicSize(keys), DynamicSize(queries), most_vectors=4)
+    tile = choose_tile(site, dynamic(keys), dynamic(queries), most_vectors=4)
     reads = {"all_queries": query, "all_keys": key, "all_values": value}
     alone = _queries_alone(queries, tile.width, key, value)
     sizes = {"QUERIES": queries, "KEYS": keys, "ALONE": alone}
@@ -74,5 +74,9 @@ def _queries_alone(queries: int, width: int, key: TensorView, value: TensorView)
     """How many of the last queries go one by one, because they would leave most lanes idle."""
     if not (always_equal(key.strides[-1], 1) and always_equal(value.strides[-1], 1)):
         return 0
+    return computed(_few_left_over, queries, width)
+
+
+def _few_left_over(queries: int, width: int) -> int:
     last = queries % width
-    return derived(last if last <= width // 4 else 0, queries)
+    return last if last <= width // 4 else 0

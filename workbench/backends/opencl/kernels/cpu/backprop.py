@@ -27,6 +27,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 from workbench.backends.opencl.kernels.cpu.tiles import MOST_TILES, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.kernels.sums import summing
+from workbench.backends.opencl.kernels.windows import window_axes
 from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType, Types
 from workbench.ops.nn.convolution_backprop import (
@@ -124,7 +125,7 @@ def conv_filter_gradient(op: ConvolutionBackpropFilters, site: Site) -> Launch:
 def pool_gradient(op: MaxPoolBackprop | AvgPoolBackprop, site: Site) -> list[Launch]:
     """Each pixel gathers from the windows over it, a vector of channels at a time."""
     delta, shape = site.inputs[1 if isinstance(op, MaxPoolBackprop) else 0], site.output.shape
-    window = Window.of(op.forward, op.forward.window(shape), shape, delta.shape)
+    window = Window.of(window_axes(op.forward, shape), shape, delta.shape)
     deltas, width = pixel_rows(site, delta), vector_width(site.device, shape[1])
     sizes = {**window.sizes, "IMAGES": shape[0], "CHANNELS": shape[1]}
     tasks = even_shares(site.device, deltas.shape[0], delta.size * math.prod(window.taps))

@@ -28,6 +28,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
 from workbench.backends.opencl.kernels.sums import summing
+from workbench.backends.opencl.kernels.windows import window_axes
 from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
 
@@ -84,7 +85,7 @@ def pool_channels(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Decline
         return _TOO_FEW_CHANNELS
     if images.strides[1] != 1:
         return Declined("the channels are not innermost")
-    window = Window.of(op, op.window(images.shape), images.shape, site.output.shape)
+    window = Window.of(window_axes(op, images.shape), images.shape, site.output.shape)
     rows = pixel_rows(site, images)
     if isinstance(op, ops.MaxPool):
         return sliding_launch(site, rows, window, "MAXIMUM", {}, {})

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from workbench.backends.opencl.codegen.launch import Launch
-from workbench.backends.opencl.codegen.sizes import ceil_div, derived, varies
+from workbench.backends.opencl.codegen.sizes import ceil_div, computed, varies
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.plan.candidates import Lowering, Priority, kernel
 from workbench.ir import DType, Op, Types
@@ -62,19 +62,26 @@ def vector_width(device: DeviceInfo, extent: int | None = None) -> int:
 
 def even_shares(device: DeviceInfo, items: int, elements: int) -> int:
     """How many tasks to deal `items` into, when they have this many `elements` in all."""
-    worthwhile = min(elements // _LEAST_TASK_ELEMENTS, device.compute_units * _TASKS_A_CORE)
-    if worthwhile > device.compute_units:
-        worthwhile -= worthwhile % device.compute_units
+    return computed(_even_shares, device.compute_units, items, elements)
+
+
+def _even_shares(cores: int, items: int, elements: int) -> int:
+    worthwhile = min(elements // _LEAST_TASK_ELEMENTS, cores * _TASKS_A_CORE)
+    if worthwhile > cores:
+        worthwhile -= worthwhile % cores
     return max(1, min(items, worthwhile))
 
 
 def balanced_blocks(device: DeviceInfo, items: int, most_items: int, tasks_a_block: int) -> int:
     """The fewest blocks of at most `most_items` whose tasks keep all cores about equally busy."""
-    cores = device.compute_units
-    blocks = ceil_div(int(items), most_items)
+    return computed(_balanced_blocks, device.compute_units, items, most_items, tasks_a_block)
+
+
+def _balanced_blocks(cores: int, items: int, most_items: int, tasks_a_block: int) -> int:
+    blocks = ceil_div(items, most_items)
     while blocks < items:
         tasks = blocks * tasks_a_block
         if tasks >= _LEAST_BUSY_SHARE * cores * ceil_div(tasks, cores):
             break
         blocks += 1
-    return derived(blocks, items, tasks_a_block)
+    return blocks

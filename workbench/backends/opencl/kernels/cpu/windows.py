@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from workbench import ops
-from workbench.backends.opencl.codegen.sizes import always_equal, derived
+from workbench.backends.opencl.codegen.sizes import always_equal
 from workbench.backends.opencl.kernels.cpu.staging import AXES, along_axes
+from workbench.backends.opencl.kernels.windows import window_axes
 from workbench.ir import Op, Types
-from workbench.ops.nn.window import WindowOp
 
 Extents = tuple[int, ...]
 
@@ -32,24 +32,16 @@ class Window:
     spacing: Extents
 
     @staticmethod
-    def of(op: WindowOp, axes: Sequence[Any], images: Extents, output: Extents) -> Window:
-        """From the op's `WindowAxis` list, and the whole shapes of its input and output."""
-
-        def pads(side: str) -> Extents:
-            # Automatic padding of a strided axis depends on the extent.
-            return tuple(
-                derived(int(getattr(axis, side)), extent if op.auto_pad and axis.stride > 1 else 0)
-                for axis, extent in zip(axes, images[2:], strict=True)
-            )
-
+    def of(axes: Sequence[Any], images: Extents, output: Extents) -> Window:
+        """From what `window_axes` gives, and the whole shapes of the input and output."""
         return Window(
             images[2:],
             output[2:],
             tuple(axis.kernel for axis in axes),
             tuple(axis.stride for axis in axes),
             tuple(axis.dilation for axis in axes),
-            pads("before"),
-            pads("after"),
+            tuple(axis.before for axis in axes),
+            tuple(axis.after for axis in axes),
             (1,) * len(axes),
         )
 
@@ -57,7 +49,7 @@ class Window:
     def of_convolution(
         op: ops.Convolution, images: Extents, filters: Extents, output: Extents
     ) -> Window:
-        window = Window.of(op, op.window(images, filters), images, output)
+        window = Window.of(window_axes(op, images, filters), images, output)
         return replace(window, spacing=op.data_dilations or window.spacing)
 
     @property

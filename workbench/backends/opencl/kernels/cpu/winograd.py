@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.backends.opencl.codegen.launch import Launch
-from workbench.backends.opencl.codegen.sizes import ceil_div, round_up, varies
+from workbench.backends.opencl.codegen.sizes import ceil_div, computed, round_up, varies
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.kernels.cpu.convolutions import with_bias
 from workbench.backends.opencl.kernels.cpu.operands import (
@@ -94,7 +94,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
     blocks = balanced_blocks(site.device, ceil_div(patches, 2), most_patches // 2, panels)
     if not varies(blocks):
         most_patches = 2 * ceil_div(ceil_div(patches, 2), blocks)
-    workers = min(site.device.compute_units, blocks * panels)
+    workers = computed(min, site.device.compute_units, blocks * panels)
     pitch = chunks * round_up(channels, tile.width)
     pixels = pixel_rows(site, images)
     weights = site.pack(

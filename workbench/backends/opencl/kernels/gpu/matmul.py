@@ -13,7 +13,7 @@ from workbench.backends.opencl.codegen.launch import Code, Launch
 from workbench.backends.opencl.codegen.sizes import (
     always_equal,
     ceil_div,
-    derived,
+    computed,
     round_up,
     varies,
 )
@@ -173,7 +173,7 @@ def _tiled(product: _Product, site: Site) -> list[Launch] | Declined:
     if always_equal(splits, 1):
         return [multiply]
     # A call that needs no split launches an idle sum, so that every call has the same kernels.
-    results = sizes["BATCHES"] * sizes["ROWS"] * sizes["COLUMNS"] if splits > 1 else 1
+    results = computed(_summed, splits, sizes["BATCHES"] * sizes["ROWS"] * sizes["COLUMNS"])
     partial = site.scratch(DType.f32, (splits, results))
     add = Launch(
         "gpu/sum_splits.cl",
@@ -184,6 +184,10 @@ def _tiled(product: _Product, site: Site) -> list[Launch] | Declined:
         code=product.storing,
     )
     return [replace(multiply, writes={"partial": partial}), add]
+
+
+def _summed(splits: int, results: int) -> int:
+    return results if splits > 1 else 1
 
 
 def _best_tile(product: _Product, device: DeviceInfo) -> str:
@@ -207,7 +211,7 @@ def _best_tile(product: _Product, device: DeviceInfo) -> str:
 
 
 def _most_splits(depth: int) -> int:
-    return min(_MOST_SPLITS, depth // _LEAST_SPLIT_DEPTH)
+    return computed(min, _MOST_SPLITS, depth // _LEAST_SPLIT_DEPTH)
 
 
 def _splits(product: _Product, tile: _Tile, device: DeviceInfo) -> int:
@@ -216,7 +220,7 @@ def _splits(product: _Product, tile: _Tile, device: DeviceInfo) -> int:
         product.sizes[n] for n in ("BATCHES", "ROWS", "DEPTH", "COLUMNS")
     )
     most = _most_splits(depth)
-    if most <= 1 and not varies(depth):
+    if not varies(depth) and most <= 1:
         return 1
     items = batches * tile.needed_for(rows, columns) * tile.group
-    return derived(max(1, min(most, items_to_fill(device) // items)), items, depth)
+    return computed(max, 1, computed(min, most, items_to_fill(device) // items))

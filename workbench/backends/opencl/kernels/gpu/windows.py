@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from workbench import ops
 from workbench.backends.opencl.codegen.addressing import offset_macro
 from workbench.backends.opencl.codegen.launch import Code
-from workbench.backends.opencl.codegen.sizes import always_equal, derived
+from workbench.backends.opencl.codegen.sizes import always_equal
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.sums import summing
+from workbench.backends.opencl.kernels.windows import window_axes
 from workbench.backends.opencl.plan.candidates import Declined, Site
 from workbench.ir import Op, Types, dims
 
@@ -52,15 +53,12 @@ class Window:
     @staticmethod
     def of(op: Sliding, site: Site) -> Window:
         data, *others = site.inputs
-        placed: Sequence[Any] = op.window(data.shape, *(each.shape for each in others[:1]))
+        placed: Sequence[Any] = window_axes(op, data.shape, *(each.shape for each in others[:1]))
         axes = [Axis()] * 3
         for number, axis in enumerate(placed, 2):
             inputs, outputs = data.shape[number], site.output.shape[number]
-            # Only the automatic padding of a strided axis depends on the extent.
-            source = inputs if op.auto_pad and axis.stride > 1 else 0
-            pads = (derived(int(pad), source) for pad in (axis.before, axis.after))
             steps = int(axis.kernel), axis.stride, axis.dilation
-            axes.append(Axis((number,), inputs, outputs, *steps, *pads))
+            axes.append(Axis((number,), inputs, outputs, *steps, axis.before, axis.after))
         return Window(op, site, *axes[-3:])
 
     @property

@@ -14,7 +14,7 @@ from workbench.backends.opencl.codegen.sizes import (
     always_divides,
     always_equal,
     ceil_div,
-    derived,
+    computed,
     round_up,
     varies,
 )
@@ -139,8 +139,8 @@ class Tile:
 
 def _slices(device: DeviceInfo, tiles: int, steps: int, most: int) -> int:
     """How many sub-groups should share a tile, so that a small product still fills the device."""
-    useful = min(most, steps // _LEAST_STEPS_A_SLICE)
-    if most == 1 or (useful <= 1 and not varies(steps)):
+    useful = computed(min, most, steps // _LEAST_STEPS_A_SLICE)
+    if most == 1 or (not varies(steps) and useful <= 1):
         return 1
-    wanted = min(useful, items_to_fill(device) // (tiles * LANES))
-    return derived(power_of_two_above(wanted), tiles, steps)
+    wanted = computed(min, useful, items_to_fill(device) // (tiles * LANES))
+    return computed(power_of_two_above, wanted)

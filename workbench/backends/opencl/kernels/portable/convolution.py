@@ -11,6 +11,7 @@ from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.codegen.sizes import ceil_div
 from workbench.backends.opencl.kernels.portable.window import window_code, windowed
 from workbench.backends.opencl.kernels.sums import summing
+from workbench.backends.opencl.kernels.windows import window_axes
 from workbench.backends.opencl.plan.candidates import Site, kernel
 from workbench.ir import Layout
 
@@ -57,7 +58,7 @@ def convolution(op: ops.Convolution, site: Site) -> Launch:
             **summing(math.prod(filters.shape[1:]) if x.dtype.is_float else 0),
         },
         code=[
-            *window_code(x, op.window(x.shape, filters.shape), op.data_dilations),
+            *window_code(x, window_axes(op, x.shape, filters.shape), op.data_dilations),
             offset_macro(
                 "FILTER_AT", packed, {"feature": [0], "channel": [1], "tap": spatial_axes}
             ),

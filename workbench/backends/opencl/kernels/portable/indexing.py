@@ -11,7 +11,7 @@ from workbench.backends.opencl.codegen import element_types, grid
 from workbench.backends.opencl.codegen.addressing import offset_macro
 from workbench.backends.opencl.codegen.elementwise import copy_launch
 from workbench.backends.opencl.codegen.launch import Code, Launch
-from workbench.backends.opencl.codegen.sizes import ceil_div, derived, round_up
+from workbench.backends.opencl.codegen.sizes import ceil_div, computed, round_up
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.plan.candidates import Site, kernel
@@ -106,7 +106,7 @@ def _span(columns: int, width: int, device: DeviceInfo) -> int:
     if device.kind != "cpu":
         return width
     share = ceil_div(columns, device.compute_units)
-    return derived(round_up(max(share, 1), _CACHE_LINE_ELEMENTS), columns)
+    return round_up(computed(max, share, 1), _CACHE_LINE_ELEMENTS)
 
 
 def lines_code(macro: str, data: TensorView, indices: TensorView, axis: int) -> Code:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,20 +12,20 @@ from workbench import ops
 from workbench.backends.opencl.codegen import grid
 from workbench.backends.opencl.codegen.elementwise import copy_launch, zero_launch
 from workbench.backends.opencl.codegen.launch import Launch
-from workbench.backends.opencl.codegen.sizes import derived
+from workbench.backends.opencl.codegen.sizes import computed
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.portable.indexing import gather_launch
-from workbench.backends.opencl.lowered_ops import Reorder
+from workbench.backends.opencl.lowered_ops import ElidedConcat, Reorder
 from workbench.backends.opencl.plan.candidates import Site, kernel
 from workbench.ir import RunError
 
 
-@kernel(ops.Concat, any_layout=True)
-def concat(op: ops.Concat, site: Site) -> list[Launch]:
+@kernel((ops.Concat, ElidedConcat), any_layout=True)
+def concat(op: ops.Concat | ElidedConcat, site: Site) -> list[Launch]:
     """Copies each part into its slice of the output, unless it was written there."""
     output, axis = site.output, op.axis % site.output.rank
     counts = [part.shape[axis] for part in site.inputs]
-    starts = [sum(counts[:position]) for position in range(len(counts))]
+    starts = list(itertools.accumulate(counts[:-1], initial=0))
     if any(output.sliced(axis, start, 1) is None for start in starts):
         output = site.scratch(output.dtype, output.shape)
     launches = [
@@ -65,9 +66,9 @@ def pad(op: ops.Pad, site: Site) -> list[Launch]:
 
 def _padded(op: ops.Pad, site: Site, before: Sequence[int], after: Sequence[int]) -> list[Launch]:
     (x, *fill), output, axes = site.inputs, site.output, range(site.output.rank)
-    cropped = [derived(max(-amount, 0), amount) for amount in before]
+    cropped = [computed(max, -amount, 0) for amount in before]
     kept = [
-        derived(max(extent + min(first, 0) + min(last, 0), 0), extent, first, last)
+        computed(max, extent + computed(min, first, 0) + computed(min, last, 0), 0)
         for extent, first, last in zip(x.shape, before, after, strict=True)
     ]
     data = _box(x, axes, cropped, kept)

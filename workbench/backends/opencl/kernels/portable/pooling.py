@@ -9,6 +9,7 @@ from workbench.backends.opencl.codegen import element_types, grid
 from workbench.backends.opencl.codegen.addressing import lane_stride
 from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.kernels.portable.window import window_code, windowed
+from workbench.backends.opencl.kernels.windows import window_axes
 from workbench.backends.opencl.plan.candidates import Site, kernel
 from workbench.ir import DType
 
@@ -41,7 +42,7 @@ def pool(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch:
             "TOTAL": element_types.computing_type(total),
         },
         code=[
-            *window_code(x, op.window(x.shape)),
+            *window_code(x, window_axes(op, x.shape)),
             site.store("STORE_VECTOR", result, "channel", width, aligned=True),
         ],
         width=width,

@@ -7,7 +7,6 @@ from typing import Any
 
 from workbench.backends.opencl.codegen.addressing import offset_macro
 from workbench.backends.opencl.codegen.launch import Code
-from workbench.backends.opencl.codegen.sizes import derived
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.plan.candidates import Site
 
@@ -23,15 +22,14 @@ def window_code(
     """`window` holds the op's WindowAxis records, and `x` has been through `windowed`."""
     sizes: dict[str, int] = {}
     for number, axis in enumerate(window):
-        extent = x.shape[2 + number]
         by_name = {
-            "EXTENT": derived(axis.extent, extent),
+            "EXTENT": axis.extent,
             "KERNEL": axis.kernel,
             "STRIDE": axis.stride,
             "DILATION": axis.dilation,
-            "BEFORE": derived(axis.before, extent),
-            "AFTER": derived(axis.after, extent),
-            "POSITIONS": derived(axis.positions, extent, axis.kernel),
+            "BEFORE": axis.before,
+            "AFTER": axis.after,
+            "POSITIONS": axis.positions,
             "DATA_DILATION": data_dilations[number] if data_dilations else 1,
             "X_STEP": x.strides[2 + number],
         }
