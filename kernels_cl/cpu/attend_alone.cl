@@ -1,5 +1,5 @@
-// Attention for one query, as in a step of decoding, which would leave most lanes of attention.cl
-// idle. Here the lanes run along a key or a value, whose elements must be adjacent.
+// Flash attention for one query over a KV cache, as in a step of decoding. attention.cl would leave
+// most lanes idle, so here they run along a key or a value, whose elements must be adjacent.
 
 #include "cpu/finish.cl"
 #include "cpu/functions.cl"

@@ -1,4 +1,4 @@
-// softmax(Q K' * scale + mask) V, without ever storing the scores.
+// Flash attention: softmax(Q K' * scale + mask) V, without ever storing the scores.
 //
 // Everything is computed transposed, with one query in each lane. Keys and values are then only
 // broadcast, so they are read where they lie, and the softmax needs no step across lanes. A task

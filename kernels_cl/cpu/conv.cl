@@ -1,4 +1,4 @@
-// Direct convolution, grouped or not, and its transpose, as a product that is never written out.
+// Direct convolution, grouped or not, and its transpose, as an implicit GEMM.
 //
 // A tile's rows are output pixels and its columns are features. For each tap of the window, each
 // row points at the channels of one input pixel, or at zeros where that lies in the padding.

@@ -1,7 +1,7 @@
 // Handing a tile's sums to the epilogue.
 
 #include "cpu/finish.cl"
-#include "cpu/tile.cl"
+#include "cpu/microkernel.cl"
 
 // Inlined, the constants of exp, erf and tanh can push the tile's sums out of the registers.
 #if LONG_EPILOGUE

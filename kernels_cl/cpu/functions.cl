@@ -58,7 +58,7 @@ INLINE floatv exp_of_negative(floatv x) {
     return vanishes ? (floatv)(0.0f) : fraction * power_of_two(power);
 }
 
-// What a running softmax subtracts. While every score so far is masked, there is no maximum.
+// What an online softmax subtracts. While every score so far is masked, there is no maximum.
 INLINE floatv softmax_shift(floatv largest) {
     return largest == -INFINITY ? (floatv)(0.0f) : largest;
 }

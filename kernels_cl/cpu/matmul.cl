@@ -1,4 +1,4 @@
-// A batch of matrix products, M x K by K x N.
+// Batched GEMM, M x K by K x N. With M = 1 it serves as the GEMV too.
 //
 // A task multiplies one block of rows by one panel of columns. The panel stays in the core's
 // cache, DEPTH_BLOCK steps at a time, while the rows stream past it. Constant weights were packed

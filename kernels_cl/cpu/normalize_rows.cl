@@ -1,4 +1,4 @@
-// Layer and RMS normalisation of rows. The scale and the bias are part of the epilogue.
+// LayerNorm and RMSNorm of rows. The scale and the bias are part of the epilogue.
 //
 // A row comes from memory once and is then in the cache, so the variance can be taken about the
 // true mean, which loses nothing to cancellation.

@@ -1,6 +1,6 @@
 // Packing a piece of a strided matrix as a panel.
 
-#include "cpu/tile.cl"
+#include "cpu/microkernel.cl"
 
 #if !INTEGERS
 

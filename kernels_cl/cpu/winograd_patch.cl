@@ -1,6 +1,6 @@
 // The patches of winograd.cl: where they lie, and their transforms.
 
-#include "cpu/tile.cl"
+#include "cpu/microkernel.cl"
 #include "cpu/window.cl"
 
 #define SIDE (TILE + 2)

@@ -1,8 +1,8 @@
-// Attention in one pass. A work-group keeps TILE_QUERIES queries in local memory and streams the
+// Flash attention. A work-group keeps TILE_QUERIES queries in local memory and streams the
 // keys and values through it. An item owns ITEM_QUERIES queries, and of their scores and their
 // results every ACROSS-th column.
 #include "gpu/unroll.cl"
-#include "gpu/running_softmax.cl"
+#include "gpu/online_softmax.cl"
 
 #define GROUP (TILE_QUERIES / ITEM_QUERIES * ACROSS)
 #define ITEM_KEYS (TILE_KEYS / ACROSS)

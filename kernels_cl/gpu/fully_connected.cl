@@ -1,4 +1,4 @@
-// A product with only FEW_ROWS rows, whose time is that of reading B once. One team a column.
+// GEMV, for up to FEW_ROWS rows at once. It takes as long as reading B once. One team a column.
 #include "gpu/team.cl"
 
 TEAM_KERNEL void fully_connected(PARAMETERS) {

@@ -1,6 +1,7 @@
-// A batched matrix product. A work-group computes TILE_ROWS x TILE_COLUMNS results from slabs of A
+// Batched GEMM. A work-group computes TILE_ROWS x TILE_COLUMNS results from slabs of A
 // and B in local memory, and each item keeps ITEM_ROWS x ITEM_COLUMNS of them in registers.
-// With too few tiles to fill the device, the depth is cut into SPLITS for sum_splits.cl to add.
+// With too few tiles to fill the device, the depth is cut into SPLITS for sum_splits.cl to add
+// (split-K).
 #include "common/sums.cl"
 #include "gpu/unroll.cl"
 

@@ -1,7 +1,7 @@
-// Attention in one pass and in registers. A sub-group owns TILE_QUERIES queries and takes the keys
+// Flash attention in registers. A sub-group owns TILE_QUERIES queries and takes the keys
 // 16 at a time. While it scores them each lane holds a key, and then a column of the values.
 #include "intel_gpu/block_read.cl"
-#include "gpu/running_softmax.cl"
+#include "gpu/online_softmax.cl"
 
 #define BLOCKS CEIL_DIV(COLUMNS, LANES)
 #define FOR_QUERIES(query) UNROLLED for (int query = 0; query < TILE_QUERIES; query++)

@@ -1,4 +1,4 @@
-// A batched matrix product with no local memory: a block read spreads 16 elements of a row of A
+// Batched GEMM with no local memory: a block read spreads 16 elements of a row of A
 // over the lanes, and shuffles hand each of them to all lanes, which hold different columns of B.
 #include "intel_gpu/tile.cl"
 

@@ -45,7 +45,7 @@ VECTORISED kernel void convolution(PARAMETERS) {
                     CARRY(SUMS, totals[p], sums[p]);
         }
     }
-    // Indexing `sums` by a variable would keep it out of registers, and unrolling copies the tail.
+    // Indexing `sums` by a variable would keep it out of registers; unrolling repeats the epilogue.
     SUMS finished[TILE_POSITIONS];
     UNROLLED for (int p = 0; p < TILE_POSITIONS; p++)
         finished[p] = LONG_SUM ? totals[p] + sums[p] : sums[p];

@@ -43,7 +43,7 @@ VECTORISED kernel void matmul(PARAMETERS) {
             UNROLLED for (int r = 0; r < TILE_ROWS; r++)
                 CARRY(SUMS, totals[r], sums[r]);
     }
-    // Indexing `sums` by a variable would keep it out of registers, and unrolling copies the tail.
+    // Indexing `sums` by a variable would keep it out of registers; unrolling repeats the epilogue.
     SUMS finished[TILE_ROWS];
     UNROLLED for (int r = 0; r < TILE_ROWS; r++)
         finished[r] = LONG_SUM ? totals[r] + sums[r] : sums[r];

@@ -6,13 +6,13 @@ import math
 import mmap
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from workbench.ir.lru import LruCache
 from workbench.ir.types import TensorType
 
 RECIPE_CACHE_BYTES = 128 * 2**20
@@ -110,26 +110,21 @@ class ArrayCache:
     """The arrays that were used last, each for as long as its owner lives."""
 
     def __init__(self) -> None:
-        self._arrays: OrderedDict[int, tuple[np.ndarray, weakref.ref[Any]]] = OrderedDict()
-        self._bytes = 0
+        self._arrays: LruCache[int, tuple[np.ndarray, weakref.ref[Any]]]
+        self._arrays = LruCache(0, weigh=lambda entry: entry[0].nbytes)
         self._lock = threading.RLock()  # An owner may be collected while it is held.
 
     def get(self, owner: object, make: Callable[[], np.ndarray], most_bytes: int) -> np.ndarray:
         """The latest array stays even if it alone is larger than `most_bytes`."""
         key = id(owner)
         with self._lock:
-            if key in self._arrays:
-                self._arrays.move_to_end(key)
-                return self._arrays[key][0]
+            if entry := self._arrays.get(key):
+                return entry[0]
         array = make()
         entry = array, weakref.ref(owner, lambda _: self._forget(key))
         with self._lock:
-            self._forget(key)
-            self._arrays[key] = entry
-            self._bytes += array.nbytes
-            while self._bytes > most_bytes and len(self._arrays) > 1:
-                oldest, _ = self._arrays.popitem(last=False)[1]
-                self._bytes -= oldest.nbytes
+            self._arrays.capacity = most_bytes
+            self._arrays.put(key, entry)
         return array
 
     def drop(self, owner: object) -> None:
@@ -138,14 +133,13 @@ class ArrayCache:
     def drop_up_to(self, nbytes: int) -> None:
         """Drop each array of at most this size."""
         with self._lock:
-            for key, (array, _) in list(self._arrays.items()):
+            for key, (array, _) in self._arrays.newest_first():
                 if array.nbytes <= nbytes:
                     self._forget(key)
 
     def _forget(self, key: int) -> None:
         with self._lock:
-            if entry := self._arrays.pop(key, None):
-                self._bytes -= entry[0].nbytes
+            self._arrays.discard(key)
 
 
 _recipes = ArrayCache()

@@ -29,12 +29,12 @@ class PlacedExecutable(Executable):
         self,
         backend: Backend,
         trace: Trace,
-        placement_targets: PlacementTargets,
+        targets: PlacementTargets,
         assigner: Assigner | None = None,
     ) -> None:
         super().__init__(backend, trace)
         require_runnable(trace.graph)
-        self._placed: PlacedGraph | None = PlacedGraph(trace.graph, placement_targets, assigner)
+        self._placed: PlacedGraph | None = PlacedGraph(trace.graph, targets, assigner)
         self._lock = threading.RLock()  # stages share buffers, so calls take turns
 
     @property

@@ -49,21 +49,20 @@ class PlacementTargets:
 
     places: Sequence[Place]
     lowered: Callable[[Graph, Origin], Graph] = lambda body, owner: body
-    """Does for a body that only a run brings forth what the passes did for the others."""
+    """Runs the backend's passes on a body that an op builds only when it runs, and so has
+    missed them."""
 
 
 class _ControlRunner(Runner):
-    def __init__(self, node: Node, placement_targets: PlacementTargets) -> None:
-        self._node, self._placement_targets = node, placement_targets
-        self.bodies = {
-            body: PlacedGraph(body, placement_targets) for body in node.op.bodies.values()
-        }
+    def __init__(self, node: Node, placement: PlacementTargets) -> None:
+        self._node, self._placement = node, placement
+        self.bodies = {body: PlacedGraph(body, placement) for body in node.op.bodies.values()}
 
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]
     ) -> Sequence[Datum]:
         # Operands move once, not once an iteration.
-        moved = [self._placement_targets.places[0].receive(datum) for datum in inputs]
+        moved = [self._placement.places[0].receive(datum) for datum in inputs]
         outer = recorder.owner if recorder else None
         if recorder:
             recorder.owner = outer or self._node
@@ -89,7 +88,7 @@ class _ControlRunner(Runner):
         op = self._node.op
         assert is_control_flow(op)
         if isinstance(op, Loop) and recorder is None:
-            outputs = self._placement_targets.places[0].run_loop(op, self.bodies[op.body], operands)
+            outputs = self._placement.places[0].run_loop(op, self.bodies[op.body], operands)
             if outputs is not None:
                 return outputs
         return op.execute(partial(self._run_body, recorder), *operands)
@@ -99,15 +98,11 @@ class _ControlRunner(Runner):
     ) -> list[Datum]:
         if body not in self.bodies:
             # A second body shows that more will come, each like the others but for its sizes.
-            places = [
-                p.for_changing_sizes() if self.bodies else p for p in self._placement_targets.places
-            ]
+            places = [p.for_changing_sizes() if self.bodies else p for p in self._placement.places]
             if len(self.bodies) >= _MOST_LATE_BODIES:
                 del self.bodies[next(iter(self.bodies))]
-            lowered = self._placement_targets.lowered(body, self._node.origin)
-            self.bodies[body] = PlacedGraph(
-                lowered, replace(self._placement_targets, places=places)
-            )
+            lowered = self._placement.lowered(body, self._node.origin)
+            self.bodies[body] = PlacedGraph(lowered, replace(self._placement, places=places))
         return self.bodies[body].run(inputs, recorder)
 
 
@@ -115,17 +110,17 @@ class PlacedGraph:
     """A graph cut into stages, each prepared in its place."""
 
     def __init__(
-        self, graph: Graph, placement_targets: PlacementTargets, assigner: Assigner | None = None
+        self, graph: Graph, placement: PlacementTargets, assigner: Assigner | None = None
     ) -> None:
         self.graph, self._transfers = without_transfers(graph)
         self.assignments = (
-            assigner(self.graph) if assigner else assign(self.graph, placement_targets.places)
+            assigner(self.graph) if assigner else assign(self.graph, placement.places)
         )
         self.stages = cut_into_stages(self.graph, self.assignments)
         self._runners = [
             stage.place.prepare(stage.closed(self.graph), graph)
             if stage.place
-            else _ControlRunner(stage.nodes[0], placement_targets)
+            else _ControlRunner(stage.nodes[0], placement)
             for stage in self.stages
         ]
         self._parameters = [Ref(node.id) for node in self.graph.parameters]

@@ -29,7 +29,7 @@ from workbench.ir import (
 
 
 class FusedKernel(FusedOp):
-    """Elementwise ops, alone or behind one heavier op, whose values never reach memory."""
+    """Elementwise ops in one kernel: alone, or as the epilogue of one heavier op, the `anchor`."""
 
     family = "fused"
     widens = False
@@ -69,15 +69,15 @@ class FusedKernel(FusedOp):
 
     def epilogue(self, inputs: Sequence[TensorView]) -> Epilogue:
         """The elementwise part of the body, on these operands."""
-        tail = [node for node in self.work if node is not self.anchor]
-        read = dict.fromkeys(ref for node in tail for ref in node.inputs)
+        fused = [node for node in self.work if node is not self.anchor]
+        read = dict.fromkeys(ref for node in fused for ref in node.inputs)
         outside = [ref for ref in read if ref in self._positions]
         operands = [as_operand(inputs[self._positions[ref]]) for ref in outside]
         passed = [self.anchor] if self.anchor else []
-        refs = [*outside, *(Ref(node.id) for node in (*passed, *tail))]
+        refs = [*outside, *(Ref(node.id) for node in (*passed, *fused))]
         steps = (
             ElementwiseStep(node.op, tuple(map(refs.index, node.inputs)), node.type.dtype)
-            for node in tail
+            for node in fused
         )
         return Epilogue((*operands, *(node.type.dtype for node in passed)), tuple(steps))
 

@@ -35,20 +35,20 @@ def offset_expression(code: Code, prefix: str, tensor: TensorView, coordinates: 
     start = dynamic(tensor.offset)
     terms = [] if always_equal(tensor.offset, 0) else [code.size(f"{prefix}_start", start)]
     for number, (coordinate, axes) in enumerate(coordinates.items()):
-        runs = tensor.strided_axes(axes)
-        for position, run in enumerate(runs):
-            if always_equal(run.stride, 0):
+        strided = tensor.strided_axes(axes)
+        for position, axis in enumerate(strided):
+            if always_equal(axis.stride, 0):
                 continue
             label, index = f"{prefix}_{number}{position}", coordinate
-            if inner := runs[position + 1 :]:
+            if inner := strided[position + 1 :]:
                 index += f" / {code.size(label + '_inner', math.prod(r.size for r in inner))}"
             if position:
-                index += f" % {code.size(label + '_size', run.size)}"
-            if run.block > 1:
-                terms.append(f"{index} % {run.block}")
-                index += f" / {run.block}"
-            if not always_equal(run.stride, 1):
-                index += f" * {code.size(label + '_stride', run.stride)}"
+                index += f" % {code.size(label + '_size', axis.size)}"
+            if axis.block > 1:
+                terms.append(f"{index} % {axis.block}")
+                index += f" / {axis.block}"
+            if not always_equal(axis.stride, 1):
+                index += f" * {code.size(label + '_stride', axis.stride)}"
             terms.append(index)
     return " + ".join(terms) or "0"
 
@@ -58,20 +58,20 @@ def lane_stride(tensor: TensorView, axes: Iterable[int], width: int, aligned: bo
 
     `aligned` promises that the first of them is at a multiple of `width`.
     """
-    runs = tensor.strided_axes(axes)
-    if not runs:
+    strided = tensor.strided_axes(axes)
+    if not strided:
         return 0
-    size, stride, block = runs[-1]
-    stays_in_run = len(runs) == 1 or (aligned and always_divides(width, size))
+    size, stride, block = strided[-1]
+    stays_in_axis = len(strided) == 1 or (aligned and always_divides(width, size))
     if block > 1:
-        return 1 if stays_in_run and aligned and block % width == 0 else None
-    return stride if stays_in_run else None
+        return 1 if stays_in_axis and aligned and block % width == 0 else None
+    return stride if stays_in_axis else None
 
 
 def split_innermost(
     axes: Sequence[int], tensors: Iterable[TensorView]
 ) -> tuple[Sequence[int], Sequence[int]]:
-    """Cut `axes` before the longest tail that every tensor steps through with one stride."""
+    """Cut `axes` before the longest suffix that every tensor steps through with one stride."""
     cut = 0
     for tensor in tensors:
         while len(tensor.strided_axes(axes[cut:])) > 1:

@@ -1,6 +1,7 @@
-"""Chains of elementwise ops as generated code, at any vector width.
+"""Epilogue fusion: chains of elementwise ops as generated code, at any vector width.
 
-The same generator writes the tail behind a convolution or product and a whole elementwise kernel.
+An epilogue is what a kernel applies to each result before it stores it, such as a bias and an
+activation. A kernel of elementwise ops alone is an epilogue with nothing before it.
 """
 
 from __future__ import annotations

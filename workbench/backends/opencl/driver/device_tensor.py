@@ -72,7 +72,7 @@ class OpenCLTensor(DeviceTensor):
         )
 
     def adopt(self, data: DeviceArray) -> None:
-        """Take `data` as the content. One that a call reads and writes swaps two buffers."""
+        """Take `data` as the content. A tensor that is input and output alternates two buffers."""
         if data is not self.data:
             self._spare = self.data if data.shape == self.data.shape else None
             self.data, self.shape = data, data.shape

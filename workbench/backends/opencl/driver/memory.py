@@ -109,7 +109,7 @@ class Arena:
 
 
 class Memory:
-    """What all plans of one executable share. Only one of them runs at a time."""
+    """The constants and the slots that the plans of one executable share. One runs at a time."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -148,7 +148,7 @@ class Memory:
             return
         for index, size in enumerate(sizes):
             if size > held[index]:
-                # What has grown once, such as a cache of keys, will likely grow again.
+                # What has grown once, such as a KV cache, will likely grow again.
                 held[index] = max(size, min(held[index] * 5 // 4, self.device.max_buffer_bytes))
         self.slots, self.generation = [], self.generation + 1
         arena = Arena()
@@ -165,7 +165,7 @@ def _release(key: Hashable) -> None:
 
 def _recycled(device: Device, nbytes: int) -> Any:
     recycler = device.session.recycler
-    # It keeps buffers of every size that it has seen, and a cache of keys goes through them all.
+    # It keeps buffers of every size that it has seen, and a KV cache goes through them all.
     if recycler.managed_bytes - recycler.active_bytes > device.memory_bytes * _MOST_SPARE_SHARE:
         recycler.free_held()
     return recycler(nbytes)

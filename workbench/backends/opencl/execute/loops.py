@@ -63,7 +63,7 @@ def run_counted_loop(
 
 
 def _only_runner(body: PlacedGraph) -> DeviceRunner | None:
-    """The runner of a body that is one plan on the device, and that never ends its loop."""
+    """The body's runner, if it is a single device stage that cannot end the loop early."""
     graph = body.graph
     condition = graph.results[0].inputs[0]
     goes_on = condition == Ref(graph.parameters[1].id) or graph.type_of(condition).integers == (1,)

@@ -1,1 +1,1 @@
-"""Kernel candidates, in one package for each family."""
+"""The kernel candidates, in one package for each family, and what several families share."""

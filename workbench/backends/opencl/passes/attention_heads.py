@@ -1,4 +1,4 @@
-"""Rewrites that let the kernels of a language model read its heads as they lie, with no copies."""
+"""Rewrites that take the copies out of grouped-query attention and RoPE."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def share_heads(
     own_v: Value,
     op: ops.Attention,
 ) -> Value | None:
-    """Heads of queries that share keys and values read them in place, and not repeated."""
+    """Grouped-query attention reads the shared keys and values in place, without repeating them."""
     if spread_k.rank < 4 or q.shape[:-2] != root.shape[:-2]:
         return None
     *batch, groups, members, _, _ = spread_k.shape
@@ -72,7 +72,7 @@ _TURNED = ops.Concat.of(ops.Negative.of("second", single_use=True), "first", sin
 def rotate_in_place(
     root: Value, x: Value, cosines: Value, sines: Value, turned: Value, first: Value, second: Value
 ) -> Value | None:
-    """A rotary embedding reads the halves of a head exchanged, and so is one elementwise kernel."""
+    """RoPE reads the two halves of a head through a reversed view, and so becomes one kernel."""
     if not (same_shape(root, x) and same_shape(turned, x) and same_shape(first, second)):
         return None
     half = first.shape[-1]
@@ -88,5 +88,5 @@ def rotate_in_place(
 read_heads_in_place = RulePass(
     "read_heads_in_place",
     [share_heads, rotate_in_place, transpose_unmerged_axes],
-    "Takes the copies out of grouped-query attention and rotary embeddings.",
+    "Takes the copies out of grouped-query attention and rotary embeddings (RoPE).",
 )

@@ -31,7 +31,7 @@ class CompileBodies(Pass):
 
 
 def with_origins(body: Graph, owner: Origin) -> Graph:
-    """Nodes that nobody named, such as a recurrent layer's parts, stand for the body's owner."""
+    """Give `owner` as the origin of each unnamed node, such as a part of a recurrent layer."""
     module = Module(body)
     with module.edit("inherit_origins") as edit:
         for node in body.order:

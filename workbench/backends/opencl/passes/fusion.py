@@ -1,4 +1,4 @@
-"""Grouping nodes into kernels: elementwise chains, alone or behind the op that feeds them."""
+"""Fusion: a chain of elementwise ops becomes one kernel, or the epilogue of its producer."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from workbench.backends.opencl.lowered_ops import FusedKernel
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.plan.support import lacks_kernel
-from workbench.ir import Constant, Graph, Module, Node, Parameter, Ref, Terminal, Value
+from workbench.ir import Constant, Graph, Module, Node, Parameter, Ref, Terminal
+from workbench.ir.copying import replay_nodes
 from workbench.rewrite import NearMiss, Pass
 
 # Past these, a kernel outgrows the registers or the room that devices have for arguments.
@@ -19,7 +20,7 @@ _MOST_TENSORS = 12
 
 _INTO_PRODUCER = (
     "fuse_into_producer",
-    "A bias, a residual or an activation is applied by the kernel that feeds it, as that stores.",
+    "Epilogue fusion: a kernel applies a bias, a residual or an activation before it stores.",
 )
 _ELEMENTWISE = (
     "fuse_elementwise",
@@ -74,28 +75,28 @@ class _Grouper:
 
     def _grown(self, root: Node) -> list[int]:
         graph = self._graph
-        tail: set[int] = set()
+        epilogue: set[int] = set()
         anchor: list[int] = []
         tensors: set[Ref] = set()
         # The latest node comes first, so that all of a node's users are settled before it is.
         pending = [-self._position[root.id]]
-        while pending and len(tail) < _MOST_NODES:
+        while pending and len(epilogue) < _MOST_NODES:
             node = graph.order[-heapq.heappop(pending)]
-            is_inner = all(user.id in tail for user in graph.dependents(node))
-            if node.id in tail or (
+            is_inner = all(user.id in epilogue for user in graph.dependents(node))
+            if node.id in epilogue or (
                 node is not root and (not is_inner or self._obstacle(node, root))
             ):
                 continue
             if not is_elementwise(node.op):
-                anchor = anchor or ([node.id] if self._takes_a_tail(node) else [])
+                anchor = anchor or ([node.id] if self._takes_an_epilogue(node) else [])
                 continue
             read = (tensors - {Ref(node.id)}) | {r for r in node.inputs if not self._is_literal(r)}
             if len(read) <= _MOST_TENSORS:
-                tail.add(node.id)
+                epilogue.add(node.id)
                 tensors = read
                 for ref in node.inputs:
                     heapq.heappush(pending, -self._position[ref.node])
-        return [*anchor, *tail]
+        return [*anchor, *epilogue]
 
     def why_apart(self, node: Node, user: Node) -> str:
         """Why the elementwise `user` of a grouped graph's `node` runs in another kernel."""
@@ -103,8 +104,8 @@ class _Grouper:
         if others:
             return f"{node} is also used by {others[0]}, so its value must be stored"
         if not (isinstance(node.op, FusedKernel) or is_elementwise(node.op)):
-            if not self._takes_a_tail(node):
-                return f"no kernel for {node.op.label} can run elementwise ops as it stores"
+            if not self._takes_an_epilogue(node):
+                return f"no kernel for {node.op.label} can run elementwise ops as an epilogue"
             if obstacle := self._obstacle(node, user):
                 return obstacle
         if node.type.dims != user.type.dims:
@@ -124,7 +125,7 @@ class _Grouper:
             return f"{node} has a control edge"
         return lacks_kernel(self._selector, node.op, graph.input_types(node), node.types)
 
-    def _takes_a_tail(self, node: Node) -> bool:
+    def _takes_an_epilogue(self, node: Node) -> bool:
         inputs = self._graph.input_types(node)
         candidates = self._selector.candidates(node.op)
         return any(c.epilogue and c.objection(node.op, inputs) is None for c in candidates)
@@ -137,17 +138,13 @@ class _Grouper:
 def _fuse(module: Module, group: Sequence[int]) -> None:
     nodes = [module.nodes[id] for id in group]
     operands = list(dict.fromkeys(r for node in nodes for r in node.inputs if r.node not in group))
-    values: dict[Ref, Value] = {
+    parameters = {
         ref: Parameter(module.type_of(ref).with_layout(None))(name=f"input_{position}")
         for position, ref in enumerate(operands)
     }
-    parameters = list(values.values())
-    for node in nodes:
-        call = node.op.apply(*map(values.get, node.inputs), name=node.name, scope=node.scope)
-        call.origin = node.origin
-        values[Ref(node.id)] = call.output
+    values = replay_nodes(nodes, parameters)
     root = nodes[-1]
-    op = FusedKernel(Graph(parameters, [values[Ref(root.id)]], root.name))
+    op = FusedKernel(Graph(list(parameters.values()), [values[Ref(root.id)]], root.name))
     rule = _INTO_PRODUCER if op.anchor else _ELEMENTWISE
     named = op.anchor or root
     with module.edit(*rule, f"{__file__}:{_fuse.__code__.co_firstlineno}") as edit:

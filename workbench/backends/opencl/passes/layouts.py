@@ -56,14 +56,14 @@ def channels_last(rank: int) -> Layout:
 
 
 class AssignLayouts(Pass):
-    """`wishes(op, input_types, output_type)` speaks for the kernels of the `families`."""
+    """`preferences(op, input_types, output_type)` gives what the kernels of `families` prefer."""
 
     name = "assign_layouts"
     description = "Each tensor gets the layout that its kernels work best in."
     enters_bodies = False
 
-    def __init__(self, wishes: LayoutPreferences, families: Iterable[str]) -> None:
-        self._wishes, self._families = wishes, {*families, PORTABLE}
+    def __init__(self, preferences: LayoutPreferences, families: Iterable[str]) -> None:
+        self._preferences, self._families = preferences, {*families, PORTABLE}
 
     def run(self, module: Module) -> None:
         reorders: dict[tuple[Ref, Layout | None], Ref] = {}
@@ -71,21 +71,25 @@ class AssignLayouts(Pass):
             node = module.nodes[id]
             types = module.input_types(node)
             if not (types and node.types) or any(t.dims is None for t in (*node.types, *types)):
-                wish = LayoutPreference(None, dict.fromkeys(range(len(types))))
+                preference = LayoutPreference(None, dict.fromkeys(range(len(types))))
             else:
-                wish = self._wish(node, types)
+                preference = self._preference(node, types)
             with module.edit(self.name, self.description) as edit:
-                for position, layout in wish.operands.items():
+                for position, layout in preference.operands.items():
                     self._arrange_operand(edit, id, position, layout, reorders)
-                laid = tuple(t.with_layout(wish.output if t.dims else None) for t in node.types)
+                laid = tuple(
+                    t.with_layout(preference.output if t.dims else None) for t in node.types
+                )
                 if laid != node.types:
                     edit.update(id, types=laid)
 
-    def _wish(self, node: Node, types: Types) -> LayoutPreference:
+    def _preference(self, node: Node, types: Types) -> LayoutPreference:
         op, positions = anchor_of(node)
-        if wish := self._wishes(op, [types[position] for position in positions], node.type):
+        if preference := self._preferences(
+            op, [types[position] for position in positions], node.type
+        ):
             return LayoutPreference(
-                wish.output, {positions[at]: to for at, to in wish.operands.items()}
+                preference.output, {positions[at]: to for at, to in preference.operands.items()}
             )
         if isinstance(op, Reorder):
             return LayoutPreference(op.layout, {})
@@ -165,7 +169,7 @@ def _followed(types: Types, output: TensorType, broadcasts: bool) -> Layout | No
 
 
 def _is_mostly_row_major(parts: Types, axis: int) -> bool:
-    """Whether the row-major parts outweigh the others, or grow as a cache of keys does."""
+    """Whether the row-major parts outweigh the others, or grow as a KV cache does."""
     plain = sum(part.shape[axis] for part in parts if part.layout is None)
     others = sum(part.shape[axis] for part in parts if part.layout)
     return not isinstance(plain, int) or (isinstance(others, int) and plain > others)

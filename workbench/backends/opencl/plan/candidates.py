@@ -43,10 +43,10 @@ class Choice(NamedTuple):
 
 @dataclass
 class Site:
-    """One node with concrete shapes, as one candidate sees it.
+    """One node, as one candidate sees it. Its extents are integers, some of them dynamic.
 
-    For an op fused with an elementwise tail, `op`, `inputs` and `result` are the op's own, and
-    `output` is what the tail makes of it.
+    If the op has a fused epilogue, `op`, `inputs` and `result` are those of the op alone, and
+    `output` is what the epilogue makes of `result`.
     """
 
     op: Op
@@ -66,7 +66,7 @@ class Site:
 
     @property
     def result(self) -> TensorView:
-        """The first output, with the element type that it has before the tail."""
+        """The first output, with the element type that it has before the epilogue."""
         passed = (each for each in self.epilogue.operands if isinstance(each, DType))
         return replace(self.output, dtype=next(passed, self.output.dtype))
 
@@ -89,11 +89,11 @@ class Site:
         return self.arranged(tensor, None)
 
     def arranged(self, tensor: TensorView, layout: Layout | None) -> TensorView:
-        """`tensor` in `layout`, copied only if it lies otherwise."""
+        """`tensor` in `layout`, copied only if it has another."""
         if tensor.lies_as(layout):
             return tensor
         copy = TensorView.allocate(tensor.dtype, tensor.shape, layout)
-        # A broadcast is better made on each call, in memory that is then used again.
+        # A packed broadcast would take its full size for good, so each call makes it instead.
         if tensor.is_constant and tensor.size * tensor.dtype.itemsize <= tensor.storage.nbytes:
             packed = self.pack(tensor, layout, copy.storing).storage
             return replace(copy, storage=replace(packed, nbytes=copy.storage.nbytes))
@@ -135,7 +135,7 @@ class Site:
         width: int = 1,
         **options: Any,
     ) -> Code:
-        """Code that applies the tail and stores into `output`. See `Epilogue.store`."""
+        """Code that applies the epilogue and stores into `output`. See `Epilogue.store`."""
         return self.epilogue.store(name, self.output, coordinates, along, width, **options)
 
 
@@ -202,7 +202,7 @@ def kernel(
 
     `dtypes` limits the first operand's type, and `check` gives any other reason to stand aside
     that needs no concrete shapes. With `epilogue`, the kernel stores through `site.store`. With
-    `any_layout`, it gets tensors as they lie, and not dense copies. A tuned candidate sees
+    `any_layout`, it gets tensors with any strides, not dense copies. A tuned candidate sees
     operands of no elements only with `takes_empty`. A portable candidate for a core op must accept
     every shape that gets past `dtypes` and `check`.
     """

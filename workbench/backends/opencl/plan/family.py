@@ -16,7 +16,7 @@ def _no_passes(device: DeviceInfo) -> Sequence[Pass]:
 
 @dataclass(frozen=True)
 class Family:
-    """Each package in `kernels` registers its candidates and names one of these `FAMILY`."""
+    """Each package in `kernels` registers its candidates, and defines its `FAMILY`."""
 
     name: str
     extensions: tuple[str, ...] = ()
@@ -24,7 +24,7 @@ class Family:
     inherits: tuple[str, ...] = ()
     """Families whose candidates compete too. The portable one always does."""
     elides_concats: bool = False
-    """Whether its kernels may be asked to write into their part of a concatenation."""
+    """Whether the pass `elide_concats` runs."""
     before_fusion: Callable[[DeviceInfo], Sequence[Pass]] = _no_passes
     after_fusion: Callable[[DeviceInfo], Sequence[Pass]] = _no_passes
 

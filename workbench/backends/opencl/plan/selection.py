@@ -35,7 +35,8 @@ class Selector:
     """The user's choices, by node id."""
     tuned: Callable[[Site], Choice | None] = lambda site: None
     all_sizes_vary: bool = False
-    """Whether even fixed extents and constants are kept out of the kernels' text."""
+    """Keeps even fixed extents and constants out of the kernels' text, so that bodies which
+    differ only in those share their programs."""
 
     def candidates(self, op: Op) -> list[Candidate]:
         """Best first."""

@@ -1,4 +1,4 @@
-"""Telling shape arithmetic, which is done once for each plan, from tensor work."""
+"""Telling shape arithmetic, which the host does, from tensor work, which kernels do."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from workbench.ir.types import CONTENT_LIMIT
 
 @dataclass(frozen=True)
 class ShapeArithmetic:
-    """`nodes` are evaluated on the host while a plan is made.
+    """`nodes` are evaluated on the host when a plan is bound to a call.
 
     They start from constants, from extents and from the values in `needed`, which must therefore
-    be on the host first. A plan is good only for the contents of those that it was made with.
+    be on the host before the plan runs.
     """
 
     nodes: frozenset[int]

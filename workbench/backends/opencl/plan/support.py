@@ -42,7 +42,7 @@ def lacks_kernel(selector: Selector, op: Op, inputs: Types, outputs: Types) -> s
         return "an element type is unknown"
     if DType.f64 in dtypes and not selector.device.has_doubles:
         return "the device has no 64-bit floats"
-    # A tuned kernel may decline some shapes, so it needs a portable one or a decomposition behind.
+    # A tuned kernel may decline some shapes, so a portable one or a decomposition must follow.
     can_fall_back = isinstance(op, FusedOp) and all(type.dims is not None for type in inputs)
     candidates = [c for c in selector.candidates(op) if can_fall_back or c.family == PORTABLE]
     objections = [candidate.objection(op, inputs) for candidate in candidates]

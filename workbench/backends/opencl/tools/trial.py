@@ -20,7 +20,7 @@ from workbench.runtime.inputs import random_array
 
 
 class Trial:
-    """The node of `kernel` at the shapes of its plan. Constants keep their real values."""
+    """The node of `kernel` at the shapes of its call. Constants keep their real values."""
 
     def __init__(self, kernel: Kernel, selector: Selector, device: Device, seed: int = 0) -> None:
         assert kernel.selection, "a copy has no candidates"

@@ -61,9 +61,9 @@ class TuningCache:
 def problem_of(site: Site) -> str:
     """All that a candidate's speed depends on. A choice holds for every symbolic extent."""
     operands = ", ".join(map(_described, (*site.inputs, *site.epilogue.tensors)))
-    tail = "".join(f" + {step.op.label}" for step in site.epilogue.steps)
+    epilogue = "".join(f" + {step.op.label}" for step in site.epilogue.steps)
     op = site.op.label if site.op.bodies else repr(site.op)
-    return f"{op}{tail}: {operands} -> {', '.join(map(_described, site.outputs))}"
+    return f"{op}{epilogue}: {operands} -> {', '.join(map(_described, site.outputs))}"
 
 
 @functools.cache

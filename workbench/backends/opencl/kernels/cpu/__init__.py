@@ -52,7 +52,7 @@ _IMAGE_OPERANDS: dict[type[Op], tuple[int, ...]] = {
 
 
 def _layout_preference(op: Op, inputs: Types, output: TensorType) -> LayoutPreference | None:
-    """Images are read and written channels-last. Few channels are read as they lie."""
+    """Images are read and written channels-last. One of few channels is read in any layout."""
     if type(op) not in _IMAGE_OPERANDS or check_images(op, inputs):
         return None
     if inputs[0].dtype not in (*FLOATS, *integers.BYTES):

@@ -1,4 +1,4 @@
-"""Attention in one kernel."""
+"""Flash attention."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _MOST_DEPTH = 1024  # a task keeps a panel of queries and one of sums in private
 
 @task_kernel(ops.Attention)
 def attention_lanes(op: ops.Attention, site: Site) -> Launch | Declined:
-    """One query a lane, with a running softmax over blocks of keys: no scores reach memory."""
+    """Flash attention: one query a lane, and an online softmax, so no scores reach memory."""
     query, key, value, *masks = (as_f32(site, tensor) for tensor in site.inputs)
     depth, value_depth = query.shape[-1], value.shape[-1]
     if varies(depth, value_depth) or max(depth, value_depth) > _MOST_DEPTH:

@@ -48,7 +48,7 @@ def with_bias(site: Site) -> Site:
 
 @task_kernel(ops.Convolution, priority=Priority.GOOD, check=check_images)
 def conv_direct(op: ops.Convolution, site: Site) -> list[Launch]:
-    """Register tiles of pixels times panels of features; also for 1x1 filters and groups."""
+    """An implicit GEMM of pixels by panels of features; also for 1x1 filters and groups."""
     images, filters = site.inputs[:2]
     window = Window.of_convolution(op, images.shape, filters.shape, site.output.shape)
     return convolve(with_bias(site), images, in_groups(site, filters, op.groups), window)

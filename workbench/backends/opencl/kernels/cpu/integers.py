@@ -2,8 +2,8 @@
 
 The tiles of the float kernels multiply 32-bit words that each hold several steps of the depth. As
 *pairs*, both operands lose their zero points and are widened to 16 bits, which suits any signs,
-zero points and processor. *Quads* of bytes are twice as fast, where the processor has an
-instruction for them and the weights are symmetric. Both are exact.
+zero points and processor. *Quads* of bytes are twice as fast, where the processor has
+VNNI and the weights are symmetric. Both are exact.
 """
 
 from __future__ import annotations
@@ -48,13 +48,13 @@ _PAIRS, _QUADS = 2, 4  # steps of the depth in one 32-bit word
 
 @task_kernel(IntegerMatMul, priority=Priority.GOOD, dtypes=BYTES)
 def matmul_integers(op: IntegerMatMul, site: Site) -> list[Launch] | Declined:
-    """Register tiles of 16-bit pairs, summed in 32 bits."""
+    """The GEMM microkernel on 16-bit pairs, summed in 32 bits."""
     return _multiply(site, _PAIRS)
 
 
 @task_kernel(IntegerMatMul, dtypes=BYTES)
 def matmul_bytes(op: IntegerMatMul, site: Site) -> list[Launch] | Declined:
-    """Register tiles of the processor's 8-bit dot products, summed in 32 bits."""
+    """The GEMM microkernel on VNNI's 8-bit dot products, summed in 32 bits."""
     return _multiply(site, _QUADS)
 
 
@@ -66,7 +66,7 @@ def conv_integers(op: IntegerConvolution, site: Site) -> list[Launch] | Declined
 
 @task_kernel(IntegerConvolution, dtypes=BYTES, check=check_images)
 def conv_bytes(op: IntegerConvolution, site: Site) -> list[Launch] | Declined:
-    """Direct convolution by the processor's 8-bit dot products, summed in 32 bits."""
+    """Direct convolution by VNNI's 8-bit dot products, summed in 32 bits."""
     return _convolve(op, site, _QUADS)
 
 

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products: GEMM, which with one row serves as GEMV."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _PRIVATE_DEPTH = 256  # steps of a panel that a task packs for itself at a time
 
 @task_kernel(ops.MatMul)
 def matmul_panels(op: ops.MatMul, site: Site) -> Launch:
-    """Register tiles of rows times panels of columns. Constant weights are packed beforehand."""
+    """A GEMM microkernel over panels of columns. Constant weights are packed beforehand."""
     a, b = site.inputs
     left, right = as_matrices(
         as_f32(site, a), b if b.is_constant else as_f32(site, b), op.transpose_a, op.transpose_b

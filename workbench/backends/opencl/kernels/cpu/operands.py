@@ -61,7 +61,7 @@ def filled(count: int, value: float = 0) -> TensorView:
 
 def followed_by(site: Site, *steps: tuple[Op, TensorView]) -> Site:
     """`site` with these binary steps, such as adding a bias, at the start of its epilogue."""
-    operands, tail = site.epilogue.operands, site.epilogue.steps
+    operands, later = site.epilogue.operands, site.epilogue.steps
     passed, dtype = next((at, each) for at, each in enumerate(operands) if isinstance(each, DType))
     latest, first_step = passed, len(operands) + len(steps)
     added = []
@@ -72,7 +72,7 @@ def followed_by(site: Site, *steps: tuple[Op, TensorView]) -> Site:
     def moved(at: int) -> int:
         return latest if at == passed else at + 2 * len(steps) * (at >= len(operands))
 
-    shifted = (step._replace(operands=tuple(map(moved, step.operands))) for step in tail)
+    shifted = (step._replace(operands=tuple(map(moved, step.operands))) for step in later)
     epilogue = replace(
         site.epilogue,
         operands=(*operands, *(tensor for _, tensor in steps)),

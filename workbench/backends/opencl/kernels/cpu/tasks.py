@@ -25,7 +25,7 @@ def task_kernel(
     dtypes: Iterable[DType] = FLOATS,
     check: Callable[[Any, Types], str | None] | None = None,
 ) -> Callable[[Lowering], Lowering]:
-    """Register a candidate of the family that takes operands as they lie, and runs an epilogue."""
+    """Register a candidate of the family that takes any strides, and has a fused epilogue."""
     return kernel(
         op_types,
         family=FAMILY_NAME,

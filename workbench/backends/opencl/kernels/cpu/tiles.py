@@ -1,4 +1,4 @@
-"""The shape of the register tile for a device and a problem, and weights packed to suit it."""
+"""The microkernel's register tile for a device and a problem, and weights packed to suit it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _COST_OF_A_LOAD = 0.25  # in multiply-adds
 
 @dataclass(frozen=True)
 class Tile:
-    """`rows` by `vectors` sums of `width` lanes each. See kernels_cl/cpu/tile.cl."""
+    """`rows` by `vectors` sums of `width` lanes each. See kernels_cl/cpu/microkernel.cl."""
 
     rows: int
     vectors: int

@@ -15,7 +15,7 @@ from workbench.backends.opencl.passes.attention_heads import read_heads_in_place
 from workbench.backends.opencl.passes.layouts import AssignLayouts
 from workbench.backends.opencl.plan.family import Family
 
-# No kernel wishes for a layout, but the pass also folds transposes into the kernels before them.
+# No kernel prefers a layout, but the pass also folds transposes into the kernels before them.
 FAMILY = Family(
     "gpu",
     elides_concats=True,

@@ -1,4 +1,4 @@
-"""Attention in one pass over the keys, with no matrix of scores in memory."""
+"""Flash attention: one pass over the keys, with no matrix of scores in memory."""
 
 from __future__ import annotations
 

@@ -80,7 +80,7 @@ class _Product:
 
 @gpu_kernel(ops.MatMul, priority=Priority.GOOD)
 def matmul_tiled(op: ops.MatMul, site: Site) -> list[Launch] | Declined:
-    """A work-group multiplies tiles in local memory, with up to 8 x 8 sums in each item."""
+    """GEMM: a work-group multiplies tiles in local memory, with up to 8 x 8 sums in each item."""
     matrices = Matrices.of(op, site)
     a, b = matrices.a, matrices.b
     product = _Product(
@@ -124,7 +124,7 @@ def conv_tiled(op: ops.Convolution, site: Site) -> list[Launch] | Declined:
 
 @gpu_kernel(ops.MatMul, priority=Priority.FAST)
 def fully_connected(op: ops.MatMul, site: Site) -> Launch | Declined:
-    """A team of work-items shares the depth of one column, and reads the weights just once."""
+    """GEMV: a team of work-items shares the depth of one column, and reads the weights once."""
     matrices = Matrices.of(op, site)
     if refusal := matrices.too_many_rows():
         return refusal

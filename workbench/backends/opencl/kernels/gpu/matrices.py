@@ -78,7 +78,7 @@ class Matrices:
         ]
 
     def too_many_rows(self) -> Declined | None:
-        """Why a fully connected kernel, which holds all rows at once, cannot take the product."""
+        """Why a GEMV kernel, which holds all rows at once, cannot take the product."""
         rows = self.sizes["ROWS"]
         if varies(rows):
             return Declined("the number of rows changes from call to call")

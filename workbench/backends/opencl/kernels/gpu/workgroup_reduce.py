@@ -1,4 +1,4 @@
-"""Teams of work-items that each work on one row, as `gpu/team.cl` arranges them."""
+"""Work-group reductions: a *team* of work-items combines one row, as `gpu/team.cl` arranges."""
 
 from __future__ import annotations
 

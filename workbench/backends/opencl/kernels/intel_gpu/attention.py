@@ -1,4 +1,4 @@
-"""Attention with no local memory and no barrier."""
+"""Flash attention with no local memory and no barrier."""
 
 from __future__ import annotations
 

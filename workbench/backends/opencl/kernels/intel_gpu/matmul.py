@@ -27,7 +27,7 @@ def matmul_sub_group(op: ops.MatMul, site: Site) -> Launch | Declined:
 
 @intel_kernel(ops.MatMul, priority=Priority.BEST)
 def fully_connected_sub_group(op: ops.MatMul, site: Site) -> Launch | Declined:
-    """One tile holds all rows, so the weights are read once. Sub-groups share a tile's depth."""
+    """GEMV: one tile holds all rows, so the weights are read once. Sub-groups share its depth."""
     matrices = Matrices.of(op, site)
     return matrices.too_many_rows() or _launch(matrices, site)
 

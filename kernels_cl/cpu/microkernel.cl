@@ -1,4 +1,4 @@
-// The register tile at the heart of every product: ROWS x VECTORS sums, kept in registers.
+// The GEMM microkernel, used by every product: a tile of ROWS x VECTORS sums, kept in registers.
 //
 // The left operand is read one element at a time and broadcast, so it may have any strides. The
 // right one comes as a *panel*: for each step of the depth, VECTORS consecutive vectors. `rows`

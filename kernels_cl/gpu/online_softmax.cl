@@ -1,4 +1,4 @@
-// Softmax over keys that arrive a tile at a time, so that no matrix of scores is ever stored.
+// The online softmax of flash attention. Keys arrive a tile at a time, and no scores are stored.
 #include "common/sums.cl"
 
 // A product of a query and a key, scaled and masked. Keys past the end get no weight.
