@@ -146,3 +146,10 @@ def test_the_example_in_the_manual(tmp_path, monkeypatch):
     executable = wb.compile(wb.Graph([a], [a.sum(1)]), target="portable")
     np.testing.assert_array_equal(executable(A)[0], A.sum(1))
     assert [each.name for each in executable.kernels] == ["row_sums"]
+
+
+@pytest.mark.parametrize("page", ["kernels.md", "devices.md", "gpu-kernels.md"])
+def test_the_example_that_opens_a_page_runs(page, capsys):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.strip("set()[]\n")
