@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir.lru import LruCache
+from workbench.common.lru import LruCache
 from workbench.ir.types import TensorType
 
 RECIPE_CACHE_BYTES = 128 * 2**20

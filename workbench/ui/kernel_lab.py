@@ -10,6 +10,7 @@ import traitlets
 from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.tools.intel_compiler import GPUS, find_ocloc
+from workbench.common.wording import plural
 from workbench.drawing.listing import listing_png
 from workbench.drawing.theme import family_of
 from workbench.ir import InputError, Node

@@ -21,8 +21,8 @@ from workbench.backends.opencl.driver.pyopencl_private import (
     new_kernel,
     new_program,
 )
+from workbench.common.lru import LruCache
 from workbench.ir import DeviceError
-from workbench.ir.lru import LruCache
 
 _FILE_HEADER = b"graph-workbench program 1\n"
 _MOST_KERNELS_IN_MEMORY = 1024

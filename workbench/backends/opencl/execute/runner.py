@@ -19,8 +19,8 @@ from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
 from workbench.backends.opencl.plan.planner import Planner, Replacements
 from workbench.backends.opencl.plan.selection import Selector
+from workbench.common.lru import LruCache
 from workbench.ir import Graph, RunError, TensorType
-from workbench.ir.lru import LruCache
 from workbench.runtime.placement import Datum
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import Runner

@@ -20,8 +20,8 @@ from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.plan.candidates import Choice, Selection, Site
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.selection import Selector, copied
+from workbench.common.lru import LruCache
 from workbench.ir import Node, Types
-from workbench.ir.lru import LruCache
 
 _MOST_PROBLEMS = 4096
 _MOST_VARIANTS = 4  # of one problem, each under other guards
