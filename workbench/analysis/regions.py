@@ -6,7 +6,6 @@ from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 
 from workbench.ir import (
-    Call,
     Constant,
     Graph,
     Module,
@@ -19,6 +18,7 @@ from workbench.ir import (
     Value,
     postorder,
 )
+from workbench.ir.cutting import cut_values
 
 _LONGEST_BRIDGE = 8  # nodes between what one side reads and what the other does
 
@@ -154,11 +154,9 @@ def _cut(
         ref: Parameter(holders[ref.node].types[ref.output].plain())(name=f"input_{number}")
         for number, ref in enumerate(edge)
     }
-    values = dict(parameters)
-    for node in _inside(nodes, outputs, part):
-        operands = tuple(values[ref] for ref in node.inputs)
-        types = tuple(type.with_layout(None) for type in node.types)
-        call = Call(node.op, operands, types, node.name, node.scope, origin=node.origin)
-        results: Sequence[Value] = operands if isinstance(node.op, Result) else call.outputs
-        values.update(zip(node.outputs, results, strict=True))
-    return Graph(list(parameters.values()), [values[ref] for ref in outputs], name)
+
+    def given(ref: Ref) -> Value | None:
+        return None if _is_inside(nodes[ref.node], part) else parameters[ref]
+
+    values = cut_values(nodes, outputs, given, keep_types=True)
+    return Graph(list(parameters.values()), values, name)

@@ -12,6 +12,7 @@ from typing import Any
 from workbench.common.errors import GraphError
 from workbench.common.wording import plural
 from workbench.ir.copying import replay
+from workbench.ir.cutting import cut_values
 from workbench.ir.finding import NodeKey
 from workbench.ir.graph import Graph
 from workbench.ir.module import Module
@@ -125,11 +126,12 @@ def cut_subgraph(graph: Graph, outputs: Sequence[NodeKey], inputs: Sequence[Node
     cuts = list(dict.fromkeys(cuts))
     names = _names(graph, cuts)
     fresh = [Parameter(graph.type_of(r).plain())(name=n) for r, n in zip(cuts, names, strict=True)]
-    values = replay(graph, dict(zip(cuts, fresh, strict=True)))
-    results = [values[ref] for ref in ends]
+    stand_ins = dict(zip(cuts, fresh, strict=True))
+    own = [Ref(node.id) for node in graph.parameters if Ref(node.id) not in stand_ins]
+    values = cut_values(graph.nodes, [*ends, *own], stand_ins.get, control_dependencies=True)
+    results = values[: len(ends)]
     needed = set(_calls_behind(results))
-    own = (values[Ref(node.id)] for node in graph.parameters if Ref(node.id) not in cuts)
-    parameters = fresh + [x for x in own if x.call in needed]
+    parameters = fresh + [x for x in values[len(ends) :] if x.call in needed]
     return Graph(parameters, results, graph.name, output_names=_names(graph, ends))
 
 
