@@ -1,9 +1,12 @@
-"""The latency of models in two checkouts of the project, side by side in one run.
+"""Latency, compile time and import time in two checkouts of the project, side by side in one run.
 
 Usage: python tests/benchmarks/checkouts.py BEFORE AFTER MODEL.onnx... [--rounds N] [--limit RATIO]
 Each MODEL.onnx needs a MODEL.inputs.npz beside it. The checkouts take turns, each turn in a new
-process, as the memory that a process happens to get moves its times. The ratio is the median, over
-the rounds, of AFTER's median latency over BEFORE's. The exit status is 1 if one is above --limit.
+process, as the memory that a process happens to get moves its times. A ratio is the median, over
+the rounds, of AFTER's time over BEFORE's. The exit status is 1 if a latency's is above --limit.
+
+"compile" lasts to the end of the first call. Only the first round meets cold caches. "import" is
+that of the package and its OpenCL backend. With --symbolic, the model keeps its symbolic shapes.
 """
 
 import argparse
@@ -19,16 +22,23 @@ from pathlib import Path
 WARM_UP_CALLS = 5
 
 
-def measure(checkout, model, calls):
+def measure(checkout, model, calls, is_symbolic):
     """In a process that imports the workbench from `checkout`."""
     import numpy as np
 
+    began = time.perf_counter()
     import workbench as wb
+    import workbench.backends.opencl
 
+    times = {"import": time.perf_counter() - began}
     if not Path(wb.__file__).resolve().is_relative_to(checkout):
         sys.exit(f"The workbench came from {wb.__file__}, not from {checkout}.")
     inputs = dict(np.load(Path(model).with_suffix(".inputs.npz")))
-    executable = wb.compile(wb.load(model, {name: x.shape for name, x in inputs.items()}))
+    graph = wb.load(model, None if is_symbolic else {name: x.shape for name, x in inputs.items()})
+    began = time.perf_counter()
+    executable = wb.compile(graph)
+    executable(inputs)
+    times["compile"] = time.perf_counter() - began
     seconds = []
     for _ in range(WARM_UP_CALLS + calls):
         began = time.perf_counter()
@@ -36,11 +46,13 @@ def measure(checkout, model, calls):
         seconds.append(time.perf_counter() - began)
     kernels = Counter(kernel.family for kernel in executable.kernels)
     kernels["host"] = len(executable.host_nodes)
-    print(json.dumps([statistics.median(seconds[WARM_UP_CALLS:]), kernels]))
+    times["latency"] = statistics.median(seconds[WARM_UP_CALLS:])
+    print(json.dumps([times, kernels]))
 
 
-def turn(checkout, model, calls):
-    script = f"from checkouts import measure; measure({str(checkout)!r}, {str(model)!r}, {calls})"
+def turn(checkout, model, given):
+    arguments = str(checkout), str(model), given.calls, given.symbolic
+    script = f"from checkouts import measure; measure{arguments!r}"
     done = subprocess.run(
         [sys.executable, "-c", script],
         cwd=Path(__file__).parent,
@@ -51,18 +63,24 @@ def turn(checkout, model, calls):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def compare(checkouts, model, rounds, calls):
-    seconds, kernels = ([], []), {}
-    for number in range(rounds):
+def compare(model, given):
+    """Print the figures of one model, and give the ratio of its latencies."""
+    rounds, kernels, medians = ([], []), {}, {}
+    for number in range(given.rounds):
         for side in (1, 0) if number % 2 else (0, 1):
-            latency, kernels[side] = turn(checkouts[side], model, calls)
-            seconds[side].append(latency)
-    ratios = [after / before for before, after in zip(*seconds, strict=True)]
-    ratio = statistics.median(ratios)
-    print(f"{model.stem}: ratio {ratio:.3f}, from {min(ratios):.3f} to {max(ratios):.3f}")
-    for side, label in enumerate(("before", "after")):
-        print(f"  {label:6} {1e3 * statistics.median(seconds[side]):8.2f} ms  {kernels[side]}")
-    return ratio
+            times, kernels[side] = turn(given.checkouts[side], model, given)
+            rounds[side].append(times)
+    print(f"{model.stem}: kernels {kernels[0]} before, {kernels[1]} after")
+    for figure in ("latency", "compile", "import"):
+        before, after = ([times[figure] for times in side] for side in rounds)
+        ratios = [now / was for was, now in zip(before, after, strict=True)]
+        medians[figure] = statistics.median(ratios)
+        print(
+            f"  {figure:8}{1e3 * statistics.median(before):9.2f} ->"
+            f"{1e3 * statistics.median(after):9.2f} ms, ratio {medians[figure]:.3f},"
+            f" from {min(ratios):.3f} to {max(ratios):.3f}"
+        )
+    return medians["latency"]
 
 
 def main():
@@ -75,8 +93,9 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--calls", type=int, default=50, help="timed in each process")
     parser.add_argument("--limit", type=float, default=float("inf"))
+    parser.add_argument("--symbolic", action="store_true")
     given = parser.parse_args()
-    ratios = [compare(given.checkouts, model, given.rounds, given.calls) for model in given.models]
+    ratios = [compare(model, given) for model in given.models]
     sys.exit(int(max(ratios) > given.limit))
 
 

@@ -22,19 +22,20 @@ from workbench.backends.opencl.codegen.formulas import (
 from workbench.backends.opencl.codegen.sizes import computed, dynamic, formula_of
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.execute import runner
-from workbench.backends.opencl.kernels.families import load_family
+from workbench.backends.opencl.kernels.families import TARGETS, load_family
 from workbench.backends.opencl.kernels.portable.matrix import matmul
 from workbench.backends.opencl.passes.pipeline import lowering_passes
 from workbench.backends.opencl.plan.candidates import CANDIDATES
 from workbench.backends.opencl.plan.planner import Planner
 from workbench.backends.opencl.plan.selection import Selector
+from workbench.bench.kernel_cases import KINDS, Cases, Sampler
 from workbench.ir import RunError
 from workbench.rewrite import run_passes
 
 PAPER_GPU = DeviceInfo(
     name="On paper", platform="None", driver="0", kind="gpu", is_intel=False,
     extensions=frozenset(), compute_units=40, vector_width=1, max_group_size=256,
-    sub_group_sizes=(), local_memory_bytes=32768, cache_bytes=1 << 22, memory_bytes=1 << 33,
+    sub_group_sizes=(16,), local_memory_bytes=32768, cache_bytes=1 << 22, memory_bytes=1 << 33,
     max_buffer_bytes=1 << 31, shares_host_memory=False,
 )  # fmt: skip
 
@@ -80,21 +81,47 @@ def test_a_traced_size_is_right_wherever_its_guards_pass(use):
     assert [Bindings([n])[result] for n in passing] == [use(n) for n in passing]
 
 
-@pytest.mark.parametrize("target", ["gpu", "cpu", "portable"])
-def test_a_plan_for_a_described_device_equals_one_made_for_each_length(target):
-    device = dataclasses.replace(PAPER_GPU, kind="cpu" if target == "cpu" else "gpu")
+def planner_on_paper(graph, target):
+    device = dataclasses.replace(PAPER_GPU, kind="gpu" if "gpu" in target else "cpu")
     selector = Selector(device, load_family(target))
-    graph = run_passes(wb.optimize(attention_block()), lowering_passes(selector)).graph
-    plan = Planner(graph, selector).plan(Bindings([(2, 9, 24), (9,)]))
+    lowered = run_passes(graph, lowering_passes(selector)).graph
+    return lambda: Planner(lowered, selector)
 
-    def launches(plan, bindings):
-        return [(k.version, k.parameters.sizes) for k in plan.at(bindings).kernels]
 
+def launches(plan, bindings):
+    kernels = plan.at(bindings).kernels
+    return [
+        (k.version, k.parameters.sizes, [x.storage.nbytes for x in k.parameters.tensors])
+        for k in kernels
+    ]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_plan_for_a_described_device_serves_every_length(target):
+    new_planner = planner_on_paper(wb.optimize(attention_block()), target)
+    plan = new_planner().plan(Bindings([(2, 9, 24), (9,)]))
     for batch, length in [(2, 5), (3, 64), (2, 301)]:
         call = Bindings([(batch, length, 24), (length,)])
         assert plan.fits(call)
-        assert launches(plan, call) == launches(Planner(graph, selector).plan(call), call)
+        assert launches(plan, call) == launches(new_planner().plan(call), call)
     assert not plan.fits(Bindings([(2, 9, 24), (8,)]))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_plan_that_fits_a_call_equals_the_one_made_for_it(target, rng):
+    reused = 0
+    for kind in KINDS:
+        cases = Cases.draw([kind], Sampler(7, is_symbolic=True))
+        new_planner = planner_on_paper(cases.graph, target)
+        plan = new_planner().plan(Bindings([array.shape for array in cases.inputs]))
+        for _ in range(4):
+            symbols = sorted({s for node in cases.graph.parameters for s in node.type.symbols})
+            extents = {name: int(rng.choice([0, 1, 2, 17, 32, 45, 300])) for name in symbols}
+            call = Bindings([node.type.substitute(extents).dims for node in cases.graph.parameters])
+            if symbols and plan.fits(call):
+                assert launches(plan, call) == launches(new_planner().plan(call), call), kind
+                reused += 1
+    assert reused >= 10
 
 
 def test_a_growing_kv_cache_is_lowered_no_more(rng, selected):
@@ -111,13 +138,15 @@ def test_a_growing_kv_cache_is_lowered_no_more(rng, selected):
         assert not selected() or step < 4
 
 
-def test_windows_and_slices_follow_new_extents_with_one_plan(rng):
+def test_windows_slices_and_tables_follow_new_extents_with_one_plan(rng):
     x, start = wb.parameter("x", "f32", (1, 16, "h", "w")), wb.parameter("start", "i64", (1,))
     filters = rng.standard_normal((16, 16, 3, 3)).astype(np.float32) / 12
     y = ops.Convolution(strides=(2, 2), auto_pad="same_upper")(x, filters)
     y = ops.max_pool(ops.convolution(y, filters, padding=1), 2)
     cut = ops.Slice((3,))(x, start, np.array([99])) + 1
-    executable = wb.compile(wb.Graph([x, start], [y, cut, x[:, :, -3:] * 2]))
+    mirrored = ops.pad(x, (0, 0, 2, 0), (0, 0, 1, 3), mode="reflect")
+    resized = ops.Resize(axes=(2, 3), scales=(1.5, 2.0), mode="linear")(x)
+    executable = wb.compile(wb.Graph([x, start], [y, cut, x[:, :, -3:] * 2, mirrored, resized]))
     for first, (height, width) in enumerate([(17, 20), (18, 23), (31, 16), (12, 40)], 1):
         image = rng.standard_normal((1, 16, height, width), np.float32)
         assert_agrees(executable, [image, np.array([first])], 1e-4)

@@ -1,1 +1,1 @@
-"""What every package needs: errors, atomic saves and the wording of figures."""
+"""What every package needs: errors, atomic saves, an LRU cache and the wording of figures."""

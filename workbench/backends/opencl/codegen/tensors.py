@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from workbench.backends.opencl.codegen.sizes import (
     always_equal,
     ceil_div,
     dynamic,
+    formula_of,
+    value_of,
     varies,
 )
 from workbench.ir import DType, Layout, Tensor, UnsupportedError
@@ -66,9 +69,24 @@ class TensorView:
 
     @staticmethod
     def of_array(array: np.ndarray, shape: Iterable[int] | None = None) -> TensorView:
-        """A table that a plan computed on the host. `shape` tells which of its extents vary."""
+        """An array that is the same in every call. `shape` tells which extents are dynamic."""
         view = TensorView.allocate(DType.of(array.dtype), array.shape if shape is None else shape)
         view.storage.load = lambda: array
+        return view
+
+    @staticmethod
+    def of_table(function: Callable[..., np.ndarray], *arguments: Any) -> TensorView:
+        """The array `function(*arguments)`. As with `computed`, each call makes its own."""
+        array = function(*map(value_of, arguments))
+        if not varies(*arguments):
+            return TensorView.of_array(array)
+        content = formula(function, *map(formula_of, arguments))
+        shape = formula(np.shape, content)
+        extents = (
+            dynamic(n, formula(operator.getitem, shape, a)) for a, n in enumerate(array.shape)
+        )
+        view = TensorView.of_array(array, extents)
+        view.storage.content = content if type(content) is Formula else None
         return view
 
     @staticmethod

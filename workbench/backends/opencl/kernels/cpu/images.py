@@ -54,14 +54,12 @@ def resize_channels(op: Resize, site: Site) -> Launch:
     rows = pixel_rows(site, images)
     reads, taps = {"input": rows}, []
     for name, axis in zip(AXES.lower(), range(images.rank - len(AXES), images.rank), strict=True):
-        before, after = (int(x.shape[axis]) if axis >= 2 else 1 for x in (images, output))
-        if axis >= 2 and axis in axes and op.changes(axes.index(axis), before == after):
-            places, weights = _samples(op, axes.index(axis), before, after)
-        else:
-            places, weights = np.arange(after, dtype=np.int32)[:, None], np.ones((after, 1), "f4")
-        reads[f"places_{name}"] = TensorView.of_array(places)
-        reads[f"weights_{name}"] = TensorView.of_array(weights)
-        taps.append(places.shape[1])
+        before, after = (x.shape[axis] if axis >= 2 else 1 for x in (images, output))
+        place = axes.index(axis) if axis >= 2 and axis in axes else None
+        place = place if place is not None and op.changes(place, before == after) else None
+        for number, table in enumerate(("places", "weights")):
+            reads[f"{table}_{name}"] = TensorView.of_table(_table, number, op, place, before, after)
+        taps.append(int(reads[f"places_{name}"].shape[1]))
     width = vector_width(site.device, images.shape[1])
     return task_launch(
         "resize",
@@ -79,6 +77,13 @@ def resize_channels(op: Resize, site: Site) -> Launch:
         },
         code=finish_code(site, [1], width),
     )
+
+
+def _table(number: int, op: Resize, place: int | None, before: int, after: int) -> np.ndarray:
+    """One of the two arrays of `_samples`. With no `place`, the axis stays as it is."""
+    if place is None:
+        return (np.arange(after, dtype=np.int32)[:, None], np.ones((after, 1), "f4"))[number]
+    return _samples(op, place, before, after)[number]
 
 
 @functools.lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -91,19 +92,24 @@ def _padded_with_data(
 ) -> list[Launch]:
     if data.size == 0:
         raise RunError(f"an empty axis cannot be padded in the mode {mode!r}")
-    grown = [axis for axis in range(data.rank) if max(before[axis], after[axis]) > 0]
+    grown = [axis for axis in range(data.rank) if computed(max, before[axis], after[axis]) > 0]
     if not grown:
         return [copy_launch(data, site.output, site.device)]
     launches, data = [], site.dense(data)
     for axis in grown:
-        widths = max(before[axis], 0), max(after[axis], 0)
-        indices = np.pad(np.arange(data.shape[axis]), widths, mode)  # type: ignore[call-overload]
         shape = (*data.shape[:axis], site.output.shape[axis], *data.shape[axis + 1 :])
         target = site.output if axis == grown[-1] else site.scratch(data.dtype, shape)
-        table = TensorView.of_array(indices, [shape[axis]])
+        table = TensorView.of_table(
+            _source_indices, mode, data.shape[axis], before[axis], after[axis]
+        )
         launches.append(gather_launch(data, table, axis, target, site.device))
         data = target
     return launches
+
+
+def _source_indices(mode: Any, extent: int, before: int, after: int) -> np.ndarray:
+    indices: np.ndarray = np.pad(np.arange(extent), (max(before, 0), max(after, 0)), mode)
+    return indices
 
 
 @kernel(ops.Iota)
