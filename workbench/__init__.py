@@ -6,7 +6,7 @@
 import importlib
 from types import ModuleType
 
-from workbench import api, ops, zoo
+from workbench import ops, zoo
 from workbench.analysis import diff, why_not
 from workbench.api import (
     check_file,
@@ -24,7 +24,6 @@ from workbench.api import (
 from workbench.autodiff import grad, split_gradient
 from workbench.comparison import compare
 from workbench.ir import Graph, WorkbenchError, constant, parameter, parse, scope, to_text
-from workbench.ir.display import Displayable
 from workbench.rewrite import Declined, graph_pass, rule
 from workbench.runtime import create_backend, random_inputs
 
@@ -62,8 +61,6 @@ __all__ = [
     "why_not",
     "zoo",
 ]
-
-Displayable.show = api.show
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from workbench.analysis.optimizing import optimize_and_check
 from workbench.common.files import PathLike, as_path
 from workbench.formats.loading import load_graph, load_saved
 from workbench.ir import FormatError, Graph, InputError
@@ -129,9 +130,8 @@ def optimize(
     names passes or rules to leave out. `progress` is told of each stage. A lossy pass is always
     checked, and is wrong if it moves a node or an output by more than `max_error` of its norm.
     """
-    from workbench.passes import optimize
-
-    return optimize(_graph_or_trace(graph), passes, check, inputs, skip, progress, max_error)
+    source = _graph_or_trace(graph)
+    return optimize_and_check(source, passes, check, inputs, skip, progress, max_error)
 
 
 def compile(
@@ -189,12 +189,6 @@ def draw(item: Any, path: PathLike, **options: Any) -> None:
     from workbench.drawing import draw
 
     draw(item, path, **options)
-
-
-def show(item: Any) -> None:
-    from workbench.ui.display import show
-
-    show(item)
 
 
 def _graph_or_trace(item: Any) -> Graph | Trace:

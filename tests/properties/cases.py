@@ -155,7 +155,7 @@ class _Growth(Steps):
 
     def noisy(self, call, operands, plain, run):
         inputs, outputs = [runs[run] for runs in operands], plain
-        if call.op.family == "quantization":  # these round twice, and show only the second
+        if call.op.quantizes:  # these round twice, and show only the second
             inputs[0] = self.shaken(inputs[0], run)
         if any(x is not runs[0] for x, runs in zip(inputs, operands, strict=True)):
             outputs = evaluate_op(call.op, inputs, [declared.dtype for declared in call.types])

@@ -65,7 +65,7 @@ def check_gradients(case, folder):
     graph, random = case.graph, np.random.default_rng(case.seed)
     for node in with_bodies(graph.order):
         is_narrow = any(t.dtype.is_float and t.dtype.bits < 64 for t in node.types)
-        if is_narrow or node.op.label == "StopGradient" or node.op.family == "quantization":
+        if is_narrow or node.op.label == "StopGradient" or node.op.quantizes:
             raise Declined("finite differences do not see what the gradient does")
     weights = {n: random.normal(size=y.shape) for n, y in enumerate(case.outputs) if y.dtype == "d"}
     steps = {n: random.normal(size=x.shape) for n, x in enumerate(case.inputs) if x.dtype == "d"}

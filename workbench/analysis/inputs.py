@@ -10,7 +10,7 @@ import numpy as np
 from workbench import ops
 from workbench.ir import Graph, InputError, UnsupportedError, Value, WorkbenchError, evaluate_graph
 from workbench.ir.graph import require_graph
-from workbench.ops.shapes import View
+from workbench.ops.shapes import Reshaping
 from workbench.runtime.extents import solve_extents, usual_extents
 from workbench.runtime.inputs import given_inputs, random_inputs
 
@@ -119,6 +119,6 @@ def _rows_indexed(x: Value, hops: int = 4) -> list[int]:
         if isinstance(user.op, ops.Gather) and user.inputs[1] == x and user.inputs[0].type.dims:
             extent = user.inputs[0].shape[user.op.axis]
             rows += [extent] if isinstance(extent, int) else []
-        elif hops and isinstance(user.op, View | ops.Convert) and user.inputs[0] == x:
+        elif hops and isinstance(user.op, Reshaping | ops.Convert) and user.inputs[0] == x:
             rows += _rows_indexed(user.output, hops - 1)
     return rows

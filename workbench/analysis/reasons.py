@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from weakref import WeakKeyDictionary
+from collections.abc import Sequence
 
 from workbench.ir import Graph, InputError, Node, Result, Step, Value
 from workbench.ir.finding import find_path
-from workbench.rewrite import NearMiss, Pass, Trace
+from workbench.passes import LIBRARY, optimize
+from workbench.rewrite import NearMiss, PassRecord, Trace
 from workbench.rewrite.near_misses import MATCHED
 from workbench.runtime import Executable
 
 _MOST_FAINT = 3  # rules that matched the node itself and nothing beside it
-_optimized: WeakKeyDictionary[Graph, tuple[Graph, tuple[Step, ...]]] = WeakKeyDictionary()
 
 
 class NearMisses(list[NearMiss]):
@@ -35,19 +35,12 @@ def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) ->
     A graph is asked about the default passes. A trace or an executable is asked about its own,
     the backend's fusions included; the node may then be of any of its stages.
     """
-    from workbench.passes import DEFAULT_PIPELINE, LIBRARY, optimize  # they import this package
-
     subject = item.trace if isinstance(item, Executable) else item
-    passes: list[Pass | None] = list(DEFAULT_PIPELINE)
     if isinstance(subject, Graph):
-        if subject not in _optimized:
-            trace = optimize(subject)
-            _optimized[subject] = trace.graph, trace.steps
-        subject = Trace(subject, *_optimized[subject])
-    elif isinstance(subject, Trace):
-        passes = [record.definition or LIBRARY.get(record.name) for record in subject.passes]
-    else:
+        subject = Trace(subject, *subject.derived(_by_default_passes))
+    if not isinstance(subject, Trace):
         raise InputError(f"Expected a graph, a trace or an executable; got {type(item).__name__}.")
+    passes = [record.definition or LIBRARY.get(record.name) for record in subject.passes]
     found = NearMisses()
     found.has_backend = isinstance(item, Executable)
     found.node = _descendant(subject, _find(subject, node))
@@ -59,6 +52,11 @@ def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) ->
         ranked = sorted(misses.values(), key=lambda miss: -miss.closeness)
         found += [miss for miss in ranked if miss.closeness > 1] or ranked[:_MOST_FAINT]
     return found
+
+
+def _by_default_passes(graph: Graph) -> tuple[Graph, Sequence[Step], Sequence[PassRecord]]:
+    trace = optimize(graph)
+    return trace.graph, trace.steps, trace.passes
 
 
 def _find(trace: Trace, key: int | str | Node | Value) -> int:

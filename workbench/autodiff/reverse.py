@@ -14,12 +14,14 @@ from workbench.ir import (
     DType,
     FusedOp,
     Op,
+    Terminal,
     UnknownRank,
     UnsupportedError,
     Value,
     dims,
     postorder,
 )
+from workbench.ops.collectives import Collective
 from workbench.ops.operands import reshaped
 
 Seeds = Iterable[tuple[Value, Value]]  # outputs, each with its adjoint
@@ -110,7 +112,7 @@ def _active_values(calls: Sequence[Call], sources: Sequence[Value]) -> set[Value
     for call in calls:
         read = active.intersection(call.inputs)
         if read and not call.op.reads_shapes_only and not isinstance(call.op, ops.StopGradient):
-            quantized = call.op.family == "quantization" or not all(map(carries_gradient, read))
+            quantized = call.op.quantizes or not all(map(carries_gradient, read))
             active.update(
                 y for y in call.outputs if carries_gradient(y) or (quantized and y.dtype.is_integer)
             )
@@ -150,7 +152,7 @@ def _draws(op: Op) -> bool:
     """Whether running it a second time may give other numbers."""
     if isinstance(op, ops.Random) and op.seed is not None and op.repeats:
         return False
-    return op.effectful and op.family not in ("input", "output", "collective")
+    return op.effectful and not isinstance(op, Terminal | Collective)
 
 
 def _no_gradient(call: Call, reason: str) -> UnsupportedError:

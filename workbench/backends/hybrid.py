@@ -17,6 +17,7 @@ from workbench.ir import (
     UnsupportedError,
     suggest,
 )
+from workbench.ir.evaluation import Datum
 from workbench.ir.finding import all_parts, no_such_node
 from workbench.ir.provenance import ancestry
 from workbench.passes.specializing import Specialize
@@ -24,7 +25,7 @@ from workbench.rewrite import Pass, Trace
 from workbench.runtime import Backend, Executable, HostNode, create_backend
 from workbench.runtime.executable import Observer
 from workbench.runtime.placed_executable import PlacedExecutable, declined_nodes
-from workbench.runtime.placement import Assignment, Datum, Place, PlacementPass, assign
+from workbench.runtime.placement import Assignment, Place, PlacementPass, assign
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import PlacementTargets, Runner
 

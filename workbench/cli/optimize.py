@@ -15,7 +15,7 @@ from workbench.cli.options import add_shape_option, check_output, read_inputs
 from workbench.common.wording import amount, duration, printable, table
 from workbench.ir import InputError
 from workbench.numerics import MAX_ERROR, Verdict
-from workbench.passes import DEFAULT_PIPELINE, LIBRARY, optimize
+from workbench.passes import DEFAULT_PIPELINE, LIBRARY
 from workbench.passes.library import BACKEND_ONLY, select_passes
 from workbench.rewrite import Trace
 
@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = read_inputs(arguments.inputs) if arguments.inputs else None
     graph = api.load(arguments.model, dict(arguments.shape))
     check = arguments.check or bool(arguments.reproducer)
-    trace = optimize(graph, passes, check, inputs, max_error=arguments.max_error)
+    trace = api.optimize(graph, passes, check, inputs=inputs, max_error=arguments.max_error)
     _show([*_pass_table(trace, arguments.latency, inputs), *_findings(trace, check)])
     if bad := trace.first_bad:
         if arguments.reproducer and bad.check.reproducer is not None:

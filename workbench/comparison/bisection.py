@@ -14,7 +14,7 @@ from workbench.comparison.judging import Judge
 from workbench.comparison.peers import part_of, run_on
 from workbench.comparison.reproducer import Reproducer
 from workbench.comparison.structure import Structure, downstream_of_random, is_layer_output
-from workbench.ir import Graph, Node, Ref, Result, WorkbenchError
+from workbench.ir import Constant, Graph, Node, Ref, Result, WorkbenchError
 from workbench.ir.evaluation import Arrays
 from workbench.numerics import Agreement, Verdict
 
@@ -109,7 +109,9 @@ class Bisection:
         ids, run = {node.id for node in nodes}, Cursor(self._graph, self._inputs, self._evaluate)
         cuts = {ref for node in nodes for ref in node.inputs if ref.node not in ids}
         position, nodes_by_id = self._structure.position, self._graph.nodes
-        wanted = (ref for ref in {*cuts, *ends} if nodes_by_id[ref.node].op.family != "constant")
+        wanted = (
+            ref for ref in {*cuts, *ends} if not isinstance(nodes_by_id[ref.node].op, Constant)
+        )
         values = {ref: run.take(ref) for ref in sorted(wanted, key=lambda x: position[x.node])}
         model, inputs = part_of(self._structure, ends, ids, values.__getitem__, True)
         return model, inputs, [values[ref] for ref in ends]

@@ -175,7 +175,7 @@ class Comparison(Displayable):
         One that only moves data is left out unless it is wrong: it merely repeats a rounding.
         """
         rows = (row for row in self.tensors if row.error > 0)
-        kept = (row for row in rows if not (row.ok and row.node.op.family == "movement"))
+        kept = (row for row in rows if not (row.ok and row.node.op.moves_data))
         return sorted(kept, key=lambda row: -row.error)
 
     @property

@@ -22,7 +22,7 @@ from workbench.ir import (
 )
 from workbench.ir.table import with_bodies
 from workbench.ops.defaults import InputWithDefault
-from workbench.ops.shapes import View
+from workbench.ops.shapes import Reshaping
 
 
 class Structure:
@@ -156,7 +156,7 @@ def op_type(node: Node) -> str:
 
 def only_moves(node: Node) -> bool:
     """Whether its elements are its first operand's, so that it matches whatever that matches."""
-    return isinstance(node.op, View | ops.Transpose)
+    return isinstance(node.op, Reshaping | ops.Transpose)
 
 
 def downstream_of_random(graph: Graph) -> set[int]:

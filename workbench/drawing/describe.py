@@ -94,7 +94,7 @@ def summary_of(kind: type[Op]) -> str:
 
 def operand_names(op: Op) -> tuple[str, ...]:
     """What an op calls its operands. A fused kernel's are named by the ops that read them."""
-    if op.family != "fused" or len(op.bodies) != 1:
+    if not op.inlines_body:
         return _parameter_names(
             type(op).decompose if isinstance(op, FusedOp) else type(op).evaluate
         )

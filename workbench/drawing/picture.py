@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from weakref import WeakKeyDictionary
 
 from workbench.drawing.accents import Accents
 from workbench.drawing.describe import outline_of
@@ -15,14 +14,14 @@ from workbench.ir.paths import Address
 
 MOST_BOXES = 3000  # at once; more would be slow to lay out and to send
 
-_hierarchies: WeakKeyDictionary[Graph, Hierarchy] = WeakKeyDictionary()
-
 
 def hierarchy_of(graph: Graph) -> Hierarchy:
     """Found once for each graph, and shared by all its views."""
-    if graph not in _hierarchies:
-        _hierarchies[graph] = Hierarchy(outline_of(graph))
-    return _hierarchies[graph]
+    return graph.derived(_hierarchy)
+
+
+def _hierarchy(graph: Graph) -> Hierarchy:
+    return Hierarchy(outline_of(graph))
 
 
 class Picture:

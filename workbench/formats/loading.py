@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -15,8 +14,6 @@ from workbench.ir import FormatError, Graph, InputError, with_input_shapes
 if TYPE_CHECKING:
     from workbench.formats.wbg import Saved
 
-# These define ops of their own, which a saved trace may hold.
-_PACKAGES_WITH_OPS = ("backends.opencl", "backends.hybrid", "formats.onnx", "formats.ngraph")
 _MOST_READS = 3
 
 
@@ -79,5 +76,6 @@ def _version_of(path: Path) -> tuple[int, int] | None:
 
 
 def _import_every_op() -> None:
-    for package in _PACKAGES_WITH_OPS:
-        importlib.import_module(f"workbench.{package}")
+    """These packages define ops of their own, which a saved trace may hold."""
+    from workbench.backends import hybrid, opencl  # noqa: F401
+    from workbench.formats import ngraph, onnx  # noqa: F401

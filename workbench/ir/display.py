@@ -1,13 +1,8 @@
-"""How objects of the lower packages show themselves in a notebook without importing the views."""
-
-from collections.abc import Callable
-from typing import Any, ClassVar
+"""How graphs, traces and profiles show themselves at the end of a notebook cell."""
 
 
 class Displayable:
-    """The top-level package sets `show`."""
-
-    show: ClassVar[Callable[[Any], None]]
-
     def _ipython_display_(self) -> None:
-        Displayable.show(self)
+        from workbench.ui.display import show  # the widgets load only in a notebook
+
+        show(self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -16,6 +16,18 @@ if TYPE_CHECKING:
     from workbench.ir.graph import Graph
 
 Arrays = Sequence[np.ndarray]
+
+
+class Datum(Protocol):
+    """A NumPy array, or a tensor on a device that `numpy.asarray` brings to the host."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __array__(self) -> np.ndarray: ...
 
 
 def evaluate_op(op: Op, inputs: Arrays, dtypes: Sequence[DType]) -> list[np.ndarray]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from workbench.common.errors import GraphError, UnknownRank
 from workbench.ir.dims import Dim
 from workbench.ir.evaluation import evaluate_graph
 from workbench.ir.graph import Graph
-from workbench.ir.op import Op, Operands, Types
+from workbench.ir.op import Op, Types
 from workbench.ir.table import postorder
 from workbench.ir.terminals import Parameter
 from workbench.ir.types import TensorType
@@ -22,7 +21,7 @@ from workbench.ir.value import Value
 class FusedOp(Op, abstract=True):
     """Needs only `decompose`. Inference, evaluation and cost follow from it unless overridden."""
 
-    def decompose(self, *inputs: Operands, **unused: Operands) -> Value | Sequence[Value]:
+    def decompose(self, *inputs: Value) -> Value | Sequence[Value]:
         """The same outputs from simpler ops, given one Value for each operand."""
         raise NotImplementedError(f"{self.label} must define `decompose`")
 
@@ -35,14 +34,13 @@ class FusedOp(Op, abstract=True):
         parameters = [Parameter(t)(name=f"input_{i}") for i, t in enumerate(inputs)]
         return Graph(parameters, self.decomposed(parameters), self.label)
 
-    def infer(self, *inputs: Operands, **unused: Operands) -> TensorType | Types:
+    def infer(self, *inputs: TensorType) -> TensorType | Types:
         outputs = self.decomposed([Parameter(t)() for t in inputs])
         if not self.effectful and not self.is_built_in():
             _require_repeatable(outputs)
         return [y.type for y in outputs]
 
-    def evaluate(self, *inputs: Operands, **unused: Operands) -> Any:
-        arrays: Sequence[np.ndarray] = inputs
+    def evaluate(self, *arrays: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
         types = tuple(map(TensorType.of_array, arrays))
         graph = self.expansion(types) if self.bodies else _cached_expansion(self, types)
         return evaluate_graph(graph, arrays)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.common.errors import GraphError, InputError, UnsupportedError
 from workbench.common.wording import plural
@@ -20,11 +20,14 @@ from workbench.ir.terminals import Parameter, Result
 from workbench.ir.types import TensorType
 from workbench.ir.value import Call, Value, checked_name
 
+Derived = TypeVar("Derived")
+
 
 class UnlistedParameter(GraphError):
     def __init__(self, name: str) -> None:
         super().__init__(f"The graph uses {name!r} but does not list it as a parameter.")
         self.name = name
+        self._derived: dict[Callable[[Graph], Any], Any] = {}
 
 
 class Graph(NodeTable, Displayable):
@@ -84,6 +87,12 @@ class Graph(NodeTable, Displayable):
         self.name = name
         self.metadata = MappingProxyType(dict(metadata))
         self.next_id = next_id  # ids are never reused, so they link a graph to those made from it
+
+    def derived(self, function: Callable[[Graph], Derived]) -> Derived:
+        """`function(self)`, computed once and kept with the graph, which never changes."""
+        if function not in self._derived:
+            self._derived[function] = function(self)
+        return self._derived[function]
 
     def check_limits(self) -> None:
         """Raise a GraphError if, with its bodies, it has too many nodes or nests too deeply."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.ir.node import Node, Ref
+
+if TYPE_CHECKING:
+    from workbench.rewrite import Check
 
 
 class Change(NamedTuple):
@@ -40,7 +43,7 @@ class Step:
     index: int = 0
     changes: tuple[Change, ...] = ()
     replaced: tuple[tuple[Ref, Ref], ...] = ()
-    check: Any = field(default=None)
+    check: Check | None = None
     inner: BodySteps | None = None
 
     @property

@@ -36,8 +36,17 @@ class Module(NodeTable):
         self.position = 0
         self.pass_name = ""  # stamped on new steps
         self.has_stale_types = False
+        self._settled: tuple[Step | None, tuple[Node, ...]] | None = None
         used = (change.id + 1 for step in steps for change in step.changes)
         self._next_id = max(graph.next_id, max(used, default=0))
+
+    @property
+    def settled_order(self) -> tuple[Node, ...]:
+        """`order` as of the last finished step, kept until the next. Not for use inside an edit."""
+        last = self.steps[self.position - 1] if self.position else None
+        if self._settled is None or self._settled[0] is not last:
+            self._settled = last, self.order
+        return self._settled[1]
 
     def snapshot(self) -> Graph:
         return Graph.from_nodes(self.nodes, self.name, self.metadata, self._next_id)

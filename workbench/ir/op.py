@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 Types = Sequence[TensorType]
 Adjoints = Sequence["Value | None"]
-# In truth one parameter for each operand. Spelt like this, subclasses may name theirs.
-Operands = Any
 
 
 class Cost(NamedTuple):
@@ -35,6 +33,7 @@ class Cost(NamedTuple):
 class Op:
     """Subclass, list the attributes as annotated fields, and write `infer` and `evaluate`.
 
+    A subclass's methods name one parameter for each operand, in place of `*inputs`.
     Calling an op on values applies it: `Transpose((1, 0))(x)`.
     """
 
@@ -43,7 +42,7 @@ class Op:
     registry: ClassVar[dict[str, type[Op]]] = {}  # ours, and users' where the name is free
     user_registry: ClassVar[dict[str, type[Op]]] = {}
 
-    family: ClassVar[str] = "custom"  # decides the colour in pictures
+    family: ClassVar[str] = "custom"  # how views colour and group it, and nothing else
     commutative: ClassVar[bool] = False
     effectful: ClassVar[bool] = False  # never folded or merged: random ops and collectives
     keep_alive: ClassVar[bool] = False  # stays in the graph with no users
@@ -52,6 +51,10 @@ class Op:
     shape_operands: ClassVar[tuple[int, ...]] = ()  # their values decide the output's shape
     reads_shapes_only: ClassVar[bool] = False  # never looks at its operands' elements
     data_dependent: ClassVar[bool] = False  # only running it tells the output's shape
+    compute_bound: ClassVar[bool] = False  # many operations for each element, as in a product
+    moves_data: ClassVar[bool] = False  # rearranges or copies elements, with no arithmetic
+    quantizes: ClassVar[bool] = False  # converts between floats and quantized integers
+    inlines_body: ClassVar[bool] = False  # its body is part of the node, as a fused kernel's is
 
     def __init_subclass__(cls, abstract: bool = False) -> None:
         dataclasses.dataclass(frozen=True, repr=False)(cls)
@@ -106,7 +109,7 @@ class Op:
         """The closed graphs that this op runs, by attribute name."""
         return {}
 
-    def infer(self, *inputs: Operands, **unused: Operands) -> TensorType | Types:
+    def infer(self, *inputs: TensorType) -> TensorType | Types:
         """The output types, from one TensorType for each operand. Reject with `require`."""
         raise UnsupportedError(f"The op {self.label} does not define `infer`.")
 
@@ -114,11 +117,11 @@ class Op:
         """The element type of each output, for when `infer` meets an unknown rank."""
         return (inputs[0].dtype,)
 
-    def infer_content(self, *contents: Operands, **unused: Operands) -> Any:
+    def infer_content(self, *contents: np.ndarray) -> Any:
         """Like `evaluate`, on object arrays of dims and None. Returns None if it cannot."""
         return None
 
-    def evaluate(self, *inputs: Operands, **unused: Operands) -> Any:
+    def evaluate(self, *inputs: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
         """The output array, or a tuple of them. The caller converts to the inferred type."""
         raise UnsupportedError(f"The op {self.label} does not define `evaluate`.")
 
@@ -126,7 +129,7 @@ class Op:
     def can_evaluate(self) -> bool:
         return type(self).evaluate is not Op.evaluate
 
-    def gradient(self, call: Call, *adjoints: Operands, **unused: Operands) -> Adjoints:
+    def gradient(self, call: Call, *adjoints: Value) -> Adjoints:
         """The operands' adjoints, from the outputs'. None, or a short list, is where none flows.
 
         An adjoint may keep the broadcast shape of the output: the caller sums it down.

@@ -68,7 +68,7 @@ def graph_at(graph: Graph, prefix: Address) -> Graph:
 
 def control_bodies(node: Node) -> list[Graph]:
     """The bodies of a branch or loop. A fused kernel has one too, but counts as a single node."""
-    return [] if node.op.family == "fused" else list(node.op.bodies.values())
+    return [] if node.op.inlines_body else list(node.op.bodies.values())
 
 
 def with_control_bodies(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -24,6 +24,7 @@ class Tensor:
     Tensors are equal when their types and bits are, so NaN equals NaN and 0.0 differs from -0.0.
     """
 
+    recipe_depth = 0  # how many recipes call each other to compute it
     is_lazy = False
     """Whether `array` reads or computes the data, which a view of it would then keep in memory."""
 
@@ -89,6 +90,7 @@ class LazyTensor(Tensor):
     ) -> None:
         self.type = type
         self._compute, self._operands = compute, operands
+        self.recipe_depth = 1 + max((each.recipe_depth for each in operands), default=0)
 
     @property
     def array(self) -> np.ndarray:

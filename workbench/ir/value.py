@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -94,14 +95,17 @@ class StoredCall(Call):
         return self.node.id
 
 
-# Filled by `workbench.ops`, which lies above this package.
-BUILDERS: dict[str, Callable[..., Value]] = {}
+def _ops() -> ModuleType:
+    """Operators build ops, which are themselves defined on values. So they load on first use."""
+    from workbench import ops
+
+    return ops
 
 
 def _operator(builder: str, reflected: bool = False) -> Callable[..., Value]:
     def method(self: Value, *arguments: Any, **options: Any) -> Value:
         operands = (*arguments, self) if reflected else (self, *arguments)
-        return BUILDERS[builder](*operands, **options)
+        return getattr(_ops(), builder)(*operands, **options)
 
     method.__doc__ = f"See `workbench.ops.{builder}`."
     return method
@@ -182,7 +186,7 @@ class Value:
 
     @property
     def T(self) -> Value:
-        return BUILDERS["transpose"](self)
+        return _ops().transpose(self)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)

@@ -171,7 +171,7 @@ def find_kernel(kernels: Sequence[Kernel], key: Node | int | str) -> Kernel:
         names = {name for kernel in kernels for name in (*known_names(kernel.node), kernel.name)}
         hint = suggest(key, names) if isinstance(key, str) else ""
         raise InputError(f"No kernel runs {key!r}. {hint}".strip())
-    return min(found, key=lambda k: k.candidate == "copy" or k.node.op.family == "movement")
+    return min(found, key=lambda k: k.candidate == "copy" or k.node.op.moves_data)
 
 
 def _sizes(what: str, given: Any) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from workbench.ir import Call, DType, Graph, Node, Parameter, TensorType
+from workbench.ir import Call, Constant, DType, Graph, Node, Parameter, TensorType
 from workbench.ir.evaluation import Arrays
 from workbench.numerics.metric import distance, errors, worst_element
 from workbench.numerics.reference import run_precisely
@@ -60,7 +60,7 @@ def second_opinion(
     dtype = DType.of(expected.dtype)
     if dtype in quantized_types(reference.order) and is_requantized(actual, expected):
         return _rounding(distance(actual, expected), index)
-    step = rounding_step(node for node in reference.order if node.op.family != "constant")
+    step = rounding_step(node for node in reference.order if not isinstance(node.op, Constant))
     exact = run_precisely(reference, inputs)[index]
     if exact.shape != expected.shape:  # rounding decides the shape, as it may for NonZero
         exact = expected
@@ -97,7 +97,7 @@ def _rounding(error: float, index: int) -> Agreement:
 
 
 def _rounds_inside(graph: Graph) -> bool:
-    return rounding_step(n for n in graph.order if n.op.family not in ("input", "constant")) > 0
+    return rounding_step(n for n in graph.order if not isinstance(n.op, Parameter | Constant)) > 0
 
 
 def _sensitivity(graph: Graph, inputs: Arrays, index: int, step: float) -> float:

@@ -74,7 +74,7 @@ def step_of(dtypes: Iterable[DType]) -> float:
 
 def quantized_types(nodes: Iterable[Node]) -> frozenset[DType]:
     """The integer types that these nodes, or their bodies, round floats to by quantizing."""
-    found = (node.types for node in with_bodies(nodes) if node.op.family == "quantization")
+    found = (node.types for node in with_bodies(nodes) if node.op.quantizes)
     return frozenset(type.dtype for types in found for type in types if type.dtype.is_integer)
 
 

@@ -4,7 +4,6 @@ The few names that are imported here but not in `__all__` are for the workbench'
 """
 
 from workbench.ir import Constant, FusedOp, MultiOutputOp, Op, Parameter, Result, constant
-from workbench.ir.value import BUILDERS
 from workbench.ops.arithmetic import (
     Add,
     Divide,
@@ -200,14 +199,14 @@ from workbench.ops.nn.normalization import (
     rms_norm,
     softmax,
 )
-from workbench.ops.nn.pooling import AvgPool, MaxPool, avg_pool, max_pool
+from workbench.ops.nn.pooling import AvgPool, MaxPool, Pool, avg_pool, max_pool
 from workbench.ops.nn.pooling_backprop import (
     AvgPoolBackprop,
     MaxPoolBackprop,
     avg_pool_backprop,
     max_pool_backprop,
 )
-from workbench.ops.nn.recurrent import GRU, LSTM, RNN, Recurrent, gru, lstm, rnn
+from workbench.ops.nn.recurrent import GRU, LSTM, RNN, RecurrentLayer, gru, lstm, rnn
 from workbench.ops.nn.resampling import Resize, resize
 from workbench.ops.nn.statistics import (
     MVN,
@@ -272,10 +271,10 @@ from workbench.ops.shapes import (
     Identity,
     Iota,
     Reshape,
+    Reshaping,
     ShapeOf,
     Squeeze,
     Unsqueeze,
-    View,
     broadcast_to,
     flatten,
     full_like,
@@ -387,5 +386,3 @@ __all__ = [
     "tile", "top_k", "transpose", "tril", "triu", "unique", "unsqueeze", "variance",
 ]
 # fmt: on
-
-BUILDERS.update({name: globals()[name] for name in __all__})

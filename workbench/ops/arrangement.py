@@ -51,6 +51,7 @@ class Triangle(FusedOp):
     """The upper or lower triangle of each matrix, from the diagonal `offset` to the right."""
 
     family = "movement"
+    moves_data = True
     widens = False
     upper: bool = True
 
@@ -87,6 +88,7 @@ class ReverseSequence(FusedOp):
     """For each index of `batch_axis`, reverses as many first elements of `time_axis` as listed."""
 
     family = "movement"
+    moves_data = True
     widens = False
     batch_axis: int = 0
     time_axis: int = 1
@@ -107,6 +109,7 @@ class Blocks(FusedOp, abstract=True):
     """
 
     family = "movement"
+    moves_data = True
     widens = False
     block: int
     channels_first: bool = False

@@ -13,6 +13,7 @@ class StopGradient(FusedOp):
     """x itself, but no gradient flows back through it."""
 
     family = "movement"
+    moves_data = True
     widens = False
 
     def decompose(self, x: Value) -> Value:

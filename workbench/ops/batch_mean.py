@@ -9,6 +9,7 @@ class BatchMean(FusedOp):
     """x itself. It is a mean, such as a loss or its gradient, over `count` samples of a batch."""
 
     family = "movement"
+    moves_data = True
     widens = False
 
     def decompose(self, x: Value, count: Value) -> Value:

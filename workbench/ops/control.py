@@ -19,6 +19,7 @@ from workbench.ir import (
     Parameter,
     RunError,
     TensorType,
+    Terminal,
     Types,
     Value,
     dims,
@@ -26,12 +27,12 @@ from workbench.ir import (
     inline,
     require,
 )
+from workbench.ir.evaluation import Datum
 from workbench.ir.types import same_dim, same_dtype
 from workbench.ops.indexing import Gather
 from workbench.ops.shapes import shape_tensor
 
-# Runs a body on tensors. A tensor is whatever has `shape` and `dtype`, and `numpy.asarray` reads.
-RunBody = Callable[[Graph, Sequence[Any]], Sequence[Any]]
+RunBody = Callable[[Graph, Sequence[Datum]], Sequence[Datum]]
 UNLIMITED = 2**63 - 1  # as a trip count
 
 
@@ -46,7 +47,7 @@ class ControlFlow(MultiOutputOp, abstract=True):
     def effectful(self) -> bool:  # type: ignore[override]
         return _has_effects(self.bodies)
 
-    def execute(self, run: RunBody, *inputs: Any) -> Sequence[Any]:
+    def execute(self, run: RunBody, *inputs: Datum) -> Sequence[Datum]:
         """The outputs. Tensors that are only handed on are never read, so can stay on a device."""
         raise NotImplementedError
 
@@ -82,7 +83,7 @@ class If(ControlFlow):
             return first
         return [either(a, b) for a, b in zip(first, second, strict=True)]
 
-    def execute(self, run: RunBody, *inputs: Any) -> Sequence[Any]:
+    def execute(self, run: RunBody, *inputs: Datum) -> Sequence[Datum]:
         return run(self.then_body if np.asarray(inputs[0]).item() else self.else_body, inputs[1:])
 
 
@@ -110,7 +111,7 @@ class Loop(ControlFlow):
         steps = dims.maximum(count, 0) if always and count is not None else dims.unknown_dim()
         return [*state, *(_stacked(t, steps) for t in outputs[1 + self.carried :])]
 
-    def execute(self, run: RunBody, *inputs: Any) -> Sequence[Any]:
+    def execute(self, run: RunBody, *inputs: Datum) -> Sequence[Datum]:
         limit, going = (np.asarray(x).item() for x in inputs[:2])
         state, others = inputs[2 : 2 + self.carried], inputs[2 + self.carried :]
         rows: list[Sequence[Any]] = []
@@ -237,4 +238,4 @@ def _stacked(row: TensorType, steps: Dim) -> TensorType:
 
 def _has_effects(bodies: dict[str, Graph]) -> bool:
     nodes = (node for body in bodies.values() for node in body.nodes.values())
-    return any(node.op.effectful and node.op.family not in ("input", "output") for node in nodes)
+    return any(node.op.effectful and not isinstance(node.op, Terminal) for node in nodes)

@@ -15,6 +15,7 @@ class InputWithDefault(Op):
     """
 
     family = "movement"
+    moves_data = True
     widens = False
     effectful = True  # its value is not its operand's for certain
     keep_alive = True  # it stays an input though nothing reads it

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from workbench.ir import Dim, DType, Op, TensorType, Types, require
-from workbench.ir.op import Operands
 from workbench.ir.types import broadcast_shapes, same_dtype
 
 FLOATS: Sequence[str] = ("float",)
@@ -38,7 +37,7 @@ class Elementwise(Op, abstract=True):
         (dtype,) = self.output_dtypes(*inputs)
         return TensorType(dtype, broadcast_shapes(*(x.shape for x in inputs)))
 
-    def on_dims(self, *elements: Operands, **unused: Operands) -> Dim | None:
+    def on_dims(self, *elements: Dim) -> Dim | None:
         """This op on single integers that may be symbolic; None if that cannot be expressed."""
         return None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -23,10 +22,8 @@ from workbench.ir import (
     UnsupportedError,
     Value,
 )
+from workbench.ir.evaluation import Datum
 from workbench.ops.control import ControlFlow, RunBody
-
-# By import path, like the backends: the ONNX package loads only if such a node is expanded.
-_EXPANDER = "workbench.formats.onnx.read.nodes:expand"
 
 
 class NotKnownYet(UnsupportedError):
@@ -60,7 +57,10 @@ class Foreign(MultiOutputOp, abstract=True):
         return {"domain": self.domain} | dict(self.settings) if self.domain else dict(self.settings)
 
     def _expanded(self, inputs: Sequence[Value], may_defer: bool) -> Sequence[Value]:
-        return pkgutil.resolve_name(_EXPANDER)(self, inputs, may_defer)
+        # ONNX's readers define these ops, and load only if such a node is expanded.
+        from workbench.formats.onnx.read.nodes import expand
+
+        return expand(self, inputs, may_defer)
 
 
 class Composite(Foreign, FusedOp):
@@ -113,7 +113,7 @@ class Deferred(Declared, ControlFlow):
         known = self.resolved([Parameter(t)() for t in inputs])
         return super().infer(*inputs) if known is None else [y.type for y in known]
 
-    def execute(self, run: RunBody, *inputs: Any) -> Sequence[Any]:
+    def execute(self, run: RunBody, *inputs: Datum) -> Sequence[Datum]:
         types = tuple(TensorType(DType.of(x.dtype), tuple(x.shape)) for x in inputs)
         fixed: list[Tensor | None] = [None] * len(inputs)
         while isinstance(body := _specialized(self, types, tuple(fixed)), int):

@@ -29,6 +29,7 @@ class MatMul(Op):
     """`numpy.matmul`. A transpose flag swaps the last two axes of that operand first."""
 
     family = "matrix"
+    compute_bound = True
     uniform_operands = True
     transpose_a: bool = False
     transpose_b: bool = False
@@ -83,6 +84,7 @@ class Determinant(Op):
     """The determinant of each square matrix."""
 
     family = "matrix"
+    compute_bound = True
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank >= 2, "it needs two axes or more")
@@ -110,6 +112,7 @@ class Gemm(FusedOp):
     """alpha * a @ b + beta * c on matrices, either of which may be transposed; c is optional."""
 
     family = "matrix"
+    compute_bound = True
     uniform_operands = True
     transpose_a: bool = False
     transpose_b: bool = False

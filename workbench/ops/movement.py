@@ -135,6 +135,7 @@ class Split(FusedOp, MultiOutputOp):
     """Cuts x along `axis` into `count` parts, whose extents the second operand lists."""
 
     family = "movement"
+    moves_data = True
     widens = False
     shape_operands = (1,)
     axis: int

@@ -57,6 +57,7 @@ class Affine(FusedOp, abstract=True):
     """
 
     family = "quantization"
+    quantizes = True
     widens = False
     dtype: DType
     axes: tuple[int, ...] = ()
@@ -121,6 +122,7 @@ class DynamicQuantize(FusedOp, MultiOutputOp):
     """x as u8, over its own range stretched to include zero; then the scale and the zero point."""
 
     family = "quantization"
+    quantizes = True
 
     def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
         return DType.u8, inputs[0].dtype, DType.u8
@@ -147,6 +149,7 @@ class IntegerMatMul(FusedOp):
     """(a - a_zero) @ (b - b_zero) in i32. A zero point is one number, or one a row or column."""
 
     family = "matrix"
+    compute_bound = True
 
     def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
         return (DType.i32,)
@@ -164,6 +167,7 @@ class IntegerConvolution(WindowOp, FusedOp):
     """
 
     family = "convolution"
+    compute_bound = True
     groups: int = 1
 
     def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:

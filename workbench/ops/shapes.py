@@ -98,6 +98,7 @@ class Movement(Op, abstract=True):
     """Rearranges the elements of its first operand, and does no arithmetic on them."""
 
     family = "movement"
+    moves_data = True
     widens = False
 
     def infer_content(self, *contents: np.ndarray) -> Any:
@@ -114,7 +115,7 @@ class Movement(Op, abstract=True):
         return (reshape(ops.scatter_nd(zeros, origins, dy.reshape(-1), "add"), shape_of(x)),)
 
 
-class View(Movement, abstract=True):
+class Reshaping(Movement, abstract=True):
     """Changes the shape alone: in row-major order, the elements stay as they are."""
 
     def infer_content(self, *contents: np.ndarray) -> Any:
@@ -125,7 +126,7 @@ class View(Movement, abstract=True):
         return (Reshape()(dy, shape_tensor(x.shape, x)),)
 
 
-class Reshape(View):
+class Reshape(Reshaping):
     """One extent may be -1, for "the rest". With `copy_zeros`, 0 is x's extent on that axis."""
 
     shape_operands = (1,)
@@ -155,7 +156,7 @@ class Reshape(View):
         )
 
 
-class Squeeze(View):
+class Squeeze(Reshaping):
     """Drops the listed axes, each of extent 1."""
 
     axes: tuple[int, ...]
@@ -170,7 +171,7 @@ class Squeeze(View):
         return x.squeeze(self.axes)
 
 
-class Unsqueeze(View):
+class Unsqueeze(Reshaping):
     """Adds axes of extent 1 at the listed places of the output."""
 
     axes: tuple[int, ...]
@@ -184,7 +185,7 @@ class Unsqueeze(View):
         return np.expand_dims(x, self.axes)
 
 
-class Identity(View):
+class Identity(Reshaping):
     """x itself."""
 
     def infer(self, x: TensorType) -> TensorType:

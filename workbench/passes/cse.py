@@ -14,13 +14,12 @@ from workbench.ir.module import Edit
 from workbench.passes.facts import is_pure
 from workbench.passes.guard import GuardedRules
 from workbench.rewrite import RulePass, graph_pass
-from workbench.rewrite.order import node_order
 
 
 @graph_pass
 def remove_dead_code(module: Module) -> None:
     """Removes the nodes that no output needs."""
-    unused = [n for n in node_order(module) if not n.op.keep_alive and not module.is_used(n)]
+    unused = [n for n in module.settled_order if not n.op.keep_alive and not module.is_used(n)]
     for node in unused:
         with module.edit("remove_unused", "Nothing reads this node.") as edit:
             edit.remove(node.id)
@@ -28,7 +27,7 @@ def remove_dead_code(module: Module) -> None:
 
 class _MergeDuplicates(GuardedRules):
     def run(self, module: Module) -> None:
-        order, guard = node_order(module), self.guard
+        order, guard = module.settled_order, self.guard
         with module.edit("merge_equal_constants", "These constants hold the same data.") as edit:
             _merge_constants(edit, order, guard.is_weight if guard else lambda node: False)
         seen: dict[Hashable, int] = {}
@@ -47,7 +46,7 @@ class _MergeDuplicates(GuardedRules):
 class _MergeEqualWeights(RulePass):
     def run(self, module: Module) -> None:
         with module.edit(self.name, "These weights hold the same data.") as edit:
-            _merge_constants(edit, node_order(module), lambda node: False)
+            _merge_constants(edit, module.settled_order, lambda node: False)
 
 
 merge_duplicates = _MergeDuplicates(

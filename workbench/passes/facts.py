@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench import ops
-from workbench.ir import Constant, Op, Value
+from workbench.ir import Constant, Op, Terminal, Value
 
 _F32 = np.finfo(np.float32)
 
@@ -19,7 +19,7 @@ def is_pure(op: Op) -> bool:
     if op.effectful or op.keep_alive or not op.can_evaluate:
         return False
     inner = (node.op for body in op.bodies.values() for node in body.order)
-    return all(each.family in ("input", "output") or is_pure(each) for each in inner)
+    return all(isinstance(each, Terminal) or is_pure(each) for each in inner)
 
 
 def uniform(x: Value | None) -> Any:

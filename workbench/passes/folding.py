@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from workbench.ir import (
     postorder,
 )
 from workbench.ops.elementwise import Elementwise
-from workbench.ops.shapes import View
+from workbench.ops.shapes import Reshaping
 from workbench.passes.facts import is_pure
 from workbench.rewrite import Declined, RulePass, rule
 
@@ -30,8 +29,6 @@ _MOST_WIDENED = 2**20  # bytes of a result that has no more elements than its op
 _LAZY_FROM = 64 * 2**10  # bytes from which a result is kept as a recipe
 _DEEPEST_RECIPE = 16  # recipes call each other, so a long chain is cut by computing it
 
-_recipe_depth: WeakKeyDictionary[LazyTensor, int] = WeakKeyDictionary()
-
 
 @rule(Op.of(Constant.of(), ...))
 def fold_constant(root: Value) -> Sequence[Value] | Declined | None:
@@ -39,7 +36,7 @@ def fold_constant(root: Value) -> Sequence[Value] | Declined | None:
     op, operands = root.op, root.inputs
     if not all(x.is_constant for x in operands) or not is_pure(op) or op.bodies:
         return None
-    if op.family == "quantization" and root.dtype.is_float:
+    if op.quantizes and root.dtype.is_float:
         return Declined("quantized weights stay quantized")
     if all(t.is_static for t in root.call.types) and (
         refusal := _too_large(root.call.outputs, root)
@@ -94,17 +91,15 @@ def _apply(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     def compute() -> list[np.ndarray]:
         return evaluate_op(op, [x.array for x in operands], [t.dtype for t in types])
 
-    depth = max((_recipe_depth.get(x, 0) for x in operands if isinstance(x, LazyTensor)), default=0)
-    is_free = isinstance(op, View | ops.Transpose)  # NumPy shares the operand's memory
+    depth = max((x.recipe_depth for x in operands), default=0)
+    is_free = isinstance(op, Reshaping | ops.Transpose)  # NumPy shares the operand's memory
     cannot_fail = isinstance(op, Elementwise | ops.Concat | ops.Slice)
     first = types[0]
     pins_data = is_free and operands[0].is_lazy  # A view would keep it in memory for good.
     may_wait = pins_data or (cannot_fail and first.dtype.is_float)
     is_large = first.is_static and _bytes(call.outputs[0]) >= _LAZY_FROM
     if may_wait and is_large and depth < _DEEPEST_RECIPE:
-        recipe = LazyTensor(first.plain(), lambda: compute()[0], operands)
-        _recipe_depth[recipe] = depth + 1
-        return [recipe]
+        return [LazyTensor(first.plain(), lambda: compute()[0], operands)]
     return [Tensor(array) for array in compute()]
 
 

@@ -17,7 +17,7 @@ from workbench.ir import Call, Constant, Graph, Module, Node, NodeTable, Origin,
 from workbench.ir.provenance import ancestry
 from workbench.ir.table import with_bodies
 from workbench.ops.elementwise import Binary, Unary
-from workbench.ops.shapes import View
+from workbench.ops.shapes import Reshaping
 from workbench.passes.extents import StrictTypes
 from workbench.passes.facts import uniform
 from workbench.passes.growth import (
@@ -198,7 +198,7 @@ def _trips_openvino(call: Call) -> bool:
     if not other.is_constant or other.type.size == 1 or other.shape[-1] != 1:
         return False
     for _ in range(_LONGEST_EPILOGUE):
-        if isinstance(x.op, Unary | Binary | View):  # a later pass may remove a reshape
+        if isinstance(x.op, Unary | Binary | Reshaping):  # a later pass may remove a reshape
             x = min(x.inputs, key=lambda each: each.is_constant)
     return isinstance(x.op, ops.MatMul | ops.Gemm) and x.inputs[1].is_constant
 

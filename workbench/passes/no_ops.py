@@ -12,7 +12,6 @@ from workbench.passes.facts import is_pure, same_shape
 from workbench.passes.guard import GuardedRules
 from workbench.passes.reshapes import reshaped, view_of
 from workbench.rewrite import AnyOf, rule
-from workbench.rewrite.order import node_order
 
 
 @rule(ops.Identity.of("x"))
@@ -89,7 +88,7 @@ class RemoveNoOps(GuardedRules):
     def run(self, module: Module) -> None:
         strict = self.strict_types(module)
         # From the outputs back, so that one step takes all that only fed an empty tensor.
-        for node in reversed(node_order(module)):
+        for node in reversed(module.settled_order):
             for ref, type in zip(node.outputs, node.types, strict=True):
                 is_empty = 0 in (type.dims or ()) and type.is_static and module.user_count(ref)
                 if not is_empty or isinstance(node.op, Terminal) or not is_pure(node.op):

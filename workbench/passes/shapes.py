@@ -26,7 +26,6 @@ from workbench.passes.extents import StrictTypes
 from workbench.passes.guard import GuardedRules
 from workbench.passes.reshapes import reshaped
 from workbench.rewrite import rule
-from workbench.rewrite.order import node_order
 
 _LONGEST_SEARCH = 64  # nodes of a chain, for the tensors whose shapes it reads
 
@@ -42,7 +41,7 @@ class FoldShapes(GuardedRules):
         super().run(module)
         strict = self.strict_types(module)
         holders = _Holders(module, strict)
-        for node in node_order(module):
+        for node in module.settled_order:
             for ref in (ref for ref in node.outputs if node.id in module.nodes):
                 if _is_known(strict, module.value(ref)) and _leaves_the_chain(strict, module, ref):
                     _fold(module, module.value(ref), strict, holders)

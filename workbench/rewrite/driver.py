@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 from workbench.ir import Module, Node, Op, RewriteError, Step
-from workbench.rewrite.order import node_order
 from workbench.rewrite.patterns import may_match
 from workbench.rewrite.rules import Rule
 
@@ -35,7 +34,7 @@ class RuleSet:
 
 def apply_rules(module: Module, rules: RuleSet) -> None:
     """Visit nodes from the inputs on. After a rewrite, revisit what it may have enabled."""
-    worklist = deque(node.id for node in node_order(module))
+    worklist = deque(node.id for node in module.settled_order)
     queued = set(worklist)
     budget = module.position + _STEPS_PER_NODE * (len(queued) + 10)
     generations: dict[int, int] = {}

@@ -10,7 +10,6 @@ from workbench.ir import Graph, GraphError, Module, Node, RewriteError, Step, Wo
 from workbench.ir.journal import BodySteps
 from workbench.ir.module import REFINE_TYPES
 from workbench.ir.verify import verify_types
-from workbench.rewrite.order import node_order
 from workbench.rewrite.passes import Pass
 from workbench.rewrite.trace import PassRecord, Trace
 
@@ -47,7 +46,7 @@ def _run_pass(module: Module, current: Pass, enter_bodies: bool) -> PassRecord:
         skipped = current.skip_reason(module)
         if skipped is None:
             current.run(module)
-            for node in node_order(module) if enter_bodies and current.enters_bodies else ():
+            for node in module.settled_order if enter_bodies and current.enters_bodies else ():
                 for role in node.op.bodies:
                     _run_in_body(module, node, role, current)
         if module.position > start:
@@ -94,7 +93,7 @@ def _run_in_body(module: Module, node: Node, role: str, current: Pass) -> None:
 
 def _settle_types(module: Module, steps: Sequence[Step]) -> None:
     """Verify what a pass touched, and spread the sharper types that it brought."""
-    order = node_order(module)  # which raises on a cycle
+    order = module.settled_order  # which raises on a cycle
     first: dict[int, Node | None] = {}
     for step in steps:
         for change in step.changes:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.ir import Graph, Node, StoredCall, Terminal, evaluate_graph, evaluate_node
-from workbench.ir.evaluation import Arrays
+from workbench.ir.evaluation import Arrays, Datum
 from workbench.runtime.interpreter import Interpreter, node_event
-from workbench.runtime.placement import Datum, Place
+from workbench.runtime.placement import Place
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import Runner
 

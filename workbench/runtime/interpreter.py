@@ -22,6 +22,7 @@ from workbench.ir import (
     evaluate_node,
 )
 from workbench.ir.evaluation import Arrays
+from workbench.ops.collectives import Collective
 from workbench.rewrite import Trace
 from workbench.runtime.backend import Backend
 from workbench.runtime.executable import Executable, Observer
@@ -104,7 +105,7 @@ def node_event(
     cost = node.op.cost(input_types, output_types)
     flops, moved = (amount if isinstance(amount, int) else 0 for amount in cost)
     shapes = ", ".join(map(repr, input_types))
-    kind = "communication" if node.op.family == "collective" else kind
+    kind = "communication" if isinstance(node.op, Collective) else kind
     return Event(node.name, kind, node.id, start, duration, flops, moved, shapes)
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from workbench.ir import Graph
-from workbench.ir.evaluation import Arrays
+from workbench.ir.evaluation import Arrays, Datum
 from workbench.rewrite import Trace
 from workbench.runtime.executable import Executable, HostNode, Observer
 from workbench.runtime.interpreter import require_runnable
-from workbench.runtime.placement import Assigner, Assignment, Datum
+from workbench.runtime.placement import Assigner, Assignment
 from workbench.runtime.profile import BufferUse, Event
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import PlacedGraph, PlacementTargets

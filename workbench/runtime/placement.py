@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -28,14 +28,12 @@ from workbench.ir import (
     Terminal,
     UnsupportedError,
 )
+from workbench.ir.evaluation import Datum
 from workbench.ops.control import ControlFlow, Loop
 from workbench.rewrite import Pass
 
 if TYPE_CHECKING:
     from workbench.runtime.stages import PlacedGraph, Runner
-
-# A NumPy array, or a value on a device that `numpy.asarray` brings to the host.
-Datum = Any
 
 
 class Place(ABC):
@@ -78,6 +76,7 @@ class Transfer(Op):
     """Marks a value that is computed in one place and used in another."""
 
     family = "movement"
+    moves_data = True
     widens = False
     source: str
     target: str

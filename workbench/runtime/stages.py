@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import Constant, Graph, GraphError, Node, Origin, Ref, RunError
+from workbench.ir.evaluation import Datum
 from workbench.ops.control import Loop
 from workbench.runtime.placement import (
     Assigner,
-    Datum,
     Place,
     Stage,
     assign,

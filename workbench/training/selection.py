@@ -104,7 +104,7 @@ def _computing_uses(graph: Graph, node: Node) -> Iterator[tuple[Node, Ref]]:
         for user in graph.users(ref):
             if user.id in seen or user.op.reads_shapes_only:
                 continue
-            moves = user.op.family in ("movement", "shape") or isinstance(user.op, ops.Convert)
+            moves = user.op.moves_data or isinstance(user.op, ops.Convert)
             if moves and user.types[0].dtype.is_float:
                 seen.add(user.id)
                 pending += user.outputs

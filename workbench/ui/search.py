@@ -77,7 +77,7 @@ def _test(word: str) -> Callable[[_Entry], bool]:
 def _entry(path: NodePath) -> _Entry:
     node = path.node
     # A fused kernel answers for the ops in it. A loop or branch does not: they are hits themselves.
-    parts = list(with_bodies([node])) if node.op.family == "fused" else [node]
+    parts = list(with_bodies([node])) if node.op.inlines_body else [node]
     parts[1:] = [part for part in parts[1:] if not isinstance(part.op, Terminal)]
     sources = list(file_nodes(node))
     ops = {part.op.label for part in parts} | {source.op_type for source in sources}

@@ -181,7 +181,7 @@ class Session(Selecting):
         state = self.refresh()
         source, chosen, skip = state.subject.source, state.passes.chosen, state.passes.withheld
         try:
-            trace = passes.optimize(source, chosen, False, state.inputs, skip, progress)
+            trace = passes.optimize(source, chosen, state.inputs, skip, progress)
         except WorkbenchError:
             with LOCK:  # the stepper needs a trace, and is where the pass can be switched off
                 if self.state.optimized is None:

@@ -108,5 +108,5 @@ class SideBySide(PickingView):
 def _op_count(graph: Graph) -> int:
     """With those in loops and branches. It is asked at each step, so most nodes get one look."""
     ops = [node.op for node in graph.nodes.values() if not isinstance(node.op, Terminal)]
-    bodies = (body for op in ops if op.family == "control" for body in op.bodies.values())
+    bodies = (body for op in ops if not op.inlines_body for body in op.bodies.values())
     return len(ops) + sum(map(_op_count, bodies))

@@ -32,6 +32,7 @@ class FusedKernel(FusedOp):
     """Elementwise ops in one kernel: alone, or as the epilogue of one heavier op, the `anchor`."""
 
     family = "fused"
+    inlines_body = True
     widens = False
     body: Graph
 

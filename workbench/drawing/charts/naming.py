@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from weakref import WeakKeyDictionary
 
 from workbench.common.wording import amount, duration, plural
 from workbench.drawing.heat import ancestry_until
@@ -16,12 +15,10 @@ from workbench.runtime import Counter, Profile, Timing
 NO_FAMILY = "border"  # the colour of work that is no node's, such as a transfer
 _MOST_SOURCES = 4
 
-_origins: WeakKeyDictionary[Graph, dict[Origin, Node]] = WeakKeyDictionary()
-
 
 def main_op(node: Node) -> Op:
     """Of the ops fused in a node, the one that says most about it."""
-    if node.op.family != "fused":
+    if not node.op.inlines_body:
         return node.op
     inner = (each.op for body in node.op.bodies.values() for each in body.order)
     work = (op for op in inner if not isinstance(op, Terminal))
@@ -42,7 +39,7 @@ def role_of(profile: Profile, nodes: Iterable[int | None]) -> str:
 def place_of(profile: Profile, counter: Counter) -> str:
     """Where in the model a counter's work is. A generated name says less than a scope."""
     node = _node(profile, counter.node)
-    by_origin = _nodes_by_origin(profile.executable.trace.source)
+    by_origin = profile.executable.trace.source.derived(_nodes_by_origin)
     origins = ancestry_until([node.origin], by_origin) if node else ()
     made_from = [by_origin[origin] for origin in origins if origin in by_origin]
     if not made_from:
@@ -93,9 +90,7 @@ def without_common_scope(names: Sequence[str]) -> list[str]:
 
 def _nodes_by_origin(graph: Graph) -> dict[Origin, Node]:
     """Not by `origin.node`: a graph that was made from another one numbers its nodes afresh."""
-    if graph not in _origins:
-        _origins[graph] = {node.origin: node for node in reversed(graph.order)}
-    return _origins[graph]
+    return {node.origin: node for node in reversed(graph.order)}
 
 
 def _rank(op: Op) -> int:

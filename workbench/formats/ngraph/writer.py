@@ -30,6 +30,7 @@ from workbench.ir import (
     evaluate_op,
     postorder,
 )
+from workbench.ops.collectives import Collective
 
 
 def write_ngraph(graph: Graph, path: PathLike) -> None:
@@ -80,7 +81,7 @@ class _Translation:
 
     def function(self, graph: Graph) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         parameters = [self._native(x).call for x in graph.inputs]
-        collectives = [graph.call(n.id) for n in graph.order if n.op.family == "collective"]
+        collectives = [graph.call(n.id) for n in graph.order if isinstance(n.op, Collective)]
         results = [
             # nGraph drops what no result needs, so the results wait for every collective.
             Call(Native("Result", {}), (y,), (y.type,), name, after=tuple(collectives))

@@ -26,7 +26,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Ints = Value | Sequence[int]  # an input in some opsets, an attribute in others
 
 
-class Site(NamedTuple):
+class NodeInfo(NamedTuple):
     """What a reader gets if it has a parameter called `node`."""
 
     opset: int
@@ -37,7 +37,7 @@ class Site(NamedTuple):
 class Reader(NamedTuple):
     function: Callable[..., Any]
     since: int
-    whole: Callable[[Site], object]
+    whole: Callable[[NodeInfo], object]
     signature: inspect.Signature
 
 
@@ -53,7 +53,7 @@ def reads(
     *op_types: str,
     since: int = 1,
     domain: str = "",
-    whole: bool | Callable[[Site], object] = False,
+    whole: bool | Callable[[NodeInfo], object] = False,
 ) -> Callable[[Function], Function]:
     """Register a reader. With `whole`, the node stays one `Composite`, which the reader expands.
 

@@ -22,6 +22,7 @@ class ReplaceSlice(FusedOp):
     """x, with `patch` in place of what `Slice(axes, steps)` would take from it."""
 
     family = "movement"
+    moves_data = True
     widens = False
     shape_operands = (2, 3)
     axes: tuple[int, ...]

@@ -17,6 +17,7 @@ class LSTMCell(FusedOp, MultiOutputOp):
     """
 
     family = "recurrent"
+    compute_bound = True
     uniform_operands = True
     order: str = "ifgo"
     transposed: bool = True

@@ -87,6 +87,7 @@ class ConvolutionBackpropData(FusedOp):
     """The gradient of `forward` for its data, from the filters, delta and the data's shape."""
 
     family = "convolution"
+    compute_bound = True
     shape_operands = (2,)
     forward: Convolution
 
@@ -168,6 +169,7 @@ class ConvolutionBackpropFilters(FusedOp):
     """The gradient of `forward` for its filters of size `kernel`, from the data and delta."""
 
     family = "convolution"
+    compute_bound = True
     uniform_operands = True
     forward: Convolution
     kernel: tuple[int, ...]

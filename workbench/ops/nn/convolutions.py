@@ -31,6 +31,7 @@ class Convolution(WindowOp):
     """
 
     family = "convolution"
+    compute_bound = True
     uniform_operands = True
     groups: int = 1
     data_dilations: tuple[int, ...] = ()

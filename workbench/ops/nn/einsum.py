@@ -40,6 +40,7 @@ class Einsum(FusedOp):
     """`numpy.einsum`. Operands are contracted from left to right."""
 
     family = "matrix"
+    compute_bound = True
     uniform_operands = True
     equation: str
 

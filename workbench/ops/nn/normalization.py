@@ -173,6 +173,7 @@ class Attention(FusedOp):
     """
 
     family = "attention"
+    compute_bound = True
     uniform_operands = True
     scale: float = 1.0
     zero_nan_weights: bool = False

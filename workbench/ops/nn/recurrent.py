@@ -54,7 +54,7 @@ class Layer(NamedTuple):
         return product + self.weights["bias"][rows] if "bias" in self.weights else product
 
 
-class Recurrent(FusedOp, MultiOutputOp, abstract=True):
+class RecurrentLayer(FusedOp, MultiOutputOp, abstract=True):
     """Takes x (time, batch, input), w (direction, gates * hidden, input) and r (direction,
     gates * hidden, hidden), then the operands that `given` names, in the order of `optional`:
     bias (direction, 2 * gates * hidden) for w and then r, lengths (batch), and initial states.
@@ -65,6 +65,7 @@ class Recurrent(FusedOp, MultiOutputOp, abstract=True):
     """
 
     family = "recurrent"
+    compute_bound = True
     optional: ClassVar[tuple[str, ...]] = ("bias", "lengths", "hidden")
     states: ClassVar[tuple[str, ...]] = ("hidden",)
     gates: ClassVar[int]
@@ -165,7 +166,7 @@ class Recurrent(FusedOp, MultiOutputOp, abstract=True):
         return x if self.clip is None else activation.clamp(x, -self.clip, self.clip)
 
 
-class RNN(Recurrent):
+class RNN(RecurrentLayer):
     """A plain recurrent layer."""
 
     gates = 1
@@ -175,7 +176,7 @@ class RNN(Recurrent):
         return [layer.functions[0](self._clipped(projected + layer.recalled(state[0])))]
 
 
-class GRU(Recurrent):
+class GRU(RecurrentLayer):
     """A gated recurrent layer; the gates are update, reset and hidden.
 
     With `linear_before_reset`, the reset gate scales the product with r, not its operand.
@@ -198,7 +199,7 @@ class GRU(Recurrent):
         return [(1 - update) * candidate + update * hidden]
 
 
-class LSTM(Recurrent):
+class LSTM(RecurrentLayer):
     """A long short-term memory layer; the gates are input, output, forget and cell.
 
     `peepholes` is (direction, 3 * hidden). With `coupled`, the forget gate is 1 - the input gate.
@@ -225,7 +226,7 @@ class LSTM(Recurrent):
         return [opened(1, cell) * emit(cell), cell]
 
 
-def _builder(kind: type[Recurrent]) -> Callable[..., tuple[Value, ...]]:
+def _builder(kind: type[RecurrentLayer]) -> Callable[..., tuple[Value, ...]]:
     def build(x: Value, w: Any, r: Any, **options: Any) -> tuple[Value, ...]:
         operands = {name: options.pop(name, None) for name in kind.optional}
         given = {name: value for name, value in operands.items() if value is not None}

@@ -22,6 +22,7 @@ class ConvolutionTranspose(FusedOp):
     """
 
     family = "convolution"
+    compute_bound = True
     uniform_operands = True
     strides: tuple[int, ...] = ()
     dilations: tuple[int, ...] = ()

@@ -9,6 +9,7 @@ from dataclasses import replace
 from workbench.drawing.describe import operand_names
 from workbench.ir import (
     Change,
+    Constant,
     DType,
     Graph,
     GraphError,
@@ -93,7 +94,7 @@ class Draft(Module):
     def create(self, op: Op, inputs: Iterable[Ref] = (), name: str = "", scope: str = "") -> Node:
         id = self._new_id()
         name = name or f"{op.label}_{id}"
-        origin = Origin(name, id, is_constant=op.family == "constant")
+        origin = Origin(name, id, is_constant=isinstance(op, Constant))
         self._record(id, Node(id, op, tuple(inputs), (_NO_TYPE,), name, origin, scope=scope))
         self._infer(self.nodes[id])
         return self.nodes[id]

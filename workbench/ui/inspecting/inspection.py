@@ -218,7 +218,7 @@ class Inspection:
         executable = self.subject.executable
         if executable is None or isinstance(path.node.op, Terminal):
             return
-        if path.owner and path.owner.node.op.family == "fused":
+        if path.owner and path.owner.node.op.inlines_body:
             path = path.owner
         final = executable.trace.graph
         heirs = counterpart_paths(final, executable.trace, selection_of(path))

@@ -219,7 +219,7 @@ def _execute(node: Node, arrays: Arrays, run_body: Callable[[Graph, Arrays], Arr
         return [np.asarray(y) for y in op.execute(run_body, *arrays)]
     if isinstance(op, ops.Scan) and len(arrays[op.carried]):
         return _scan(op, arrays, run_body)
-    if op.family == "fused" and len(bodies) == 1:
+    if op.inlines_body:
         return run_body(bodies[0], arrays)
     if not op.can_evaluate:
         raise UnsupportedError("This op is unsupported, so it cannot run.")

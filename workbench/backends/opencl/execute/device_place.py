@@ -18,8 +18,9 @@ from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.plan.support import declines
 from workbench.ir import Graph, Ref, StoredCall
+from workbench.ir.evaluation import Datum
 from workbench.ops.control import Loop
-from workbench.runtime.placement import Datum, Place
+from workbench.runtime.placement import Place
 from workbench.runtime.stages import PlacedGraph
 
 

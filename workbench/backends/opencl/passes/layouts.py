@@ -100,7 +100,7 @@ class AssignLayouts(Pass):
         if _is_pointwise(node) or (isinstance(op, _FOLLOWERS) and self._takes_any_layout(op)):
             return LayoutPreference(_followed(types, node.type, _is_pointwise(node)), {})
         source = types[0]
-        if isinstance(op, (ops.Transpose, ops.View, *_KEEP_AXES)):
+        if isinstance(op, (ops.Transpose, ops.Reshaping, *_KEEP_AXES)):
             if source.layout and source.layout.blocks:
                 return LayoutPreference(None, {0: None})
             return _through_view(op, source, node.type)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench import ops
 from workbench.ir import Value, WorkbenchError
 from workbench.ops.nn.convolution_backprop import ConvolutionBackpropData
-from workbench.ops.nn.recurrent import Recurrent
+from workbench.ops.nn.recurrent import RecurrentLayer
 from workbench.passes.facts import is_pure
 from workbench.passes.folding import folded
 from workbench.rewrite import AnyOf, Declined, RulePass, rule
@@ -26,8 +26,8 @@ def _follows_from_constants(weights: Value) -> bool:
 
 @rule(
     AnyOf(
-        *(op.of("x", "weights", ...) for op in (ops.MatMul, ops.Convolution, Recurrent)),
-        Recurrent.of("x", "other", "weights", ...),
+        *(op.of("x", "weights", ...) for op in (ops.MatMul, ops.Convolution, RecurrentLayer)),
+        RecurrentLayer.of("x", "other", "weights", ...),
         ConvolutionBackpropData.of("weights", ...),
     )
 )

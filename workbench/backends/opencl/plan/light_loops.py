@@ -13,7 +13,6 @@ from workbench.ir import Graph, Node, StoredCall, TensorType, Terminal
 from workbench.ir.dims import symbols_of
 from workbench.ops.control import Loop
 
-_HEAVY_FAMILIES = ("matrix", "convolution", "attention", "recurrent")
 _MOST_ELEMENTS = 1 << 16
 
 
@@ -35,7 +34,7 @@ def _is_light(body: Graph) -> bool:
 
 
 def _is_heavy(node: Node) -> bool:
-    if node.op.family in _HEAVY_FAMILIES or not all(map(_is_light, node.op.bodies.values())):
+    if node.op.compute_bound or not all(map(_is_light, node.op.bodies.values())):
         return True
     fixed_extents = ([n for n in type.dims or () if isinstance(n, int)] for type in node.types)
     return any(math.prod(extents) > _MOST_ELEMENTS for extents in fixed_extents)

@@ -18,7 +18,7 @@ from workbench.formats.onnx.contrib.scores import (
     weights_of,
 )
 from workbench.formats.onnx.ops.attention import heads_apart, heads_together, repeated_heads
-from workbench.formats.onnx.registry import Site, Unreadable
+from workbench.formats.onnx.registry import NodeInfo, Unreadable
 from workbench.ir import DType, GraphError, Value, constant
 from workbench.ops.arrangement import as_scalar, extent_of, positions
 
@@ -58,7 +58,7 @@ def read_projected_attention(
     score_bias: Value | None = None,
     past_length: Value | None = None,
     *,
-    node: Site,
+    node: NodeInfo,
     **options: Any,
 ) -> list[Value]:
     return _self_attention(plus(x @ weights, bias), mask, past, score_bias, node=node, **options)
@@ -76,7 +76,7 @@ def read_quantized_attention(
     weight_zero: Value | None = None,
     past: Value | None = None,
     *,
-    node: Site,
+    node: NodeInfo,
     **options: Any,
 ) -> list[Value]:
     units = x_scale, weight_scale, x_zero, weight_zero
@@ -95,7 +95,7 @@ def _self_attention(
     do_rotary: int = 0,
     rotary_embedding_dim: int = 0,
     past_present_share_buffer: int = 0,
-    node: Site,
+    node: NodeInfo,
     **options: Any,
 ) -> list[Value]:
     if do_rotary or past_present_share_buffer:
@@ -125,7 +125,7 @@ def read_multi_head_attention(
     past_v: Value | None = None,
     *shared_cache: Value | None,
     num_heads: int,
-    node: Site,
+    node: NodeInfo,
     **options: Any,
 ) -> list[Value]:
     if shared_cache:

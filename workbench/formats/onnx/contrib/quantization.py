@@ -18,7 +18,7 @@ from workbench.formats.onnx.ops.quantization import (
 )
 from workbench.formats.onnx.ops.recurrent import recurrent_reader
 from workbench.formats.onnx.ops.reductions import read_global_average_pool
-from workbench.formats.onnx.registry import Site, Unreadable, fixed, present
+from workbench.formats.onnx.registry import NodeInfo, Unreadable, fixed, present
 from workbench.ir import DType, Value, constant, dims
 from workbench.ir.types import normalize_axis
 from workbench.ops.operands import padded_axes, reshaped
@@ -86,7 +86,8 @@ _reads_unary("QLinearLeakyRelu", lambda x, alpha=0.01: ops.leaky_relu(x, float(a
 _reads_unary("QLinearAveragePool", _average_pool)
 _reads_unary("QLinearGlobalAveragePool", read_global_average_pool)
 _reads_unary(
-    "QLinearSoftmax", lambda x, opset, axis=-1: read_softmax(x, axis=axis, node=Site(opset, 1, {}))
+    "QLinearSoftmax",
+    lambda x, opset, axis=-1: read_softmax(x, axis=axis, node=NodeInfo(opset, 1, {})),
 )
 _reads_binary("QLinearAdd", ops.add)
 _reads_binary("QLinearMul", ops.multiply)

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.formats.onnx.ops.elementwise import aligned
-from workbench.formats.onnx.registry import Site, number, operand, reads, writes
+from workbench.formats.onnx.registry import NodeInfo, number, operand, reads, writes
 from workbench.formats.onnx.write.lowering import Lowering, Written
 from workbench.ir import DType, Op, Value, constant
 from workbench.ops.arrangement import as_scalar
@@ -73,7 +73,7 @@ def read_swish(x: Value, *, alpha: float) -> Value:
 
 
 @reads("PRelu")
-def read_prelu(x: Value, slope: Value, *, node: Site) -> Value:
+def read_prelu(x: Value, slope: Value, *, node: NodeInfo) -> Value:
     return ops.prelu(x, aligned(slope, x.rank - 1) if node.opset < 7 else slope)
 
 
@@ -85,7 +85,7 @@ def read_dropout(
     *,
     seed: int | None = None,
     is_test: int = 1,
-    node: Site,
+    node: NodeInfo,
 ) -> list[Value]:
     is_training = training_mode is not None and number(training_mode)
     rate = (0.5 if ratio is None else number(ratio)) if is_training else 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.formats.onnx.ops.linear import swapped
-from workbench.formats.onnx.registry import Site, Unreadable, present, reads, writes
+from workbench.formats.onnx.registry import NodeInfo, Unreadable, present, reads, writes
 from workbench.formats.onnx.write.lowering import Lowering, Written
 from workbench.ir import Value, constant
 from workbench.ops.arrangement import extent_of, positions
@@ -51,7 +51,7 @@ def read_attention(
     kv_num_heads: int = 0,
     scale: float | None = None,
     qk_matmul_output_mode: int = 0,
-    node: Site,
+    node: NodeInfo,
     **others: Any,
 ) -> list[Value]:
     is_flat = q.rank == 3

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from workbench import ops
-from workbench.formats.onnx.registry import Site, Unreadable, reads, writes
+from workbench.formats.onnx.registry import NodeInfo, Unreadable, reads, writes
 from workbench.formats.onnx.types import dtype_of
 from workbench.formats.onnx.write.lowering import Lowering, Written
 from workbench.ir import DType, Value, require
@@ -19,7 +19,7 @@ def _is_packed_integer(dtype: DType) -> bool:
     return dtype.is_integer and dtype.bits < 8
 
 
-def _is_more_than_a_c_cast(node: Site) -> bool:
+def _is_more_than_a_c_cast(node: NodeInfo) -> bool:
     dtype = dtype_of(node.attributes.get("to", 0))
     return _is_float8(dtype) or _is_packed_integer(dtype)
 

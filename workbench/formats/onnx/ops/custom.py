@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import FunctionProto
 
-from workbench.formats.onnx.read.source import Source
+from workbench.formats.onnx.read.source import FileNode
 from workbench.formats.onnx.types import dtype_of
 from workbench.ir import DType, GraphError, Op, Tensor
 from workbench.ops.foreign import Foreign
@@ -21,14 +21,14 @@ def onnx_name(kind: type[Op]) -> str:
     return getattr(kind, "onnx_name", kind.__name__)
 
 
-def _find_class(source: Source, function: FunctionProto | None) -> type[Op] | None:
+def _find_class(source: FileNode, function: FunctionProto | None) -> type[Op] | None:
     if function is not None:
         return Op.registry.get(function.doc_string) if source.domain == OUR_DOMAIN else None
     own = {onnx_name(kind): kind for kind in Op.registry.values() if not kind.is_built_in()}
     return None if source.has_body else own.get(source.op_type)
 
 
-def user_op(source: Source, function: FunctionProto | None, domains: dict[str, str]) -> Op | None:
+def user_op(source: FileNode, function: FunctionProto | None, domains: dict[str, str]) -> Op | None:
     """The op whose class the node names, if any. `domains` learns where a user's op came from."""
     kind, is_ours = _find_class(source, function), function is not None
     if kind is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from workbench import ops
-from workbench.formats.onnx.registry import Site, Unreadable, reads, writes
+from workbench.formats.onnx.registry import NodeInfo, Unreadable, reads, writes
 from workbench.formats.onnx.write.lowering import Lowering, Written
 from workbench.ir import Value
 from workbench.ops.operands import permuted
@@ -25,7 +25,7 @@ def read_gemm(
     transA: int,
     transB: int,
     broadcast: int = 1,
-    node: Site,
+    node: NodeInfo,
 ) -> Value:
     if node.opset >= 29 and a.rank != 2:
         raise Unreadable

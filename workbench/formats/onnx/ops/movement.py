@@ -11,7 +11,7 @@ from workbench import ops
 from workbench.formats.onnx.ops.shapes import as_vector
 from workbench.formats.onnx.registry import (
     Ints,
-    Site,
+    NodeInfo,
     integers,
     is_given,
     operand,
@@ -64,7 +64,7 @@ def _not_before_the_first(starts: Value, x: Value, axes: tuple[int, ...]) -> Val
 
 @reads("Split")
 def read_split(
-    x: Value, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, node: Site
+    x: Value, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, node: NodeInfo
 ) -> tuple[Value, ...]:
     if split is None or split == ():
         extent = x.shape[normalize_axis(axis, x.rank)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from workbench import ops
-from workbench.formats.onnx.registry import Site, reads, writes
+from workbench.formats.onnx.registry import NodeInfo, reads, writes
 from workbench.formats.onnx.types import dtype_of
 from workbench.formats.onnx.write.lowering import Lowering, Written
 from workbench.ir import DType, Op, Value, constant, dims
@@ -23,12 +23,12 @@ def _softmax_axes(x: Value, axis: int, opset: int) -> Any:
 
 
 @reads("Softmax")
-def read_softmax(x: Value, *, axis: int, node: Site) -> Value:
+def read_softmax(x: Value, *, axis: int, node: NodeInfo) -> Value:
     return ops.softmax(x, _softmax_axes(x, axis, node.opset))
 
 
 @reads("LogSoftmax")
-def read_log_softmax(x: Value, *, axis: int, node: Site) -> Value:
+def read_log_softmax(x: Value, *, axis: int, node: NodeInfo) -> Value:
     return ops.log_softmax(x, _softmax_axes(x, axis, node.opset))
 
 
@@ -41,7 +41,7 @@ def read_layer_normalization(
     axis: int,
     epsilon: float,
     stash_type: int,
-    node: Site,
+    node: NodeInfo,
 ) -> list[Value]:
     result = ops.layer_norm(x, scale, bias, axis, epsilon)
     if node.outputs == 1:
@@ -58,7 +58,7 @@ def read_rms_normalization(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-    node: Site,
+    node: NodeInfo,
 ) -> list[Value]:
     result = ops.convert(ops.rms_norm(x, scale, axis, epsilon), scale.dtype)
     if node.outputs == 1:
@@ -105,7 +105,7 @@ def read_batch_normalization(
     training_mode: int = 0,
     spatial: int = 1,
     is_test: int = 1,
-    node: Site,
+    node: NodeInfo,
 ) -> list[Value]:
     if training_mode or node.outputs > 1:
         result, *measured = ops.BatchNormTraining(epsilon)(x, scale, bias)
@@ -133,7 +133,7 @@ def read_group_normalization(
     num_groups: int,
     epsilon: float,
     stash_type: int = 1,
-    node: Site,
+    node: NodeInfo,
 ) -> Value:
     if node.opset < 21:  # a scale and a bias for each group
         shape = ops.shape_tensor([num_groups, x.shape[1] // num_groups], x)

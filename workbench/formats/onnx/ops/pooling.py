@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench import ops
 from workbench.formats.onnx.ops.convolutions import read_window, with_explicit_pads, write_window
-from workbench.formats.onnx.registry import Site, fixed, integers, reads, writes
+from workbench.formats.onnx.registry import NodeInfo, fixed, integers, reads, writes
 from workbench.formats.onnx.write.lowering import Lowering, Written
 from workbench.ir import Value, constant, dims
 from workbench.ops.arrangement import extent_of, positions
@@ -64,7 +64,9 @@ def _with_one_window(op: Any, x: Value) -> Any:
 
 
 @reads("MaxPool", whole=lambda node: node.outputs > 1)
-def read_max_pool(x: Value, *, storage_order: int = 0, node: Site, **options: Any) -> list[Value]:
+def read_max_pool(
+    x: Value, *, storage_order: int = 0, node: NodeInfo, **options: Any
+) -> list[Value]:
     op = _with_one_window(ops.MaxPool(**_pool_options(**options)), x)
     pooled = op(x)
     if node.outputs == 1:

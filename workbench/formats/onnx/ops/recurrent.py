@@ -14,7 +14,7 @@ from workbench.ir import DType, Value
 _FLAGS = {"input_forget": "coupled", "linear_before_reset": "linear_before_reset"}
 
 
-def recurrent_reader(kind: type[ops.Recurrent]) -> Callable[..., list[Value]]:
+def recurrent_reader(kind: type[ops.RecurrentLayer]) -> Callable[..., list[Value]]:
     def read(
         x: Value,
         w: Value,
@@ -56,7 +56,7 @@ for _kind in (ops.RNN, ops.GRU, ops.LSTM):
 
 @writes(ops.RNN, ops.GRU, ops.LSTM)
 def write_recurrent(
-    out: Lowering, op: ops.Recurrent, x: Value, w: Value, r: Value, *others: Value
+    out: Lowering, op: ops.RecurrentLayer, x: Value, w: Value, r: Value, *others: Value
 ) -> Written:
     given = dict(zip(op.given, others, strict=True))
     if "lengths" in given:

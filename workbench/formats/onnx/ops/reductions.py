@@ -7,7 +7,15 @@ from collections.abc import Callable
 import numpy as np
 
 from workbench import ops
-from workbench.formats.onnx.registry import Ints, Site, integers, is_given, number, reads, writes
+from workbench.formats.onnx.registry import (
+    Ints,
+    NodeInfo,
+    integers,
+    is_given,
+    number,
+    reads,
+    writes,
+)
 from workbench.formats.onnx.write.lowering import Lowering, Written
 from workbench.ir import DType, Value, constant
 from workbench.ir.types import normalize_axes, normalize_axis
@@ -85,7 +93,7 @@ def read_arg_min(x: Value, *, axis: int, keepdims: int, select_last_index: int =
 
 
 @reads("Hardmax", whole=True)
-def read_hardmax(x: Value, *, axis: int, node: Site) -> Value:
+def read_hardmax(x: Value, *, axis: int, node: NodeInfo) -> Value:
     rows = x if node.opset >= 13 else ops.flatten(x, axis)
     axis = normalize_axis(axis if node.opset >= 13 else 1, rows.rank)
     if rows.shape[axis] == 0:

@@ -27,7 +27,7 @@ from workbench.formats.onnx.read.records import (
     record_node,
     weight_record,
 )
-from workbench.formats.onnx.read.source import GraphAttribute, Item, Source
+from workbench.formats.onnx.read.source import FileNode, GraphAttribute, Item
 from workbench.formats.onnx.read.weights import Weights
 from workbench.formats.onnx.registry import Unreadable, find_reader, present
 from workbench.formats.onnx.types import declared_shape
@@ -151,7 +151,7 @@ class Namespace:
         if isinstance(tensor, Tensor):
             call = Call(Constant(tensor), (), (tensor.type,), name)
         else:
-            source = Source("Constant", "", self.opsets[""], {"value": tensor}, [], (True,))
+            source = FileNode("Constant", "", self.opsets[""], {"value": tensor}, [], (True,))
             call = self._opaque(source, [name])[0].call
             call.name = name
         self.model.mark_named(call)
@@ -174,7 +174,7 @@ class Namespace:
         while len(outputs) > 1 and not outputs[-1]:
             outputs.pop()
         attributes, wanted = dict(self._attributes(node)), tuple(map(bool, outputs))
-        source = Source(
+        source = FileNode(
             node.op_type, domain, self.opsets.get(domain, 1), attributes, inputs, wanted
         )
         first_new = len(self.model.named)
@@ -207,7 +207,9 @@ class Namespace:
             else:
                 yield proto.name, read_attribute(proto, self.model.weights)
 
-    def _convert(self, source: Source, name: str, outputs: list[str], overload: str) -> list[Item]:
+    def _convert(
+        self, source: FileNode, name: str, outputs: list[str], overload: str
+    ) -> list[Item]:
         """One item for each wanted output."""
         function = self.model.functions.get((source.domain, source.op_type, overload))
         reader = find_reader(source.domain, source.op_type, source.opset)
@@ -225,7 +227,7 @@ class Namespace:
         except (Unreadable, NotKnownYet):
             return self._opaque(source, outputs)
 
-    def expand(self, source: Source, may_defer: bool, prefix: str = "") -> list[Item]:
+    def expand(self, source: FileNode, may_defer: bool, prefix: str = "") -> list[Item]:
         """Apply the op's reader, or else the function body that ONNX gives it."""
         defaults = default_attributes(source.domain, source.op_type, source.opset)
         if defaults:
@@ -246,7 +248,7 @@ class Namespace:
             raise (NotKnownYet() if isinstance(error, UnknownRank) else error) from None
 
     def _call(
-        self, function: FunctionProto, source: Source, prefix: str, in_file: bool
+        self, function: FunctionProto, source: FileNode, prefix: str, in_file: bool
     ) -> list[Item]:
         defaults = {a.name: read_attribute(a, self.model.weights) for a in function.attribute_proto}
         padded = [*source.inputs, *[None] * len(function.input)]
@@ -261,13 +263,13 @@ class Namespace:
         )
         return inner.read_nodes(function.node, source.only_wanted(list(function.output)))
 
-    def _deferred(self, source: Source) -> list[Value]:
+    def _deferred(self, source: FileNode) -> list[Value]:
         types = source.output_types([None] * len(source.wanted))
         op = source.as_op(Deferred, types=types)
         inputs = tuple(map(as_operand, present(*source.inputs)))
         return list(Call(op, inputs, tuple(TensorType.of(*t) for t in types)).outputs)
 
-    def _opaque(self, source: Source, outputs: Sequence[str]) -> list[Value]:
+    def _opaque(self, source: FileNode, outputs: Sequence[str]) -> list[Value]:
         captures = {name: x for body in _subgraphs(source) for name, x in body.captures.items()}
         types = source.output_types([self.declared.get(name) for name in outputs])
         op = source.as_op(Opaque, types=types, captures=tuple(captures))
@@ -291,7 +293,7 @@ def expand(op: Foreign, inputs: Sequence[Value], may_defer: bool) -> list[Value]
     model = Model(named=dict.fromkeys((x.call for x in inputs), 0))
     namespace = Namespace(model, {op.domain: op.opset}, in_file=False)
     try:
-        outputs = namespace.expand(Source.of(op, inputs), may_defer)
+        outputs = namespace.expand(FileNode.of(op, inputs), may_defer)
     except Unreadable:
         if may_defer:
             raise
@@ -315,5 +317,5 @@ def _shape_of_default(declared: TypeProto, default: Tensor) -> tuple[int | None,
     return free if fits else default.type.static_shape
 
 
-def _subgraphs(source: Source) -> list[Subgraph]:
+def _subgraphs(source: FileNode) -> list[Subgraph]:
     return [value for value in source.attributes.values() if isinstance(value, Subgraph)]

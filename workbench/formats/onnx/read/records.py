@@ -11,7 +11,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from workbench.formats.onnx.ops.sequences import tensors_in
 from workbench.formats.onnx.read.skeleton import all_nodes, fingerprint
-from workbench.formats.onnx.read.source import GraphAttribute, Item, Source
+from workbench.formats.onnx.read.source import FileNode, GraphAttribute, Item
 from workbench.formats.onnx.registry import known
 from workbench.ir import (
     Call,
@@ -72,7 +72,7 @@ def properties_of(message: Any) -> dict[str, str]:
 
 def record_node(
     node: NodeProto,
-    source: Source,
+    source: FileNode,
     results: Sequence[Item],
     name: str,
     order: Mapping[Call, int],

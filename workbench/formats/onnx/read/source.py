@@ -17,7 +17,13 @@ from onnx import (
 )
 
 from workbench.formats.onnx.attributes import is_empty_list, write_attribute
-from workbench.formats.onnx.registry import NEWEST_OPSET, Site, Unreadable, find_reader, find_schema
+from workbench.formats.onnx.registry import (
+    NEWEST_OPSET,
+    NodeInfo,
+    Unreadable,
+    find_reader,
+    find_schema,
+)
 from workbench.formats.onnx.types import declared_shape, dtype_of, type_proto
 from workbench.ir import DType, GraphError, Value
 from workbench.ops.foreign import Foreign, NotKnownYet, Opaque
@@ -37,7 +43,7 @@ class GraphAttribute:
 
 
 @dataclass
-class Source:
+class FileNode:
     """A node with its attributes decoded. `wanted` tells which outputs have names."""
 
     op_type: str
@@ -48,10 +54,10 @@ class Source:
     wanted: tuple[bool, ...]
 
     @staticmethod
-    def of(op: Foreign, inputs: Sequence[Value]) -> Source:
+    def of(op: Foreign, inputs: Sequence[Value]) -> FileNode:
         operands = iter(inputs)
         slots = [next(operands) if is_given else None for is_given in op.given]
-        return Source(op.op_type, op.domain, op.opset, dict(op.settings), slots, op.wanted)
+        return FileNode(op.op_type, op.domain, op.opset, dict(op.settings), slots, op.wanted)
 
     def as_op(self, kind: type[Foreign], **more: Any) -> Foreign:
         settings = tuple(
@@ -69,8 +75,8 @@ class Source:
         return node
 
     @property
-    def site(self) -> Site:
-        return Site(self.opset, len(self.wanted), self.attributes)
+    def site(self) -> NodeInfo:
+        return NodeInfo(self.opset, len(self.wanted), self.attributes)
 
     @property
     def schema(self) -> Any:

@@ -9,7 +9,7 @@ from onnx import AttributeProto, GraphProto, TypeProto, helper, version_converte
 
 from workbench import ops
 from workbench.formats.onnx.attributes import default_attributes, read_attribute
-from workbench.formats.onnx.read.source import ONNX_ERRORS, Source
+from workbench.formats.onnx.read.source import ONNX_ERRORS, FileNode
 from workbench.formats.onnx.read.weights import Weights
 from workbench.formats.onnx.registry import find_schema, known, writes
 from workbench.formats.onnx.types import schema_name, type_proto
@@ -67,7 +67,7 @@ def write_opaque(out: Lowering, op: ops.Opaque, *inputs: Value) -> Written:
 def _unchanged(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> Planned:
     if op.domain:
         out.target.opsets[op.domain] = op.opset
-    slots = Source.of(op, inputs).inputs
+    slots = FileNode.of(op, inputs).inputs
     if (op.domain, op.op_type) == ("", "STFT") and len(slots[0].type.dims or ()) == 2:
         slots[0] = ops.unsqueeze(slots[0], 2)  # torch leaves out the axis of a real signal's parts
     node = Planned(op.op_type, out.wires(slots), dict(op.settings), op.wanted, op.domain)
@@ -85,7 +85,7 @@ def _means_the_same(op: Foreign, opset: int, inputs: Sequence[Value]) -> bool:
     if any(a.type == a.type.GRAPH for a in old.attributes.values()):
         return False  # the nodes inside need converting too
     before, after = (default_attributes("", op.op_type, version) for version in (op.opset, opset))
-    slots = zip(Source.of(op, inputs).inputs, new.inputs, strict=False)
+    slots = zip(FileNode.of(op, inputs).inputs, new.inputs, strict=False)
     typed = [(x.dtype, formal) for x, formal in slots if x is not None and x.dtype.bits]
     return (
         before == after
@@ -124,7 +124,7 @@ def _in_saved_opset(out: Lowering, op: Foreign, graph: GraphProto, version: int)
 
 def _converted(out: Lowering, op: Foreign, inputs: Sequence[Value]) -> list[Wire]:
     """Through ONNX's version converter, as a model of one node."""
-    source = Source.of(op, inputs)
+    source = FileNode.of(op, inputs)
     node = source.as_proto()
     given = {name: x for name, x in zip(node.input, source.inputs, strict=True) if name}
     types = dict(zip(node.input, source.input_types, strict=True))

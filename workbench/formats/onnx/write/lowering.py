@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from workbench import ops
 from workbench.formats.onnx.attributes import default_attributes
 from workbench.formats.onnx.ops.custom import OUR_DOMAIN, USERS_DOMAIN, onnx_name, plain_attributes
 from workbench.formats.onnx.registry import NEWEST_OPSET, WRITERS, find_schema, is_same_version
@@ -40,8 +41,6 @@ from workbench.ops import Opaque, Select, convert
 from workbench.passes.extents import StrictTypes
 
 Written: TypeAlias = "Wire | Value | Sequence[Wire | Value] | None"
-# The parts of these fused ops lack kernels too, and an engine that has the op runs it faster.
-_NO_BETTER_IN_PARTS = ("quantization", "matrix", "convolution", "recurrent", "pooling")
 
 
 class _WrongType(Exception):
@@ -299,7 +298,7 @@ class Lowering:
 
     def _in_another_type(self, call: Call, error: _WrongType) -> Written:
         op, narrow = call.op, error.dtype
-        if isinstance(op, FusedOp) and not (error.is_legal and op.family in _NO_BETTER_IN_PARTS):
+        if isinstance(op, FusedOp) and not (error.is_legal and _is_no_better_in_parts(op)):
             return op.decomposed(call.inputs)
         candidates = _exactly_wider(narrow)
         if not error.is_legal and not narrow.is_float:
@@ -383,3 +382,9 @@ def _input_types(op_type: str, opset: int) -> list[frozenset[str]]:
     schema = find_schema("", op_type, opset)
     assert schema is not None, f"opset {opset} has no {op_type}"
     return [frozenset(formal.types) for formal in schema.inputs]
+
+
+def _is_no_better_in_parts(op: FusedOp) -> bool:
+    """Its parts lack kernels too, and an engine that has the op runs it faster."""
+    is_pool = isinstance(op, ops.Pool | ops.MaxPoolBackprop | ops.AvgPoolBackprop)
+    return op.quantizes or is_pool or (op.compute_bound and not isinstance(op, ops.Attention))

@@ -68,7 +68,7 @@ def _by_channel(numbers: Value, total: Value, axis: int) -> np.ndarray | None:
 
 def _step(x: Value) -> Value:
     """The scale that x was quantized with. Any other would do, but engines look for a pair."""
-    while isinstance(x.op, ops.MaxPool) or (x.op.family == "movement" and x.inputs):
+    while isinstance(x.op, ops.MaxPool) or (x.op.moves_data and x.inputs):
         x = x.inputs[0]
     if isinstance(x.op, ops.Quantize) and (scale := x.inputs[1]).is_constant:
         is_usable = scale.dtype is DType.f32 and scale.rank == 0 and 1e-30 < scale.array < 1e30

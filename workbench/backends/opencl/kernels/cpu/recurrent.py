@@ -18,13 +18,13 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 )
 from workbench.backends.opencl.plan.candidates import Priority, Site, kernel
 from workbench.ir import DType, Types
-from workbench.ops.nn.recurrent import GRU, LSTM, RNN, Recurrent
+from workbench.ops.nn.recurrent import GRU, LSTM, RNN, RecurrentLayer
 
 _MOST_HIDDEN = 512  # larger weights leave a core's cache, and are better shared out on each step
 _MOST_ROWS = 8
 
 
-def _check(op: Recurrent, inputs: Types) -> str | None:
+def _check(op: RecurrentLayer, inputs: Types) -> str | None:
     weights, hidden = inputs[1], inputs[2].shape[2]
     if not (weights.is_static and weights.size and hidden in range(1, _MOST_HIDDEN + 1)):
         return f"it needs weights of a fixed size, for up to {_MOST_HIDDEN} hidden units"
@@ -43,7 +43,7 @@ def _check(op: Recurrent, inputs: Types) -> str | None:
     check=_check,
     takes_empty=True,  # the decomposition is a loop, which cannot stand in within a plan
 )
-def recurrent_steps(op: Recurrent, site: Site) -> list[Launch]:
+def recurrent_steps(op: RecurrentLayer, site: Site) -> list[Launch]:
     """One product for all inputs; then a task takes some rows of the batch through all time."""
     x, w, r, *others = site.inputs
     given = dict(zip(op.given, others, strict=True))
