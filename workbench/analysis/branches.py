@@ -34,7 +34,7 @@ class Coverage:
         if not has_control_flow(node) or not self.missed:
             return evaluate_node(node, operands)
         if isinstance(node.op, ops.ControlFlow):
-            return list(map(np.asarray, node.op.execute(self.run, *operands)))
+            return node.op.execute_on_host(self.run, *operands)
         if (first_turn := body_arguments(node, operands)) is not None:
             self.run(node.op.bodies["body"], first_turn)
         return evaluate_node(node, operands)

@@ -26,8 +26,8 @@ from workbench.ir import (
     evaluate_node,
 )
 from workbench.ir.evaluation import Arrays
-from workbench.numerics import MAX_ERROR, Verdict, distance, loss
-from workbench.rewrite import Trace
+from workbench.numerics import MAX_ERROR, distance, loss
+from workbench.rewrite import Check, Trace
 from workbench.rewrite.manager import Progress
 from workbench.runtime import Executable
 
@@ -71,34 +71,32 @@ def check_trace(
         steps = trace.steps[len(checker.module.steps) : record.stop]
         is_lossy = record.changes_values
         keeps = is_lossy and inputs is None and max_error is None and all(s.check for s in steps)
+        checks = []
         for step in steps:
             if progress:
                 progress(f"Checking step {step.index + 1} of {len(trace.steps)}: {step.rule}")
             check = checker.check(step, budget if is_lossy else None)
-            step.check = step.check if keeps else check
+            step.check = (keeps and step.check) or check
+            checks.append(step.check)
         is_last = bool(steps) and record.stop == len(trace.steps)
         # Steps whose values are identical cannot have moved the outputs.
-        if is_last or any(step.check.error or not step.check.ok for step in steps):
+        if is_last or any(check.error or not check.ok for check in checks):
             drift, lost = _drift(checker.module.snapshot(), arrays, expected, checker.recording)
-            has_fault = any(_is_wrong(step) for step in trace.steps[: record.stop])
+            has_fault = any(step.is_wrong for step in trace.steps[: record.stop])
             if is_lossy and not keeps and not has_fault and lost > budget:
-                _blame(steps, lost, budget)
+                _blame(steps, checks, lost, budget)
         records.append(dataclasses.replace(record, drift=drift))
     trace.passes = tuple(records)
     return trace
 
 
-def _is_wrong(step: Step) -> bool:
-    return step.check.verdict is Verdict.WRONG
-
-
-def _blame(steps: Sequence[Step], lost: float, budget: float) -> None:
+def _blame(steps: Sequence[Step], checks: Sequence[Check], lost: float, budget: float) -> None:
     """Small errors can add up past the budget. The step that loses most answers for them."""
-    step = max(steps, key=lambda step: step.check.error)
+    step, check = max(zip(steps, checks, strict=True), key=lambda pair: pair[1].error)
     what = f"moves an output by {lost:.2g}, past the {budget:g} of `max_error`"
     what = what if lost < math.inf else "gives an output a new NaN or infinity"
-    summary = f"its pass {what}, and this step loses the most: {step.check.error:.2g}"
-    step.check = dataclasses.replace(step.check, ok=False, skipped=None, summary=summary)
+    summary = f"its pass {what}, and this step loses the most: {check.error:.2g}"
+    step.check = dataclasses.replace(check, ok=False, skipped=None, summary=summary)
 
 
 def _drift(

@@ -140,14 +140,15 @@ class BackendRunner(Runner):
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]
     ) -> Sequence[Datum]:
+        arrays = list(map(np.asarray, inputs))
         if recorder is None:
-            return self.executable.run(inputs)
+            return self.executable.run(arrays)
         # A run that reports gives no outputs, so there are two; the clock sees only the second.
         with recorder.paused() as start:
-            outputs = self.executable.run(inputs)
-            events = [] if recorder.events is None else self.executable.run_timed(inputs)
+            outputs = self.executable.run(arrays)
+            events = [] if recorder.events is None else self.executable.run_timed(arrays)
             if recorder.observer:
-                self._observe(inputs, outputs, recorder.observer)
+                self._observe(arrays, outputs, recorder.observer)
         for event in events:
             node = None if event.node is None else self._outer_ids.get(event.node)
             device = event.device or self.executable.device_name

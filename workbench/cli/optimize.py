@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace) -> int:
     trace = api.optimize(graph, passes, check, inputs=inputs, max_error=arguments.max_error)
     _show([*_pass_table(trace, arguments.latency, inputs), *_findings(trace, check)])
     if bad := trace.first_bad:
-        if arguments.reproducer and bad.check.reproducer is not None:
+        if arguments.reproducer and bad.check and bad.check.reproducer is not None:
             api.save(bad.check.reproducer, arguments.reproducer)
         _show(
             ["A rewrite is wrong, so the model is not saved.", *repr(bad).split("\n")], sys.stderr

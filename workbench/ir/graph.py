@@ -27,7 +27,6 @@ class UnlistedParameter(GraphError):
     def __init__(self, name: str) -> None:
         super().__init__(f"The graph uses {name!r} but does not list it as a parameter.")
         self.name = name
-        self._derived: dict[Callable[[Graph], Any], Any] = {}
 
 
 class Graph(NodeTable, Displayable):
@@ -86,6 +85,7 @@ class Graph(NodeTable, Displayable):
         self.nodes = MappingProxyType(nodes)
         self.name = name
         self.metadata = MappingProxyType(dict(metadata))
+        self._derived: dict[Callable[[Graph], Any], Any] = {}
         self.next_id = next_id  # ids are never reused, so they link a graph to those made from it
 
     def derived(self, function: Callable[[Graph], Derived]) -> Derived:

@@ -47,6 +47,10 @@ class Step:
     inner: BodySteps | None = None
 
     @property
+    def is_wrong(self) -> bool:
+        return self.check is not None and self.check.verdict == "wrong"
+
+    @property
     def added(self) -> list[Node]:
         return [after for _, before, after in self.changes if after and not before]
 

@@ -129,7 +129,7 @@ class Op:
     def can_evaluate(self) -> bool:
         return type(self).evaluate is not Op.evaluate
 
-    def gradient(self, call: Call, *adjoints: Value) -> Adjoints:
+    def gradient(self, call: Call, *adjoints: Value | None) -> Adjoints:
         """The operands' adjoints, from the outputs'. None, or a short list, is where none flows.
 
         An adjoint may keep the broadcast shape of the output: the caller sums it down.

@@ -33,7 +33,7 @@ def run_precisely(graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int =
         def run_node(node: Node, operands: Arrays) -> Arrays:
             types = graph.input_types(node)
             if isinstance(node.op, ControlFlow) and node.op.bodies:
-                return node.op.execute(run, *operands)
+                return node.op.execute_on_host(run, *operands)
             if isinstance(node.op, FusedOp) and node.op.bodies:
                 return run(node.op.expansion(types), operands)
             try:

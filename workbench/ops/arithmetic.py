@@ -118,7 +118,7 @@ class Maximum(Binary):
     propagate_nan: bool = True
 
     @property
-    def commutative(self) -> bool:  # type: ignore[override]
+    def commutative(self) -> bool:
         return self.propagate_nan
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -138,7 +138,7 @@ class Minimum(Binary):
     propagate_nan: bool = True
 
     @property
-    def commutative(self) -> bool:  # type: ignore[override]
+    def commutative(self) -> bool:
         return self.propagate_nan
 
     def evaluate(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ from workbench.ir import (
     inline,
     require,
 )
-from workbench.ir.evaluation import Datum
+from workbench.ir.evaluation import Arrays, Datum
 from workbench.ir.types import same_dim, same_dtype
 from workbench.ops.indexing import Gather
 from workbench.ops.shapes import shape_tensor
@@ -44,7 +44,7 @@ class ControlFlow(MultiOutputOp, abstract=True):
     data_dependent = True
 
     @property
-    def effectful(self) -> bool:  # type: ignore[override]
+    def effectful(self) -> bool:
         return _has_effects(self.bodies)
 
     def execute(self, run: RunBody, *inputs: Datum) -> Sequence[Datum]:
@@ -52,7 +52,14 @@ class ControlFlow(MultiOutputOp, abstract=True):
         raise NotImplementedError
 
     def evaluate(self, *inputs: np.ndarray) -> Sequence[np.ndarray]:
-        return list(self.execute(evaluate_graph, *inputs))
+        return self.execute_on_host(evaluate_graph, *inputs)
+
+    def execute_on_host(
+        self, run: Callable[[Graph, Arrays], Arrays], *inputs: np.ndarray
+    ) -> Arrays:
+        """`execute`, where every tensor is a NumPy array."""
+        outputs = self.execute(lambda body, data: run(body, list(map(np.asarray, data))), *inputs)
+        return list(map(np.asarray, outputs))
 
 
 class If(ControlFlow):
@@ -154,7 +161,7 @@ class Scan(FusedOp, MultiOutputOp):
         return {"body": self.body}
 
     @property
-    def effectful(self) -> bool:  # type: ignore[override]
+    def effectful(self) -> bool:
         return _has_effects(self.bodies)
 
     def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:

@@ -43,7 +43,8 @@ class Elementwise(Op, abstract=True):
 
     def infer_content(self, *contents: np.ndarray) -> Any:
         def element(*items: Dim | None) -> Dim | None:
-            return None if any(item is None for item in items) else self.on_dims(*items)
+            known = [item for item in items if item is not None]
+            return self.on_dims(*known) if len(known) == len(items) else None
 
         return np.frompyfunc(element, len(contents), 1)(*contents) if contents else None
 

@@ -142,7 +142,7 @@ class Split(FusedOp, MultiOutputOp):
     count: int
 
     @property
-    def data_dependent(self) -> bool:  # type: ignore[override]
+    def data_dependent(self) -> bool:
         return self.count > CONTENT_LIMIT  # no type lists that many sizes
 
     def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:

@@ -54,15 +54,16 @@ class Trace(Displayable):
     @property
     def first_bad(self) -> Step | None:
         """The first step whose numerical check failed."""
-        checked = (step for step in self.steps if step.check)
-        return next((step for step in checked if step.check.verdict is Verdict.WRONG), None)
+        return next((step for step in self.steps if step.is_wrong), None)
 
     @property
     def verdicts(self) -> Verdicts:
         """How many steps are right, wrong and not checked. Its `ok` is the all-clear."""
         unchecked = Verdict.NOT_CHECKED, "no check has been run"
         checks = (step.check for step in self.steps)
-        return Verdicts.of((each.verdict, each.skipped) if each else unchecked for each in checks)
+        return Verdicts.of(
+            (each.verdict, each.skipped or "") if each else unchecked for each in checks
+        )
 
     def graph_at(self, position: int) -> Graph:
         """The graph after this many steps: step k turns `graph_at(k)` into `graph_at(k + 1)`."""

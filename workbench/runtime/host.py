@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from workbench.ir import Graph, Node, StoredCall, Terminal, evaluate_graph, evaluate_node
 from workbench.ir.evaluation import Arrays, Datum
 from workbench.runtime.interpreter import Interpreter, node_event
@@ -32,8 +34,9 @@ class _HostRunner(Runner):
     def run(
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Any]
     ) -> Sequence[Datum]:
+        arrays = list(map(np.asarray, inputs))
         if recorder is None:
-            return evaluate_graph(self._graph, inputs)
+            return evaluate_graph(self._graph, arrays)
 
         def recorded(node: Node, operands: Arrays) -> Arrays:
             start = recorder.now()
@@ -47,4 +50,4 @@ class _HostRunner(Runner):
                             recorder.observer(ref, output)
             return outputs
 
-        return evaluate_graph(self._graph, inputs, recorded)
+        return evaluate_graph(self._graph, arrays, recorded)

@@ -103,6 +103,7 @@ class Reorder(Op):
     """The same tensor, stored in `layout`, or row-major if that is None."""
 
     family = "movement"
+    moves_data = True
     widens = False
     layout: Layout | None = None
 
@@ -117,6 +118,7 @@ class ElidedConcat(FusedOp):
     """A Concat whose operands at the positions `in_place` are written straight into its output."""
 
     family = "movement"
+    moves_data = True
     widens = False
     axis: int
     in_place: tuple[int, ...]

@@ -216,7 +216,7 @@ def _execute(node: Node, arrays: Arrays, run_body: Callable[[Graph, Arrays], Arr
     """As `evaluate_node`, but bodies go through `run_body`."""
     op, bodies = node.op, list(node.op.bodies.values())
     if bodies and isinstance(op, ControlFlow):
-        return [np.asarray(y) for y in op.execute(run_body, *arrays)]
+        return op.execute_on_host(run_body, *arrays)
     if isinstance(op, ops.Scan) and len(arrays[op.carried]):
         return _scan(op, arrays, run_body)
     if op.inlines_body:

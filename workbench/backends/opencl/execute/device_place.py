@@ -61,7 +61,7 @@ class DevicePlace(Place):
         self, op: Loop, body: PlacedGraph, operands: Sequence[Datum]
     ) -> Sequence[Datum] | None:
         with self.device.reporting_failures():
-            return run_counted_loop(op, body, operands, self.device)
+            return run_counted_loop(op, body, list(map(self.receive, operands)), self.device)
 
     def needed_first(self, graph: Graph) -> Collection[Ref]:
         return find_shape_arithmetic(graph).needed

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from workbench.backends.opencl.plan.planner import Planner, Replacements
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.common.lru import LruCache
 from workbench.ir import Graph, RunError, TensorType
-from workbench.runtime.placement import Datum
+from workbench.ir.evaluation import Datum
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import Runner
 
@@ -123,17 +124,18 @@ class DeviceRunner(Runner):
     ) -> Sequence[Datum]:
         with self._device.reporting_failures():
             bound = self.bound_plan(inputs)
-            externals: list[Allocation | None] = [datum.allocation for datum in inputs]
+            received = cast(Sequence[DeviceArray], inputs)  # by `DevicePlace.receive`
+            externals: list[Allocation | None] = [datum.allocation for datum in received]
             outputs: list[Datum] = []
             for position, shape in enumerate(bound.output_shapes):
-                if position in bound.host_outputs:
-                    outputs.append(bound.host_outputs[position])
+                if (on_host := bound.host_outputs.get(position)) is not None:
+                    outputs.append(on_host)
                     externals.append(None)
                     continue
                 offered = targets[position](shape) if position in targets else None
                 dtype = bound.output_dtypes[position]
-                outputs.append(offered or DeviceArray.empty(self._device, dtype, shape))
-                externals.append(outputs[-1].allocation)
+                outputs.append(output := offered or DeviceArray.empty(self._device, dtype, shape))
+                externals.append(output.allocation)
             if recorder is None:
                 bound.run(externals)
             else:
