@@ -20,12 +20,15 @@ if TYPE_CHECKING:
     from workbench.bench.saved_file import FileReport
 
 
-def load(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
+def load(
+    source: Any, shapes: Mapping[str, Iterable[Any]] | None = None, *, strict: bool = True
+) -> Graph:
     """Open an ONNX, nGraph JSON or .wbg file, an ONNX `ModelProto`, or torch's `ONNXProgram`.
 
     A file's format is told from its content. `shapes` sets the shapes of inputs by name.
+    Unless `strict`, an ill-typed ONNX model loads too, to be drawn or diffed with its fault marked.
     """
-    return load_graph(source, shapes)
+    return load_graph(source, shapes, strict)
 
 
 def load_trace(path: PathLike) -> Trace:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 from workbench import analysis, api
 from workbench.analysis.summaries import constant_bytes
 from workbench.cli.options import add_shape_option
 from workbench.common.wording import amount, plural, printable
+from workbench.formats.loading import load_graph
 from workbench.ir import Graph, Terminal, to_text
 from workbench.ir.paths import with_control_bodies
+from workbench.ops.foreign import fault_of
 
 MOST_LISTED = 12
 
@@ -37,8 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.diff:
         arguments.error_status = 2  # as 1 says that the models differ
     shapes = dict(arguments.shape)
-    graph = api.load(arguments.model, shapes)
-    diff = analysis.diff(graph, api.load(arguments.diff, shapes)) if arguments.diff else None
+    graph = _load(arguments.model, shapes)
+    diff = analysis.diff(graph, _load(arguments.diff, shapes)) if arguments.diff else None
     if arguments.output:
         expand = arguments.expand or arguments.expand is not None
         api.draw(
@@ -49,6 +54,18 @@ def run(arguments: argparse.Namespace) -> int:
     elif not arguments.output:
         print(_summary(graph) if diff is None else diff)
     return 1 if diff else 0
+
+
+def _load(path: str, shapes: Mapping[str, Any]) -> Graph:
+    """An ill-typed model is the one that most needs looking at."""
+    graph = load_graph(path, shapes, strict=False)
+    faulty = [node for node in with_control_bodies(graph.order) if fault_of(node.op)]
+    lines = [f"{path}: {node} is invalid: {fault_of(node.op)}" for node in faulty[:MOST_LISTED]]
+    if len(faulty) > MOST_LISTED:
+        lines.append(f"{path}: {len(faulty) - MOST_LISTED:,} more nodes are invalid.")
+    for line in lines:
+        print(printable(line), file=sys.stderr)
+    return graph
 
 
 def _summary(graph: Graph) -> str:

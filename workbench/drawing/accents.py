@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from workbench.drawing.outline import Outline
+
 SIGNS = {"added": "+", "removed": "−", "changed": "~", "error": "!"}
 
 
@@ -25,6 +27,13 @@ class Accent:
 
 
 Accents = Mapping[int, Accent]
+
+
+def with_faults(accents: Accents, outline: Outline) -> Accents:
+    """An ill-typed node is marked in every picture, whatever else is."""
+    faulty = (item for item in outline.items.values() if item.fault)
+    faults = {item.id: Accent("error", item.fault) for item in faulty}
+    return {**accents, **faults} if faults else accents
 
 
 def seconds_of(accents: Accents, ids: Iterable[int]) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import textwrap
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -182,7 +183,8 @@ class BoxMaker:
         if accent.seconds:
             rows.append(Row("time", self._time(accent.seconds)))
         if accent.note:
-            rows.append(Row(shorten(accent.note, 300, 10.5), colour=accent.mark or "ink"))
+            lines = textwrap.wrap(accent.note, 52, max_lines=4) if item.fault else [accent.note]
+            rows += [Row(shorten(line, 300, 10.5), colour=accent.mark or "ink") for line in lines]
         return rows
 
     def _folded_row(self, source: Item, user: Item, position: int) -> Row:

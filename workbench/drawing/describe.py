@@ -28,7 +28,7 @@ from workbench.ir import (
 from workbench.ir.paths import control_bodies
 from workbench.ir.table import with_bodies
 from workbench.ops.defaults import InputWithDefault
-from workbench.ops.foreign import Foreign
+from workbench.ops.foreign import Foreign, fault_of
 from workbench.ops.shapes import Dims
 
 LONGEST_EXTENT = 18  # characters; a longer formula is left to the inspector
@@ -53,7 +53,7 @@ def _item(node: Node) -> Item:
     op = node.op
     item = Item(node.id, op.label, node.name, _KINDS.get(op.family, "op"), family_of(op))
     item.inputs, item.after, item.operands = node.inputs, node.after, operand_names(op)
-    item.shapes = tuple(map(shape_text, node.types))
+    item.shapes, item.fault = tuple(map(shape_text, node.types)), fault_of(op)
     if item.kind == "op" and node.types and all(map(_is_computed_shape, node.types)):
         item.family = "shape"  # so that the path of the data stands out
     if isinstance(op, Constant):

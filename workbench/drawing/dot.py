@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from workbench.common.wording import duration, printable
-from workbench.drawing.accents import SIGNS, Accent, Accents
+from workbench.drawing.accents import SIGNS, Accent, Accents, with_faults
 from workbench.drawing.boxes import MOST_ROWS
 from workbench.drawing.groups import Hierarchy
 from workbench.drawing.outline import Item
@@ -55,7 +55,8 @@ class _Writer:
     def __init__(
         self, hierarchy: Hierarchy, accents: Accents, colours: dict[str, str], prefix: str
     ) -> None:
-        self.hierarchy, self.accents, self.colours = hierarchy, accents, colours
+        self.hierarchy, self.colours = hierarchy, colours
+        self.accents = with_faults(accents, hierarchy.outline)
         self.items, self.prefix = hierarchy.outline.items, prefix
         self.group_numbers = itertools.count()
 

@@ -27,6 +27,7 @@ class Item:
     weights: int = 0  # elements of a constant or an input, or of the constants in its bodies
     bodies: tuple[tuple[str, Outline], ...] = ()
     inner: tuple[Item, ...] = ()  # the ops in its branches or its loop, at any depth
+    fault: str = ""  # why it is ill-typed
 
     @property
     def sources(self) -> list[int]:

@@ -13,6 +13,7 @@ from workbench.ir import Graph
 from workbench.ir.paths import Address
 
 MOST_BOXES = 3000  # at once; more would be slow to lay out and to send
+BOXES_FOR_FAULTS = 200
 
 
 def hierarchy_of(graph: Graph) -> Hierarchy:
@@ -32,6 +33,8 @@ class Picture:
     ) -> None:
         self.hierarchy, self.accents, self.muted = hierarchy, accents or {}, muted
         self.opened = hierarchy.first_sight()
+        items = hierarchy.outline.items.values()
+        self.open_around((item.id for item in items if item.fault), BOXES_FOR_FAULTS)
 
     def scene(self) -> Scene:
         return compose(self.hierarchy, self.opened, self.accents, muted=self.muted)

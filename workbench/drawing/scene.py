@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Set
 
 from workbench.common.wording import duration, plural
-from workbench.drawing.accents import Accent, Accents, seconds_of
+from workbench.drawing.accents import Accent, Accents, seconds_of, with_faults
 from workbench.drawing.boxes import HEADER, BoxMaker, frame_box, hang_label, resize_frame
 from workbench.drawing.figures import Box, Scene
 from workbench.drawing.groups import Hierarchy
@@ -31,6 +31,7 @@ def compose(
 class _Composer:
     def __init__(self, hierarchy: Hierarchy, opened: Set[str], accents: Accents, muted: bool):
         self.hierarchy, self.opened, self.items = hierarchy, opened, hierarchy.outline.items
+        accents = with_faults(accents, hierarchy.outline)
         self.wiring = wire(hierarchy, opened)
         self.names = Names(hierarchy.key, self._title, self.wiring.carries_data)
         times = [seconds_of(accents, members_of(leaf)) for leaf in self.wiring.leaves if accents]

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 _MOST_READS = 3
 
 
-def load_graph(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -> Graph:
+def load_graph(
+    source: Any, shapes: Mapping[str, Iterable[Any]] | None = None, strict: bool = True
+) -> Graph:
     """The work of `workbench.load`. Only the reader that is needed is imported."""
     if shapes is not None and not isinstance(shapes, Mapping):
         example = '{"x": (1, 3, 224, 224)}'
@@ -32,8 +34,8 @@ def load_graph(source: Any, shapes: Mapping[str, Iterable[Any]] | None = None) -
         from workbench.formats.onnx import read_onnx
 
         if not isinstance(source, Path):
-            return read_onnx(source, shapes)
-        return _read_undisturbed(source, lambda: read_onnx(source, shapes))
+            return read_onnx(source, shapes, strict)
+        return _read_undisturbed(source, lambda: read_onnx(source, shapes, strict))
     if kind == "ngraph":
         from workbench.formats.ngraph import read_ngraph
 

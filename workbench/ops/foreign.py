@@ -15,6 +15,7 @@ from workbench.ir import (
     Graph,
     GraphError,
     MultiOutputOp,
+    Op,
     Parameter,
     Tensor,
     TensorType,
@@ -88,10 +89,17 @@ class Opaque(Declared):
     """An op that nothing here defines. It can be drawn, optimised around and saved, but not run.
 
     `captures` names the values that its subgraphs read; they are its last operands.
+    `fault` says what is wrong with a node whose op is known, but does not fit its operands.
     """
 
     effectful = True  # for all we know
     captures: tuple[str, ...] = ()
+    fault: str = ""
+
+
+def fault_of(op: Op) -> str:
+    """Empty unless the node is ill-typed."""
+    return op.fault if isinstance(op, Opaque) else ""
 
 
 class Deferred(Declared, ControlFlow):

@@ -12,6 +12,7 @@ import numpy as np
 from workbench.ir import (
     Constant,
     Graph,
+    GraphError,
     Node,
     RunError,
     StoredCall,
@@ -23,6 +24,7 @@ from workbench.ir import (
 )
 from workbench.ir.evaluation import Arrays
 from workbench.ops.collectives import Collective
+from workbench.ops.foreign import fault_of
 from workbench.rewrite import Trace
 from workbench.runtime.backend import Backend
 from workbench.runtime.executable import Executable, Observer
@@ -112,6 +114,8 @@ def node_event(
 def require_runnable(graph: Graph) -> None:
     """Raise one error that lists every op which nothing knows how to compute."""
     missing = [found for node in graph.order for found in _unrunnable(node)]
+    for node in (node for node in missing if fault_of(node.op)):
+        raise GraphError(f"The graph cannot run, as {node} is invalid: {fault_of(node.op)}")
     if missing:
         counts = Counter(node.op.label for node in missing)
         example = {node.op.label: node.name for node in reversed(missing)}

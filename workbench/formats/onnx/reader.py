@@ -15,7 +15,7 @@ from onnx import GraphProto, ModelProto
 from workbench.common.files import as_path
 from workbench.formats.onnx.names import with_valid_text
 from workbench.formats.onnx.ops.sequences import as_operand
-from workbench.formats.onnx.read.nodes import Model, Namespace, read_opsets
+from workbench.formats.onnx.read.nodes import InvalidNode, Model, Namespace, read_opsets
 from workbench.formats.onnx.read.ordering import inlined_size
 from workbench.formats.onnx.read.skeleton import RememberingWeights, make_skeleton
 from workbench.formats.onnx.registry import Unreadable
@@ -39,10 +39,11 @@ Shapes = Mapping[str, Iterable[Any]]
 MODEL_FIELDS = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
 
-def read_onnx(source: Any, shapes: Shapes | None = None) -> Graph:
+def read_onnx(source: Any, shapes: Shapes | None = None, strict: bool = True) -> Graph:
     """Read a path, a `ModelProto`, or torch's `ONNXProgram`.
 
     `shapes` applies before any node is read, as readers build on the extents that they see.
+    Unless `strict`, an ill-typed node becomes an opaque one that holds its fault.
     """
     path = as_path(source) if isinstance(source, str | os.PathLike) else None
     model = _parsed(path) if path else getattr(source, "model_proto", source)
@@ -52,7 +53,11 @@ def read_onnx(source: Any, shapes: Shapes | None = None) -> Graph:
             f"got {type(source).__name__}."
         )
     try:
-        return _read_model(with_valid_text(model), path, shapes)
+        return _read_model(with_valid_text(model), path, shapes, strict)
+    except InvalidNode as error:
+        where = f"Cannot load {path}. " if path else ""
+        hint = "To look at it all the same, load it with `strict=False`."
+        raise GraphError(f"{where}{str(error).removesuffix('.')}. {hint}") from None
     except (GraphError, FormatError, UnsupportedError) as error:
         if path is None:
             raise
@@ -70,7 +75,7 @@ def _parsed(path: Path) -> ModelProto:
         raise FormatError(f"{path} is truncated or damaged, or is not an ONNX model.") from None
 
 
-def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None) -> Graph:
+def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None, strict: bool) -> Graph:
     opsets = read_opsets(proto)
     if not proto.HasField("graph") or not opsets:
         missing = "opset" if proto.HasField("graph") else "graph"
@@ -93,7 +98,8 @@ def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None) -> 
     data = RememberingWeights(path)
     # Before IR version 4, every initializer had to be listed as an input, so that meant nothing.
     defaults = {x.name: x.type for x in source.input if x.name in weights and proto.ir_version >= 4}
-    namespace, results = _read_nodes(source, Model(data, functions, defaults), opsets, inputs)
+    model = Model(data, functions, defaults, is_strict=strict)
+    namespace, results = _read_nodes(source, model, opsets, inputs)
     graph = Graph(
         inputs,
         results,

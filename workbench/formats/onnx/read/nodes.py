@@ -19,6 +19,7 @@ from workbench.formats.onnx.names import read_scope
 from workbench.formats.onnx.ops.custom import user_op
 from workbench.formats.onnx.ops.ragged import Ragged
 from workbench.formats.onnx.ops.sequences import as_operand, tensors_in
+from workbench.formats.onnx.read.ill_typed import intended_types
 from workbench.formats.onnx.read.opsets import require_known_opsets
 from workbench.formats.onnx.read.ordering import FunctionKey, free_names, in_order
 from workbench.formats.onnx.read.records import (
@@ -48,6 +49,10 @@ from workbench.ops.defaults import InputWithDefault
 from workbench.ops.foreign import Composite, Deferred, Foreign, NotKnownYet, Opaque
 
 
+class InvalidNode(GraphError):
+    """A node whose operands or attributes do not fit its op."""
+
+
 @dataclass
 class Model:
     """What all the graphs and functions of one model share."""
@@ -58,6 +63,7 @@ class Model:
     custom_domains: dict[str, str] = field(default_factory=dict)  # of the user's own ops
     named: dict[Call, int] = field(default_factory=dict)  # numbered in the order of reading
     allows_ragged: bool = True  # else the nodes that make such sequences stay opaque
+    is_strict: bool = True  # else an ill-typed node is opaque, and holds its fault
 
     def mark_named(self, call: Call) -> None:
         self.named.setdefault(call, len(self.named))
@@ -187,7 +193,9 @@ class Namespace:
                     raise
                 results = self._deferred(source)
         except GraphError as error:
-            raise GraphError(f"{node.op_type} node {name!r} is invalid: {error}") from None
+            if self.model.is_strict or not self.in_file:
+                raise InvalidNode(f"{node.op_type} node {name!r} is invalid: {error}") from None
+            results = self._ill_typed(source, name, outputs, str(error))
         scope = read_scope(node)
         self._name(results, name, (self.prefix + scope).strip("/") if self.prefix else scope)
         if self.in_file:
@@ -274,6 +282,14 @@ class Namespace:
         types = source.output_types([self.declared.get(name) for name in outputs])
         op = source.as_op(Opaque, types=types, captures=tuple(captures))
         return list(op.apply(*map(as_operand, present(*source.inputs, *captures.values()))).outputs)
+
+    def _ill_typed(self, source: Source, name: str, outputs: list[str], fault: str) -> list[Value]:
+        call = self._opaque(source, outputs)[0].call
+        assert isinstance(call.op, Opaque)
+        types = intended_types(source, lambda mended: self._convert(mended, name, outputs, ""))
+        fault = fault.removeprefix(f"{source.op_type}: ")
+        op = replace(call.op, types=types or call.op.types, fault=fault)
+        return list(op.apply(*call.inputs).outputs)
 
     def _name(self, results: Sequence[Item], name: str, scope: str) -> None:
         """The call behind the first output takes the node's name; its helpers derive theirs."""
