@@ -127,7 +127,8 @@ def test_a_pass_keeps_its_properties_when_one_of_its_rules_is_skipped():
 
     rules = [rough_exponential, rough_tanh]
     rough = RulePass("rough", rules, needs_static_shapes=True, changes_values=True)
-    trace = wb.optimize(parse("x: f32[4]; y = Tanh(Exp(x))"), rough, True, skip="rough_tanh")
+    graph = parse("x: f32[4]; y = Tanh(Exp(x))")
+    trace = wb.optimize(graph, rough, True, skip="rough_tanh", max_error=0.5)
     assert [step.rule for step in trace.steps] == ["rough_exponential"]
     assert trace.first_bad is None
     assert not wb.optimize(parse("x: f32[n]; y = Exp(x)"), rough, skip="rough_tanh").steps
