@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from workbench.formats.onnx.read.source import Item, Source
+from workbench.formats.onnx.read.source import FileNode, Item
 from workbench.ir import Parameter, TensorType, Value, WorkbenchError
 
 _MOST_OPERANDS = 8  # that are tried as the one at fault
 
 
-def intended_types(source: Source, read: Callable[[Source], Sequence[Item]]) -> Any:
+def intended_types(source: FileNode, read: Callable[[FileNode], Sequence[Item]]) -> Any:
     """What the node would give if one operand were mended, as `Opaque.types`; or None.
 
     The nodes after it then keep their usual form, and a diff shows the fault and little else.
@@ -27,12 +27,12 @@ def intended_types(source: Source, read: Callable[[Source], Sequence[Item]]) -> 
     return None
 
 
-def _mended(source: Source) -> Iterator[Source]:
+def _mended(source: FileNode) -> Iterator[FileNode]:
     """The smallest changes first. The first operand is usually the data, and is trusted most."""
     tensors = [(place, x) for place, x in enumerate(source.inputs) if isinstance(x, Value)]
     suspects = tensors[:_MOST_OPERANDS][::-1]
 
-    def with_type(place: int, type: TensorType) -> Source:
+    def with_type(place: int, type: TensorType) -> FileNode:
         inputs = [*source.inputs[:place], Parameter(type)(), *source.inputs[place + 1 :]]
         return replace(source, inputs=inputs)
 

@@ -283,7 +283,9 @@ class Namespace:
         op = source.as_op(Opaque, types=types, captures=tuple(captures))
         return list(op.apply(*map(as_operand, present(*source.inputs, *captures.values()))).outputs)
 
-    def _ill_typed(self, source: Source, name: str, outputs: list[str], fault: str) -> list[Value]:
+    def _ill_typed(
+        self, source: FileNode, name: str, outputs: list[str], fault: str
+    ) -> list[Value]:
         call = self._opaque(source, outputs)[0].call
         assert isinstance(call.op, Opaque)
         types = intended_types(source, lambda mended: self._convert(mended, name, outputs, ""))
