@@ -121,7 +121,8 @@ class OwnEngine(Engine):
             )
         idle_memory = max(_resident_memory() - before, 0) if breakdown.opencl_device(backend) else 0
         with self._step("compile"):
-            source = passes.optimize(self._graph) if settings.optimize else self._graph
+            optimizes = settings.optimize and not backend.is_peer
+            source = passes.optimize(self._graph) if optimizes else self._graph
             self._executable = backend.compile(source)
         if settings.tune:
             self._tune()

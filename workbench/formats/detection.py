@@ -68,6 +68,8 @@ def _not_a_model(path: Path, head: bytes, text: str) -> str | None:
         return "is empty"
     if text.startswith(LFS_POINTER):
         return "is a Git LFS pointer, not the model; fetch the model with `git lfs pull`"
+    if text.startswith(_JSON_STARTS) and re.search(r'"cat"\s*:\s*"(Session|Node)"', text):
+        return "is a profile of ONNX Runtime's; open it with `wb.load(path, model=...)`"
     if re.match(r"(<\?xml.*?>\s*)?<net\b", text):
         return f"is an OpenVINO model; {_CONVERT}"
     if text.lower().startswith(("<!doctype", "<html", "<head", "<?xml", "<!--")):

@@ -20,15 +20,20 @@ if TYPE_CHECKING:
     from workbench.runtime.executable import Executable
 
 # Under a name of its own, since an input that the user has folded can no longer be fed.
-_ASSUME_DEFAULTS = FunctionPass(fold_defaults)
-_ASSUME_DEFAULTS.name = "assume_defaults"
-_ASSUME_DEFAULTS.description = "Compiles for the calls that leave out the inputs with defaults."
+ASSUME_DEFAULTS = FunctionPass(fold_defaults)
+ASSUME_DEFAULTS.name = "assume_defaults"
+ASSUME_DEFAULTS.description = "Compiles for the calls that leave out the inputs with defaults."
 
 
 def with_defaults_assumed(source: Graph | Trace) -> Graph | Trace:
     """What to compile for the calls that feed no input that has a default."""
     graph = source.graph if isinstance(source, Trace) else source
-    return run_passes(source, [_ASSUME_DEFAULTS]) if inputs_with_defaults(graph) else source
+    return run_passes(source, [ASSUME_DEFAULTS]) if inputs_with_defaults(graph) else source
+
+
+def only_assumes_defaults(trace: Trace) -> bool:
+    """Whether no other pass has run."""
+    return all(each.name == ASSUME_DEFAULTS.name or each.skipped for each in trace.passes)
 
 
 class FedDefaults:
@@ -37,7 +42,7 @@ class FedDefaults:
     def __init__(self, backend: Backend, trace: Trace) -> None:
         self._backend, self._trace = backend, trace
         self._executables: dict[frozenset[str], Executable] = {}
-        places = (i for i, each in enumerate(trace.passes) if each.name == _ASSUME_DEFAULTS.name)
+        places = (i for i, each in enumerate(trace.passes) if each.name == ASSUME_DEFAULTS.name)
         self._place = next(places, None)
 
     def executable_for(self, arguments: Sequence[Any]) -> Executable | None:

@@ -49,6 +49,7 @@ class Executable(Displayable, ABC):
         self.backend, self.trace = backend, trace
         self.compile_seconds = 0.0  # a backend that builds kernels later adds that time here
         self.released = False
+        self._signature = trace.graph  # calls are checked against its inputs and outputs
         self._random, self._fed_defaults = RandomStreams(), FedDefaults(backend, trace)
 
     @property
@@ -104,7 +105,7 @@ class Executable(Displayable, ABC):
         """Run on tensors from `backend.tensor`. Dynamic outputs get their shapes from the run."""
         self._require_live()
         if validate:
-            graph = self.trace.graph
+            graph = self._signature
             _check_tensors("input", graph.parameters, inputs)
             _check_tensors("output", graph.results, outputs)
             bind_dims(graph, [tensor.shape or () for tensor in inputs])
@@ -117,20 +118,23 @@ class Executable(Displayable, ABC):
             raise InputError(f"`iterations` must be 1 or more; got {iterations}.")
         if not self.released and (other := self._fed_defaults.executable_for(inputs)):
             return other.profile(*inputs, iterations=iterations, warmup=warmup)
-        arrays = self._checked(inputs)
+        return self.measure(self._checked(inputs), iterations, warmup)
+
+    def measure(self, inputs: Sequence[np.ndarray], iterations: int, warmup: int) -> Profile:
+        """The work of `profile`, on inputs that are already checked."""
         for _ in range(warmup):
-            self.run(arrays)
+            self.run(inputs)
         runs, profiled, plain = [], [], []
         for _ in range(iterations):
             began = time.perf_counter()
-            self.run(arrays)
+            self.run(inputs)
             plain.append(time.perf_counter() - began)
-            runs.append(self.run_timed(arrays))
+            runs.append(self.run_timed(inputs))
             # Reading the counters afterwards is no part of the run.
             profiled.append(max((event.start + event.duration for event in runs[-1]), default=0.0))
         latencies = Timing(tuple(profiled)), Timing(tuple(plain))
-        extents = bind_dims(self.trace.graph, [array.shape for array in arrays])
-        return Profile(self, runs, *latencies, self.buffer_plan(arrays), extents)
+        extents = bind_dims(self.trace.graph, [array.shape for array in inputs])
+        return Profile(self, runs, *latencies, self.buffer_plan(inputs), extents)
 
     def release(self) -> None:
         """Free the device's memory now. The executable cannot be called again."""
@@ -149,7 +153,7 @@ class Executable(Displayable, ABC):
 
     def _checked(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         self._require_live()
-        return prepare_inputs(self.trace.graph, inputs)
+        return prepare_inputs(self._signature, inputs)
 
     def __repr__(self) -> str:
         return f"Executable of {self.graph.name!r} for {self.backend.name}"

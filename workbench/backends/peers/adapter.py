@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-import tempfile
-import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from workbench.backends.peers.executable import PeerExecutable
 from workbench.backends.peers.sessions import Feed, PeerSession, import_peer
-from workbench.ir import DeviceError, RunError, UnsupportedError, WorkbenchError, suggest
+from workbench.ir import DeviceError, Graph, RunError, UnsupportedError, WorkbenchError, suggest
 from workbench.rewrite import Trace
-from workbench.runtime import Backend, Event, Executable
+from workbench.runtime import Backend, Executable
+
+if TYPE_CHECKING:
+    from workbench.backends.peers.tracing.reports import EngineOp, EngineRun
 
 
 class PeerBackend(Backend):
+    is_peer = True
+
     def __init__(self, device: str = "CPU") -> None:
         import_peer(self.name)
         # Listing the devices loads their drivers, which the CPU does not need.
@@ -55,8 +60,30 @@ class PeerBackend(Backend):
         self, model: Path, shapes: Mapping[str, Sequence[int]], extents: Mapping[str, int]
     ) -> PeerSession: ...
 
+    def list_kernels(self, model: Path, graph: Graph) -> list[EngineOp]:
+        """The ops that the engine makes of `model`, which was written from `graph`."""
+        with _reported_as(UnsupportedError, f"{self.name} does not list its kernels"):
+            return self._list_kernels(model, graph)
+
+    def time_kernels(
+        self, model: Path, ops: Sequence[EngineOp], feed: Feed, runs: int, warmup: int
+    ) -> list[EngineRun]:
+        """Runs under the engine's own profiler. `ops` is what `list_kernels` gave."""
+        with _reported_as(RunError, f"{self.name} failed under its profiler"):
+            return self._time_kernels(model, ops, feed, runs, warmup)
+
+    @abstractmethod
+    def _list_kernels(self, model: Path, graph: Graph) -> list[EngineOp]: ...
+
+    @abstractmethod
+    def _time_kernels(
+        self, model: Path, ops: Sequence[EngineOp], feed: Feed, runs: int, warmup: int
+    ) -> list[EngineRun]: ...
+
     def build(self, trace: Trace) -> Executable:
-        return PeerExecutable(self, trace)
+        from workbench.backends.peers.tracing.kernel_graph import without_kernel_groups
+
+        return PeerExecutable(self, without_kernel_groups(trace))
 
     def _listed(self, device: str) -> str:
         """The engine's own name for `device`. "GPU" and "GPU.0" are the same one."""
@@ -65,33 +92,6 @@ class PeerBackend(Backend):
             if name.lower().removesuffix(".0") == device.lower().removesuffix(".0"):
                 return name
         raise DeviceError(f"{self.name} has no device {device!r} here. {suggest(device, known)}")
-
-
-class PeerExecutable(Executable):
-    """The engine is a black box, so its profile has one counter."""
-
-    def __init__(self, backend: PeerBackend, trace: Trace) -> None:
-        from workbench.formats.onnx import write_onnx
-
-        super().__init__(backend, trace)
-        # The folder lives as long as the session, which may map weights from it.
-        self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
-        model = Path(self._folder.name, "model.onnx")
-        write_onnx(trace.graph, model, None)
-        self._session = backend.open_session(model)
-
-    def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return self._session.run(dict(zip(self.trace.graph.input_names, inputs, strict=True)))
-
-    def run_timed(self, inputs: Sequence[np.ndarray]) -> list[Event]:
-        began = time.perf_counter()
-        self.run(inputs)
-        return [Event(self.backend.name, "kernel", None, 0.0, time.perf_counter() - began)]
-
-    def release(self) -> None:
-        super().release()
-        vars(self).pop("_session", None)
-        self._folder.cleanup()
 
 
 @contextmanager
