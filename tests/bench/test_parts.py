@@ -14,9 +14,10 @@ from workbench.bench.agreement import compare_outputs
 from workbench.bench.inputs import choose_inputs
 from workbench.bench.results import EngineResult, ModelResult, PairAgreement, Report
 from workbench.bench.settings import Settings
-from workbench.bench.sizing import first_fit_plan, size_up
+from workbench.bench.sizing import size_up
 from workbench.ir import RunError
 from workbench.numerics import Verdict
+from workbench.profiling.memory import first_fit_plan
 from workbench.runtime.worker import Worker, WorkerFailure, WorkerTimeout
 
 TOKENS = wb.parse(

@@ -8,6 +8,7 @@ from workbench.ir import Graph, InputError, Node, Result, Step, Value
 from workbench.ir.finding import find_path
 from workbench.passes import LIBRARY, optimize
 from workbench.rewrite import NearMiss, PassRecord, Trace
+from workbench.rewrite.lineage import successor
 from workbench.rewrite.near_misses import MATCHED
 from workbench.runtime import Executable
 
@@ -43,7 +44,7 @@ def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) ->
     passes = [record.definition or LIBRARY.get(record.name) for record in subject.passes]
     found = NearMisses()
     found.has_backend = isinstance(item, Executable)
-    found.node = _descendant(subject, _find(subject, node))
+    found.node = successor(subject, _find(subject, node))
     if found.node is not None:
         asked = filter(None, dict.fromkeys(passes))
         misses = {
@@ -71,12 +72,3 @@ def _find(trace: Trace, key: int | str | Node | Value) -> int:
     if path.owner:
         raise InputError(f"Rules are explained only outside bodies, and this is the {path}.")
     return path.node.inputs[0].node if isinstance(path.node.op, Result) else path.node.id
-
-
-def _descendant(trace: Trace, id: int) -> Node | None:
-    """The node of the final graph that took over the work of node `id`."""
-    for step in trace.steps:
-        if any(node.id == id for node in step.removed):
-            moved = {old.node: new.node for old, new in step.replaced}
-            id = moved.get(id, next(iter(moved.values()), id))
-    return trace.graph.nodes.get(id)

@@ -19,7 +19,7 @@ from workbench.drawing.comparison import (
 from workbench.drawing.dot import to_dot
 from workbench.drawing.errors import error_pictures
 from workbench.drawing.figures import Scene
-from workbench.drawing.heat import heat
+from workbench.drawing.heat import graph_accents
 from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.png import to_png
 from workbench.drawing.scopes import Group
@@ -89,7 +89,9 @@ def _pictures(item: Any, step: int | None) -> dict[str, Picture]:
         return dict(zip(("Before", "After"), pair, strict=True))
     graph = item.graph if isinstance(item, Trace) else item
     if isinstance(graph, Graph):
-        return {"": Picture(hierarchy_of(graph), heat(profile, graph) if profile else None)}
+        return {
+            "": Picture(hierarchy_of(graph), graph_accents(profile, graph) if profile else None)
+        }
     if isinstance(item, Comparison):
         pictures, bad = error_pictures(item), item.first_bad
         for picture, nodes in zip(

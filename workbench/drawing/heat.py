@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 
 from workbench.drawing.accents import Accent
-from workbench.ir import Cost, Graph, Node, NodeTable, Terminal, WorkbenchError, dims
-from workbench.ir.provenance import Origin
+from workbench.ir import Graph, Node, Terminal
+from workbench.ops.defaults import InputWithDefault
+from workbench.profiling.costs import modelled_cost
+from workbench.rewrite.history import Ancestors
 from workbench.runtime import Profile
 
 NOMINAL_EXTENT = 64  # for dims that depend on the data; only proportions matter
@@ -16,58 +19,42 @@ NOMINAL_EXTENT = 64  # for dims that depend on the data; only proportions matter
 def heat(profile: Profile, graph: Graph) -> dict[int, Accent]:
     """A kernel's time is shared among the nodes it came from, by their modelled cost."""
     ran = profile.executable.trace.graph
-    working = [node for node in graph.order if not isinstance(node.op, Terminal)]
-    by_origin: dict[Origin, list[Node]] = defaultdict(list)
-    for part in working:
-        by_origin[part.origin].append(part)
+    ancestors = Ancestors(node for node in graph.order if not isinstance(node.op, Terminal))
     seconds: dict[int, float] = defaultdict(float)
     for counter in profile.counters:
         node = None if counter.node is None else ran.nodes.get(counter.node)
         if node is None or isinstance(node.op, Terminal):  # copying inputs in is no node's work
             continue
-        parts = [node] if graph is ran else _parts(node, graph, by_origin)
+        parts = [node] if graph is ran else _parts(node, graph, ancestors)
         weights = [_weight(graph, part, profile.extents) for part in parts]
         for part, weight in zip(parts, weights, strict=True):
             seconds[part.id] += counter.time.median * weight / sum(weights)
     return {id: Accent(seconds=time) for id, time in seconds.items()}
 
 
-def ancestry_until(origins: Iterable[Origin], stops: Container[Origin]) -> set[Origin]:
-    """These origins and what they derive from, but nothing beyond one of `stops`.
+def graph_accents(profile: Profile, graph: Graph) -> dict[int, Accent]:
+    """The heat and, for another engine, a note on each node that it fused or does not run."""
+    accents, executable = heat(profile, graph), profile.executable
+    if not executable.backend.is_peer:
+        return accents
+    working = [n for n in graph.order if not isinstance(n.op, Terminal | InputWithDefault)]
+    ancestors = Ancestors(working)
+    notes = {node.id: "no kernel" for node in working if node.id not in accents}
+    for kernel in executable.kernels:
+        if kernel.node and not kernel.is_helper and len(kernel.origins) > 1:
+            is_own = graph is executable.trace.graph
+            note = f"fuses {len(kernel.origins)} nodes" if is_own else f"fused into {kernel.op}"
+            parts = [kernel.node] if is_own else _parts(kernel.node, graph, ancestors)
+            notes |= {part.id: note for part in parts}
+    return accents | {id: replace(accents.get(id, Accent()), note=n) for id, n in notes.items()}
 
-    A gradient derives from its forward node, yet that node did none of the gradient's work.
-    """
-    found = set(origins)
-    pending = list(found)
-    while pending:
-        if (origin := pending.pop()) not in stops:
-            fresh = [parent for parent in origin.parents if parent not in found]
-            found.update(fresh)
-            pending += fresh
-    return found
 
-
-def _parts(node: Node, graph: Graph, by_origin: Mapping[Origin, list[Node]]) -> list[Node]:
-    origins = ancestry_until([node.origin], by_origin)
-    parts = {part.id: part for origin in origins for part in by_origin.get(origin, ())}
-    if node.id in graph.nodes:
-        parts[node.id] = graph.nodes[node.id]
-    return [parts[id] for id in sorted(parts)]
+def _parts(node: Node, graph: Graph, ancestors: Ancestors) -> list[Node]:
+    itself = [graph.nodes[node.id]] if node.id in graph.nodes else []
+    return list(dict.fromkeys([*ancestors.of(node), *itself]))
 
 
 def _weight(graph: Graph, node: Node, extents: Mapping[str, int]) -> float:
     symbols = {name for type in (*graph.input_types(node), *node.types) for name in type.symbols}
     cost = modelled_cost(graph, node, {name: extents.get(name, NOMINAL_EXTENT) for name in symbols})
     return 1.0 + (max(0, cost[0]) + max(0, cost[1]) if cost else 0)
-
-
-def modelled_cost(
-    graph: NodeTable, node: Node, extents: Mapping[str, int]
-) -> tuple[int, int] | None:
-    """FLOPs and bytes with symbolic dims set to `extents`, or None if they depend on more."""
-    try:
-        cost: Cost = node.op.cost(graph.input_types(node), node.types)
-        flops, moved = (dims.substitute(amount, extents) for amount in cost)
-    except (WorkbenchError, ZeroDivisionError):
-        return None
-    return (flops, moved) if isinstance(flops, int) and isinstance(moved, int) else None

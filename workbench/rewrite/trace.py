@@ -11,6 +11,7 @@ from workbench.common.wording import plural
 from workbench.ir import Graph, Module, Step
 from workbench.ir.display import Displayable
 from workbench.numerics import Verdict, Verdicts
+from workbench.rewrite.history import History
 from workbench.rewrite.passes import Pass
 
 
@@ -70,6 +71,11 @@ class Trace(Displayable):
         with self._cursor_lock:
             self._cursor.seek(position)
             return self._cursor.snapshot()
+
+    @cached_property
+    def history(self) -> History:
+        """The journal's index, for `workbench.rewrite.lineage`."""
+        return History(self.source, self.steps)
 
     @cached_property
     def _cursor(self) -> Module:

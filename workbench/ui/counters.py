@@ -17,8 +17,8 @@ from workbench.drawing.charts.sheet import Spot
 from workbench.profiling.breakdown import time_parts
 from workbench.profiling.export import WRITERS, save_profile
 from workbench.rewrite import Trace
+from workbench.rewrite.lineage import counterparts
 from workbench.runtime import Counter, Profile
-from workbench.ui.lineage import counterparts
 from workbench.ui.view import View, configure
 
 if TYPE_CHECKING:

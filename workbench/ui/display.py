@@ -23,6 +23,10 @@ def explore(item: Any, inputs: Any = None, **options: Any) -> Explorer | View:
         return DiffView(item, **options)
     if isinstance(item, Comparison):
         return ComparisonView(item, **options)
+    if (recorded := options.pop("profile", None)) is not None:
+        from workbench.backends.peers.recorded import load_profile
+
+        item = load_profile(recorded, item)
     if isinstance(item, Trace) and item.steps:
         options.setdefault("tab", "passes")
     return Explorer(item, inputs, **options)

@@ -8,7 +8,7 @@ import traitlets
 
 from workbench.drawing.describe import shape_text
 from workbench.drawing.export import still_of
-from workbench.drawing.heat import heat
+from workbench.drawing.heat import graph_accents
 from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.svg import to_svg
 from workbench.drawing.theme import family_of, palette
@@ -133,7 +133,9 @@ class GraphView(NodeView):
 
     def _paint_heat(self) -> None:
         profile = self.subject.profile
-        self._picture.accents = heat(profile, self.graph) if profile and self.show_heat else {}
+        self._picture.accents = (
+            graph_accents(profile, self.graph) if profile and self.show_heat else {}
+        )
 
     @collector_paused()
     def _draw(self, restart: bool = False, renamed: dict[str, str] | None = None) -> None:

@@ -15,11 +15,11 @@ from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
 from workbench.drawing.sheets import Line, sheet_png
 from workbench.ir import Graph, NodePath
+from workbench.rewrite.lineage import counterpart_paths, graph_holding
 from workbench.ui.inspecting.computing import Computed, compute
 from workbench.ui.inspecting.inspection import Inspection
 from workbench.ui.inspecting.observed_run import ObservedRun
 from workbench.ui.inspecting.report import Report
-from workbench.ui.lineage import counterpart_paths, graph_holding
 from workbench.ui.node_view import NodeView, Pick
 
 _STILL_WIDTH = 460.0

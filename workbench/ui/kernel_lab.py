@@ -18,7 +18,7 @@ from workbench.ir.finding import find_path
 from workbench.kernel_lab import Attempt, KernelEditor
 from workbench.kernel_lab.editor import find_kernel, prepared
 from workbench.kernel_lab.edits import Draft, KernelEdits, KernelWork, by_key, draft_of
-from workbench.ui.lineage import counterpart_paths
+from workbench.rewrite.lineage import counterpart_paths
 from workbench.ui.node_view import Selecting
 from workbench.ui.view import View, configure
 

@@ -10,9 +10,9 @@ import traitlets
 from workbench.ir import Graph, InputError, Node, NodePath
 from workbench.ir.finding import NodeKey, find_path
 from workbench.rewrite import Trace
+from workbench.rewrite.lineage import Selection, counterpart_paths, selection_of
 from workbench.runtime import Executable, Profile
 from workbench.runtime.inputs import usual_extents
-from workbench.ui.lineage import Selection, counterpart_paths, selection_of
 from workbench.ui.view import View, configure
 
 

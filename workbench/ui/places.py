@@ -9,7 +9,7 @@ from workbench.drawing.picture import hierarchy_of
 from workbench.ir import Graph, NodePath
 from workbench.ir.paths import control_bodies
 from workbench.rewrite import Trace
-from workbench.ui.lineage import counterpart_paths, selection_of
+from workbench.rewrite.lineage import counterpart_paths, selection_of
 
 
 def carry_over(

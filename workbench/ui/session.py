@@ -16,11 +16,11 @@ from workbench import analysis, passes
 from workbench.analysis.inputs import made_up_inputs
 from workbench.ir import GraphError, InputError, WorkbenchError, suggest
 from workbench.rewrite import Check, Trace
+from workbench.rewrite.lineage import Selection, counterpart_paths, selection_of
 from workbench.rewrite.manager import Progress
 from workbench.runtime import Backend, Executable, Profile, create_backend
 from workbench.runtime.inputs import given_inputs
 from workbench.ui.inputs import extents_of, extents_text, inputs_for
-from workbench.ui.lineage import Selection, counterpart_paths, selection_of
 from workbench.ui.node_view import Selecting, Subject
 from workbench.ui.pipeline import PassList, before_backend, mark_backends_passes
 from workbench.ui.state import Measurement, State

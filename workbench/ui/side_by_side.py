@@ -13,7 +13,7 @@ from workbench.drawing.export import still_of, top_for_still
 from workbench.drawing.picture import Picture
 from workbench.ir import Graph, NodePath, Terminal
 from workbench.ir.paths import Address
-from workbench.ui.lineage import counterpart_paths
+from workbench.rewrite.lineage import counterpart_paths
 from workbench.ui.node_view import Pick, PickingView
 
 Focus = tuple[Sequence[int | Address], Sequence[int | Address]]

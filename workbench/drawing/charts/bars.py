@@ -194,7 +194,10 @@ def _paired(
 
 
 def _baseline_entry(request: Request) -> dict[str, str]:
-    return {"baseline": _BEFORE} if request.baseline else {}
+    if (baseline := request.baseline) is None:
+        return {}
+    is_same = baseline.device == request.profile.device
+    return {"baseline" if is_same else f"baseline: {baseline.device[:60]}": _BEFORE}
 
 
 def _method(profile: Profile) -> str:

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 from workbench.common.wording import amount, duration, plural
-from workbench.drawing.heat import ancestry_until
 from workbench.drawing.theme import FAMILIES, family_of
-from workbench.ir import Graph, Node, Op, Origin, Terminal
+from workbench.ir import Node, Op, Terminal
 from workbench.profiling.breakdown import Row, op_of
 from workbench.runtime import Counter, Profile, Timing
 
@@ -39,22 +38,29 @@ def role_of(profile: Profile, nodes: Iterable[int | None]) -> str:
 def place_of(profile: Profile, counter: Counter) -> str:
     """Where in the model a counter's work is. A generated name says less than a scope."""
     node = _node(profile, counter.node)
-    by_origin = profile.executable.trace.source.derived(_nodes_by_origin)
-    origins = ancestry_until([node.origin], by_origin) if node else ()
-    made_from = [by_origin[origin] for origin in origins if origin in by_origin]
+    made_from = profile.executable.trace.history.sources.of(node) if node else []
     if not made_from:
         return ""
     main = min(made_from, key=lambda each: (isinstance(each.op, Terminal), _rank(each.op), each.id))
     return f"{main.scope}/{main.name}" if main.scope and "/" not in main.name else main.name
 
 
+def title_of(counter: Counter) -> str:
+    return counter.name + f" ({op_of(counter)})" * (op_of(counter) not in counter.name)
+
+
 def describe(counter: Counter) -> str:
     """A few lines on one counter."""
-    title = counter.name + f" ({op_of(counter)})" * (op_of(counter) not in counter.name)
     calls = f" in {counter.calls:,} calls" * (counter.calls > 1)
     origins = f"from {listed(counter.origins)}" if counter.origins else ""
     return "\n".join(
-        [title, timing_text(counter.time) + calls, rates(counter), counter.shapes, origins]
+        [
+            title_of(counter),
+            timing_text(counter.time) + calls,
+            rates(counter),
+            counter.shapes,
+            origins,
+        ]
     )
 
 
@@ -86,11 +92,6 @@ def without_common_scope(names: Sequence[str]) -> list[str]:
     columns = zip(*scopes, strict=False) if len(set(names)) > 1 else ()
     start = "/".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, columns))
     return [f"…{name.removeprefix(start)}" if start and "/" in name else name for name in names]
-
-
-def _nodes_by_origin(graph: Graph) -> dict[Origin, Node]:
-    """Not by `origin.node`: a graph that was made from another one numbers its nodes afresh."""
-    return {node.origin: node for node in reversed(graph.order)}
 
 
 def _rank(op: Op) -> int:

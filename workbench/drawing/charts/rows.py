@@ -14,6 +14,7 @@ from workbench.drawing.heat import heat
 from workbench.drawing.picture import hierarchy_of
 from workbench.drawing.scopes import Group
 from workbench.profiling.breakdown import Row, group, op_of, row_of
+from workbench.profiling.pairing import side_by_side
 from workbench.runtime import Counter, Profile, Timing
 
 NOTHING = Timing((0.0,))
@@ -39,13 +40,14 @@ class Bar:
 def kernel_bars(profile: Profile, baseline: Profile | None) -> list[Bar]:
     if baseline:
         return _ranked(
-            [_compared(profile, baseline, *pair) for pair in _matched(profile, baseline)]
+            [_compared(profile, baseline, *pair) for pair in side_by_side(profile, baseline)]
         )
     bars = []
     for counter in profile.counters:
         row, place = row_of(counter.name, [counter]), naming.place_of(profile, counter)
-        if counter.name in counter.origins:  # the interpreter names counters after nodes
-            row = row._replace(label=op_of(counter))
+        # The interpreter and other engines name their work after nodes, which `place` shows.
+        if counter.name in counter.origins or profile.executable.backend.is_peer:
+            row = row._replace(label=counter.op)
         bars.append(Bar(row, naming.role_of(profile, row.nodes), place, naming.describe(counter)))
     return _ranked(bars)
 
@@ -129,27 +131,6 @@ def _unused(path: ScopePath, taken: Mapping[ScopePath, Row]) -> ScopePath:
     return path
 
 
-def _matched(profile: Profile, baseline: Profile) -> list[tuple[list[Counter], list[Counter]]]:
-    """The smallest sets of kernels that stand for the same source nodes, however each was fused."""
-    leaders: dict[str, str] = {}
-
-    def leader(name: str) -> str:
-        while leaders.setdefault(name, name) != name:
-            leaders[name] = name = leaders[leaders[name]]
-        return name
-
-    for counter in (*profile.counters, *baseline.counters):
-        for name in counter.origins[1:]:
-            leaders[leader(name)] = leader(counter.origins[0])
-    sets: dict[str, tuple[list[Counter], list[Counter]]] = defaultdict(lambda: ([], []))
-    for side, counters in enumerate((profile.counters, baseline.counters)):
-        for counter in counters:
-            sets[leader(counter.origins[0] if counter.origins else counter.name)][side].append(
-                counter
-            )
-    return list(sets.values())
-
-
 def _compared(
     profile: Profile, baseline: Profile, now: list[Counter], before: list[Counter]
 ) -> Bar:
@@ -157,9 +138,11 @@ def _compared(
     main = max(now or before, key=lambda counter: counter.time.median)
     row = row_of(op_of(main), now) if now else _empty_row(op_of(main))
     sources = list(dict.fromkeys(name for counter in (*now, *before) for name in counter.origins))
+    is_same = profile.device == baseline.device
+    sides = ("now", "before") if is_same else (profile.device, baseline.device)
     kernels = (
-        f"{when}: {naming.listed([counter.name for counter in counters]) or 'nothing'}"
-        for when, counters in (("now", now), ("before", before))
+        f"{side}: {naming.listed(list(map(naming.title_of, counters))) or 'nothing'}"
+        for side, counters in zip(sides, (now, before), strict=True)
     )
     tip = "\n".join([naming.describe_row(row), *kernels, f"from {naming.listed(sources)}"])
     earlier = row_of("", before).time if before else NOTHING

@@ -11,12 +11,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from workbench.bench.sizing import first_fit_plan, pool_size
 from workbench.common.wording import amount, duration, plural
 from workbench.drawing.charts import naming
 from workbench.drawing.charts.sheet import MARGIN, TOP, Request, Sheet, room_for, show_durations
 from workbench.ir import Terminal
 from workbench.profiling.breakdown import typical_run
+from workbench.profiling.memory import first_fit_plan, pool_size
 from workbench.runtime import BufferUse, Event, Profile
 
 _LANE = 22
@@ -115,6 +115,10 @@ def _plan(profile: Profile, run: Sequence[Event]) -> tuple[list[BufferUse], str]
     if planned := [use for use in profile.buffers if use.size and use.last < len(run)]:
         return planned, f"{plural(len(planned), 'value')}. {scope}"
     graph = profile.executable.trace.graph
+    is_peer, order = profile.executable.backend.is_peer, [event.node for event in run]
+    if is_peer and (modelled := first_fit_plan(graph, order, profile.extents)):
+        method = "the engine does not show its plan, so this is first fit over its kernels"
+        return modelled, f"Modelled: {method}. {scope}"
     steps = sum(not isinstance(node.op, Terminal) for node in graph.order)
     if len(run) == steps and (modelled := first_fit_plan(graph)):
         return (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,11 +21,12 @@ from workbench.drawing.describe import (
     weights_of,
 )
 from workbench.drawing.groups import Hierarchy
-from workbench.drawing.heat import modelled_cost
 from workbench.drawing.scopes import Group
 from workbench.ir import Constant, Graph, Node, NodePath, Ref, Terminal, WorkbenchError
 from workbench.ir.paths import all_paths, control_bodies, graph_at, with_control_bodies
 from workbench.ir.provenance import Origin, ancestry, sources
+from workbench.profiling.costs import modelled_cost
+from workbench.rewrite.lineage import counterpart_paths, rewrites_of, selection_of, source_nodes
 from workbench.ui.inputs import extents_text
 from workbench.ui.inspecting.computing import Computed
 from workbench.ui.inspecting.report import (
@@ -42,7 +43,6 @@ from workbench.ui.inspecting.report import (
     target,
 )
 from workbench.ui.inspecting.value_sections import run_sections, value_sections, weight_sections
-from workbench.ui.lineage import counterpart_paths, rewrites_of, selection_of, source_nodes
 from workbench.ui.node_view import Subject
 
 SLOWEST_SHOWN = 6
@@ -230,7 +230,9 @@ class Inspection:
         if not kernels:
             kernels = [k for k in executable.kernels if places.keys() & _folded_into(k)]
             places = {_identity(each.node): each for each in all_paths(final)} if kernels else {}
-        if kernels:
+        if executable.backend.is_peer:
+            yield _engine_kernels(executable.device_name, kernels, bool(path.owner))
+        elif kernels:
             rows = [row(k.name, "", plural(len(k.origins), "source node")) for k in kernels]
             for each, kernel in zip(rows, kernels, strict=True):
                 if place := places.get(_identity(kernel.node)):
@@ -243,7 +245,8 @@ class Inspection:
 
     def _near_misses(self, path: NodePath) -> Iterator[Section]:
         title, subject, node = "Why not fused?", self.subject, path.node
-        if path.owner or isinstance(node.op, Terminal):
+        is_peer = subject.executable and subject.executable.backend.is_peer  # its rules, not ours
+        if path.owner or is_peer or isinstance(node.op, Terminal):
             return
         if not self.explains:
             yield section(title, button=["Run the passes to find out", "explain"])
@@ -259,6 +262,18 @@ class Inspection:
         elif misses.node.id != node.id:
             rows.insert(0, remark(f"The passes make it part of the {misses.node}."))
         yield section(title, rows or [remark("No rule comes near to applying.")])
+
+
+def _engine_kernels(engine: str, kernels: Sequence[Any], is_in_body: bool) -> Section:
+    rows = []
+    for kernel in kernels:
+        fused = f"fuses {len(kernel.origins)} nodes" if len(kernel.origins) > 1 else "not fused"
+        note = " · ".join(filter(None, [kernel.name, kernel.implementation]))
+        place = {"node": kernel.node.id, "stage": "final"}
+        rows.append(row(kernel.op, "helper" if kernel.is_helper else fused, note) | place)
+    if not rows and not is_in_body:
+        rows = [remark("None: the engine folded this node, dropped it or merged it with another.")]
+    return section(f"Kernels of {engine}", rows)
 
 
 def _inside(path: NodePath) -> Section:

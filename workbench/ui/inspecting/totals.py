@@ -9,10 +9,10 @@ from workbench import ops
 from workbench.drawing.accents import Accents, seconds_of
 from workbench.drawing.describe import element_count, weights_of
 from workbench.drawing.groups import Hierarchy
-from workbench.drawing.heat import modelled_cost
 from workbench.drawing.scopes import Child, members_of
 from workbench.ir import Constant, Graph, Node, Terminal, dims
 from workbench.ir.paths import control_bodies, graph_at
+from workbench.profiling.costs import modelled_cost
 
 _NO_LIMIT = 2**31 - 1  # a trip count from here on means "until the condition fails"
 
