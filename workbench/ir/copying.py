@@ -10,7 +10,7 @@ from workbench.common.wording import plural
 from workbench.ir.dims import Dim, symbol_name
 from workbench.ir.graph import Graph
 from workbench.ir.module import Module
-from workbench.ir.node import Node, Ref
+from workbench.ir.node import Ref
 from workbench.ir.terminals import Parameter, Result
 from workbench.ir.types import TensorType, may_equal
 from workbench.ir.value import Call, Value
@@ -21,14 +21,9 @@ def replay(graph: Graph, substitutions: Mapping[Ref, Value]) -> dict[Ref, Value]
 
     Types are inferred again. Names, scopes, control edges and provenance carry over.
     """
-    return replay_nodes(graph.order, substitutions)
-
-
-def replay_nodes(nodes: Iterable[Node], substitutions: Mapping[Ref, Value]) -> dict[Ref, Value]:
-    """As `replay`, for a part of a graph in order. `substitutions` has all that it reads."""
     values = dict(substitutions)
     calls: dict[int, Call] = {ref.node: value.call for ref, value in substitutions.items()}
-    for node in nodes:
+    for node in graph.order:
         if isinstance(node.op, Result):
             values[Ref(node.id)] = values[node.inputs[0]]
         elif not all(ref in values for ref in node.outputs):

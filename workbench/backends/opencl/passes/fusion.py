@@ -11,7 +11,7 @@ from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.plan.support import lacks_kernel
 from workbench.ir import Constant, Graph, Module, Node, Parameter, Ref, Terminal
-from workbench.ir.copying import replay_nodes
+from workbench.ir.cutting import cut_values
 from workbench.rewrite import NearMiss, Pass
 
 # Past these, a kernel outgrows the registers or the room that devices have for arguments.
@@ -142,9 +142,9 @@ def _fuse(module: Module, group: Sequence[int]) -> None:
         ref: Parameter(module.type_of(ref).with_layout(None))(name=f"input_{position}")
         for position, ref in enumerate(operands)
     }
-    values = replay_nodes(nodes, parameters)
     root = nodes[-1]
-    op = FusedKernel(Graph(list(parameters.values()), [values[Ref(root.id)]], root.name))
+    outputs = cut_values(module.nodes, [Ref(root.id)], parameters.get)
+    op = FusedKernel(Graph(list(parameters.values()), outputs, root.name))
     rule = _INTO_PRODUCER if op.anchor else _ELEMENTWISE
     named = op.anchor or root
     with module.edit(*rule, f"{__file__}:{_fuse.__code__.co_firstlineno}") as edit:
