@@ -73,7 +73,7 @@ class OpenCLExecutable(PlacedExecutable):
 
     @property
     def plan_count(self) -> int:
-        """How many plans are cached, over all stages."""
+        """How many plans are kept, over all stages. New extents rarely add one."""
         return sum(runner.plan_count for runner in self._runners)
 
     @property
@@ -172,7 +172,8 @@ class OpenCLExecutable(PlacedExecutable):
         targets: Mapping[int, Target] = {n: partial(target, n) for n in range(len(outputs))}
         with self._lock:
             results = self.placed.run(data, None, targets)
-            # What was not written in place may be an input that another output is about to replace.
+            # A result that was not written in place may be an input tensor. Copy it before the
+            # loop below overwrites that tensor.
             copies = {n: np.array(y) for n, y in enumerate(results) if y is not offered.get(n)}
             for position, tensor in enumerate(outputs):
                 if position in copies:

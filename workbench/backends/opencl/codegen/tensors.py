@@ -39,7 +39,10 @@ class Storage:
 
 
 class StridedAxis(NamedTuple):
-    """Axes that one stride steps through. A blocked one has `block` adjacent elements a step."""
+    """Neighbouring axes, merged into one with a single stride.
+
+    If it is blocked, each step of `stride` passes `block` adjacent elements.
+    """
 
     size: int
     stride: int
@@ -110,8 +113,8 @@ class TensorView:
 
     @property
     def is_contiguous(self) -> bool:
-        runs = self.strided_axes(range(self.rank))
-        return not runs or (len(runs) == 1 and runs[0].stride == runs[0].block == 1)
+        strided = self.strided_axes(range(self.rank))
+        return not strided or (len(strided) == 1 and strided[0].stride == strided[0].block == 1)
 
     @property
     def is_constant(self) -> bool:
@@ -153,15 +156,15 @@ class TensorView:
 
     def strided_axes(self, axes: Iterable[int]) -> list[StridedAxis]:
         """How a flat index over `axes` steps through memory, outermost first."""
-        runs: list[StridedAxis] = []
+        strided: list[StridedAxis] = []
         for axis in axes:
-            run = StridedAxis(self.shape[axis], self.strides[axis], self._block_of(axis))
-            if always_equal(run.size, 1):
+            merged = StridedAxis(self.shape[axis], self.strides[axis], self._block_of(axis))
+            if always_equal(merged.size, 1):
                 continue
-            if runs and _continues(runs[-1], run):
-                run = run._replace(size=runs.pop().size * run.size)
-            runs.append(run)
-        return runs
+            if strided and _continues(strided[-1], merged):
+                merged = merged._replace(size=strided.pop().size * merged.size)
+            strided.append(merged)
+        return strided
 
     def as_bits(self) -> TensorView:
         """The same memory as unsigned integers, for kernels that only move elements."""
@@ -205,12 +208,12 @@ class TensorView:
             return replace(self, shape=tuple(shape), strides=strides, block=None)
         if self.block:
             return None
-        runs = self.strided_axes(range(self.rank))
+        strided = self.strided_axes(range(self.rank))
         reversed_strides: list[int] = []
         left, stride = 1, 1
         for size in reversed(shape):
-            while runs and left == 1 and not always_equal(size, 1):
-                left, stride, _ = runs.pop()
+            while strided and left == 1 and not always_equal(size, 1):
+                left, stride, _ = strided.pop()
                 if size == 1:
                     break
             if left % size:

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from workbench.backends.opencl.codegen.epilogue import Epilogue
 from workbench.backends.opencl.codegen.formulas import (
     INPUT_CONTENTS,
@@ -28,7 +30,7 @@ from workbench.backends.opencl.plan.lowering_cache import LoweringCache
 from workbench.backends.opencl.plan.plan import Plan
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
-from workbench.backends.opencl.plan.shape_tracing import ShapeTracer, shape_of
+from workbench.backends.opencl.plan.shape_tracing import ShapeTracer
 from workbench.backends.opencl.plan.views import VIEWS
 from workbench.ir import (
     Constant,
@@ -216,7 +218,7 @@ class _Walk:
     def _known(self, content: Any, declared: TensorType) -> _Value:
         """A value that the host computes. `content` is its array, or the formula for that."""
         array = self._bindings[content]
-        view = self._allocate(shape_of(content), declared.with_layout(None))
+        view = self._allocate(formula(np.shape, content), declared.with_layout(None))
         view.storage.load = lambda: array
         view.storage.content = content if type(content) is Formula else None
         return _Value(view, formula(TensorType.of_array, content))
@@ -226,7 +228,7 @@ class _Walk:
     ) -> list[_Value]:
         inferred = self._inferred(scope.graph, node, [x.type for x in operands])
         outputs = [
-            self._allocate(shape_of(type), declared)
+            self._allocate(formula(getattr, type, "static_shape"), declared)
             for type, declared in zip(inferred, node.types, strict=True)
         ]
         types = [

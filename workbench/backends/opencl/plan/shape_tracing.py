@@ -108,11 +108,6 @@ class ShapeTracer:
         return [formula(operator.getitem, outputs, index) for index in range(len(node.types))]
 
 
-def shape_of(typed: Any) -> Any:
-    """The shape of a type or an array, or the formula for it."""
-    return formula(getattr, typed, "shape")
-
-
 def _output_types(op: Op, inputs: Sequence[Any], count: int) -> list[Any]:
     if not isinstance(op, FusedKernel):
         outputs = formula(_infer, op, *inputs)

@@ -28,7 +28,7 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     largest_group,
     typical,
 )
-from workbench.backends.opencl.kernels.gpu.windows import Window, check_volumes, filters_code
+from workbench.backends.opencl.kernels.gpu.windows import Window3D, check_volumes, filters_code
 from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
@@ -100,7 +100,7 @@ def matmul_tiled(op: ops.MatMul, site: Site) -> list[Launch] | Declined:
 @gpu_kernel(ops.Convolution, priority=Priority.GOOD, check=check_volumes)
 def conv_tiled(op: ops.Convolution, site: Site) -> list[Launch] | Declined:
     """The tiled product of the filters and the windows, which are gathered as they are needed."""
-    window, filters, output = Window.of(op, site), site.inputs[1], site.output
+    window, filters, output = Window3D.of(op, site), site.inputs[1], site.output
     window = window.flattened() if window.is_pointwise else window
     images, _, *space = output.shape
     sizes = window.sizes | {

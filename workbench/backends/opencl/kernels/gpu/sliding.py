@@ -14,7 +14,7 @@ from workbench.backends.opencl.kernels.gpu.occupancy import (
     typical,
 )
 from workbench.backends.opencl.kernels.gpu.windows import (
-    Window,
+    Window3D,
     check_planes,
     filters_code,
 )
@@ -27,17 +27,17 @@ _PATCH_FLOATS = 4096  # leaves room for several work-groups on a compute unit
 @gpu_kernel(ops.Convolution, priority=Priority.FAST, check=check_planes)
 def depthwise_tiled(op: ops.Convolution, site: Site) -> Launch | Declined:
     """A work-group copies a patch of each of its feature maps into local memory, and slides."""
-    window = Window.of(op, site)
+    window = Window3D.of(op, site)
     return window.not_depthwise() or _tiled(window, site)
 
 
 @gpu_kernel((ops.MaxPool, ops.AvgPool), priority=Priority.GOOD, check=check_planes)
 def pool_tiled(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Declined:
     """A work-group copies a patch of each of its feature maps into local memory, and slides."""
-    return _tiled(Window.of(op, site), site)
+    return _tiled(Window3D.of(op, site), site)
 
 
-def _tiled(window: Window, site: Site) -> Launch | Declined:
+def _tiled(window: Window3D, site: Site) -> Launch | Declined:
     device, y, x = site.device, window.y, window.x
     group = min(_GROUP, largest_group(device))
     room = min(_PATCH_FLOATS, local_room(device))

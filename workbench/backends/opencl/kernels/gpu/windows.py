@@ -41,7 +41,7 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Window:
+class Window3D:
     """Pooling counts as a depthwise convolution without filters."""
 
     op: Sliding
@@ -51,7 +51,7 @@ class Window:
     x: Axis
 
     @staticmethod
-    def of(op: Sliding, site: Site) -> Window:
+    def of(op: Sliding, site: Site) -> Window3D:
         data, *others = site.inputs
         placed: Sequence[Any] = window_axes(op, data.shape, *(each.shape for each in others[:1]))
         axes = [Axis()] * 3
@@ -59,7 +59,7 @@ class Window:
             inputs, outputs = data.shape[number], site.output.shape[number]
             steps = int(axis.kernel), axis.stride, axis.dilation
             axes.append(Axis((number,), inputs, outputs, *steps, axis.before, axis.after))
-        return Window(op, site, *axes[-3:])
+        return Window3D(op, site, *axes[-3:])
 
     @property
     def data(self) -> TensorView:
@@ -144,7 +144,7 @@ class Window:
             for axis in self.axes.values()
         )
 
-    def flattened(self) -> Window:
+    def flattened(self) -> Window3D:
         """A pointwise window with all pixels in one line, which tiles without waste."""
         pixels = math.prod(self.data.shape[2:])
         line = Axis(tuple(range(2, self.data.rank)), pixels, pixels)

@@ -9,10 +9,10 @@ from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.codegen.sizes import always_divides, always_equal, ceil_div
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.gpu.occupancy import FLOATS, even_tile, typical
-from workbench.backends.opencl.kernels.gpu.windows import Window, check_planes, check_volumes
+from workbench.backends.opencl.kernels.gpu.windows import Window3D, check_planes, check_volumes
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import (
     LANES,
-    Tile,
+    SubGroupTile,
     group_size,
     in_panels,
     intel_kernel,
@@ -42,7 +42,7 @@ def layout_preference(op: Op, inputs: Types, output: TensorType) -> LayoutPrefer
 @intel_kernel(ops.Convolution, priority=Priority.BEST, check=check_planes)
 def depthwise_blocked(op: ops.Convolution, site: Site) -> Launch | Declined:
     """Each lane slides the filter of one feature along a line of pixels that it keeps."""
-    window, filters = Window.of(op, site), site.inputs[1]
+    window, filters = Window3D.of(op, site), site.inputs[1]
     if refusal := window.not_depthwise():
         return refusal
     if not filters.is_constant:
@@ -55,13 +55,13 @@ def pool_blocked(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Declined
     """Each lane slides the window of one feature along a line of pixels that it keeps."""
     if site.inputs[0].block != (1, LANES):
         return Declined(f"the channels are not in blocks of {LANES}")
-    return _slide(Window.of(op, site), site, {})
+    return _slide(Window3D.of(op, site), site, {})
 
 
 @intel_kernel(ops.Convolution, priority=Priority.BEST, check=check_volumes)
 def conv_first_layer(op: ops.Convolution, site: Site) -> Launch | Declined:
     """Reads a few planar channels with a pixel in each lane, and writes blocks of features."""
-    window = Window.of(op, site)
+    window = Window3D.of(op, site)
     if not _has_few_channels(window.data.shape[1]):
         return Declined(f"the data has more than {_MOST_FIRST_LAYER_CHANNELS} channels")
     tile = _tile(window, site)
@@ -76,7 +76,7 @@ def conv_first_layer(op: ops.Convolution, site: Site) -> Launch | Declined:
 @intel_kernel(ops.Convolution, priority=Priority.BEST, check=check_volumes)
 def conv_1x1(op: ops.Convolution, site: Site) -> Launch | Declined:
     """Takes all pixels of an image as one line, and fetches 4 of them with each block read."""
-    window = Window.of(op, site)
+    window = Window3D.of(op, site)
     if not window.is_pointwise:
         return Declined("the window is not one pixel, with no stride and no padding")
     return _convolve_blocks(window.flattened(), site)
@@ -85,21 +85,21 @@ def conv_1x1(op: ops.Convolution, site: Site) -> Launch | Declined:
 @intel_kernel(ops.Convolution, priority=Priority.FAST, check=check_volumes)
 def conv_blocked(op: ops.Convolution, site: Site) -> Launch | Declined:
     """A sub-group keeps up to 8 pixels of 32 features, and shuffles 16 channels past them."""
-    return _convolve_blocks(Window.of(op, site), site)
+    return _convolve_blocks(Window3D.of(op, site), site)
 
 
 def _has_few_channels(channels: object) -> bool:
     return type(channels) is int and channels <= _MOST_FIRST_LAYER_CHANNELS
 
 
-def _tile(window: Window, site: Site, may_pair: bool = True) -> Tile:
+def _tile(window: Window3D, site: Site, may_pair: bool = True) -> SubGroupTile:
     sizes = window.sizes
     lines = typical([sizes["IMAGES"]], 1) * typical([window.z.outputs, window.y.outputs], 32)
     repeats = lines * sizes["GROUPS"]
-    return Tile.choose(site, window.x.outputs, sizes["GROUP_FEATURES"], repeats, may_pair)
+    return SubGroupTile.choose(site, window.x.outputs, sizes["GROUP_FEATURES"], repeats, may_pair)
 
 
-def _convolve_blocks(window: Window, site: Site, may_pair: bool = True) -> Launch | Declined:
+def _convolve_blocks(window: Window3D, site: Site, may_pair: bool = True) -> Launch | Declined:
     sizes, tile = window.sizes, _tile(window, site, may_pair)
     starts_on_blocks = sizes["GROUPS"] == 1 or always_divides(LANES, sizes["GROUP_CHANNELS"])
     defines = _line_defines(window, tile.rows, starts_on_blocks)
@@ -111,7 +111,12 @@ def _convolve_blocks(window: Window, site: Site, may_pair: bool = True) -> Launc
 
 
 def _convolve(
-    file: str, window: Window, site: Site, tile: Tile, depth_block: int, defines: dict[str, int]
+    file: str,
+    window: Window3D,
+    site: Site,
+    tile: SubGroupTile,
+    depth_block: int,
+    defines: dict[str, int],
 ) -> Launch | Declined:
     if not site.inputs[1].is_constant:
         return _VARIABLE_FILTERS
@@ -131,7 +136,7 @@ def _convolve(
     )
 
 
-def _slide(window: Window, site: Site, weights: dict[str, TensorView]) -> Launch:
+def _slide(window: Window3D, site: Site, weights: dict[str, TensorView]) -> Launch:
     sizes, group = window.sizes, group_size(site.device)
     pixels = site.option("rows", even_tile(window.x.outputs, 8), (1, 2, 4, 7, 8))
     is_one_to_one = sizes["GROUP_FEATURES"] == 1 and always_equal(sizes["GROUP_CHANNELS"], 1)
@@ -154,7 +159,7 @@ def _slide(window: Window, site: Site, weights: dict[str, TensorView]) -> Launch
     )
 
 
-def _line_defines(window: Window, pixels: int, starts_on_blocks: bool) -> dict[str, int]:
+def _line_defines(window: Window3D, pixels: int, starts_on_blocks: bool) -> dict[str, int]:
     """The defines that `intel_gpu/line.cl` reads."""
     x, runs = window.x, window.data.strided_axes(window.x.spans)
     is_kept = x.reach(pixels) <= min(LANES, pixels * x.taps) and x.taps <= _MOST_LINE_TAPS

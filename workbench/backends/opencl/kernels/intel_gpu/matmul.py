@@ -11,7 +11,7 @@ from workbench.backends.opencl.kernels.gpu.matrices import Matrices, is_adjacent
 from workbench.backends.opencl.kernels.gpu.occupancy import typical
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import (
     LANES,
-    Tile,
+    SubGroupTile,
     has_whole_blocks,
     in_panels,
     intel_kernel,
@@ -40,7 +40,7 @@ def _launch(matrices: Matrices, site: Site) -> Launch | Declined:
         return Declined("B is transposed and not constant, so its lanes would read far apart")
     batches, rows = typical(matrices.batch_shape, 1), typical(matrices.row_shape)
     # Unpacked weights need an address in each lane, which leaves registers for one block only.
-    tile = Tile.choose(site, rows, columns, batches, may_pair=is_packed)
+    tile = SubGroupTile.choose(site, rows, columns, batches, may_pair=is_packed)
     if is_packed:
 
         def pack(b: np.ndarray) -> np.ndarray:

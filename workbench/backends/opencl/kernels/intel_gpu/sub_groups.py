@@ -90,7 +90,7 @@ def in_panels(filters: np.ndarray, width: int, depth_block: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Tile:
+class SubGroupTile:
     """The results that one sub-group keeps in registers, as in `intel_gpu/tile.cl`."""
 
     rows: int
@@ -99,7 +99,7 @@ class Tile:
     @staticmethod
     def choose(
         site: Site, rows: int, columns: int, typical_repeats: int, may_pair: bool = True
-    ) -> Tile:
+    ) -> SubGroupTile:
         """The tile for `typical_repeats` products of so many rows and columns.
 
         Two blocks halve the shuffled reads for each sum, unless they pad or leave threads idle.
@@ -109,7 +109,7 @@ class Tile:
         threads = typical_repeats * ceil_div(typical([rows]), height) * (blocks // 2)
         fills = threads * _SUB_GROUPS_A_GROUP * LANES >= items_to_fill(site.device)
         is_paired = may_pair and fills and (blocks % 2 == 0 or blocks > 8)
-        return Tile(height, site.option("blocks", 2 if is_paired else 1, (1, 2)))
+        return SubGroupTile(height, site.option("blocks", 2 if is_paired else 1, (1, 2)))
 
     @property
     def columns(self) -> int:
