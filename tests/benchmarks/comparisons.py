@@ -27,7 +27,6 @@ from tests.comparison.tampering import optimized, quantized, run
 from workbench.backends.peers import import_peer
 
 ROUNDS = 5
-LEFT_IN_FLOAT = (5, 10)
 
 
 def polygraphy(paths, feed):
@@ -98,15 +97,15 @@ def ranking(folder, scratch):
         return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
     logging.disable(logging.WARNING)
-    for title, options in (
-        ("Every op", {}),
-        ("MatMul and Gemm", {"op_types_to_quantize": ["MatMul", "Gemm"]}),
+    for title, counts, options in (
+        ("Every op", (10, 20, 40), {}),
+        ("MatMul and Gemm", (5, 10), {"op_types_to_quantize": ["MatMul", "Gemm"]}),
     ):
         print(f"{title}: the outputs lose {error([], **options):.3f}", flush=True)
         report = wb.compare(target, seen, reference=source)
         print(report)
         names = [row.node.name for row in report.ranking]
-        for count in LEFT_IN_FLOAT:
+        for count in counts:
             print(f"  with the worst {count} in float: {error(names[:count], **options):.3f}")
         types = options.get("op_types_to_quantize")
         nodes = onnx.load(source, load_external_data=False).graph.node

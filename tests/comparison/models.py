@@ -42,7 +42,7 @@ class Builder:
 def encoder(layers=2):
     """As an exporter writes a transformer: shapes computed, normalisation and GELU spelled out."""
     b, width, heads = Builder(), 32, 4
-    feed = {"x": b.random(2, 6, width), "mask": np.array([[1] * 6, [1] * 4 + [0] * 2], np.float32)}
+    feed = {"x": b.random(2, 8, width), "mask": np.array([[1] * 8, [1] * 6 + [0] * 2], np.float32)}
 
     def dense(x, rows, columns):
         return b.Add(b.MatMul(x, b.random(rows, columns, scale=rows**-0.5)), b.random(columns) / 4)

@@ -72,6 +72,7 @@ def read_test_data(folder, role):
 def reproduces(folder):
     """Whether, on ONNX Runtime, the reference gives the stored output and the model does not."""
     feed, (expected,) = read_test_data(folder, "input"), read_test_data(folder, "output").values()
+    expected = expected.astype(np.float64)  # in which a mask's difference does not overflow
     scale = np.median(np.abs(expected[expected != 0]))
     (theirs,), (ours,) = (run(folder / f"{name}.onnx", feed) for name in ("reference", "model"))
     return np.allclose(theirs, expected, rtol=1e-4, atol=1e-4 * scale) and not (
@@ -121,6 +122,8 @@ class Faults:
         now = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         if "Normalization" in node.op_type:
             return _set(node, "epsilon", 0.05)
+        if node.op_type == "Transpose" and len(perm := now["perm"]) > 2:
+            return _set(node, "perm", [*perm[:-2], perm[-1], perm[-2]])
         if node.op_type == "Softmax":
             return _set(node, "axis", 2)
         if node.op_type == "FusedMatMul":

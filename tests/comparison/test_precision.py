@@ -66,6 +66,27 @@ def test_a_sound_quantization_raises_no_alarm(form, onnxruntime, tmp_path):
     assert [row.node.name for row in report.tensors if row.verdict == "wrong"] == [conv.name]
 
 
+def test_dynamic_quantization_blames_the_products_and_raises_no_alarm(onnxruntime, tmp_path):
+    model, feed = perceptron(6, width=32)
+    for layer in range(6):  # as the bias of an attention's keys is
+        change_weight(model, f"bias{layer}", 1, lambda bias: bias * np.float32(1e-3))
+    tampering.run(model, feed)
+    from onnxruntime.quantization import quantize_dynamic
+
+    onnx.save(model, tmp_path / "before.onnx")
+    quantize_dynamic(tmp_path / "before.onnx", tmp_path / "after.onnx")
+    report = wb.compare(tmp_path / "after.onnx", feed, reference=model)
+    assert report.verdicts.ok
+    names = {(row.node.name, row.reference_nodes[-1].name) for row in report.ranking}
+    assert names == {(f"mm{layer}_quant", f"mm{layer}") for layer in range(6)}
+
+
+def test_pixels_in_bytes_are_no_lower_precision():
+    text = "x: u8[64]; a = Multiply(Convert(x, dtype=f32), f32({})); y = Sqrt(a)"
+    report = wb.compare(parse(text.format(1.01)), [np.arange(64)], reference=parse(text.format(1)))
+    assert (report.first_bad.node.name, report.outputs[0].verdict) == ("a", "wrong")
+
+
 def test_the_layer_that_overflows_f16_is_blamed():
     text = "x: {0}[64]; a = Exp(x); b = Multiply(a, a); c = Sqrt(b); y = Log(c)"
     after, before = (parse(text.format(dtype)) for dtype in ("f16", "f32"))

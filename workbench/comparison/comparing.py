@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,12 +18,12 @@ from workbench.comparison.judging import Judge
 from workbench.comparison.layers import LayerComparison
 from workbench.comparison.recordings import as_recorded, is_recording, is_test_folder, read_arrays
 from workbench.comparison.reference import GraphReference, Reference
-from workbench.comparison.report import Comparison, OutputReport, TensorReport
+from workbench.comparison.report import Comparison, OutputReport, TensorReport, Unpaired
 from workbench.comparison.sides import Side, as_side, counterparts, inputs_for
 from workbench.comparison.structure import downstream_of_random
-from workbench.ir import DType, Graph, InputError, Ref, evaluate_graph
+from workbench.ir import DType, Graph, InputError, Node, Ref, Terminal, evaluate_graph
 from workbench.ir.evaluation import Arrays
-from workbench.ir.provenance import sources
+from workbench.ir.provenance import ancestry
 from workbench.numerics import Verdict
 from workbench.rewrite import Trace
 from workbench.runtime import Backend, Interpreter, create_backend
@@ -206,15 +206,22 @@ def _outputs(
             yield OutputReport(name, Verdict.NOT_CHECKED, 0.0, "the model lacks it")
 
 
-def _any_wrong(rows: Any) -> bool:
+def _any_wrong(rows: Iterable[TensorReport | OutputReport]) -> bool:
     return any(row.verdict is Verdict.WRONG for row in rows)
 
 
 def _on_source(report: Comparison, source: Graph) -> Comparison:
     """For a graph that was compiled here: the user knows its nodes, and not the compiled ones."""
+    places = {node.origin: place for place, node in enumerate(source.order)}
+
+    def behind(nodes: Iterable[Node]) -> list[Node]:
+        origins = ancestry(node.origin for node in nodes)
+        found = [source.order[place] for place in sorted(places[x] for x in origins if x in places)]
+        return [node for node in found if not isinstance(node.op, Terminal)] or found
+
     rows = []
     for row in report.tensors:
-        ids = [origin.node for origin in sources(node.origin for node in row.nodes)]
-        nodes = [source.nodes[id] for id in ids if id is not None and id in source.nodes]
-        rows.append(replace(row, node=nodes[-1], nodes=nodes) if nodes else row)
-    return replace(report, tensors=rows, graph=source)
+        main, nodes = behind([row.node]), behind(row.nodes)
+        rows.append(replace(row, node=main[-1], nodes=nodes) if main else row)
+    unpaired = [Unpaired(node) for tensor in report.unpaired for node in behind([tensor.node])[-1:]]
+    return replace(report, tensors=rows, graph=source, unpaired=unpaired)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import numpy as np
 
@@ -15,33 +15,20 @@ from workbench.ir import (
     Tensor,
     TensorType,
     Value,
-    postorder,
 )
+from workbench.ir.cutting import cut_values
 
 
 def rebuilt(graph: Graph, ends: Sequence[Ref], given: Callable[[Ref], Value | None]) -> list[Value]:
     """The values `ends`, built anew down from the cuts, for which `given` has values."""
-    values: dict[Ref, Value] = {}
 
-    def needs(refs: Iterable[Ref]) -> list[int]:
-        found = []
-        for ref in (ref for ref in refs if ref not in values):
-            if (value := given(ref)) is None:
-                found.append(ref.node)
-            else:
-                values[ref] = value
-        return found
+    def stand_in(ref: Ref) -> Value | None:
+        node, value = graph.nodes[ref.node], given(ref)
+        if value is None and isinstance(node.op, Constant):
+            return node.op(name=node.name)  # as an initializer, whatever it was in the file
+        return value
 
-    for id in postorder(needs(ends), lambda id: needs(graph.nodes[id].inputs)):
-        node = graph.nodes[id]
-        if isinstance(node.op, Constant):  # as an initializer, whatever it was in the file
-            call = node.op.apply(name=node.name)
-        else:
-            call = node.op.apply(*map(values.__getitem__, node.inputs), name=node.name)
-            call.origin, call.scope = node.origin, node.scope
-        for ref, value in zip(node.outputs, call.outputs, strict=True):
-            values.setdefault(ref, value)
-    return [values[ref] for ref in ends]
+    return cut_values(graph.nodes, ends, stand_in)
 
 
 def input_for(array: np.ndarray, name: str) -> Value:

@@ -38,7 +38,7 @@ class ForcedRun:
         found: Values = {}
         for ref in node.inputs:
             is_input = isinstance(self.graph.nodes[ref.node].op, Parameter)
-            if is_input or ref in self.pairs or ref.node in self.structure.from_shapes:
+            if is_input or ref in self.pairs or self.structure.is_shape(ref):
                 found[ref] = self.values[ref]
             else:
                 found |= self.sources.get(ref, {})

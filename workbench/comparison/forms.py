@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench import ops
+from workbench.comparison.structure import Structure, only_moves
 from workbench.ir import DType, Node, Value, constant, evaluate_op
 from workbench.ir.evaluation import Arrays
 
@@ -44,18 +45,26 @@ class Grid(NamedTuple):
     scale: np.ndarray
     zero: np.ndarray
 
+    def quantized(self, array: np.ndarray) -> np.ndarray:
+        dtype = DType.of(self.zero.dtype)
+        return evaluate_op(ops.Quantize(dtype), [array, *self], [dtype])[0]
+
     def real(self, array: np.ndarray) -> np.ndarray:
         return evaluate_op(ops.Dequantize(DType.f32), [array, *self], [DType.f32])[0]
 
 
 @dataclass(frozen=True)
 class Form:
-    """`shape` and `dtype` are the model's."""
+    """`shape` and `dtype` are the model's.
+
+    With a `grid` it holds quantized numbers; with `rounding`, real ones that went through a grid.
+    """
 
     shape: Extents
     dtype: DType
     layout: Layout | None = None
     grid: Grid | None = None
+    rounding: Grid | None = None
 
     @staticmethod
     def of(array: np.ndarray) -> Form:
@@ -76,8 +85,8 @@ class Form:
         if self == Form.of(array):
             return array
         array = self.layout.inverse.applied(array) if self.layout else array
-        if self.grid:
-            (array,) = evaluate_op(ops.Quantize(self.dtype), [array, *self.grid], [self.dtype])
+        array = self.grid.quantized(array) if self.grid else array
+        array = self.rounding.real(self.rounding.quantized(array)) if self.rounding else array
         with np.errstate(all="ignore"):
             return array.reshape(self.shape).astype(self.dtype.numpy, copy=False)
 
@@ -92,8 +101,10 @@ class Form:
     def nodes_from_reference(self, x: Value) -> Value:
         """As `from_reference`, for a reproducer."""
         x = _laid_out(x, x.type.static_shape, self.layout and self.layout.inverse, self.shape)
-        if self.grid:
-            return ops.Quantize(self.dtype)(x, *map(constant, self.grid))
+        if grid := self.grid or self.rounding:
+            scale, zero = map(constant, grid)
+            x = ops.Quantize(zero.dtype)(x, scale, zero)
+            x = ops.Dequantize(scale.dtype)(x, scale, zero) if self.rounding else x
         return ops.convert(x, self.dtype)
 
 
@@ -127,6 +138,24 @@ def layouts(shape: Extents, known: Collection[Extents]) -> Iterator[Layout]:
         batch, channels, height, width = shape
         for block in (block for block in _CHANNEL_BLOCKS if channels % block == 0):
             yield Layout((batch, channels // block, height, width, block), (0, 1, 4, 2, 3))
+
+
+def rounding_for_readers(structure: Structure, node: Node) -> Grid | None:
+    """The grid of a DequantizeLinear whose readers are all quantized ops.
+
+    Each of them would have the tensor quantized, even if the op before it were left in float.
+    So that rounding is part of their own error too.
+    """
+    graph = structure.graph
+    if not isinstance(node.op, ops.Dequantize) or len(node.inputs) != 3:
+        return None
+    readers = [x for x in graph.dependents(node) if not x.op.reads_shapes_only]
+    if not all(structure.is_quantized_unit(x) and not only_moves(x) for x in readers):
+        return None
+    scale, zero = (graph.value(ref) for ref in node.inputs[1:])
+    if not all(x.is_constant and x.type.size == 1 for x in (scale, zero)):
+        return None
+    return Grid(scale.array.reshape(()), zero.array.reshape(()))
 
 
 def grid_of(node: Node, operands: Arrays, output: np.ndarray) -> Grid | None:

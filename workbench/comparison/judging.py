@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.comparison.structure import Structure, narrow_types
+from workbench.comparison.structure import Structure
 from workbench.ir import DType, Node
 from workbench.numerics import (
     ENGINE,
@@ -57,6 +57,11 @@ class Judge:
             return 0.0
         return loss(actual, expected) if self.is_lossy else distance(actual, expected)
 
+    def lowered_in(self, nodes: Sequence[Node]) -> frozenset[DType]:
+        """The narrow types of these nodes, if the two sides differ in precision at all."""
+        dtypes = (type.dtype for node in nodes for type in node.types)
+        return self.narrow.intersection(dtypes) if self.is_lossy else frozenset()
+
     def closely(self, actual: np.ndarray, expected: np.ndarray, nodes: Sequence[Node]) -> Agreement:
         """Whether they are the same but for the rounding of these nodes."""
         step, quantized = self._step(nodes), quantized_types(nodes)
@@ -72,7 +77,7 @@ class Judge:
         """`nodes` are those of both sides that computed the values, and the ones that they read."""
         if self.tolerance is not None:
             return self._bounded(actual, expected, self.tolerance, self.is_lossy)
-        if self.is_lossy and (narrow := narrow_types(nodes)):
+        if narrow := self.lowered_in(nodes):
             return self._bounded(actual, expected, _most_loss(narrow), by_loss=True)
         found = self.closely(actual, expected, nodes)
         if found.verdict is Verdict.WRONG and found.error < math.inf:

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from workbench import ops
 from workbench.analysis.branches import Coverage, has_control_flow
 from workbench.comparison.cursor import Cursor, Evaluate, release
 from workbench.comparison.cutting import input_for, rebuilt
@@ -32,6 +33,7 @@ from workbench.numerics import KERNEL, Agreement, Verdict
 from workbench.numerics.noise import second_opinion
 
 _IDENTICAL = Agreement(Verdict.RIGHT, 0.0, "")
+_DROWNED = 4  # times
 _LONGEST_LEFT_OUT = 3  # nodes of the reference that a fused op may have lost
 
 
@@ -186,6 +188,8 @@ class LayerComparison:
                 return None
 
         found = self._judge.layer(actual, expected, [*ours, *read, *theirs], ask_again)
+        if found.verdict is Verdict.WRONG and self._is_drowned(ref, found.error):
+            found = Agreement(Verdict.RIGHT, found.error, "")
         if found.verdict is Verdict.WRONG and (
             text := self._cause(main, theirs) or self._left_out(ours, theirs)
         ):
@@ -201,6 +205,16 @@ class LayerComparison:
             if coverage.missed:
                 found = Agreement(Verdict.NOT_CHECKED, found.error, coverage.missed)
         return found, ours, theirs
+
+    def _is_drowned(self, ref: Ref, error: float) -> bool:
+        """Whether an error is far below the noise of a lossy operand that was paired by value.
+
+        That noise may have hidden the step that sets the operand's true partner apart.
+        """
+        rows = (self.rows.get(operand) for operand in self._run.sources[ref])
+        guessed = (row for row in rows if row and row.ok and row.paired_by == "value")
+        noise = max((row.error for row in guessed), default=0.0)
+        return self._judge.is_lossy and self._judge.tolerance is None and _DROWNED * error < noise
 
     def _alone(self, ref: Ref) -> tuple[Graph, Arrays]:
         operands = self._run.sources[ref]
@@ -224,7 +238,7 @@ class LayerComparison:
         if not isinstance(reference := self._reference, GraphReference):
             return ""
         working = [node for node in theirs if node.id not in reference.structure.static]
-        if len(working) < 2 or working[0].op.family != "activation":
+        if len(working) < 2 or len(working[0].inputs) > 1:
             return ""
         first = reference.structure.primitive_counts(working[:1])
         is_lost = first - self._structure.primitive_counts(ours)
@@ -247,6 +261,9 @@ class LayerComparison:
         node = self._graph.nodes[source.node]
         if source in self._run.pairs or isinstance(node.op, Terminal):
             return self._run.layer(ref)[0]
+        if self._judge.is_lossy and isinstance(node.op, ops.Multiply):  # an integer product's scale
+            products = [each for each in self._run.layer(ref) if each.op.compute_bound]
+            return products[0] if len(products) == 1 else node
         return node
 
     def _blames_a_fused_op(

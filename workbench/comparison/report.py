@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.common.files import PathLike
 from workbench.common.wording import plural, printable, table
-from workbench.comparison.structure import op_type, tensor_name
+from workbench.comparison.structure import only_moves, op_type, tensor_name
 from workbench.ir import DType, Graph, Node, UnsupportedError
 from workbench.ir.display import Displayable
 from workbench.numerics import Verdict, Verdicts
@@ -172,10 +172,10 @@ class Comparison(Displayable):
     def ranking(self) -> list[TensorReport]:
         """The layers that have an error of their own, the largest first.
 
-        One that only moves data is left out unless it is wrong: it merely repeats a rounding.
+        A Reshape or a Transpose is left out unless it is wrong: it merely repeats a rounding.
         """
         rows = (row for row in self.tensors if row.error > 0)
-        kept = (row for row in rows if not (row.ok and row.node.op.moves_data))
+        kept = (row for row in rows if not (row.ok and only_moves(row.node)))
         return sorted(kept, key=lambda row: -row.error)
 
     @property

@@ -24,7 +24,8 @@ _MOST_WEIGHT_NODES = 3  # that stay in a reproducer to prepare one weight, as De
 class Reproducer:
     """Two graphs of the same inputs. `outputs` is what the reference gives on `inputs`.
 
-    `reference` is None if the reference was only recorded values.
+    `reference` is None if the reference was only recorded values. `outputs` is empty if nothing
+    can run the model.
     """
 
     model: Graph
@@ -48,7 +49,7 @@ class Reproducer:
                 write_onnx(self.reference, root / "reference.onnx")
             for role, names, arrays in (
                 ("input", self.model.input_names, self.inputs),
-                ("output", self.model.output_names, self.outputs),
+                ("output", self.model.output_names if self.outputs else (), self.outputs),
             ):
                 for number, (name, array) in enumerate(zip(names, arrays, strict=True)):
                     with atomic_write(data / f"{role}_{number}.pb") as file:

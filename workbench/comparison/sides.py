@@ -56,7 +56,8 @@ class Side:
         if self.peer:
             return evaluate_with(self.peer, self.graph)
         try:
-            require_runnable(self.graph)
+            if not self.executable:  # which has run its ops, whatever the interpreter knows
+                require_runnable(self.graph)
         except UnsupportedError as error:
             hint = "With an engine that has them as the backend, that engine runs them."
             raise UnsupportedError(f"Cannot compare {self.label}. {error} {hint}") from None

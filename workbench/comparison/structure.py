@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -23,6 +25,9 @@ from workbench.ir import (
 from workbench.ir.table import with_bodies
 from workbench.ops.defaults import InputWithDefault
 from workbench.ops.shapes import Reshaping
+
+_INDEX_TYPES = (DType.i64, DType.i32, DType.bool)
+_QUANTIZED_OP = re.compile(r"^Q[A-Z]|[Qq]uantize|Integer|NBits|Bnb4")  # ours, ONNX's and contrib
 
 
 class Structure:
@@ -56,7 +61,11 @@ class Structure:
 
     def layer(self, end: Ref, is_cut: Callable[[Ref], bool]) -> list[Node]:
         """As `cone`, without the arithmetic on shapes, which reaches far back."""
-        return self.cone([end], lambda ref: ref.node in self.from_shapes or is_cut(ref))
+        return self.cone([end], lambda ref: self.is_shape(ref) or is_cut(ref))
+
+    def is_shape(self, ref: Ref) -> bool:
+        """Extents or indices. Rows of weights that these pick, as for positions, are not."""
+        return ref.node in self.from_shapes and self.graph.type_of(ref).dtype in _INDEX_TYPES
 
     def through_conversions(self, ref: Ref, is_cut: Callable[[Ref], bool]) -> Ref:
         """The value that `ref` holds in another element type."""
@@ -94,20 +103,36 @@ class Structure:
 
     @cached_property
     def narrow_types(self) -> frozenset[DType]:
-        """The types below f32 that it computes in or stores weights in. A cast alone is neither."""
-        nodes = with_bodies(self.graph.order)
-        return narrow_types(node for node in nodes if not isinstance(node.op, ops.Convert))
+        """The types below f32 that stand for real numbers. A cast alone does not bring one in."""
+        return frozenset(_narrow_types(self.graph))
 
     @cached_property
     def narrow_weights(self) -> int:
-        """How many elements its constants hold in such types."""
+        """How many elements its constants hold in those types."""
         types = (node.type for node in self.graph.order if isinstance(node.op, Constant))
-        return sum(t.size for t in types if _is_narrow(t.dtype) and isinstance(t.size, int))
+        return sum(math.prod(t.static_shape) for t in types if t.dtype in self.narrow_types)
+
+
+def _narrow_types(graph: Graph) -> Iterator[DType]:
+    """Small integers also serve as pixels and masks, so they count only at a quantized op."""
+    for node in graph.order:
+        dtypes = [type.dtype for type in node.types]
+        if not isinstance(node.op, ops.Convert):
+            yield from (dtype for dtype in dtypes if dtype.is_float and dtype.bits <= 16)
+        if _QUANTIZED_OP.search(op_type(node)):
+            dtypes += [type.dtype for type in graph.input_types(node)]
+            yield from (dtype for dtype in dtypes if dtype.is_integer and dtype.bits <= 16)
+        for body in node.op.bodies.values():
+            yield from _narrow_types(body)
 
 
 def is_random(node: Node) -> bool:
-    """Whether running it again, or on another engine, gives other values."""
-    return any(each.op.family in ("random", "collective") for each in with_bodies([node]))
+    """Whether running it again, or on another engine, may give other values."""
+    return any(
+        each.op.effectful and not each.op.bodies
+        for each in with_bodies([node])
+        if not isinstance(each.op, Terminal | InputWithDefault | ops.Opaque)
+    )
 
 
 def is_layer_output(node: Node, index: int) -> bool:
@@ -125,14 +150,6 @@ def names(node: Node, index: int) -> tuple[str, ...]:
 def tensor_name(node: Node, index: int) -> str:
     """The file's name for an output of `node`, or else the node's own."""
     return next(iter(names(node, index)), node.name + (f":{index}" if index else ""))
-
-
-def narrow_types(nodes: Iterable[Node]) -> frozenset[DType]:
-    return frozenset(t.dtype for node in nodes for t in node.types if _is_narrow(t.dtype))
-
-
-def _is_narrow(dtype: DType) -> bool:
-    return dtype.bits <= 16 and (dtype.is_float or dtype.is_integer)
 
 
 def _primitives(graph: Graph, node: Node) -> Iterator[str]:

@@ -181,12 +181,13 @@ class ComparisonView(PickingView):
 
     @property
     def _titles(self) -> list[str]:
-        model, reference = self.comparison.labels
-        titles = [f"Model: {model}", f"Reference: {reference}"]
-        plain = [
-            title.removesuffix(": the model").removesuffix(": the reference") for title in titles
+        labels = [printable(label) for label in self.comparison.labels]
+        if len(self._graphs) == 1:
+            return ["Model" if labels[0] == "the model" else labels[0]]
+        return [
+            role if label == f"the {role.lower()}" else f"{role}: {label}"
+            for role, label in zip(("Model", "Reference"), labels, strict=True)
         ]
-        return [printable(title) for title in plain[: len(self._graphs)]]
 
     def _nodes_of(self, row: TensorReport, side: int) -> Sequence[Node]:
         """The main one first."""

@@ -143,8 +143,10 @@ export class ErrorChart {
         .map(([index, { error }]) => `M${x(index)} ${floor}V${Math.min(y(error), floor - 1)}`)
         .join("");
     const thick = { "stroke-width": Math.max(1, Math.min(6, step * 0.6)) };
+    // Shapes and masks stay exact after the data has drifted, and would tear the line apart.
+    const drifts = points.findIndex(({ accumulated }) => accumulated);
     const line = [...points.entries()]
-      .filter(([, { accumulated }]) => accumulated !== null)
+      .filter(([index, { accumulated }]) => accumulated || (accumulated === 0 && index < drifts))
       .map(([index, { accumulated }]) => `${x(index)},${y(accumulated)}`);
     this.#cursor.setAttribute("y1", "2");
     this.#cursor.setAttribute("y2", String(floor + 4));
