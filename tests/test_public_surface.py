@@ -52,7 +52,9 @@ def test_the_top_level_is_what_the_manual_lists():
 def test_every_released_call_still_works():
     released = json.loads((DATA / "public_surface.json").read_text())
     current = {name: parameters(item) for name, item in public_callables().items()}
-    assert current.keys() == released.keys()
+    assert not released.keys() - current.keys()
+    new = {name: " ".join(current[name]) for name in current.keys() - released.keys()}
+    assert not new, f"Add to tests/data/public_surface.json: {json.dumps(new)}"
     for name, before in released.items():
         now, before = current[name], before.split()
         positional = [p for p in before if not p.startswith("*")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from workbench.analysis.optimizing import optimize_and_check
 from workbench.common.files import PathLike, as_path
@@ -20,15 +20,36 @@ if TYPE_CHECKING:
     from workbench.bench.saved_file import FileReport
 
 
+@overload
 def load(
     source: Any, shapes: Mapping[str, Iterable[Any]] | None = None, *, strict: bool = True
-) -> Graph:
+) -> Graph: ...
+
+
+@overload
+def load(
+    source: PathLike, shapes: Mapping[str, Iterable[Any]] | None = None, *, model: Any
+) -> Profile: ...
+
+
+def load(
+    source: Any,
+    shapes: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    strict: bool = True,
+    model: Any = None,
+) -> Graph | Profile:
     """Open an ONNX, nGraph JSON or .wbg file, an ONNX `ModelProto`, or torch's `ONNXProgram`.
 
     A file's format is told from its content. `shapes` sets the shapes of inputs by name.
     Unless `strict`, an ill-typed ONNX model loads too, to be drawn or diffed with its fault marked.
+    With `model`, a graph or its file, `source` is a profile that ONNX Runtime wrote of that model.
     """
-    return load_graph(source, shapes, strict)
+    if model is None:
+        return load_graph(source, shapes, strict)
+    from workbench.backends.peers.recorded import load_profile
+
+    return load_profile(source, model, shapes)
 
 
 def load_trace(path: PathLike) -> Trace:
@@ -142,7 +163,7 @@ def compile(
     backend: str | Backend = "opencl",
     device: Any = None,
     target: str | None = None,
-    optimize: bool = True,
+    optimize: bool | None = None,
     *,
     check: bool = False,
     inputs: Any = None,
@@ -151,6 +172,7 @@ def compile(
 ) -> Executable:
     """Compile for a backend. A trace is taken as optimised already, and is carried on.
 
+    `optimize` runs the default passes first. It is on unless the backend is another engine.
     With `check`, each rewrite is checked numerically, the backend's too; see `optimize`. A wrong
     one raises a `CheckError` that holds the trace, and those that cannot be checked give a warning.
     """
@@ -158,6 +180,8 @@ def compile(
 
     chosen = create_backend(backend, device=device, target=target, **options)
     source = _graph_or_trace(graph)
+    if optimize is None:
+        optimize = not chosen.is_peer
     if optimize and isinstance(source, Graph):
         source = passes.optimize(with_defaults_assumed(source))
     executable = chosen.compile(source)

@@ -80,4 +80,5 @@ def _version_of(path: Path) -> tuple[int, int] | None:
 def _import_every_op() -> None:
     """These packages define ops of their own, which a saved trace may hold."""
     from workbench.backends import hybrid, opencl  # noqa: F401
+    from workbench.backends.peers.tracing import grouping  # noqa: F401
     from workbench.formats import ngraph, onnx  # noqa: F401

@@ -67,7 +67,7 @@ def first_attributes(kind: type[Op], operand: TensorType | None) -> dict[str, An
     swapped = (*range(rank - 2), rank - 1, rank - 2) if rank > 1 else tuple(range(rank))
     last = max(rank - 1, 0)
     by_name = {"perm": swapped, "axis": last, "count": 2}
-    if kind.family != "movement":
+    if not kind.moves_data:
         by_name["axes"] = (last,)
     guesses = {
         f.name: by_name.get(f.name, _BY_ANNOTATION.get(annotation_of(f))) for f in _required(kind)

@@ -1,1 +1,1 @@
-"""What reading keeps of a file, so that writing can give it back."""
+"""From a file's nodes and weights to a graph, with a record of the file for saving it again."""

@@ -1,1 +1,1 @@
-"""What the writer needs beside each op's own form: the source file, older opsets, kernels."""
+"""From a graph to a file: the source's untouched nodes, the lowering of the rest, and storage."""
