@@ -31,14 +31,17 @@ class ForcedRun:
     def is_paired(self, ref: Ref) -> bool:
         return ref in self.pairs
 
+    def _is_operand(self, ref: Ref) -> bool:
+        return ref in self.pairs or self.structure.is_by_product(ref, self.is_paired)
+
     def layer(self, ref: Ref) -> list[Node]:
-        return self.structure.layer(ref, self.is_paired)
+        return self.structure.layer(ref, self._is_operand)
 
     def operands_behind(self, node: Node) -> Values:
         found: Values = {}
         for ref in node.inputs:
             is_input = isinstance(self.graph.nodes[ref.node].op, Parameter)
-            if is_input or ref in self.pairs or self.structure.is_shape(ref):
+            if is_input or self._is_operand(ref) or self.structure.is_shape(ref):
                 found[ref] = self.values[ref]
             else:
                 found |= self.sources.get(ref, {})

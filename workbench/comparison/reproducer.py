@@ -84,7 +84,8 @@ def layer_reproducer(
             return pairs[ref].form.nodes_from_reference(operand(pairs[ref].number))
         if isinstance((node := model.graph.nodes[ref.node]).op, Parameter):
             return feed(ref, node.name, run.take(ref))
-        return constant_for(run.take(ref)) if ref != end and _is_folded(model, ref) else None
+        is_known = _is_folded(model, ref) or model.is_by_product(ref, pairs.__contains__)
+        return constant_for(run.take(ref)) if is_known and ref.node != end.node else None
 
     (ours,) = rebuilt(model.graph, [end], of_model)
     theirs = None

@@ -76,10 +76,14 @@ def _sample(array: np.ndarray) -> np.ndarray:
 
 
 def _gaps(sample: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Each element counts for at most 1, so that neither a mask nor an outlier decides."""
+    """The worse of two views: one in which each element counts for at most 1, so that no mask
+    hides the rest, and one by sums, for a sample that is all zero but for its outliers.
+    """
     if not sample.size:
         return np.zeros(len(others))
     sizes = np.abs(sample)
     ordinary = sizes[(sizes > 0) & (sizes < 1e4)]
     floor = ordinary.mean() / 4 if ordinary.size else np.float32(1e-30)
-    return (np.abs(others - sample) / (np.abs(others) + sizes + floor)).mean(axis=1)
+    apart, together = np.abs(others - sample), np.abs(others) + sizes
+    by_sums = apart.sum(axis=1) / together.sum(axis=1).clip(1e-30)
+    return np.maximum((apart / (together + floor)).mean(axis=1), by_sums / 2)

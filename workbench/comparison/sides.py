@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.analysis.inputs import valid_inputs
 from workbench.backends.peers import PeerBackend
+from workbench.backends.peers.executable import PeerExecutable
 from workbench.common.files import as_path
 from workbench.comparison.cursor import Evaluate
 from workbench.comparison.peers import evaluate_with, run_on
@@ -86,9 +87,10 @@ class Side:
 
 
 def as_side(item: Any, role: str, inputs: Any, shapes: Mapping[str, Any] | None) -> Side:
+    if isinstance(item, PeerExecutable) and isinstance(item.backend, PeerBackend):
+        return Side(item.given.graph, role, item, item.backend)
     if isinstance(item, Executable):
-        peer = item.backend if isinstance(item.backend, PeerBackend) else None
-        return Side(item.trace.graph, role, item, peer)
+        return Side(item.trace.graph, role, item)
     path = None
     if isinstance(item, Graph | Trace):
         graph = item.graph if isinstance(item, Trace) else item

@@ -67,6 +67,11 @@ class Structure:
         """Extents or indices. Rows of weights that these pick, as for positions, are not."""
         return ref.node in self.from_shapes and self.graph.type_of(ref).dtype in _INDEX_TYPES
 
+    def is_by_product(self, ref: Ref, is_paired: Callable[[Ref], bool]) -> bool:
+        """Integers that a node gives beside a paired output, as a fused embedding does its mask."""
+        outputs = self.graph.nodes[ref.node].outputs
+        return self.graph.type_of(ref).dtype in _INDEX_TYPES and any(map(is_paired, outputs))
+
     def through_conversions(self, ref: Ref, is_cut: Callable[[Ref], bool]) -> Ref:
         """The value that `ref` holds in another element type."""
         while not is_cut(ref) and self.is_conversion(node := self.graph.nodes[ref.node]):
