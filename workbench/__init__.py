@@ -18,6 +18,7 @@ from workbench.api import (
     load_executable,
     load_trace,
     optimize,
+    reduce,
     save,
     save_checked,
 )
@@ -52,6 +53,7 @@ __all__ = [
     "parameter",
     "parse",
     "random_inputs",
+    "reduce",
     "rule",
     "save",
     "save_checked",
@@ -65,6 +67,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """These subpackages load when first used, with no import of their own."""
-    if name in ("distributed", "onnx_backend", "passes", "training", "ui"):
+    if name in ("distributed", "onnx_backend", "passes", "reduction", "training", "ui"):
         return importlib.import_module(f"workbench.{name}")
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
 from workbench.analysis.optimizing import optimize_and_check
@@ -18,6 +19,7 @@ from workbench.runtime.defaults import with_defaults_assumed
 
 if TYPE_CHECKING:
     from workbench.bench.saved_file import FileReport
+    from workbench.reduction import Reduction
 
 
 @overload
@@ -195,6 +197,32 @@ def compile(
         if not trace.verdicts.ok:
             warnings.warn(f"Not every rewrite could be checked: {trace.verdicts}.", stacklevel=2)
     return executable
+
+
+def reduce(
+    graph: Any,
+    fails: Callable[[Graph, Any], Any],
+    inputs: Any = None,
+    *,
+    timeout: float | None = None,
+    max_tries: int | None = None,
+    repeat: int = 1,
+    shrink_extents: bool = True,
+    isolate: bool = True,
+    progress: bool = True,
+) -> Reduction:
+    """Shrink a graph, or a model's file, for as long as `fails(graph, inputs)` is true.
+
+    `fails` runs in another process, unless `isolate` is off, for at most `timeout` seconds a try.
+    With `repeat`, one failure in that many runs counts. An interrupt gives the best result so far.
+    `workbench.reduction` has ready-made tests.
+    """
+    from workbench.reduction.reducing import reduce
+
+    source = load(graph) if isinstance(graph, str | os.PathLike) else _final_graph(graph)
+    return reduce(
+        source, fails, inputs, timeout, max_tries, repeat, shrink_extents, isolate, progress
+    )
 
 
 def explore(item: Any, inputs: Any = None, **options: Any) -> Any:

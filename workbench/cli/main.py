@@ -16,6 +16,7 @@ COMMANDS = {
     "devices": "list the OpenCL devices, or check one",
     "show": "describe a model, or draw it to a file",
     "compare": "find the layer where two models, or two engines, part",
+    "reduce": "shrink a model for as long as it still fails",
     "optimize": "run passes on a model and save the result",
     "bench": "time models, alone or beside other engines",
 }
@@ -34,6 +35,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = importlib.import_module(f"workbench.cli.{name}")
             module.add_arguments(subparser)
             subparser.set_defaults(run=module.run)
+            if subparser.get_default("command") is not None and "--" in words:
+                # argparse would take the command's own options, and any later "--", for ours.
+                end = words.index("--")
+                subparser.set_defaults(command=words[end + 1 :])
+                del words[end:]
     arguments, unknown = parser.parse_known_args(words)
     if unknown and "passed_on" not in arguments:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
