@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 import numpy as np
 import psutil
@@ -16,6 +17,7 @@ import workbench as wb
 from tests.reduction.models import chain, graph_of, has, model_of, op_types, reduce_here
 from workbench import reduction
 from workbench.ir import InputError, Op
+from workbench.runtime import backend
 from workbench.runtime.interpreter import InterpretedGraph, Interpreter
 
 OPS = ("Neg", "Abs", "Exp", "Sin", "Tanh", "Cos", "Neg", "Abs")
@@ -74,6 +76,14 @@ def test_an_op_from_a_cell_reaches_the_other_process():
     graph = wb.Graph([x], [abs(Doubled(3.0)(-x))])
     small = wb.reduce(graph, lambda g, _: any(x.op == Doubled(3.0) for x in g.order))
     assert small.graph.op_counts() == {"Doubled": 1}
+
+
+def test_a_function_from_a_module_that_cannot_be_imported_takes_its_globals_along(monkeypatch):
+    module = types.ModuleType("made_on_the_spot")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec("def fails(graph, inputs): return WANTED in graph.op_counts()", vars(module))
+    module.WANTED = "Cos"
+    assert wb.reduce(chain(*OPS), module.fails, max_tries=8).node_count < len(OPS)
 
 
 def test_a_test_that_cannot_travel_says_what_to_do():
@@ -139,7 +149,7 @@ def test_bad_options_are_named(options):
         wb.reduce(chain(*OPS), has("Sin"), **options)
 
 
-def test_a_backend_from_a_cell_that_disagrees():
+def test_a_backend_from_a_cell_that_disagrees(monkeypatch):
     class WrongTanh(InterpretedGraph):
         def _evaluate(self, node, operands):
             return operands if node.op.label == "Tanh" else super()._evaluate(node, operands)
@@ -150,7 +160,8 @@ def test_a_backend_from_a_cell_that_disagrees():
         def build(self, trace):
             return WrongTanh(self, trace)
 
-    small = wb.reduce(chain(*OPS), reduction.disagrees(Careless()))
+    monkeypatch.setitem(backend._registered, "careless", Careless)
+    small = wb.reduce(chain(*OPS), reduction.disagrees("careless"))
     assert op_types(small.graph) == ["Tanh"] and "careless disagrees" in small.symptom
 
 

@@ -125,7 +125,7 @@ def _runs(case: Case, node: Node) -> list[Arrays]:
             first.append(arguments)
         else:
             later["last"] = arguments
-        outputs = evaluate(body, arguments)
+        outputs = list(map(np.asarray, evaluate(body, arguments)))
         if not is_early and any(map(has_nan, outputs)):
             later.setdefault("NaN", arguments)
         return outputs
@@ -143,7 +143,8 @@ def _runs(case: Case, node: Node) -> list[Arrays]:
 def _scan(op: Scan, run: RunBody, operands: Arrays) -> None:
     state, end = operands[: op.carried], op.carried + op.scanned
     for rows in zip(*operands[op.carried : end], strict=False):
-        state = run(op.body, [*state, *map(np.asarray, rows), *operands[end:]])[: op.carried]
+        outputs = run(op.body, [*state, *map(np.asarray, rows), *operands[end:]])
+        state = list(map(np.asarray, outputs[: op.carried]))
 
 
 def has_nan(array: np.ndarray) -> bool:

@@ -92,7 +92,7 @@ def _ways(case: Case, crop: Crop) -> Iterator[tuple[dict[Axis, slice], dict[int,
     extent, length = crop.extent, crop.length
     windows = dict.fromkeys(crop.axes, slice(crop.start, crop.start + length))
     yield windows, {}
-    stated = {int(n) for node in _shape_operands(case.graph) for n in node.op.tensor.array.flat}
+    stated = {int(n) for array in _shape_operands(case.graph).values() for n in array.flat}
     if not stated:
         return
     yield windows, {extent: length}
@@ -130,8 +130,7 @@ def _with_windows(
             )
         else:
             stand_ins[Ref(node.id)] = weight(Tensor(array), tensor_name(node, 0))
-    for node in _shape_operands(graph) if numbers else ():
-        old = node.op.tensor.array
+    for node, old in _shape_operands(graph).items() if numbers else ():
         new = np.array([numbers.get(int(n), n) for n in old.flat], old.dtype).reshape(old.shape)
         stand_ins[Ref(node.id)] = weight(Tensor(new), tensor_name(node, 0))
     return case.derive(_rebuilt(graph, stand_ins), list(inputs.values()))
@@ -153,7 +152,7 @@ def _shape(case: Case, node: Node) -> tuple[int, ...]:
     return node.type.static_shape if is_weight else case.values([Ref(node.id)])[0].shape
 
 
-def _shape_operands(graph: Graph) -> list[Node]:
+def _shape_operands(graph: Graph) -> dict[Node, np.ndarray]:
     """The integer constants that state a shape, or a part of one."""
     found: dict[Node, None] = {}
     pending = [
@@ -167,7 +166,8 @@ def _shape_operands(graph: Graph) -> list[Node]:
         if node not in found and not node.op.reads_shapes_only:
             found[node] = None
             pending += node.inputs
-    return [x for x in found if isinstance(x.op, Constant) and x.type.dtype is DType.i64]
+    integers = (node for node in found if node.type.dtype is DType.i64)
+    return {node: node.op.tensor.array for node in integers if isinstance(node.op, Constant)}
 
 
 def _indices_into(graph: Graph, axes: Collection[Axis]) -> set[int]:

@@ -15,9 +15,11 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import cloudpickle
@@ -27,24 +29,25 @@ from workbench.formats.wbg import write_wbg
 from workbench.ir import Graph, InputError
 from workbench.ir.evaluation import Arrays
 from workbench.ir.table import with_bodies
+from workbench.runtime.backend import Backend, backend_class, backend_names, register_backend
 from workbench.runtime.worker import Worker, WorkerFailure
 
 Function = Callable[[Graph, Arrays], Any]
 _SECONDS_TO_START = 300
-_ADVICE = "Make that object inside the test, or pass isolate=False to run it in this process."
 
 
 class Isolated:
     """Calls raise `WorkerFailure` if the child dies, and `WorkerTimeout` if it is too slow.
 
     The next call then starts another. `close` ends the child and all that it has started.
+    `home` is the module that the user's code is from.
     """
 
-    def __init__(self, function: Function, source: Graph) -> None:
-        self._function, self._source = function, source
+    def __init__(self, function: Function, source: Graph, home: ModuleType | None = None) -> None:
+        self._function, self._source, self._home = function, source, home
         self._folder = tempfile.TemporaryDirectory(prefix="workbench-", ignore_cleanup_errors=True)
         self._numbers = itertools.count()
-        self._payload: bytes | None = None
+        self._payload = b""
         self._worker: Worker | None = None
         self._ending = ExitStack()
 
@@ -52,7 +55,10 @@ class Isolated:
         worker = self._worker or self._start()
         path = self._stored(graph)
         try:
-            worker.call_within(_SECONDS_TO_START, "load", path, inputs)
+            try:
+                worker.call("load", path, inputs)
+            except WorkerFailure as error:  # which must not pass for a crash of the test
+                raise _cannot_isolate("The graph cannot be loaded in", error) from None
             return worker.call_within(seconds, "run")
         except BaseException:
             self.restart()
@@ -83,25 +89,67 @@ class Isolated:
             self._ending.callback(_end_group, worker.call("lead_group"))
             worker.call("take", self._payload)
         except WorkerFailure as error:
-            raise InputError(
-                f"The test cannot be loaded in another process: {error}. {_ADVICE}"
-            ) from None
+            raise _cannot_isolate("The test cannot be loaded in", error) from None
         self._worker = worker
         return worker
 
     def _pickled(self) -> bytes:
-        """With the op classes that the user has defined, by which the child reads the graphs."""
+        """The test with the user's own classes: ops, to read the graphs by, and backends.
+
+        They share one pickle, or the child would define a class twice.
+        """
         kinds = {type(node.op) for node in with_bodies(self._source.order)}
-        own = [kind for kind in kinds if not kind.is_built_in()]
-        file = io.BytesIO()
-        try:
-            pickler = _Pickler(file, self._stored)
-            pickler.dump((own, self._function))
+        needed = [*(kind for kind in kinds if not kind.is_built_in()), self._function]
+        backends = list(map(_Registration, _own_backends(Backend.__subclasses__())))
+        # Importing the test's module instead would miss what was set since, or be impossible.
+        with suppress(Exception), _by_value(self._home):
+            return self._dumps([*backends, *needed])
+        try:  # A global that importing makes anew, such as a lock, is no obstacle this way.
+            return self._dumps(needed)
         except Exception as error:  # whatever an object's own `__reduce__` raises
-            raise InputError(
-                f"The test cannot be sent to another process: {error}. {_ADVICE}"
-            ) from None
+            raise _cannot_isolate("The test cannot be sent to", error) from None
+
+    def _dumps(self, item: object) -> bytes:
+        _Pickler(file := io.BytesIO(), self._stored).dump(item)
         return file.getvalue()
+
+
+@contextmanager
+def _by_value(module: ModuleType | None) -> Iterator[None]:
+    known = cloudpickle.list_registry_pickle_by_value()
+    if module is None or module.__name__ in known or module.__name__.startswith("workbench."):
+        yield
+        return
+    cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+
+
+def _cannot_isolate(what: str, cause: Exception) -> InputError:
+    return InputError(
+        f"{what} another process: {str(cause).rstrip('.')}. Make such an object inside the test, "
+        "or pass isolate=False to run the test in this process."
+    )
+
+
+def _own_backends(kinds: list[type[Backend]]) -> Iterator[type[Backend]]:
+    """Those that the user has registered, which a test may ask for by name."""
+    for kind in kinds:
+        yield from _own_backends(kind.__subclasses__())
+        name = vars(kind).get("name", "").lower()
+        is_own = not kind.__module__.startswith("workbench.")
+        if is_own and name in backend_names() and backend_class(name) is kind:
+            yield kind
+
+
+@dataclass
+class _Registration:
+    kind: type[Backend]
+
+    def __reduce__(self) -> Any:
+        return register_backend, (self.kind,)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -142,7 +190,7 @@ class _Host:
         _end_group(os.getpid())
 
     def take(self, payload: bytes) -> None:
-        self._classes, self._function = pickle.loads(payload)
+        *self._classes, self._function = pickle.loads(payload)
 
     def load(self, path: Path, inputs: Arrays) -> None:
         self._arguments = _load_graph(path), inputs

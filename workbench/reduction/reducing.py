@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import numbers
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +49,8 @@ def reduce(
     arrays = given_or_valid_inputs(graph, read_arrays(inputs, "input"))
     test, stopped = Guarded(fails, by_name), None
     with ExitStack() as stack:
-        isolated = stack.enter_context(closing(Isolated(test, graph))) if isolate else None
+        home = inspect.getmodule(fails.func if isinstance(fails, partial) else fails)
+        isolated = stack.enter_context(closing(Isolated(test, graph, home))) if isolate else None
         peers = stack.enter_context(closing(Isolated(run_on_any_peer, graph)))
         bar = stack.enter_context(_progress_bar(progress))
 
@@ -94,13 +97,13 @@ def reduce(
 def _progress_bar(is_shown: bool) -> tqdm:
     """Nothing tells how many tries are to come, so it counts them, beside the size so far."""
     layout = "{desc}: try {n_fmt} [{elapsed}{postfix}]"
-    return tqdm(desc="Reducing", bar_format=layout, leave=False, disable=None if is_shown else True)
+    return tqdm(desc="Reducing", bar_format=layout, leave=False, miniters=1, disable=not is_shown)
 
 
 def _check_arguments(fails: Any, timeout: Any, max_tries: Any, repeat: Any, isolate: bool) -> None:
     if not callable(fails):
         raise InputError(f"`fails` is a function of a graph and its inputs; got {fails!r:.60}.")
-    if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout > 0):
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) > 0):
         raise InputError(f"`timeout` is a number of seconds above 0; got {timeout!r:.60}.")
     if timeout is not None and not isolate:
         raise InputError("Only another process can be timed out: drop `timeout` or isolate=False.")

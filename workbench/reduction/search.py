@@ -13,7 +13,8 @@ from workbench.reduction.cuts import Cut, keeping, without_output
 from workbench.reduction.extents import Crop, axes_by_extent, cropped, subsets, with_fixed_shapes
 
 _MOST_CROPS = 36  # tries. Each halving is a small gain, and a tensor has many.
-_MOST_NODES_TO_CROP = 100  # the interpreter runs the whole case to vet each crop
+# The interpreter runs the whole case to vet a crop, and most crops of a large case are impossible.
+_MOST_NODES_TO_CROP, _MOST_VETTED = 100, 400
 
 
 class Search:
@@ -98,12 +99,12 @@ class Search:
         self.stage = "shrinking extents"
         self._attempt(partial(with_fixed_shapes, self.best))
         limit = len(self._tried) + _MOST_CROPS
-        refused: set[Crop] = set()  # what the fault needed once, it still needs
+        vetted: set[Crop] = set()  # what the fault needed once, it still needs
 
         def crop(each: Crop) -> bool:
-            if each in refused or len(self._tried) >= limit:
+            if each in vetted or len(self._tried) >= limit or len(vetted) >= _MOST_VETTED:
                 return False
-            refused.add(each)
+            vetted.add(each)
             return self._attempt(partial(cropped, self.best, each))
 
         while any(map(crop, _crops(self.best))):
