@@ -22,6 +22,7 @@ from workbench.ir.fused import FusedOp
 from workbench.ir.graph import Graph
 from workbench.ir.inference import infer_types
 from workbench.ir.journal import Change, Step
+from workbench.ir.locations import Location
 from workbench.ir.module import Edit, Module
 from workbench.ir.node import Node, Ref
 from workbench.ir.op import Adjoints, Cost, MultiOutputOp, Op, Types
@@ -52,6 +53,7 @@ __all__ = [
     "InputError",
     "Layout",
     "LazyTensor",
+    "Location",
     "Module",
     "MultiOutputOp",
     "Node",

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from workbench.common.errors import InputError, suggest
+from workbench.ir.locations import Location, stated_modules
 from workbench.ir.node import Node
 from workbench.ir.paths import NodePath, all_paths
-from workbench.ir.provenance import SourceNode, ancestry
+from workbench.ir.provenance import SourceNode, ancestry, own_locations, sources
 from workbench.ir.terminals import Result, Terminal
 from workbench.ir.value import Value
 
@@ -52,7 +53,7 @@ def best_matches(nodes: Iterable[Node], key: int | str) -> list[Node]:
     nodes = list(nodes)
     if not isinstance(key, str):
         return [node for node in nodes if node.id == key]
-    return _named(nodes, key) or _made_from(nodes, key) or _described(nodes, key)
+    return next(filter(None, (rule(nodes, key) for rule in _RULES)), [])
 
 
 def all_parts(nodes: Iterable[Node], key: int | str) -> list[Node]:
@@ -61,7 +62,7 @@ def all_parts(nodes: Iterable[Node], key: int | str) -> list[Node]:
     if not isinstance(key, str):
         return [n for n in nodes if key in (n.id, *(each.node for each in ancestry([n.origin])))]
     found = [node for node in nodes if key in _own_names(node) or key in _inherited_names(node)]
-    return found or [node for node in nodes if _fits(node, key)]
+    return found or [node for node in nodes if _fits(node, key)] or _of_python(nodes, key)[::-1]
 
 
 def no_such_node(key: NodeKey, nodes: Iterable[Node], complaint: str = "") -> InputError:
@@ -107,6 +108,18 @@ def has_attribute(node: Node, statement: str) -> bool:
     return False
 
 
+def all_lines(node: Node) -> Iterator[Location]:
+    """Each line that was running when a source of this node was made, callers included."""
+    for origin in sources([node.origin]):
+        for location in own_locations(origin):
+            yield from location.stack
+
+
+def is_line(key: str) -> bool:
+    """Whether it has the form of "model.py:42"."""
+    return bool(re.fullmatch(r".+(\.py|>):\d+", key, re.IGNORECASE))
+
+
 def words_of(query: str) -> list[str]:
     """The words of a query. "strides = [2, 2]" is one."""
     return re.sub(r"\s*([,=])\s*", r"\1", query).split()
@@ -130,7 +143,7 @@ def _search(graphs: Sequence[NodeTable], key: str) -> tuple[list[NodePath], _Rul
         if found := _named(graph.order, key):
             return [NodePath(node, graph) for node in found], _named
     everywhere = [{path.node: path for path in all_paths(graph)} for graph in graphs]
-    for rule in (_named, _made_from, _described):
+    for rule in _RULES:
         for paths in everywhere:
             outer = [node for node, path in paths.items() if not path.owner]
             found = rule(outer, key) if rule is _named else []
@@ -164,6 +177,20 @@ def _described(nodes: Sequence[Node], key: str) -> list[Node]:
     return [node for node in found.values() if not isinstance(node.op, Terminal)] or [
         *found.values()
     ]
+
+
+def _of_python(nodes: Sequence[Node], key: str) -> list[Node]:
+    """The nodes of a line or of a torch module. The last comes first, since it gives the result."""
+
+    def fits(node: Node) -> bool:
+        if is_line(key):
+            return any(location.fits(key) for location in all_lines(node))
+        return any(key in stated_modules(source.properties) for source in node.source_nodes)
+
+    return [node for node in reversed(nodes) if not isinstance(node.op, Terminal) and fits(node)]
+
+
+_RULES = (_named, _made_from, _described, _of_python)
 
 
 def _fits(node: Node, key: str) -> bool:

@@ -5,7 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from workbench.ir.provenance import Origin, SourceNode, source_names, source_nodes
+from workbench.ir.locations import Location
+from workbench.ir.provenance import (
+    Origin,
+    SourceNode,
+    locations,
+    module_path,
+    source_names,
+    source_nodes,
+)
 from workbench.ir.types import TensorType
 
 if TYPE_CHECKING:
@@ -63,9 +71,20 @@ class Node:
         return source_nodes([self.origin])
 
     @property
+    def locations(self) -> tuple[Location, ...]:
+        """The lines of Python that made its source nodes."""
+        return locations([self.origin])
+
+    @property
+    def module_path(self) -> str:
+        """The torch module that it came from, such as "layers.3.mlp.fc1", if its file tells."""
+        return module_path([self.origin])
+
+    @property
     def tensor_names(self) -> tuple[tuple[str, ...], ...]:
         """For each output, the names that the ONNX file has for that value."""
         return tuple(map(self.origin.tensor_names, range(len(self.types))))
 
     def __repr__(self) -> str:
-        return f"{self.op.label} node {self.name!r}"
+        inside = f" in {path!r}" if (path := self.module_path) else ""
+        return f"{self.op.label} node {self.name!r}{inside}"

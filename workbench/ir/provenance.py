@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from workbench.ir.locations import Location, stated_locations, stated_modules
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class SourceNode:
@@ -56,6 +58,8 @@ class Origin:
     `source` is the file's node that this one was read from. `tensors` has, for each output, the
     names that the file gives that value: its own first, then those of nodes that only hand it on.
     A node that takes a value over in a rewrite takes over its names.
+
+    `location` is the line that built it by hand. A file's lines are in `source`.
     """
 
     name: str
@@ -64,6 +68,7 @@ class Origin:
     is_constant: bool = False
     source: SourceNode | None = None
     tensors: tuple[tuple[str, ...], ...] = ()
+    location: Location | None = None
 
     def tensor_names(self, output: int) -> tuple[str, ...]:
         return self.tensors[output] if output < len(self.tensors) else ()
@@ -100,9 +105,30 @@ def source_nodes(origins: Iterable[Origin]) -> list[SourceNode]:
     return list(dict.fromkeys(origin.source for origin in sources(origins) if origin.source))
 
 
+def locations(origins: Iterable[Origin]) -> tuple[Location, ...]:
+    """The lines behind these origins, in order, each once."""
+    return tuple(dict.fromkeys(x for origin in sources(origins) for x in own_locations(origin)))
+
+
+def own_locations(origin: Origin) -> tuple[Location, ...]:
+    """A node of a local function that states no line has that of the call."""
+    source = origin.source
+    while source is not None:
+        if found := stated_locations(source.properties):
+            return found
+        source = source.caller
+    return (origin.location,) if origin.location else ()
+
+
+def module_path(origins: Iterable[Origin]) -> str:
+    """The torch module of the first source node that has one, such as "layers.3.mlp.fc1"."""
+    listed = (stated_modules(source.properties) for source in source_nodes(origins))
+    return next((paths[-1] for paths in listed if paths), "")
+
+
 def with_tensor_names(origin: Origin, output: int, names: Iterable[str]) -> Origin:
     """A copy of `origin` in which an output has these names too."""
     tensors = [*origin.tensors, *[()] * (output + 1 - len(origin.tensors))]
     tensors[output] = tuple(dict.fromkeys((*tensors[output], *names)))
     fields = origin.name, origin.node, origin.parents, origin.is_constant, origin.source
-    return Origin(*fields, tuple(tensors))
+    return Origin(*fields, tuple(tensors), origin.location)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from workbench.common.wording import plural
 from workbench.ir.display import Displayable
+from workbench.ir.locations import Location
+from workbench.ir.provenance import Origin, locations
 
 if TYPE_CHECKING:
     from workbench.runtime.executable import Executable
@@ -81,6 +83,12 @@ class Counter:
     bytes: int
     shapes: str
     device: str
+    _origin: Origin | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def locations(self) -> tuple[Location, ...]:
+        """The lines of Python whose work it counts."""
+        return locations([self._origin]) if self._origin else ()
 
 
 class Profile(Displayable):
@@ -139,6 +147,7 @@ class Profile(Displayable):
             bytes=sum(event.bytes for event in events),
             shapes=first.shapes,
             device=first.device or self.device,
+            _origin=node.origin if node else None,
         )
 
     def __repr__(self) -> str:

@@ -10,7 +10,14 @@ from typing import NamedTuple
 from workbench.common.wording import exact_number
 from workbench.drawing.describe import attribute_text, attributes_of, file_attributes
 from workbench.ir import Graph, Node, NodePath, TensorType, Terminal
-from workbench.ir.finding import file_nodes, has_attribute, known_names, words_of
+from workbench.ir.finding import (
+    all_lines,
+    file_nodes,
+    has_attribute,
+    is_line,
+    known_names,
+    words_of,
+)
 from workbench.ir.paths import all_paths
 from workbench.ir.table import with_bodies
 
@@ -32,7 +39,8 @@ class _Entry(NamedTuple):
 class SearchIndex:
     """Every word of a query must match. `op:`, `name:` or `shape:` ties a word to one field.
 
-    Shapes are written "128x384" or "[128, 384]", and attributes "strides=2,2".
+    Shapes are written "128x384" or "[128, 384]", attributes "strides=2,2", and a line of Python
+    "model.py:42". "model.py" finds the nodes of all its lines.
     """
 
     def __init__(self, graph: Graph) -> None:
@@ -53,6 +61,12 @@ class SearchIndex:
 
 
 def _test(word: str) -> Callable[[_Entry], bool]:
+    if is_line(word):
+        return lambda entry: any(line.fits(word) for line in all_lines(entry.path.node))
+    if word.endswith((".py", ".py:")):
+        return lambda entry: any(
+            line.fits(f"{word.rstrip(':')}:{line.line}") for line in all_lines(entry.path.node)
+        )
     prefix, _, rest = word.partition(":")
     fields, word = ((prefix,), rest) if prefix in FIELDS and rest else (FIELDS, word)
     numbers = re.sub(r"×|(?<=\d)x|x(?=\d)", ",", re.sub(r"[\[\]()]", "", word))
@@ -84,7 +98,7 @@ def _entry(path: NodePath) -> _Entry:
     names = {name for part in parts for name in known_names(part)}
     texts = {
         "op": ops,
-        "name": [node.scope, *names],
+        "name": [node.scope, node.scope.replace("/", "."), *names],
         "shape": map(_type_text, node.types),
         "attribute": (text for part in parts for text in _attribute_texts(part)),
     }

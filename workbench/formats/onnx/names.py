@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf.message import Message
 from onnx import ModelProto, NodeProto, StringStringEntryProto, TensorProto, TypeProto
 
+from workbench.ir.locations import TORCH_MODULES_KEY, stated_modules
+
 SCOPE_KEY = "workbench.scope"
-_TORCH_KEY = "pkg.torch.onnx.name_scopes"
-_NO_MODULE = ("", "_empty_nn_module_stack_from_metadata_hook")  # as torch's exporter spells it
 
 
 def with_valid_text(model: ModelProto) -> ModelProto:
@@ -64,15 +63,14 @@ def scope_in_name(name: str) -> str:
 
 
 def read_scope(node: NodeProto) -> str:
-    stated = {e.key: e.value for e in node.metadata_props if e.key in (SCOPE_KEY, _TORCH_KEY)}
+    keys = SCOPE_KEY, TORCH_MODULES_KEY
+    stated = {entry.key: entry.value for entry in node.metadata_props if entry.key in keys}
     if SCOPE_KEY in stated:
         return stated[SCOPE_KEY]
-    return _torch_scope(stated[_TORCH_KEY]) if stated else scope_in_name(node.name)
+    return _torch_scope(stated_modules(stated)) if stated else scope_in_name(node.name)
 
 
-def _torch_scope(listing: str) -> str:
-    """From a list such as ['', 'model', 'model.layer.5', 'model.layer.5.mlp', 'linear_34']."""
-    paths = [path for path in re.findall(r"'([^']*)'", listing)[:-1] if path not in _NO_MODULE]
+def _torch_scope(paths: list[str]) -> str:
     pairs = zip(paths, ["", *paths], strict=False)
     return "/".join(path.removeprefix(outer + ".") for path, outer in pairs)
 

@@ -26,6 +26,7 @@ from workbench.ir import (
     verify,
 )
 from workbench.ir.limits import check_node_count
+from workbench.ir.locations import linked
 from workbench.ir.provenance import SourceNode
 from workbench.rewrite import Check, PassRecord, Trace
 
@@ -157,8 +158,9 @@ class Decoder:
         is_constant: bool,
         source: int | None = None,
         tensors: Sequence[list[str]] = (),
+        stack: Sequence[list[Any]] = (),
     ) -> Origin:
-        """Version 1 has no `source` and no `tensors`."""
+        """Version 1 has no `source`, `tensors` or `stack`."""
         return Origin(
             _typed(name, str),
             _typed(node, int | None),
@@ -166,6 +168,10 @@ class Decoder:
             bool(is_constant),
             None if source is None else self._sources[source],
             tuple(tuple(_typed(each, str) for each in names) for names in tensors),
+            linked(
+                (_typed(file, str), _typed(line, int), _typed(function, str), _typed(code, str))
+                for file, line, function, code in stack
+            ),
         )
 
     def _node(self, row: Any) -> Node:

@@ -143,6 +143,9 @@ class Encoder:
                 parents = [rows[parent] for parent in each.parents]
                 source = each.source and self._source(each.source)
                 row = [each.name, each.node, parents, each.is_constant, source, each.tensors]
+                if each.location:
+                    frames = reversed(each.location.stack)
+                    row.append([[x.file, x.line, x.function, x.code] for x in frames])
                 self.origins.append(row)
         return rows[origin]
 

@@ -36,7 +36,8 @@ from workbench.ir import (
     constant,
     postorder,
 )
-from workbench.ir.provenance import SourceNode, source_nodes
+from workbench.ir.locations import as_text, stated_locations
+from workbench.ir.provenance import SourceNode, locations, source_nodes
 from workbench.ops import Opaque, Select, convert
 from workbench.passes.extents import StrictTypes
 
@@ -327,16 +328,20 @@ class Lowering:
         # A helper takes the name of a source node of its kind, which the rewrite has absorbed.
         origins = [call.origin] if call.origin and self._unnamed[1:] else []
         absorbed = [n for n in source_nodes(origins) if n.name and n.name != call.name]
+        lines = locations([call.origin]) if call.origin else ()
         for node in self._unnamed:
+            own = lines
             if node is main:
                 node.name = "" if is_nameless else call.name
             elif like := next((n for n in absorbed if n.op_type == node.op_type), None):
-                node.name = like.name
+                node.name, own = like.name, stated_locations(like.properties) or lines
                 absorbed.remove(like)
             elif not is_nameless:
                 node.name = f"{call.name}/{node.op_type}"
             if node is main:
                 node.source = source
+            if own != (stated_locations(node.source.properties) if node.source else ()):
+                node.locations = as_text(own, with_callers=node is main)
             # The scope of a helper is read from its name; saying it again would add to the file.
             node.scope = call.scope if node is main or source is None else ""
         fresh = set(self._unnamed)

@@ -43,6 +43,7 @@ class Planned:
     home: Scope | None = None
     stored_in: Scope | None = None
     source: SourceNode | None = None  # whose doc string and properties it has
+    locations: str = ""  # the lines behind it, as text, unless `source` has them all
     is_untouched: bool = False  # it is that very node
     is_input: bool = False  # of data: it is the default of an input
     is_opaque: bool = False  # ONNX cannot infer its types

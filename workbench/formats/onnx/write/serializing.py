@@ -16,7 +16,9 @@ from workbench.formats.onnx.write.planned import DATA, Body, Planned, Wire
 from workbench.formats.onnx.write.source_file import SourceFile, subgraphs
 from workbench.formats.onnx.write.storage import Weight
 from workbench.ir import DType, Tensor, TensorType, postorder
+from workbench.ir.locations import LOCATIONS_KEY
 from workbench.ir.provenance import SourceNode
+from workbench.ir.value import checked_name
 
 # The attributes of a Constant other than `value`, with the type and the rank that each holds.
 _LISTED = {
@@ -130,10 +132,9 @@ class Serializer:
         if node.captures:
             _rename_inside(proto, {old: self.name(wire) for old, wire in node.captures.items()})
         if node.scope and node.scope != read_scope(proto):
-            stale = [i for i, entry in enumerate(proto.metadata_props) if entry.key == SCOPE_KEY]
-            for index in reversed(stale):
-                del proto.metadata_props[index]
-            proto.metadata_props.add(key=SCOPE_KEY, value=node.scope)
+            _set_property(proto, SCOPE_KEY, node.scope)
+        if node.locations:
+            _set_property(proto, LOCATIONS_KEY, checked_name(node.locations))
 
     def _write_header(self, node: Planned, op_type: str, proto: NodeProto) -> None:
         if node.source and node.source.op_type == op_type:
@@ -207,6 +208,13 @@ def _describe(proto: Any, source: SourceNode | None) -> None:
         proto.doc_string = source.doc_string
     for key, value in source.properties.items():
         proto.metadata_props.add(key=key, value=value)
+
+
+def _set_property(proto: NodeProto, key: str, value: str) -> None:
+    stale = [index for index, entry in enumerate(proto.metadata_props) if entry.key == key]
+    for index in reversed(stale):
+        del proto.metadata_props[index]
+    proto.metadata_props.add(key=key, value=value)
 
 
 def _rename_inside(outer: NodeProto, names: Mapping[str, str]) -> None:
