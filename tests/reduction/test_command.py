@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.reduction.models import chain_model
+from tests.reduction.models import chain_model, model_of
 from workbench.cli.main import main
 
 # It looks at the file's bytes, which spares each try the import of onnx.
@@ -47,6 +47,13 @@ def test_a_ready_made_test(model):
     np.savez("x.npz", t0=np.ones((2, 8), np.float32))
     assert main(["reduce", model, "--inputs", "x.npz", "--nan"]) == 0
     assert saved_ops() == ["Log"]
+
+
+def test_an_ill_typed_model_comes_down_to_its_faulty_node(model):
+    nodes = "a = Neg(x)  half = Cast<to = 10>(a)  mixed = Add(half, x)  y = Sin(mixed)"
+    onnx.save(model_of(f"m (float[4] x) => (float[4] y) {{ {nodes} }}"), model)
+    assert main(["reduce", model, "--refuses", "onnxruntime"]) == 0
+    assert saved_ops() == ["Add"]
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,8 @@ def run(arguments: argparse.Namespace) -> int:
         model, inputs = model / "model.onnx", inputs or model
     test, folder = _test(arguments, model), as_path(arguments.output)
     _check_folder(folder, [model, *([as_path(inputs)] if inputs else [])])
-    graph = load_graph(model, dict(arguments.shape))
+    # An ill-typed node may be the very fault.
+    graph = load_graph(model, dict(arguments.shape), strict=False)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as CI ends a slow job
     try:
         small = api.reduce(
