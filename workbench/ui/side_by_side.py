@@ -11,7 +11,7 @@ import traitlets
 from workbench.drawing.comparison import BOXES_FOR_CHANGE, Side, beside
 from workbench.drawing.export import still_of, top_for_still
 from workbench.drawing.picture import Picture
-from workbench.ir import Graph, NodePath, Terminal
+from workbench.ir import Graph, NodePath, Op, Terminal
 from workbench.ir.paths import Address
 from workbench.rewrite.lineage import counterpart_paths
 from workbench.ui.node_view import Pick, PickingView
@@ -76,7 +76,7 @@ class SideBySide(PickingView):
             boxes = picture.boxes_of(side.innermost(focus[index]))
             scene = picture.scene().to_json() | {"focus": boxes}
             counts = Counter(side.marks.values())
-            ops = _op_count(side.graph)
+            ops = side.graph.derived(_op_count)
             panels.append({"title": title, "ops": ops, "marks": counts, "scene": scene})
         with self.hold_sync():
             self.panels = panels
@@ -106,7 +106,11 @@ class SideBySide(PickingView):
 
 
 def _op_count(graph: Graph) -> int:
-    """With those in loops and branches. It is asked at each step, so most nodes get one look."""
-    ops = [node.op for node in graph.nodes.values() if not isinstance(node.op, Terminal)]
-    bodies = (body for op in ops if not op.inlines_body for body in op.bodies.values())
-    return len(ops) + sum(map(_op_count, bodies))
+    """With those in loops and branches. It is asked at each step, so it goes by classes of op."""
+    ops = [node.op for node in graph.nodes.values()]
+    kinds: Counter[type[Op]] = Counter(map(type, ops))
+    count = sum(n for kind, n in kinds.items() if not issubclass(kind, Terminal))
+    if holders := {kind for kind in kinds if kind.bodies is not Op.bodies}:
+        owners = (op for op in ops if type(op) in holders and not op.inlines_body)
+        count += sum(body.derived(_op_count) for op in owners for body in op.bodies.values())
+    return count
