@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from workbench.common.files import atomic_write
-from workbench.ir import DType, FormatError, Graph, InputError
+from workbench.formats.arrays import write_npz
+from workbench.ir import FormatError, Graph, InputError
 from workbench.runtime.inputs import given_inputs
 from workbench.ui.builder.code import Code
 
@@ -36,7 +37,7 @@ def writers(
             f"Cannot save {path}: the builder writes .onnx and .py. "
             "For other formats, use wb.save(builder.graph, path)."
         )
-    return {path: main, beside: partial(_write_arrays, arrays)} if arrays else {path: main}
+    return {path: main, beside: partial(write_npz, arrays=arrays)} if arrays else {path: main}
 
 
 class SavedFiles:
@@ -85,11 +86,3 @@ def _fits(inputs: Path, graph: Graph) -> bool:
 def _write_text(text: str, path: Path) -> None:
     with atomic_write(path) as file:
         file.write(text.encode())
-
-
-def _write_arrays(arrays: Arrays, path: Path) -> None:
-    """Not `np.savez`, which takes names as keywords and has no bf16 or other narrow types."""
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, array.astype(DType.of(array.dtype).widened.numpy, copy=False))
