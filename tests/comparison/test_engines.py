@@ -8,7 +8,7 @@ import pytest
 
 import workbench as wb
 from tests.comparison import tampering
-from tests.comparison.models import encoder, perceptron
+from tests.comparison.models import change_weight, encoder, perceptron
 from tests.comparison.test_kernels import Faulty
 from tests.passes.support import parse
 from tests.support import require
@@ -109,6 +109,15 @@ def test_a_faulty_executable_is_found_on_either_side():
     assert "the reference's engine" in report.first_bad.remark
 
 
+def test_two_engines_are_each_checked_layer_by_layer(onnxruntime):
+    model, feed = perceptron()
+    engines = OnnxRuntimeBackend(), Tampered(lambda name, _: name == "act1")
+    sound, faulty = (wb.compile(wb.load(model), engine) for engine in engines)
+    assert blamed(wb.compare(faulty, feed, reference=sound)) == ["act1"]
+    assert blamed(wb.compare(sound, feed, reference=faulty)) == ["act1"]
+    assert wb.compare(sound, feed, reference=model).ranking  # the engine's own rounding
+
+
 def test_on_our_kernels_the_nodes_are_those_of_the_graph_that_was_given(tmp_path):
     model, feed = perceptron(2)
     graph = wb.load(model)
@@ -119,5 +128,7 @@ def test_on_our_kernels_the_nodes_are_those_of_the_graph_that_was_given(tmp_path
         assert report.verdicts.ok
         assert all(row.node is graph.nodes[row.node.id] for row in report.tensors)
         assert any(row.kernel for row in report.tensors)
+    faulty = change_weight(perceptron(2)[0], "mm1", 1, np.negative)
+    assert blamed(wb.compare(faulty, feed, reference=graph, backend="opencl")) == ["mm1"]
     case = wb.compare(report.tensors[-1].save(tmp_path))
     assert case.verdicts.ok

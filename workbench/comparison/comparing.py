@@ -1,4 +1,4 @@
-"""`compare`: choosing the checks that two sides call for, and joining their findings."""
+"""Choosing the checks that two sides call for, and joining their findings."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from workbench.comparison.judging import Judge
 from workbench.comparison.layers import LayerComparison
 from workbench.comparison.recordings import as_recorded, is_recording, is_test_folder, read_arrays
 from workbench.comparison.reference import GraphReference, Reference
-from workbench.comparison.report import Comparison, OutputReport, TensorReport, Unpaired
+from workbench.comparison.report import Comparison, OutputReport, TensorReport
 from workbench.comparison.sides import Side, as_side, counterparts, inputs_for
 from workbench.comparison.structure import downstream_of_random
 from workbench.ir import DType, Graph, InputError, Node, Ref, Terminal, evaluate_graph
@@ -27,31 +27,22 @@ from workbench.ir.provenance import ancestry
 from workbench.numerics import Verdict
 from workbench.rewrite import Trace
 from workbench.runtime import Backend, Interpreter, create_backend
-from workbench.runtime.interpreter import InterpretedGraph
 
 Rows = dict[Ref, TensorReport]
 
 
-def compare(
-    executable: Any,
-    inputs: Any = None,
-    tolerance: float | None = None,
-    *,
-    reference: Any = None,
-    backend: str | Backend | None = None,
-    shapes: Mapping[str, Any] | None = None,
+def compare_sides(
+    model: Any,
+    reference: Any,
+    inputs: Any,
+    backend: str | Backend | None,
+    tolerance: float | None,
+    shapes: Mapping[str, Any] | None,
 ) -> Comparison:
-    """Find the layer where a model departs from a `reference`, or an engine from the interpreter.
-
-    Each side is a path, a graph, a trace or an executable; the reference may also be recorded
-    outputs. `backend` runs the sides that are not compiled yet. `inputs` is a list, a dict or a
-    file of arrays; without it, valid ones are made up. `tolerance` is one bound on every error,
-    in place of those that follow from the element types. `shapes` is for `load`.
-    """
-    model = executable
+    """The work of `compare`."""
     if is_test_folder(model):
-        model, reference = as_path(model) / "model.onnx", model if reference is None else reference
-        inputs = executable if inputs is None else inputs
+        inputs, reference = (model if x is None else x for x in (inputs, reference))
+        model = as_path(model) / "model.onnx"
     elif inputs is None and is_test_folder(reference):
         inputs = reference
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
@@ -65,13 +56,11 @@ def compare(
     if reference is None and isinstance(model, Trace) and isinstance(chosen, Interpreter):
         reference = model.source
     if reference is None:
-        report = _against_interpreter(side := side.on(chosen), inputs, tolerance)
-    elif is_recording(reference):
-        report = _against_recording(side := side.on(chosen), reference, inputs, tolerance)
-    else:
-        other = as_side(reference, "the reference", inputs, shapes).on(chosen)
-        report = _against_model(side := side.on(chosen), other, inputs, tolerance)
-    return _on_source(report, side.source) if side.source else report
+        return _against_interpreter(side.on(chosen), inputs, tolerance)
+    if is_recording(reference):
+        return _against_recording(side.on(chosen), reference, inputs, tolerance)
+    other = as_side(reference, "the reference", inputs, shapes)
+    return _against_model(side.on(chosen), other.on(chosen), inputs, tolerance)
 
 
 def _against_interpreter(side: Side, inputs: Any, tolerance: float | None) -> Comparison:
@@ -80,10 +69,10 @@ def _against_interpreter(side: Side, inputs: Any, tolerance: float | None) -> Co
             "There is nothing to compare the model with: give a `reference`, a `backend`, "
             "or an executable, such as `compile` gives."
         )
-    source = side.source or (side.executable.graph if side.executable else side.graph)
+    source = side.executable.graph if side.executable else side.graph
     arrays, outputs = given_or_valid_inputs(source, inputs), []
-    if side.peer or side.source:
-        graph = side.source or side.graph
+    if side.peer or side.is_compiled_here:
+        graph = side.graph
         actual, expected = side.run(arrays), evaluate_graph(graph, arrays, side.evaluate)
         recorded = as_recorded(expected, graph)
         judge = Judge.of(side.structure, None, tolerance)
@@ -110,8 +99,9 @@ def _against_model(side: Side, other: Side, inputs: Any, tolerance: float | None
     judge = Judge.of(side.structure, reference.structure, tolerance)
     expected = other.run(theirs) if other.has_engine else None
     report, rows, partners = _by_layers(side, arrays, reference, expected, judge)
-    if other.has_engine and _any_wrong(report.outputs) and not _any_wrong(rows.values()):
-        found = _check_engine(other, theirs, None, bisects=True)
+    is_unexplained = _any_wrong(report.outputs) and not _any_wrong(rows.values())
+    if other.wants_engine_check or (other.has_engine and is_unexplained):
+        found = _check_engine(other, theirs, None if judge.is_lossy else tolerance, is_unexplained)
         ours = {reference.refs[index]: ref for ref, index in partners.items() if ref in rows}
         for ref, row in found.items():
             if row.verdict is Verdict.WRONG and ref in ours:
@@ -144,17 +134,18 @@ def _by_layers(
     outputs = list(_outputs(graph, actual, reference.outputs, expected, judge))
     rows = layers.rows
     is_unexplained = _any_wrong(outputs) and not _any_wrong(rows.values())
-    is_compiled = (
-        side.executable and not side.peer and type(side.executable) is not InterpretedGraph
-    )
-    if side.has_engine and (is_compiled or is_unexplained):
+    if side.wants_engine_check or (side.has_engine and is_unexplained):
         tolerance = None if judge.is_lossy else judge.tolerance
-        rows = _joined(graph, rows, _check_engine(side, arrays, tolerance, is_unexplained))
+        found = _check_engine(side, arrays, tolerance, is_unexplained)
+        rows = _joined(graph, rows, found, judge.is_lossy)
     unpaired = layers.unpaired, layers.unpaired_in_reference
     return Comparison([], graph, None, outputs, *unpaired, judge.metric), rows, layers.partners
 
 
 def _check_engine(side: Side, arrays: Arrays, tolerance: float | None, bisects: bool) -> Rows:
+    if side.executable and side.is_compiled_here:
+        compiled = Side(side.executable.trace.graph, side.label, side.executable)
+        return _on_source(_check_engine(compiled, arrays, tolerance, bisects), side.graph)
     check = EngineCheck(side.structure, arrays, side.evaluate, tolerance)
     if side.peer:
         check.run_peer(side.peer)
@@ -165,7 +156,7 @@ def _check_engine(side: Side, arrays: Arrays, tolerance: float | None, bisects: 
     return check.rows
 
 
-def _joined(graph: Graph, rows: Rows, engine: Rows) -> Rows:
+def _joined(graph: Graph, rows: Rows, engine: Rows, is_lossy: bool) -> Rows:
     """A layer that means the right thing is still wrong if the engine runs it wrongly."""
     joined = dict(rows)
     for ref, row in engine.items():
@@ -175,7 +166,9 @@ def _joined(graph: Graph, rows: Rows, engine: Rows) -> Rows:
                 row, remark=f"its engine departs from the interpreter: {row.remark}"
             )
         elif old:
-            joined[ref] = replace(old, kernel=row.kernel)
+            facts = (old, row) if old.ok and not is_lossy else (old,)
+            error, total = max(x.error for x in facts), max(x.accumulated for x in facts)
+            joined[ref] = replace(old, kernel=row.kernel, error=error, accumulated=total)
     return {ref: joined[ref] for node in graph.order for ref in node.outputs if ref in joined}
 
 
@@ -210,7 +203,7 @@ def _any_wrong(rows: Iterable[TensorReport | OutputReport]) -> bool:
     return any(row.verdict is Verdict.WRONG for row in rows)
 
 
-def _on_source(report: Comparison, source: Graph) -> Comparison:
+def _on_source(rows: Rows, source: Graph) -> Rows:
     """For a graph that was compiled here: the user knows its nodes, and not the compiled ones."""
     places = {node.origin: place for place, node in enumerate(source.order)}
 
@@ -219,9 +212,11 @@ def _on_source(report: Comparison, source: Graph) -> Comparison:
         found = [source.order[place] for place in sorted(places[x] for x in origins if x in places)]
         return [node for node in found if not isinstance(node.op, Terminal)] or found
 
-    rows = []
-    for row in report.tensors:
-        main, nodes = behind([row.node]), behind(row.nodes)
-        rows.append(replace(row, node=main[-1], nodes=nodes) if main else row)
-    unpaired = [Unpaired(node) for tensor in report.unpaired for node in behind([tensor.node])[-1:]]
-    return replace(report, tensors=rows, graph=source, unpaired=unpaired)
+    moved: Rows = {}
+    for row in rows.values():
+        node = (behind([row.node]) or source.order)[-1]
+        ref = Ref(node.id, min(row.output, len(node.types) - 1))
+        new = replace(row, node=node, output=ref.output, nodes=behind(row.nodes))
+        # A reorder gives a second row for one node.
+        moved[ref] = max(moved.get(ref, new), new, key=lambda row: row.badness)
+    return moved

@@ -9,11 +9,9 @@ from functools import partial
 
 import numpy as np
 
-from workbench import ops
-from workbench.analysis.branches import Coverage, has_control_flow
+from workbench.comparison.blame import Examiner
 from workbench.comparison.cursor import Cursor, Evaluate, release
-from workbench.comparison.cutting import input_for, rebuilt
-from workbench.comparison.forced_run import ForcedRun, Values
+from workbench.comparison.forced_run import ForcedRun
 from workbench.comparison.forms import Form, Pair
 from workbench.comparison.judging import Judge
 from workbench.comparison.pairing import Pairing
@@ -24,17 +22,13 @@ from workbench.comparison.structure import (
     Structure,
     is_layer_output,
     is_random,
-    op_type,
     tensor_name,
 )
-from workbench.ir import Graph, Node, Ref, Result, RunError, Terminal, WorkbenchError
+from workbench.ir import Node, Ref, Result, RunError, Terminal
 from workbench.ir.evaluation import Arrays
-from workbench.numerics import KERNEL, Agreement, Verdict
-from workbench.numerics.noise import second_opinion
+from workbench.numerics import Agreement, Verdict
 
 _IDENTICAL = Agreement(Verdict.RIGHT, 0.0, "")
-_DROWNED = 4  # times
-_LONGEST_LEFT_OUT = 3  # nodes of the reference that a fused op may have lost
 
 
 class LayerComparison:
@@ -62,8 +56,8 @@ class LayerComparison:
             _reproducer, structure, inputs, evaluate, reference.restarted(), run.pairs
         )
         self._expected: dict[int, np.ndarray] = {}
-        self._overflowed: set[Ref] = set()  # too narrow to hold the reference's values
         self.rows: dict[Ref, TensorReport] = {}
+        self._examiner = Examiner(self._pairing, self.rows)
         self.outputs: list[np.ndarray | None] = [None] * len(graph.results)
         for node, array in zip(graph.parameters, inputs, strict=True):
             ref = Ref(node.id)
@@ -153,178 +147,18 @@ class LayerComparison:
             if index is None:
                 self.rows[ref] = self._row(ref, failure, self._run.layer(ref))
                 return False
-            theirs, expected = self._layer_of(ref, index), self._reference.take(index)
+            theirs, expected = self._examiner.layer_of(ref, index), self._reference.take(index)
             pair = Pair(index, Form.of(expected), "structure", True)
             self._record(ref, pair, expected, failure, self._run.layer(ref), theirs)
         return True
 
     def _examine(self, ref: Ref, pair: Pair) -> None:
-        found, ours, theirs = self._verdict(ref, pair)
-        if found.verdict is Verdict.WRONG and self._blames_a_fused_op(ref, pair, ours, theirs):
-            found, ours, theirs = self._verdict(ref, pair)
+        found, ours, theirs = self._examiner.verdict(ref, pair)
+        if found.verdict is Verdict.WRONG and self._examiner.blames_a_fused_op(
+            ref, pair, ours, theirs
+        ):
+            found, ours, theirs = self._examiner.verdict(ref, pair)
         self._record(ref, pair, self._reference.take(pair.number), found, ours, theirs)
-
-    def _verdict(self, ref: Ref, pair: Pair) -> tuple[Agreement, list[Node], list[Node]]:
-        """With the two layers that it is about."""
-        ours, theirs = self._run.layer(ref), self._layer_of(ref, pair.number)
-        expected = self._reference.peek(pair.number)
-        actual = pair.form.to_reference(self._run.values[ref], expected)
-        if any(map(is_random, ours)):
-            return Agreement(Verdict.NOT_CHECKED, 0.0, "its values are random"), ours, theirs
-        if not isinstance(self._reference, GraphReference):  # its tensors may lie far apart
-            return self._judge.output(actual, expected), ours, theirs
-        read = [self._graph.nodes[x.node] for node in ours for x in node.inputs]
-        main = self._main_node(ref)
-
-        def ask_again() -> Agreement | None:
-            ours = self._run.values[ref]
-            if self._cause(main, theirs) or ours.dtype != expected.dtype:
-                return None
-            wanted = pair.form.from_reference(expected)
-            # It is the model's layer that is at hand, so the two sides change roles here.
-            try:
-                return second_opinion(wanted, ours, *self._alone(ref), 0, KERNEL)
-            except WorkbenchError:  # such as an op that only the engine can run
-                return None
-
-        found = self._judge.layer(actual, expected, [*ours, *read, *theirs], ask_again)
-        if found.verdict is Verdict.WRONG and self._is_drowned(ref, found.error):
-            found = Agreement(Verdict.RIGHT, found.error, "")
-        if found.verdict is Verdict.WRONG and (
-            text := self._cause(main, theirs) or self._left_out(ours, theirs)
-        ):
-            found = found._replace(summary=f"{text}; {found.summary}")
-        if found.verdict is Verdict.WRONG and not self._overflowed.isdisjoint(
-            self._run.sources[ref]
-        ):
-            found = Agreement(Verdict.NOT_CHECKED, 0.0, "its operand has overflowed already")
-        if found.ok and any(map(has_control_flow, ours)):
-            layer, operands = self._alone(ref)
-            coverage = Coverage(layer)
-            coverage.run(layer, operands)
-            if coverage.missed:
-                found = Agreement(Verdict.NOT_CHECKED, found.error, coverage.missed)
-        return found, ours, theirs
-
-    def _is_drowned(self, ref: Ref, error: float) -> bool:
-        """Whether an error is far below the noise of a lossy operand that was paired by value.
-
-        That noise may have hidden the step that sets the operand's true partner apart.
-        """
-        rows = (self.rows.get(operand) for operand in self._run.sources[ref])
-        guessed = (row for row in rows if row and row.ok and row.paired_by == "value")
-        noise = max((row.error for row in guessed), default=0.0)
-        return self._judge.is_lossy and self._judge.tolerance is None and _DROWNED * error < noise
-
-    def _alone(self, ref: Ref) -> tuple[Graph, Arrays]:
-        operands = self._run.sources[ref]
-        inputs = {x: input_for(array, f"x{n}") for n, (x, array) in enumerate(operands.items())}
-        outputs = rebuilt(self._graph, [ref], inputs.get)
-        return Graph(list(inputs.values()), outputs), list(operands.values())
-
-    def _cause(self, node: Node, theirs: Sequence[Node]) -> str:
-        """How the two graphs differ here, where each has one node that can be set by the other."""
-        reference, twins = self._reference, self._pairing.twins
-        if twins is None or not isinstance(reference, GraphReference) or self._judge.is_lossy:
-            return ""
-        working = [each for each in theirs[:-1] if each.id not in reference.structure.static]
-        operands = self._pairing.operands(node)
-        if not theirs:
-            return "the reference has no such node"
-        return "" if working or "unpaired" in operands else twins.cause(node, operands, theirs[-1])
-
-    def _left_out(self, ours: Sequence[Node], theirs: Sequence[Node]) -> str:
-        """Names the reference's first op here, if the model's layer does not seem to have it."""
-        if not isinstance(reference := self._reference, GraphReference):
-            return ""
-        working = [node for node in theirs if node.id not in reference.structure.static]
-        if len(working) < 2 or len(working[0].inputs) > 1:
-            return ""
-        first = reference.structure.primitive_counts(working[:1])
-        is_lost = first - self._structure.primitive_counts(ours)
-        return f"the reference applies {op_type(working[0])} first" if is_lost else ""
-
-    def _layer_of(self, ref: Ref, index: int) -> list[Node]:
-        reference, taken = self._reference, self._pairing.taken
-        if not isinstance(reference, GraphReference):
-            return []
-        read = (self._run.pairs.get(x) for x in self._run.sources.get(ref, ()))
-        if any(pair and pair.number == index for pair in read):  # the reference does nothing here
-            return []
-        return reference.structure.layer(
-            reference.refs[index], lambda x: reference.index[x] in taken
-        )
-
-    def _main_node(self, ref: Ref) -> Node:
-        """The node that does the work, behind the conversions that end its layer."""
-        source = self._structure.through_conversions(ref, self._run.is_paired)
-        node = self._graph.nodes[source.node]
-        if source in self._run.pairs or isinstance(node.op, Terminal):
-            return self._run.layer(ref)[0]
-        if self._judge.is_lossy and isinstance(node.op, ops.Multiply):  # an integer product's scale
-            products = [each for each in self._run.layer(ref) if each.op.compute_bound]
-            return products[0] if len(products) == 1 else node
-        return node
-
-    def _blames_a_fused_op(
-        self, ref: Ref, pair: Pair, ours: Sequence[Node], theirs: Sequence[Node]
-    ) -> bool:
-        """Moves the blame back to a fused op that has lost its last step, such as its bias.
-
-        That op equals an earlier tensor of the reference, and so seemed right.
-        """
-        reference, run = self._reference, self._run
-        if not isinstance(reference, GraphReference):
-            return False
-        missing = reference.structure.primitive_counts(theirs)
-        missing -= self._structure.primitive_counts(ours)
-        expected = reference.peek(pair.number)
-        for operand in list(run.sources[ref]):
-            row = self.rows.get(operand)
-            if not row or op_type(row.node) in map(op_type, row.reference_nodes):
-                continue
-            was = run.pairs[operand]
-            steps: list[Node] = []
-            at = reference.refs[was.number]
-            while len(steps) < _LONGEST_LEFT_OUT:
-                users = [x for x in reference.graph.users(at) if not x.op.reads_shapes_only]
-                if len(users) != 1 or users[0] not in theirs[:-1]:
-                    break
-                steps.append(users[0])
-                at = Ref(users[0].id)
-                wanted = reference.peek(reference.index[at])
-                if wanted.size != math.prod(was.form.shape):
-                    break
-                if not missing & reference.structure.primitive_counts(steps):
-                    continue
-                trial: Values = run.sources[ref] | {operand: was.form.from_reference(wanted)}
-                actual = pair.form.to_reference(run.computed(ref, trial), expected)
-                if self._judge.closely(actual, expected, ours).ok:
-                    had = was.form.to_reference(run.sources[ref][operand], wanted)
-                    now = was._replace(number=reference.index[at], by="effect")
-                    self._move_blame(operand, now, had, wanted, steps)
-                    return True
-        return False
-
-    def _move_blame(
-        self, ref: Ref, pair: Pair, actual: np.ndarray, expected: np.ndarray, steps: list[Node]
-    ) -> None:
-        row = self.rows[ref]
-        found = self._judge.layer(actual, expected, row.nodes, lambda: None)
-        lost = " and ".join(map(op_type, steps))
-        self._pairing.taken.discard(self._run.pairs[ref].number)
-        self._pairing.taken.add(pair.number)
-        self._run.force_again(ref, pair, expected)
-        self.rows[ref] = replace(
-            row,
-            error=found.error,
-            accumulated=max(row.accumulated, found.error),
-            verdict=found.verdict,
-            remark="" if found.ok else f"it lacks the reference's {lost}; {found.summary}",
-            reference=self._reference.name(pair.number),
-            reference_nodes=[*row.reference_nodes, *steps],
-            paired_by=pair.by,
-        )
 
     def _record(
         self,
@@ -359,12 +193,12 @@ class LayerComparison:
             found.error == math.inf
             and Span.of(self._run.values[ref]).infinities > Span.of(expected).infinities
         ):
-            self._overflowed.add(ref)
+            self._examiner.overflowed.add(ref)
         if is_own and not found.error and found.ok and pair.is_plain:
             self._free[ref] = self._run.values[ref]  # so the two runs stay one
 
     def _row(self, ref: Ref, found: Agreement, nodes: Sequence[Node]) -> TensorReport:
-        node, main = self._graph.nodes[ref.node], self._main_node(ref)
+        node, main = self._graph.nodes[ref.node], self._examiner.main_node(ref)
         return TensorReport(
             main,
             ref.output if main is node else 0,

@@ -77,6 +77,11 @@ class TensorReport:
         return self.verdict is Verdict.RIGHT
 
     @property
+    def badness(self) -> tuple[bool, bool, float]:
+        """A key that sorts the worst last."""
+        return self.verdict is Verdict.WRONG, not self.ok, self.error
+
+    @property
     def reproducer(self) -> Reproducer:
         """The layer of each side, with its inputs. The reference runs again, to get those."""
         if self._reproduce is None:

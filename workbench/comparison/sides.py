@@ -27,14 +27,14 @@ from workbench.rewrite.defaults import inputs_with_defaults, with_required_input
 from workbench.runtime import Backend, Executable, Interpreter
 from workbench.runtime.defaults import with_defaults_assumed
 from workbench.runtime.inputs import given_inputs
-from workbench.runtime.interpreter import require_runnable
+from workbench.runtime.interpreter import InterpretedGraph, require_runnable
 
 
 @dataclass(frozen=True)
 class Side:
     """`graph` is what runs: on `executable`, or else on `peer`, or else on the interpreter.
 
-    `path` is the ONNX file that it is, and `source` the graph that was given, if it was compiled.
+    `path` is the ONNX file that it is. An executable that `is_compiled_here` runs another graph.
     """
 
     graph: Graph
@@ -42,7 +42,7 @@ class Side:
     executable: Executable | None = None
     peer: PeerBackend | None = None
     path: Path | None = None
-    source: Graph | None = None
+    is_compiled_here: bool = False
 
     @property
     def has_engine(self) -> bool:
@@ -57,12 +57,17 @@ class Side:
         if self.peer:
             return evaluate_with(self.peer, self.graph)
         try:
-            if not self.executable:  # which has run its ops, whatever the interpreter knows
+            if self.is_compiled_here or not self.executable:
                 require_runnable(self.graph)
         except UnsupportedError as error:
             hint = "With an engine that has them as the backend, that engine runs them."
             raise UnsupportedError(f"Cannot compare {self.label}. {error} {hint}") from None
         return evaluate_node
+
+    @property
+    def wants_engine_check(self) -> bool:
+        """Whether its engine's layers are checked even if the outputs are right."""
+        return self.executable is not None and type(self.executable) is not InterpretedGraph
 
     def run(self, inputs: Arrays) -> list[np.ndarray]:
         """The outputs, from the engine."""
@@ -83,7 +88,7 @@ class Side:
         from workbench.passes import optimize
 
         executable = backend.compile(optimize(with_defaults_assumed(self.graph)))
-        return Side(executable.trace.graph, self.label, executable, source=self.graph)
+        return replace(self, executable=executable, is_compiled_here=True)
 
 
 def as_side(item: Any, role: str, inputs: Any, shapes: Mapping[str, Any] | None) -> Side:

@@ -99,7 +99,7 @@ class ComparisonView(PickingView):
         if node is None and (group := picture.hierarchy.groups.get(key)):  # go to its worst layer
             inside = [id for id in group.members if id in self._layers[side]]
             rows = self.comparison.tensors
-            node = max(inside, key=lambda id: _badness(rows[self._layers[side][id]]), default=None)
+            node = max(inside, key=lambda id: rows[self._layers[side][id]].badness, default=None)
         self._clicked = side
         try:
             self._choose_node(side, node)
@@ -208,7 +208,7 @@ class ComparisonView(PickingView):
 
     def _layers_by_node(self, side: int) -> dict[int, int]:
         """A node that several layers share leads to its own, or else to the worst."""
-        rows = sorted(enumerate(self.comparison.tensors), key=lambda pair: _badness(pair[1]))
+        rows = sorted(enumerate(self.comparison.tensors), key=lambda pair: pair[1].badness)
         shared = {node.id: index for index, row in rows for node in self._nodes_of(row, side)}
         own = {n.id: index for index, row in rows for n in self._nodes_of(row, side)[:1]}
         return {**shared, **own}
@@ -237,10 +237,6 @@ class ComparisonView(PickingView):
 
     def __repr__(self) -> str:
         return repr(self.comparison)
-
-
-def _badness(row: TensorReport) -> tuple[bool, float]:
-    return row.verdict is Verdict.WRONG, row.error
 
 
 def _name(node: Node) -> str:
