@@ -219,7 +219,9 @@ def reduce(
     """
     from workbench.reduction.reducing import reduce
 
-    source = load(graph) if isinstance(graph, str | os.PathLike) else _final_graph(graph)
+    source = (
+        load(graph, strict=False) if isinstance(graph, str | os.PathLike) else _final_graph(graph)
+    )
     return reduce(
         source, fails, inputs, timeout, max_tries, repeat, shrink_extents, isolate, progress
     )
