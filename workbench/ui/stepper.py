@@ -19,13 +19,8 @@ from workbench.ir import InputError, Step
 from workbench.numerics import Verdict
 from workbench.passes.library import BACKEND_ONLY, select_passes
 from workbench.rewrite import PassRecord, Trace
-<<<<<<< ours
 from workbench.rewrite.lineage import counterparts
 from workbench.ui.collector import collector_paused
-=======
-from workbench.ui.collector import collector_paused
-from workbench.ui.lineage import counterparts
->>>>>>> theirs
 from workbench.ui.node_view import Subject
 from workbench.ui.outcomes import verdicts_of
 from workbench.ui.pipeline import PassList
