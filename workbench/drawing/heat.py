@@ -40,12 +40,11 @@ def graph_accents(profile: Profile, graph: Graph) -> dict[int, Accent]:
     working = [n for n in graph.order if not isinstance(n.op, Terminal | InputWithDefault)]
     ancestors = Ancestors(working)
     notes = {node.id: "no kernel" for node in working if node.id not in accents}
-    for kernel in executable.kernels:
+    # In the graph of its kernels, a fused node's box says as much already.
+    for kernel in () if graph is executable.trace.graph else executable.kernels:
         if kernel.node and not kernel.is_helper and len(kernel.origins) > 1:
-            is_own = graph is executable.trace.graph
-            note = f"fuses {len(kernel.origins)} nodes" if is_own else f"fused into {kernel.op}"
-            parts = [kernel.node] if is_own else _parts(kernel.node, graph, ancestors)
-            notes |= {part.id: note for part in parts}
+            parts = _parts(kernel.node, graph, ancestors)
+            notes |= {part.id: f"fused into {kernel.op}" for part in parts}
     return accents | {id: replace(accents.get(id, Accent()), note=n) for id, n in notes.items()}
 
 

@@ -177,7 +177,8 @@ def _headline(profile: Profile, baseline: Profile | None) -> list[dict[str, str]
     }
     whole = sum(parts.values())  # more than the run took, if its events overlap
     is_sum = math.isclose(whole, counted.median, rel_tol=1e-3)
-    before = baseline and f"{duration(baseline.latency.median)} before"
+    which = "before" if baseline and baseline.device == profile.device else "baseline"
+    before = baseline and f"{duration(baseline.latency.median)} {which}"
     figures = [
         figure("latency", plain.median, before or f"spread {duration(plain.spread)}"),
         figure("with counters on", counted.median, f"spread {duration(counted.spread)}"),

@@ -55,8 +55,12 @@ class Explorer(ipywidgets.VBox, Selecting):
     height = traitlets.Int(None, allow_none=True, min=100, help="Of the views, in pixels.")
     show_inspector = traitlets.Bool(True)
 
-    def __init__(self, item: Any, inputs: Any = None, **traits: Any) -> None:
+    def __init__(
+        self, item: Any, inputs: Any = None, baseline: Profile | None = None, **traits: Any
+    ) -> None:
         self.session = Session(item, inputs)
+        if baseline is not None:
+            self.session.compare_with(baseline)
         super().__init__()
         self._views: dict[str, View] = {}
         self._kernels_of: State | None = None  # the state that the kernel lab was set up for
@@ -280,7 +284,7 @@ class Explorer(ipywidgets.VBox, Selecting):
     @traitlets.observe("backend")
     def _set_backend(self, change: Any) -> None:
         if change.new != self.session.state.backend:
-            self.session.change(backend=change.new)
+            self.session.set_backend(change.new)
 
     @traitlets.validate("stage")
     def _check_stage(self, proposal: Any) -> str:

@@ -23,18 +23,23 @@ def run_outcome(session: Session) -> str:
     sizes = f" at {extents_text(profile.extents)}" if profile.extents else ""
     parts = [f"{duration(profile.latency.median)} a run{sizes}"]
     if before := state.baseline:
-        changed = _listed(state.latest.settings.differences(before.settings))
-        parts.append(f"{duration(before.profile.latency.median)} before you changed {changed}")
+        changed = state.latest.changes_since(before)
+        which = (
+            f"before you changed {_listed(changed)}" if changed else f"on {before.profile.device}"
+        )
+        parts.append(f"{duration(before.profile.latency.median)} {which}")
     parts.append(plural(sum(counter.kind == "kernel" for counter in profile.counters), "kernel"))
     if host_nodes := profile.executable.host_nodes:
         parts.append(f"{plural(len(host_nodes), 'node')} on the host")
+    if getattr(profile.executable, "runs_own_file", False):
+        parts.append("your own file")
     return " · ".join([*parts, profile.device])
 
 
 def staleness(session: Session) -> str:
     """What the user has changed since the results on show, in a few words."""
     state = session.state
-    if state.subject.profile and state.latest:
+    if state.subject.profile and state.latest and state.latest.settings:
         changed = state.settings.differences(state.latest.settings)
     else:
         changed = ["passes"] if state.optimized and state.has_pending_passes else []

@@ -17,6 +17,7 @@ from workbench.rewrite import Pass, PassRecord, Rule, RulePass, Trace
 from workbench.rewrite.passes import FunctionPass, as_pass
 from workbench.rewrite.registry import USER_DEFINITIONS
 from workbench.runtime import Executable
+from workbench.runtime.defaults import ASSUME_DEFAULTS
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,14 @@ class PassList:
     def effect(self) -> object:
         """Equal for two lists that run alike."""
         return self.chosen, self.withheld
+
+    def is_like(self, other: PassList) -> bool:
+        """By the names of the passes that are on, but for the one that compiling adds itself."""
+        mine, theirs = (
+            [r.name for r in each.rows if r.is_on and r.name != ASSUME_DEFAULTS.name]
+            for each in (self, other)
+        )
+        return mine == theirs and self.withheld == other.withheld
 
     def switched(self, key: int | str, is_on: bool) -> PassList:
         """A row by its key, or one of the backend's optional passes by its name."""

@@ -14,6 +14,7 @@ import traitlets
 
 from workbench import analysis, passes
 from workbench.analysis.inputs import made_up_inputs
+from workbench.backends.peers import PEERS
 from workbench.ir import GraphError, InputError, WorkbenchError, suggest
 from workbench.rewrite import Check, Trace
 from workbench.rewrite.lineage import Selection, counterpart_paths, selection_of
@@ -99,6 +100,28 @@ class Session(Selecting):
         with LOCK:
             dormant = {name: n for name, n in self.state.sizes.items() if name not in known}
             self.change(sizes=dormant | {name: int(size) for name, size in sizes.items()})
+
+    def set_backend(self, backend: str) -> None:
+        """Another engine gets the user's own file, and ours the usual passes.
+
+        A list of passes that the user has changed stays as it is.
+        """
+        with LOCK:
+            listed, usual = self.state.passes, PassList.default()
+            was_peer, is_peer = (
+                name.partition(":")[0] in PEERS for name in (self.state.backend, backend)
+            )
+            if is_peer and not was_peer and listed.is_like(usual):
+                listed = listed.choosing([])
+            elif was_peer and not is_peer and listed.is_like(PassList()):
+                listed = listed.choosing(usual.chosen)
+            self.change(backend=backend, passes=listed)
+
+    def compare_with(self, baseline: Profile) -> None:
+        """Set a profile from elsewhere beside the present one, or beside the next."""
+        if not isinstance(baseline, Profile):
+            raise InputError(f"`baseline` is a profile, from `exe.profile`; got {baseline!r:.80}.")
+        self.change(baseline=Measurement(baseline, None))
 
     def set_inputs(self, inputs: Any) -> None:
         extents_of(self.state.subject.source, inputs)
@@ -205,8 +228,10 @@ class Session(Selecting):
             if self.opencl_executable and not self.opencl_executable.released:
                 return self.state
             if not self.state.backend.startswith("opencl"):
-                self.change(backend="opencl")
+                self.set_backend("opencl")
             backend = self.state.backend
+        if self.state.has_pending_passes and self.state.ran and self.state.ran.is_like(PassList()):
+            self.run_passes(progress)  # they were off for another engine
         return self._require_executable(backend, progress)
 
     def run(self, progress: Progress) -> Profile:
@@ -265,13 +290,14 @@ class Session(Selecting):
                 continue
             progress(f"Compiling for {backend}")
             executable = create_backend(self._backends.get(backend, backend)).compile(trace)
+            compiled = Subject.of(executable)  # another engine takes time to list its kernels
             if edited := _if_opencl(executable):  # before the views, which would wait for it
                 progress(f"Building the kernels on {executable.device_name}")
                 self.kernel_edits.apply(edited, self.arrays_for(state))
             with LOCK:
                 if self.state.optimized is trace and not _is_compiled(self.state, backend):
                     kept = {"ran": state.ran, "optimized": trace}
-                    self._show(Subject.of(executable), compiled_for=backend, **kept)
+                    self._show(compiled, compiled_for=backend, **kept)
         return state
 
     def _profile(self, state: State, progress: Progress) -> Profile:
@@ -290,7 +316,9 @@ class Session(Selecting):
         found = dict(profile.extents.items() - self.state.extents.items())
         state = replace(self.state, sizes={**self.state.sizes, **found})
         latest = Measurement(profile, state.settings)
-        is_other = state.latest and state.latest.settings.differences(latest.settings)
+        is_other = state.latest and (
+            latest.changes_since(state.latest) or state.latest.profile.device != profile.device
+        )
         baseline = state.latest if is_other else state.baseline
         subject = Subject.of(profile)
         self.change(subject=subject, sizes=state.sizes, latest=latest, baseline=baseline)

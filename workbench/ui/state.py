@@ -39,8 +39,13 @@ class Settings(NamedTuple):
 
 
 class Measurement(NamedTuple):
+    """A profile that the user gave as the baseline has no `settings`."""
+
     profile: Profile
-    settings: Settings
+    settings: Settings | None
+
+    def changes_since(self, other: Measurement) -> list[str]:
+        return self.settings.differences(other.settings) if self.settings and other.settings else []
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from workbench.ui.outcomes import cautions, run_outcome, staleness, verdicts_of
 from workbench.ui.session import Session
 from workbench.ui.view import View
 
-OFFERED_BACKENDS = ("opencl", "interpreter")
+OFFERED_BACKENDS = ("opencl", "interpreter", "onnxruntime", "openvino")
 
 
 class Toolbar(View):

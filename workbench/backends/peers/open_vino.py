@@ -21,6 +21,7 @@ _SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
 # It reports each kernel's mean over all runs so far, in whole microseconds. A run's own time is
 # told from two such means, with an error that grows with their count, so the count starts anew.
 _MOST_RUNS_IN_A_MEAN = 25
+_UNDECIDED = ("undef", "unknown")  # with dynamic shapes, it chooses a primitive as it runs
 _NO_KERNEL = ("Input", "Output", "Const", "Constant", "Parameter", "Result")
 # What its Python interface shows as the bits of another type, by the names that its types have.
 _RAW_TYPES = {
@@ -129,7 +130,7 @@ def _ops_of(compiled: Any) -> list[EngineOp]:
         nodes.sort(key=lambda node: int(details[node.name]["execOrder"]))
     for node in nodes:
         facts, sources = details[node.name], [x.get_node().name for x in node.input_values()]
-        kind = facts.get("layerType", "")
+        kind, primitive = facts.get("layerType", ""), facts.get("primitiveType", "")
         if kind in ("Input", "Parameter") or varying.intersection(sources):
             varying.add(node.name)
         if node.name in varying and kind not in _NO_KERNEL:
@@ -140,7 +141,8 @@ def _ops_of(compiled: Any) -> list[EngineOp]:
                     kind,
                     mentions=tuple(filter(None, facts.get("originalLayersNames", "").split(","))),
                     producers=tuple(positions[name] for name in sources if name in positions),
-                    implementation=facts.get("primitiveType", "unknown"),
+                    implementation="" if primitive.startswith(_UNDECIDED) else primitive,
+                    lists_all_parts=True,
                 )
             )
     return ops

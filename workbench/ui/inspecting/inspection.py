@@ -268,7 +268,8 @@ def _engine_kernels(engine: str, kernels: Sequence[Any], is_in_body: bool) -> Se
     rows = []
     for kernel in kernels:
         fused = f"fuses {len(kernel.origins)} nodes" if len(kernel.origins) > 1 else "not fused"
-        note = " · ".join(filter(None, [kernel.name, kernel.implementation]))
+        name = kernel.name * (kernel.name != kernel.op)
+        note = " · ".join(filter(None, [name, kernel.implementation]))
         place = {"node": kernel.node.id, "stage": "final"}
         rows.append(row(kernel.op, "helper" if kernel.is_helper else fused, note) | place)
     if not rows and not is_in_body:

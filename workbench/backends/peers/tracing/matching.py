@@ -277,7 +277,7 @@ class _Matcher:
 
     def _lists_its_end(self, index: int) -> bool:
         op = self.ops[index]
-        return bool(op.implementation and op.mentions and self.layers.named(op.mentions[-1]))
+        return bool(op.lists_all_parts and op.mentions and self.layers.named(op.mentions[-1]))
 
     def _rank(self, index: int) -> tuple[bool, bool, int]:
         is_heavy = bool(_signature(self.ops[index].op_type))

@@ -23,6 +23,7 @@ class EngineOp(NamedTuple):
     producers: tuple[int, ...] | None = None
     output_shapes: tuple[Shape, ...] = ()
     implementation: str = ""
+    lists_all_parts: bool = False  # whether `mentions` goes on to the last node that it fused
 
 
 class Span(NamedTuple):
