@@ -18,6 +18,7 @@ import onnx
 
 _CHECK = """
 import sys, onnx
+sys.path.insert(0, {root!r})
 from tests.benchmarks.reducing import pairs_in
 path, counter, named, first, second = sys.argv[1:]
 open(counter, "a").write(".")
@@ -56,17 +57,22 @@ def polygraphy(program, path, inputs, pair, named, folder, mode):
     import numpy as np
 
     counter, trial, result = folder / f"{mode}.tries", folder / "try.onnx", folder / f"{mode}.onnx"
-    shapes = [f"{name}:{list(x.shape)}".replace(" ", "") for name, x in np.load(inputs).items()]
-    subprocess.run(
+    arrays = np.load(inputs) if inputs else {}
+    shapes = [f"{name}:{list(x.shape)}".replace(" ", "") for name, x in arrays.items()]
+    (check := folder / "check.py").write_text(_CHECK.format(root=str(Path(__file__).parents[2])))
+    ran = subprocess.run(
         [
             *(program, "debug", "reduce", path, "-o", result, "--mode", mode),
-            *("--iter-artifact", trial, "--model-input-shapes", *shapes),
-            *("--check", sys.executable, "-c", _CHECK, trial, counter, str(named), *pair),
+            *("--iter-artifact", trial),
+            *(("--model-input-shapes", *shapes) if shapes else ()),
+            *("--check", sys.executable, check, trial, counter, str(named), *pair),
         ],
-        check=True,
         capture_output=True,
-        cwd=folder,
+        text=True,
+        cwd=folder,  # it leaves a file of its own there
     )
+    if ran.returncode:
+        sys.exit(f"Polygraphy stopped:\n{(ran.stdout + ran.stderr)[-2000:]}")
     return *summary(result), len(counter.read_text())
 
 
