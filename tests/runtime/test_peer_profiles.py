@@ -132,6 +132,13 @@ def test_a_branch_counts_once_with_all_that_it_ran(peer):
     assert all(counter.calls == 1 for counter in profile.counters)
 
 
+def test_the_steps_that_openvino_makes_of_one_node_all_belong_to_it():
+    model = model_of("g (float[4, 8] x) => (int64[4] y) { y = ArgMax <axis=1, keepdims=0> (x) }")
+    kernels = wb.compile(wb.load(model), "openvino").kernels
+    assert len(kernels) > 1
+    assert groups(kernels) == {"y"}
+
+
 def test_openvinos_running_means_become_the_times_of_single_runs(monkeypatch):
     executable = wb.compile(
         wb.load(model_of("g (float[4] x) => (float[4] y) { y = Sin(x) }")), "openvino"

@@ -32,7 +32,7 @@ class Recording(NamedTuple):
 
 def read_recording(path: Path) -> Recording:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_bytes(), parse_constant=int)  # which refuses NaN
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:

@@ -13,6 +13,7 @@ from workbench.ops.defaults import InputWithDefault
 
 # What engines append to a name that they take over: "/MatMulAddFusion", "_token_7", "_nchwc".
 _DECORATION = re.compile(r"(.*)(/[^/]*|_token_\d+|_[A-Za-z]+)", re.DOTALL)
+_OUTPUT_NUMBERS = re.compile(r"(\.\d+)+$")  # OpenVINO adds one when it converts an output
 _NAMED_AFTER_TENSOR = "_nchwc"
 
 
@@ -60,7 +61,7 @@ class Layers(list[Layer]):
         """By a node's name, or else a tensor's. A name that several nodes share finds none."""
         if namesakes := self._by_name.get(name):
             return next(iter(namesakes)) if len(namesakes) == 1 else None
-        return self.making(name)
+        return self.making(name) or self.making(_OUTPUT_NUMBERS.sub("", name))
 
     def alluded_to(self, name: str) -> Layer | None:
         """The layer whose name an engine has decorated to make `name`."""
