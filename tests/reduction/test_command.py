@@ -26,7 +26,9 @@ def saved_ops(folder="reduced"):
 
 
 def test_the_command_that_showed_the_fault_can_be_pasted(model, capsys):
-    assert main(["reduce", model, "--", sys.executable, "-c", HAS_SIN, "-o", "--", model]) == 0
+    script = "import sys; assert sys.argv[1] == '--onnx=' + sys.argv[-1];" + HAS_SIN
+    command = [sys.executable, "-c", script, f"--onnx={model}", "-o", "--", model]
+    assert main(["reduce", model, "--", *command]) == 0
     assert saved_ops() == ["Sin"]
     assert "Reduced 8 nodes to 1" in (out := capsys.readouterr().out) and "status 3" in out
 

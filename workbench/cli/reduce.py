@@ -111,11 +111,13 @@ def _test(arguments: argparse.Namespace, model: Path) -> Predicate:
     own = {"{model}": model, "{folder}": arguments.model, "{inputs}": arguments.inputs}
     if arguments.inputs and is_test_folder(arguments.inputs):
         own = {"{model}": model, "{folder}": arguments.inputs}
-    words = [
-        next((key for key, path in own.items() if path and _is_same(word, path)), word)
-        for word in arguments.command
-    ]
-    return reduction.command_fails(words, arguments.match)
+
+    def with_placeholder(word: str) -> str:
+        option = word[: word.find("=") + 1] if word.startswith("-") else ""
+        paths = (key for key, path in own.items() if path and _is_same(word[len(option) :], path))
+        return option + key if (key := next(paths, None)) else word
+
+    return reduction.command_fails(list(map(with_placeholder, arguments.command)), arguments.match)
 
 
 def _is_same(first: str | Path, second: str | Path) -> bool:
