@@ -9,6 +9,7 @@ from tests.onnx.models import assert_same, floats, model, oracle
 from tests.support import interpret, require
 from workbench import ops
 from workbench.formats.onnx.read import opsets
+from workbench.formats.onnx.registry import find_reader
 from workbench.runtime.backend import backend_class
 
 NAMES = {"f2": "float16", "f4": "float", "f8": "double", "i4": "int32", "i8": "int64"}
@@ -109,8 +110,10 @@ def test_an_opset_that_nothing_here_describes_is_refused():
         wb.load(proto)
 
 
-def test_a_version_of_an_op_that_is_newer_than_its_reader_does_not_run(monkeypatch):
+def test_a_version_of_an_op_that_is_newer_than_its_reader_does_not_run(monkeypatch, request):
     monkeypatch.setitem(opsets.KNOWN_OPSETS, "", 15)  # Relu is of opset 14, and Where of 16
+    request.addfinalizer(find_reader.cache_clear)
+    find_reader.cache_clear()
     graph = wb.load(model(RELU.replace("Relu(x)", "Where(c, x, x)").replace("x)", "x, bool c)", 1)))
     with pytest.raises(wb.WorkbenchError, match="unsupported: Where"):
         wb.compile(graph, "interpreter")

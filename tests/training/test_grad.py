@@ -61,7 +61,7 @@ def test_a_stopped_or_absent_path_gives_zeros():
     assert [g.tolist() for g in run(graph, [2, 3], [0, 0, 0])] == [[2, 3], [0, 0, 0]]
 
 
-class Mystery(ops.Op):
+class WithoutGradient(ops.Op):
     def infer(self, x):
         return x
 
@@ -69,7 +69,7 @@ class Mystery(ops.Op):
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda x: x + Mystery()(x, name="odd"), "Mystery node 'odd'"),
+        (lambda x: x + WithoutGradient()(x, name="odd"), "WithoutGradient node 'odd'"),
         (lambda x: ops.argmax(x).astype("f32"), "only through ArgMax"),
         (
             lambda x: x + ops.Dequantize("f32")(ops.Quantize("i8")(x, 0.1), wb.constant(0.1)),
@@ -88,7 +88,10 @@ def test_no_gradient_is_never_zero_in_silence(build, message):
 
 def test_an_op_with_no_gradient_off_the_path_does_no_harm():
     x, w = wb.parameter("x", "f32", (2,)), wb.parameter("w", "f32", (2,))
-    assert wb.grad(wb.Graph([x, w], [Mystery()(x) * w]), ["w"]).op_counts()["Mystery"] == 1
+    assert (
+        wb.grad(wb.Graph([x, w], [WithoutGradient()(x) * w]), ["w"]).op_counts()["WithoutGradient"]
+        == 1
+    )
 
 
 @pytest.mark.parametrize(

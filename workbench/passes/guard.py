@@ -118,9 +118,12 @@ class Guard:
             return None  # it is folded into that
         read = {x for call in removed_calls(replacements) for x in call.inputs}
         lost = (x for x in suspects if x in read - kept_values(replacements))
-        # One element is a number in a formula, unless it stands where a bias or a scale does.
+        # A constant is a number in a formula if it has one element, or is that number spread over
+        # the data as nGraph's files have it, unless it stands where a bias or a scale does.
         is_affine = not come and isinstance(root.op, ops.Add | ops.Subtract | ops.Multiply)
-        return next((x for x in lost if (x.type.size != 1 or is_affine) and _is_filled(x)), None)
+        spread = root.type.dims if isinstance(root.op, Binary | Unary) else None
+        shaped = (x for x in lost if is_affine or not (x.type.size == 1 or x.type.dims == spread))
+        return next(filter(_is_filled, shaped), None)
 
 
 class GuardedRules(RulePass):
