@@ -19,11 +19,15 @@ from workbench.backends.opencl.codegen.formulas import formula, guard, tuple_of
 
 def _arithmetic(operation: Callable[[Any, Any], Any], identity: int | None = None) -> Any:
     def method(self: DynamicSize, other: Any) -> Any:
-        if not isinstance(other, int):
+        if type(other) is DynamicSize:
+            value, operand = other.value, other.formula
+        elif isinstance(other, int):
+            if other == identity:
+                return self
+            value = operand = other
+        else:
             return operation(int(self), other)
-        if type(other) is int and other == identity:
-            return self
-        return computed(operation, self, other)
+        return DynamicSize(operation(self.value, value), formula(operation, self.formula, operand))
 
     return method
 
@@ -32,18 +36,24 @@ def _reflected(operation: Callable[[Any, Any], Any], identity: int | None = None
     def method(self: DynamicSize, other: Any) -> Any:
         if not isinstance(other, int):
             return operation(other, int(self))
-        return self if other == identity else computed(operation, other, self)
+        if other == identity:
+            return self
+        return DynamicSize(operation(other, self.value), formula(operation, other, self.formula))
 
     return method
 
 
 def _comparison(operation: Callable[[Any, Any], bool]) -> Any:
     def method(self: DynamicSize, other: Any) -> Any:
-        if type(other) is not DynamicSize and not isinstance(other, numbers.Real):
+        if type(other) is DynamicSize:
+            value, operand = other.value, other.formula
+        elif type(other) is int or isinstance(other, numbers.Real):
+            value = operand = other
+        else:
             return NotImplemented
-        outcome = operation(self.value, value_of(other))
-        if self.formula is not formula_of(other):
-            guard(formula(operation, self.formula, formula_of(other)), outcome)
+        outcome = operation(self.value, value)
+        if self.formula is not operand:
+            guard(formula(operation, self.formula, operand), outcome)
         return outcome
 
     return method
