@@ -8,6 +8,7 @@ import workbench as wb
 from tests.passes.support import parse, weights
 from workbench import ops
 from workbench.analysis import CheckError, check_trace
+from workbench.numerics.noise import kernel_agreement
 from workbench.passes import QuantizeInt8
 
 
@@ -217,3 +218,27 @@ def test_small_losses_that_add_up_past_max_error_are_wrong():
     trace = wb.optimize(graph, [QuantizeInt8([[weights(8, 16)]])])
     assert max(step.check.error for step in trace.steps) < 0.02
     assert "its pass moves an output by" in trace.first_bad.check.summary
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern", "build"),
+    [
+        ("Round(x)", ops.Round.of("x"), lambda x: ops.floor(x + 0.5)),
+        ("Floor(x)", ops.Floor.of("x"), lambda x: ops.Ceiling()(x) - 1),
+        (
+            "Select(Less(x, 2.0), x, 50.0)",
+            ops.Select.of(ops.Less.of("x", "c"), "x", "other"),
+            lambda x, c, other: ops.Select()(x <= c, x, other),
+        ),
+    ],
+)
+def test_a_tie_in_the_operands_themselves_is_no_rounding(text, pattern, build):
+    graph, rule = parse(f"x: f32[4]; y = {text}"), wb.rule(pattern)(build)
+    assert verdict_on(graph, rule, [[0.3, 1.2, 2.0, 2.5]]) == "wrong"
+    assert verdict_on(graph, rule, [[0.3, 1.2, 2.1, 2.6]]) == "right"
+
+
+def test_a_kernel_that_breaks_ties_the_wrong_way_is_wrong():
+    node = parse("x: f32[3]; y = Round(x)")["y"].node
+    x, to_even, away = np.float32([[0.5, 1.2, 2.5], [0, 1, 2], [1, 1, 3]])
+    assert kernel_agreement(node, [x], 0, away, to_even).verdict == "wrong"

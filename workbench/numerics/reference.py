@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from workbench import ops
 from workbench.ir import (
+    Constant,
     DType,
     FusedOp,
     Graph,
@@ -17,8 +19,11 @@ from workbench.ir import (
     evaluate_op,
 )
 from workbench.ir.evaluation import Arrays
-from workbench.ops import ControlFlow
+from workbench.ops.logic import Comparison
+from workbench.ops.reduction import ArgReduction
 from workbench.ops.unary import Stepped
+
+_DECIDING = Stepped | Comparison | ArgReduction | ops.Convert | ops.TopK | ops.Unique
 
 
 def run_precisely(graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int = 0) -> Arrays:
@@ -26,33 +31,43 @@ def run_precisely(graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int =
 
     Explicit conversions still round. With `jitter`, every float that a node may have rounded is
     moved at random by up to that much of itself, which shows how far rounding could take a result.
+    An op that only decides, such as Floor or Less, reads inputs and constants as they are: no
+    rounding can excuse a tie that is broken the wrong way there.
     """
     generator = np.random.default_rng(seed)
+    given: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # (shaken, unmoved), by the first's id
 
     def run(graph: Graph, inputs: Sequence[np.ndarray]) -> Arrays:
         def run_node(node: Node, operands: Arrays) -> Arrays:
             types = graph.input_types(node)
-            if isinstance(node.op, ControlFlow) and node.op.bodies:
+            if isinstance(node.op, ops.ControlFlow) and node.op.bodies:
                 return node.op.execute_on_host(run, *operands)
             if isinstance(node.op, FusedOp) and node.op.bodies:
                 return run(node.op.expansion(types), operands)
+            if isinstance(node.op, _DECIDING):
+                operands = [given[id(x)][1] if id(x) in given else x for x in operands]
             try:
                 outputs = evaluate_op(node.op, operands, [_wide(t.dtype) for t in node.types])
             except (WorkbenchError, TypeError):  # an op that is bound to its element type
                 narrow = [_rounded(x, t.dtype) for x, t in zip(operands, types, strict=True)]
                 outputs = evaluate_node(node, narrow)
-            return outputs if isinstance(node.op, Stepped) else [shaken(y) for y in outputs]
+            if isinstance(node.op, Stepped):
+                return outputs
+            return [shaken(y, is_given=isinstance(node.op, Constant)) for y in outputs]
 
-        return evaluate_graph(graph, list(map(shaken, inputs)), run_node)
+        return evaluate_graph(graph, [x if id(x) in given else shaken(x) for x in inputs], run_node)
 
-    def shaken(x: np.ndarray) -> np.ndarray:
+    def shaken(x: np.ndarray, is_given: bool = False) -> np.ndarray:
         x = _rounded(x, _wide(DType.of(x.dtype)))
-        if jitter and x.dtype == np.float64:
-            return np.asarray(x * generator.uniform(1 - jitter, 1 + jitter, x.shape))
-        return x
+        if not jitter or x.dtype != np.float64:
+            return x
+        moved = np.asarray(x * generator.uniform(1 - jitter, 1 + jitter, x.shape))
+        if is_given:
+            given[id(moved)] = moved, x
+        return moved
 
     with np.errstate(all="ignore"):
-        outputs = run(graph, inputs)
+        outputs = run(graph, [shaken(x, is_given=True) for x in inputs])
         return [_rounded(y, t.dtype) for y, t in zip(outputs, graph.output_types, strict=True)]
 
 
