@@ -242,3 +242,16 @@ def test_a_kernel_that_breaks_ties_the_wrong_way_is_wrong():
     node = parse("x: f32[3]; y = Round(x)")["y"].node
     x, to_even, away = np.float32([[0.5, 1.2, 2.5], [0, 1, 2], [1, 1, 3]])
     assert kernel_agreement(node, [x], 0, away, to_even).verdict == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text", "pattern"),
+    [
+        ("bool", "Select(m, x, -100.0)", ops.Select.of("m", "x", "fill")),
+        ("f32", "Multiply(x, m)", ops.Multiply.of("x", "m")),
+    ],
+)
+def test_a_mask_of_ones_cannot_be_dropped_unseen(dtype, text, pattern):
+    graph = parse(f"x: f32[4, 8]; m: {dtype}[4, 8]; y = {text}")
+    unmasked = wb.rule(pattern)(lambda x: x)
+    assert verdict_on(graph, unmasked, [weights(4, 8), np.ones((4, 8), bool)]) == "wrong"

@@ -12,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+import numpy as np
+
 from workbench import ops
 from workbench.analysis.branches import body_arguments, has_control_flow
 from workbench.analysis.inputs import valid_inputs
@@ -118,11 +120,14 @@ class StepChecker:
         return judge.check(self.recording.read(rewrite.before, judge.edge))[0]
 
     def _has_idle_operand(self, rewrite: Rewrite) -> bool:
-        """Such as a mask that masks nothing, or an empty KV cache: a rule could drop it unseen."""
+        """Such as a mask that masks nothing, or an empty KV cache: a rule could drop it unseen.
+
+        A mask that is added is idle at 0, and one that multiplies or selects is idle at 1.
+        """
         operands = {ref for node in rewrite.old_nodes for ref in node.inputs}
         data = (ref for ref in operands if rewrite.type_of(ref).content is None)
         values = (self.recording.values.get(ref) for ref in data)
-        return any(x is not None and says_nothing(x) for x in values)
+        return any(x is not None and (says_nothing(x) or _is_all_ones(x)) for x in values)
 
     def _check_further(
         self,
@@ -196,6 +201,10 @@ def _possible_operands(
     for operands in judge.other_branches(recorded):
         if judge.coverage.missed:
             yield operands, "in a branch that the inputs did not take"
+
+
+def _is_all_ones(x: np.ndarray) -> bool:
+    return bool(x.flat[0] == 1 and (x == 1).all())  # the first element nearly always tells
 
 
 def _worst(checks: Sequence[Check]) -> Check:
