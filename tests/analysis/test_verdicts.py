@@ -254,4 +254,16 @@ def test_a_kernel_that_breaks_ties_the_wrong_way_is_wrong():
 def test_a_mask_of_ones_cannot_be_dropped_unseen(dtype, text, pattern):
     graph = parse(f"x: f32[4, 8]; m: {dtype}[4, 8]; y = {text}")
     unmasked = wb.rule(pattern)(lambda x: x)
-    assert verdict_on(graph, unmasked, [weights(4, 8), np.ones((4, 8), bool)]) == "wrong"
+    assert (
+        verdict_on(graph, unmasked, [weights(4, 8), np.ones((4, 8), graph["m"].dtype.numpy)])
+        == "wrong"
+    )
+
+
+def test_the_noise_of_bf16_does_not_make_any_value_right():
+    @wb.rule(ops.Subtract.of(ops.Add.of("x", "c"), "d"))
+    def halved(x):
+        return x * 0.5
+
+    graph = parse("x: bf16[16, 64]; y = Subtract(Add(Tanh(x), 30.0), 30.0)")
+    assert verdict_on(graph, halved) != "right"

@@ -25,6 +25,7 @@ _DRAWS = 16  # of jitter, to see how far rounding can move each element
 _JITTER_UNITS = 2
 _SPREAD_MARGIN = 2  # the draws may all have fallen short of the worst
 _MEANINGLESS = 0.5  # an element that rounding can move this far shows nothing
+_MOST_EXCUSED = 0.25  # in a whole tensor; the margin times bf16's noise would excuse any value
 
 
 def kernel_agreement(
@@ -70,7 +71,8 @@ def second_opinion(
     if dtype.is_float:
         noise = errors(expected, exact)
         usual = min(float(noise.max(where=np.isfinite(noise), initial=0)), most_noise(step))
-        allowed = max(tolerance.allowed(step), tolerance.noise_margin * max(step, usual))
+        allowed = min(tolerance.noise_margin * max(step, usual), _MOST_EXCUSED)
+        allowed = max(tolerance.allowed(step), allowed)
         if subject and allowed < error <= most_noise(step):
             shaken = _sensitivity(subject, inputs, index, step)
             allowed = max(allowed, tolerance.noise_margin * shaken)
@@ -82,7 +84,7 @@ def second_opinion(
         spread = _spread(reference, inputs, index, step, expected)
         departs &= gaps > _SPREAD_MARGIN * spread
         if not departs.any():
-            if dtype.is_float and spread.min() > _MEANINGLESS:
+            if dtype.is_float and np.median(spread) > _MEANINGLESS:
                 reason = "rounding alone could give any value on these operands"
                 return Agreement(Verdict.NOT_CHECKED, error, reason, index)
             return _rounding(error, index)
