@@ -112,3 +112,21 @@ def test_with_no_peer_the_command_says_what_it_could_not_check(source, monkeypat
     np.testing.assert_allclose(
         wb.compile(wb.load(output), "interpreter")(x)[0], np.tanh(x @ weights(8, 8)), 1e-5
     )
+
+
+def parsed(path, text, **constants):
+    onnx.save(onnx_model(text, **constants), path)
+    return path
+
+
+def test_weights_stored_in_f16_do_not_loosen_the_check(tmp_path):
+    text = f"{EDGES} {{ v = Cast<to=1>(w) p = MatMul(x, v) y = Mul(p, c) }}"
+    w = weights(8, 8).astype(np.float16)
+    paths = [parsed(tmp_path / f"{c}.onnx", text, w=w, c=np.float32(c)) for c in (1.02, 1.0)]
+    assert check_file(*paths)["onnxruntime"].verdict is Verdict.WRONG
+
+
+def test_a_token_is_not_near_its_neighbour_under_max_error(tmp_path):
+    text = "g (int64[4] x) => (int64[4] y) { y = Add(x, c) }"
+    paths = [parsed(tmp_path / f"{c}.onnx", text, c=np.int64(c)) for c in (30050, 30000)]
+    assert check_file(*paths, max_error=0.25)["onnxruntime"].verdict is Verdict.WRONG

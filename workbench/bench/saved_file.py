@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +22,7 @@ from workbench.common.files import PathLike, as_path
 from workbench.common.wording import amount, duration, printable
 from workbench.formats.loading import load_graph
 from workbench.formats.onnx import write_onnx
-from workbench.ir import Graph, InputError, WorkbenchError, evaluate_graph
+from workbench.ir import Constant, DType, Graph, InputError, WorkbenchError, evaluate_graph
 from workbench.ir.table import with_bodies
 from workbench.numerics import Agreement, Verdict
 from workbench.rewrite import Trace
@@ -203,7 +203,8 @@ class _Check:
     def _judged(
         self, actual: _Arrays, expected: _Arrays, again: Callable[[], _Arrays]
     ) -> Agreement:
-        nodes = self.graph.order
+        # Weights that are only stored in a narrow type round nothing when the model runs.
+        nodes = [node for node in self.graph.order if not isinstance(node.op, Constant)]
         step, quantized = numerics.rounding_step(nodes), numerics.quantized_types(nodes)
         found = numerics.agreement(actual, expected, step=step, quantized=quantized)
         if found.verdict is not Verdict.WRONG or len(actual) != len(expected):
@@ -211,13 +212,13 @@ class _Check:
         if numerics.agreement(again(), expected).verdict is Verdict.WRONG:
             reason = "the source gives other values in each run"
             return found._replace(verdict=Verdict.NOT_CHECKED, summary=reason)
-        change = _loss(actual, expected)
+        change = _loss(actual, expected, quantized)
         if self.max_error is not None:
             verdict = Verdict.RIGHT if change <= self.max_error else Verdict.WRONG
             return Agreement(verdict, change, f"error {change:.2g}, of {self.max_error:g} allowed")
         # Quantizing makes whole steps of last bits, so two right runs of the source differ too.
         if _quantizes(self.graph) and (reference := self._interpreted) is not None:
-            noise = _loss(reference, expected)
+            noise = _loss(reference, expected, quantized)
             if change <= min(2 * noise, numerics.MAX_ERROR):
                 summary = (
                     f"error {change:.2g}, where two engines differ by {noise:.2g} on the source"
@@ -261,9 +262,17 @@ def _quantizes(graph: Graph) -> bool:
     return bool(numerics.quantized_types(graph.order)) or 4 in levels
 
 
-def _loss(actual: _Arrays, expected: _Arrays) -> float:
-    pairs = zip(actual, expected, strict=True)
-    return max(numerics.loss(a, b) if a.dtype == b.dtype else np.inf for a, b in pairs)
+def _loss(actual: _Arrays, expected: _Arrays, quantized: Collection[DType]) -> float:
+    """A token or a class is not near its neighbours, so for those it is the share that changed."""
+
+    def lost(a: np.ndarray, b: np.ndarray) -> float:
+        if (a.shape, a.dtype) != (b.shape, b.dtype):
+            return np.inf
+        if (dtype := DType.of(b.dtype)).is_float or dtype in quantized:
+            return numerics.loss(a, b)
+        return np.count_nonzero(a != b) / max(b.size, 1)
+
+    return max(lost(a, b) for a, b in zip(actual, expected, strict=True))
 
 
 def _gist(error: Exception) -> str:
