@@ -130,3 +130,26 @@ def test_a_token_is_not_near_its_neighbour_under_max_error(tmp_path):
     text = "g (int64[4] x) => (int64[4] y) { y = Add(x, c) }"
     paths = [parsed(tmp_path / f"{c}.onnx", text, c=np.int64(c)) for c in (30050, 30000)]
     assert check_file(*paths, max_error=0.25)["onnxruntime"].verdict is Verdict.WRONG
+
+
+def branching(path, condition, otherwise):
+    then = "then_branch = a () => (float[4] p) { p = Tanh(x) }"
+    other = f"else_branch = b () => (float[4] q) {{ q = {otherwise}(x) }}"
+    nodes = f"{condition} y = If(c) <{then}, {other}>"
+    return parsed(path, f"g (float[4] x, bool flag) => (float[4] y) {{ {nodes} }}")
+
+
+def test_a_file_is_run_on_the_branch_that_the_inputs_do_not_take(tmp_path):
+    wrong, source = (
+        branching(tmp_path / f"{op}.onnx", "c = Not(flag)", op) for op in ("Neg", "Exp")
+    )
+    inputs = [weights(4), False]
+    assert "in a branch not taken" in check_file(wrong, source, inputs).first_bad.summary
+    assert check_file(source, source, inputs).ok
+
+
+def test_a_branch_that_no_run_reaches_is_no_all_clear(tmp_path):
+    source = branching(tmp_path / "in.onnx", "s = ReduceMax(x) c = Equal(s, s)", "Exp")
+    report = check_file(source, source)
+    assert (report.ok, report.first_bad) == (False, None)
+    assert "else body" in report["bodies"].summary

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from workbench import ops
-from workbench.ir import FusedOp, Graph, Node, evaluate_graph, evaluate_node
+from workbench.ir import FusedOp, Graph, Node, WorkbenchError, evaluate_graph, evaluate_node
 from workbench.ir.evaluation import Arrays
 
 
@@ -48,6 +49,32 @@ class Coverage:
                 if body not in self._entered and not is_shared:
                     return phrase
         return None
+
+
+def inputs_for_other_branches(graph: Graph, inputs: Arrays) -> tuple[list[Arrays], str | None]:
+    """Variants of `inputs` that run more of the graph's bodies, and what none of them reaches.
+
+    Each has one flag negated, or one count raised from 0.
+    """
+    coverage = Coverage(graph)
+    found: list[Arrays] = []
+    if not coverage.missed:
+        return found, None
+    try:
+        coverage.run(graph, inputs)
+    except WorkbenchError:  # there is no telling which bodies run
+        return found, None
+    for place, x in enumerate(inputs):
+        if (
+            coverage.missed
+            and x.size == 1
+            and (x.dtype == bool or (x.dtype.kind in "iu" and not x))
+        ):
+            changed = [*inputs[:place], np.asarray(x == 0, x.dtype), *inputs[place + 1 :]]
+            with suppress(WorkbenchError):
+                coverage.run(graph, changed)
+                found.append(changed)
+    return found, coverage.missed
 
 
 def _reachable_bodies(graph: Graph) -> Iterator[tuple[Graph, str]]:

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from workbench import numerics
+from workbench.analysis.branches import inputs_for_other_branches
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.backends.peers import PEERS, PeerSession, installed_peers
 from workbench.common.files import PathLike, as_path
@@ -29,6 +30,7 @@ from workbench.rewrite import Trace
 
 _LEAST_PAIRS, _MOST_PAIRS = 4, 400
 _Arrays = Sequence[np.ndarray]
+_Run = Callable[[dict[str, np.ndarray]], _Arrays]
 
 
 @dataclass(frozen=True)
@@ -148,7 +150,11 @@ class _Check:
     ) -> None:
         self.saved, self.source, self.graph = saved, source, graph
         self.max_error, self.seconds = max_error, seconds
-        self.feed = dict(zip(graph.input_names, given_or_valid_inputs(graph, inputs), strict=True))
+        arrays = given_or_valid_inputs(graph, inputs)
+        others, self.missed = inputs_for_other_branches(graph, arrays)
+        self.feed, *self.other_feeds = (
+            dict(zip(graph.input_names, each, strict=True)) for each in (arrays, *others)
+        )
 
     def report(self) -> FileReport:
         if (original := _structure(self.source)) is None:
@@ -162,6 +168,8 @@ class _Check:
             findings = [self._validity(), _interface(model, original), *peers]
             if all(each.verdict is Verdict.NOT_CHECKED for each in peers):
                 findings.append(self._read_back())
+            if self.missed:
+                findings.append(Finding("bodies", Verdict.NOT_CHECKED, self.missed))
         sizes = _bytes(self.source, original), _bytes(self.saved, model)
         return FileReport(*sizes, tuple(findings))
 
@@ -185,8 +193,24 @@ class _Check:
         except WorkbenchError as error:
             return Finding(name, Verdict.WRONG, f"only the source runs: {_gist(error)}")
         found = self._judged(actual, expected, lambda: before.run(self.feed))
+        if found.verdict is not Verdict.WRONG:
+            found = self._fault_in_other_branches(before.run, after.run) or found
         finding = Finding(name, found.verdict, found.summary, found.error)
         return self._timed(finding, before, after)
+
+    def _fault_in_other_branches(self, before: _Run, after: _Run) -> Agreement | None:
+        for feed in self.other_feeds:
+            try:
+                expected = before(feed)
+            except WorkbenchError:
+                continue
+            try:
+                found = self._judged(after(feed), expected, partial(before, feed))
+            except WorkbenchError as error:
+                found = Agreement(Verdict.WRONG, np.inf, f"only the source runs: {_gist(error)}")
+            if found.verdict is Verdict.WRONG:
+                return found._replace(summary=f"in a branch not taken, {found.summary}")
+        return None
 
     def _read_back(self) -> Finding:
         """With no peer to ask, our own reader and interpreter are better than nothing."""
