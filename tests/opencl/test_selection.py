@@ -148,7 +148,7 @@ def test_the_example_in_the_manual(tmp_path, monkeypatch):
     assert [each.name for each in executable.kernels] == ["row_sums"]
 
 
-@pytest.mark.parametrize("page", ["kernels.md", "devices.md", "gpu-kernels.md"])
+@pytest.mark.parametrize("page", ["kernels.md", "devices.md", "gpu-kernels.md", "kernel-lab.md"])
 def test_the_example_that_opens_a_page_runs(page, capsys):
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})

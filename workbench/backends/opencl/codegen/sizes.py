@@ -7,7 +7,6 @@ argument, and a fixed one as a define.
 
 from __future__ import annotations
 
-import numbers
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -47,10 +46,10 @@ def _comparison(operation: Callable[[Any, Any], bool]) -> Any:
     def method(self: DynamicSize, other: Any) -> Any:
         if type(other) is DynamicSize:
             value, operand = other.value, other.formula
-        elif type(other) is int or isinstance(other, numbers.Real):
+        elif type(other) is int:
             value = operand = other
         else:
-            return NotImplemented
+            return operation(int(self), other)
         outcome = operation(self.value, value)
         if self.formula is not operand:
             guard(formula(operation, self.formula, operand), outcome)
@@ -70,9 +69,9 @@ def _pinning(conversion: Callable[..., Any]) -> Any:
 class DynamicSize:
     """An integer that is `value` in the call being traced, and `formula` in any call.
 
-    Integer arithmetic extends the formula. A comparison guards its outcome. Any other use, such as
-    `int(size)`, `range(size)` or a division with `/`, guards the value itself, which is always
-    right but makes each new value need a plan of its own.
+    Integer arithmetic extends the formula, and a comparison with an integer guards its outcome.
+    Any other use, such as `int(size)`, `range(size)` or `size / 2`, guards the value itself. That
+    is always right, but each new value then needs a plan of its own.
 
     It is no subclass of `int`, because Python would then read its value without asking.
     """
