@@ -67,6 +67,7 @@ def test_openvino_and_opencv_read_a_fused_activation(tmp_path):
 def test_quantized_convolutions_are_fused_as_in_the_source(passes):
     before, (inputs, outputs) = source("qdq_conv_slower"), recorded("qdq_conv_slower")
     graph = wb.optimize(wb.load(before), passes).graph
+    assert graph.op_counts()["IntegerConvolution"] == (2 if "fuse_quantized" in passes else 0)
     after = exported(afresh(graph, keep_records=True))
     assert fused_by_onnx_runtime(after) == fused_by_onnx_runtime(before)
     assert fused_by_onnx_runtime(after).count("QLinearConv") == 2

@@ -28,6 +28,7 @@ from workbench.passes.growth import (
     removed_calls,
     stored_bytes,
 )
+from workbench.passes.precision.quantized import QuantizedFusion
 from workbench.rewrite import Declined, NearMiss, Pass, Rule, RulePass
 from workbench.rewrite.driver import RuleSet
 from workbench.rewrite.matching import Bindings
@@ -173,7 +174,10 @@ class Guarded(Pass):
 
     def _judged(self, each_step: bool) -> RulePass:
         judged = copy.copy(self.inner)
-        judged.rules = tuple(_JudgedRule(rule, self.guard, each_step) for rule in judged.rules)
+        spares_qdq = isinstance(judged, QuantizedFusion) and judged.spares_files
+        judged.rules = tuple(
+            _JudgedRule(rule, self.guard, each_step, spares_qdq) for rule in judged.rules
+        )
         judged._indexed = RuleSet(judged.rules)
         if isinstance(judged, GuardedRules):
             judged.guard = self.guard
@@ -181,16 +185,24 @@ class Guarded(Pass):
 
 
 class _JudgedRule(Rule):
-    def __init__(self, rule: Rule, guard: Guard, counts_bytes: bool) -> None:
+    def __init__(self, rule: Rule, guard: Guard, counts_bytes: bool, spares_qdq: bool) -> None:
         vars(self).update(vars(rule))
         self._guard, self._counts_bytes = guard, counts_bytes
+        self._spares_qdq = spares_qdq
 
     def outcome(self, bound: Bindings) -> Replacements | Declined | None:
         found = super().outcome(bound)
         if not isinstance(found, dict):
             return found
+        if self._spares_qdq and _reads_files_quantization(bound["root"]):
+            return Declined("engines fuse the file's own Quantize and Dequantize, so those stay")
         too_large = self._guard.growth_objection(found) if self._counts_bytes else None
         return too_large or self._guard.objection(bound["root"], found) or found
+
+
+def _reads_files_quantization(root: Value) -> bool:
+    near = (x for y in (root, *root.inputs) for x in (y, *y.inputs) if x.op.quantizes)
+    return any("quantize" in each.op_type.lower() for x in near for each in x.node.source_nodes)
 
 
 def _trips_openvino(call: Call) -> bool:

@@ -39,7 +39,6 @@ WITHHELD = "`skip` names it"
 # Other engines fuse the forms that these passes destroy, or the result cannot be trained.
 BACKEND_ONLY: tuple[RulePass, ...] = (
     merge_equal_weights,
-    fuse_quantized,
     merge_products,
     hoist_above_splits,
 )
@@ -119,6 +118,8 @@ def select_passes(passes: Any = None, skip: str | Iterable[str] = ()) -> list[Pa
     for item in _listed("default" if passes is None else passes):
         if isinstance(item, str) and item == "default":
             chosen += DEFAULT_PIPELINE
+        elif isinstance(item, str) and known.get(item) is fuse_quantized:
+            chosen.append(fuse_quantized.for_all_nodes())
         elif isinstance(item, Guarded):  # from the record of an earlier run
             chosen.append(item.inner)
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any, NamedTuple
 
@@ -214,7 +215,18 @@ def dequantize_bias(x: Value, bias: Value) -> Value | None:
     return x + folded(bias) if is_fixed and bias.inputs[0].dtype is DType.i32 else None
 
 
-fuse_quantized = RulePass(
+class QuantizedFusion(RulePass):
+    """Among the default passes, it spares an ONNX file's own QDQ nodes, which engines fuse."""
+
+    spares_files = True
+
+    def for_all_nodes(self) -> QuantizedFusion:
+        unsparing = copy.copy(self)
+        unsparing.spares_files = False
+        return unsparing
+
+
+fuse_quantized = QuantizedFusion(
     "fuse_quantized",
     [
         cancel_requantize,

@@ -39,7 +39,11 @@ def as_dequantized_layer(call: Call) -> Value | None:
     filters = _dequantized(weights, scales / step.array, weight_zero.array, weight_axis)
     biases = None if bias is None else _by_channel(bias, total, axis)
     if not is_convolution:
-        return data @ filters if bias is None else data @ filters + bias
+        if biases is None or weights.rank != 2 or not weights.type.is_static:
+            return data @ filters if bias is None else data @ filters + bias
+        # Beside a bias of floats, ONNX Runtime would make a float Gemm of the two.
+        steps = _bias(np.broadcast_to(biases, weights.type.static_shape[1:]), scales)
+        return ops.Gemm()(data, filters, steps) if data.rank == 2 else data @ filters + steps
     layer = ops.Convolution(**total.op.attributes)
     if biases is None or not weights.type.is_static:
         return layer(data, filters) if bias is None else layer(data, filters) + bias
