@@ -26,11 +26,11 @@ _FRAME = re.compile(r'\s*File "(.*)", line (\d{1,9}), in (.*)')
 _INSIDE_TORCH = re.compile(
     r"(^|[/\\])(((site|dist)-packages[/\\](torch|onnxscript))|torch[/\\](nn|fx|_\w+))[/\\]"
 )
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _BUILDERS = tuple(
-    _PACKAGE + os.path.join(*parts) for parts in (("ops", ""), ("ir", "value.py"), ("ir", "op.py"))
+    PACKAGE + os.path.join(*parts) for parts in (("ops", ""), ("ir", "value.py"), ("ir", "op.py"))
 )
-_LIBRARIES = (_PACKAGE, "<frozen", *map(sysconfig.get_path, ("stdlib", "purelib")))
+_LIBRARIES = (PACKAGE, "<frozen", *map(sysconfig.get_path, ("stdlib", "purelib")))
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,21 +109,21 @@ def building_line() -> Location | None:
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_filename.startswith(_BUILDERS):
         frame = frame.f_back
-    if frame is None or frame.f_code.co_filename.startswith(_PACKAGE):
+    if frame is None or frame.f_code.co_filename.startswith(PACKAGE):
         return None
-    frames = [frame]
-    while (frame := frame.f_back) and len(frames) < MOST_FRAMES:
-        file = frame.f_code.co_filename
+    frames: list[FrameType] = [frame]
+    while (outer := frames[-1].f_back) and len(frames) < MOST_FRAMES:
+        file = outer.f_code.co_filename
         if file.startswith(_LIBRARIES) or "site-packages" in file:
             break
-        frames.append(frame)
+        frames.append(outer)
     return location_of_frames(frames)
 
 
 def stated_locations(properties: Mapping[str, str]) -> tuple[Location, ...]:
     """Those in an ONNX node's `metadata_props`: ours, or else those of torch's exporter."""
     text = properties.get(LOCATIONS_KEY) or properties.get(TORCH_STACK_KEY)
-    return _parsed(text) if isinstance(text, str) else ()
+    return parse_locations(text) if isinstance(text, str) else ()
 
 
 def as_text(locations: Iterable[Location], with_callers: bool = True) -> str:
@@ -147,7 +147,7 @@ def _frame_text(x: Location) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _parsed(text: str) -> tuple[Location, ...]:
+def parse_locations(text: str) -> tuple[Location, ...]:
     stacks = (linked(_frames(stack.split("\n"))) for stack in text.split("\n\n"))
     return tuple(users_line(stack) for stack in stacks if stack)
 

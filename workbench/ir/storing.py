@@ -49,7 +49,7 @@ class CallStore:
                 name,
                 call.origin
                 or origin
-                or Origin(name, id, is_constant=isinstance(call.op, Constant)),
+                or Origin(name, id, (), isinstance(call.op, Constant), location=call.location),
                 tuple(map(self.id, call.after)),
                 call.scope or scope,
             )

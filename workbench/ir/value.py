@@ -19,6 +19,7 @@ from workbench.common.errors import GraphError, InputError
 from workbench.ir.dims import Shape
 from workbench.ir.dtypes import DType
 from workbench.ir.inference import infer_types
+from workbench.ir.locations import Location, building_line
 from workbench.ir.node import Node, Ref
 from workbench.ir.op import Op
 from workbench.ir.provenance import Origin
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 class Call:
     """An op applied to values. A call with no `origin` gets one when it is stored."""
 
-    __slots__ = ("_after", "_inputs", "name", "op", "origin", "scope", "types")
+    __slots__ = ("_after", "_inputs", "location", "name", "op", "origin", "scope", "types")
 
     def __init__(
         self,
@@ -44,9 +45,10 @@ class Call:
         scope: str = "",
         after: tuple[Call, ...] = (),
         origin: Origin | None = None,
+        location: Location | None = None,
     ) -> None:
         self.op, self._inputs, self.types, self._after = op, inputs, types, after
-        self.name, self.scope, self.origin = name, scope, origin
+        self.name, self.scope, self.origin, self.location = name, scope, origin, location
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -258,7 +260,8 @@ def apply_op(op: Op, operands: Sequence[Any], name: str, scope: str, after: Sequ
     inputs = tuple(x if isinstance(x, Value) else _as_operand(op, x, operands) for x in operands)
     types = infer_types(op, [x.type for x in inputs], name)
     waits = tuple(item.call if isinstance(item, Value) else item for item in after)
-    return Call(op, inputs, types, checked_name(name), scope or _current_scope.get(), waits)
+    scope = scope or _current_scope.get()
+    return Call(op, inputs, types, checked_name(name), scope, waits, None, building_line())
 
 
 def _as_array(data: Any) -> np.ndarray:

@@ -142,7 +142,14 @@ class Encoder:
                 rows[each] = len(self.origins)
                 parents = [rows[parent] for parent in each.parents]
                 source = each.source and self._source(each.source)
-                row = [each.name, each.node, parents, each.is_constant, source, each.tensors]
+                row: list[Any] = [
+                    each.name,
+                    each.node,
+                    parents,
+                    each.is_constant,
+                    source,
+                    each.tensors,
+                ]
                 if each.location:
                     frames = reversed(each.location.stack)
                     row.append([[x.file, x.line, x.function, x.code] for x in frames])
