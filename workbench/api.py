@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, overload
 from workbench.analysis.optimizing import optimize_and_check
 from workbench.common.files import PathLike, as_path
 from workbench.formats.loading import load_graph, load_saved
+from workbench.formats.pytorch import is_module
 from workbench.ir import FormatError, Graph, InputError
 from workbench.ir.graph import require_graph
 from workbench.rewrite import Trace
@@ -24,7 +25,12 @@ if TYPE_CHECKING:
 
 @overload
 def load(
-    source: Any, shapes: Mapping[str, Iterable[Any]] | None = None, *, strict: bool = True
+    source: Any,
+    shapes: Mapping[str, Iterable[Any]] | None = None,
+    *,
+    strict: bool = True,
+    inputs: Any = None,
+    dynamic_shapes: Any = None,
 ) -> Graph: ...
 
 
@@ -40,13 +46,24 @@ def load(
     *,
     strict: bool = True,
     model: Any = None,
+    inputs: Any = None,
+    dynamic_shapes: Any = None,
 ) -> Graph | Profile:
     """Open an ONNX, nGraph JSON or .wbg file, an ONNX `ModelProto`, or torch's `ONNXProgram`.
 
     A file's format is told from its content. `shapes` sets the shapes of inputs by name.
     Unless `strict`, an ill-typed ONNX model loads too, to be drawn or diffed with its fault marked.
     With `model`, a graph or its file, `source` is a profile that ONNX Runtime wrote of that model.
+
+    A torch module is exported on the example `inputs`, and an `ExportedProgram` as it is. Axes are
+    dynamic where `shapes` has a symbol, or as torch's own `dynamic_shapes` says.
     """
+    if is_module(source):
+        from workbench.formats.pytorch.exporting import read_module
+
+        return read_module(source, inputs, shapes, dynamic_shapes)
+    if inputs is not None or dynamic_shapes is not None:
+        raise InputError("`inputs` and `dynamic_shapes` are for a torch module.")
     if model is None:
         return load_graph(source, shapes, strict)
     from workbench.backends.peers.recorded import load_profile
