@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from workbench.common.errors import GraphError, InputError
+from workbench.common.wording import plural
 from workbench.ir import dims
 from workbench.ir.graph import Graph
 from workbench.ir.inference import infer_types, sharpened
@@ -71,7 +72,8 @@ class Module(NodeTable):
     def seek(self, position: int) -> None:
         """Undo or redo until `position` steps have been made."""
         if not 0 <= position <= len(self.steps):
-            raise InputError(f"Step {position} is out of range: there are {len(self.steps)} steps.")
+            steps = plural(len(self.steps), "step")
+            raise InputError(f"Step {position} is out of range: the journal has {steps}.")
         while self.position != position:
             self._cross_step(forward=self.position < position)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from workbench.common.wording import plural
 from workbench.ir import Constant, Value
 from workbench.ir.pattern import OpPattern, Pattern
 from workbench.rewrite.patterns import AnyOf, Label, Maybe, Recurrent
@@ -82,7 +83,7 @@ class Matcher:
         is_open = bool(wanted) and wanted[-1] is ...
         wanted = wanted[:-1] if is_open else wanted
         if len(inputs) < len(wanted) or (len(inputs) > len(wanted) and not is_open):
-            self.missed(value, lambda: f"{value.node} has {len(inputs)} operands")
+            self.missed(value, lambda: f"{value.node} has {plural(len(inputs), 'operand')}")
             return
         yield from self._match_all(wanted, inputs, bound)
         if value.op.commutative and wanted and inputs[0] != inputs[-1]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.common.wording import plural
 from workbench.ir import InputError, StoredCall, UnknownRank, Value, suggest
 from workbench.ir.pattern import Pattern
 from workbench.rewrite.matching import Bindings, Matcher
@@ -69,7 +70,8 @@ class Rule:
             outputs = bound["root"].call.outputs
             values = result if isinstance(result, list | tuple) else [result]
             if len(values) != len(outputs):
-                raise InputError(f"it gave {len(values)} values for {len(outputs)} outputs")
+                gave, wanted = plural(len(values), "value"), plural(len(outputs), "output")
+                raise InputError(f"it gave {gave} for {wanted}")
             result = dict(zip(outputs, values, strict=True))
         for value in result.values():
             if not isinstance(value, Value):
