@@ -61,3 +61,10 @@ def test_why_not_follows_a_node_through_a_trace_and_asks_the_users_rules():
     assert (misses[0].rule, misses[0].reason) == ("picky", "1 axes are too few")
     with pytest.raises(InputError, match="no node named 'yy'"):
         wb.why_not(graph, "yy")
+
+
+def test_a_second_consumer_comes_before_the_growth_of_the_file():
+    text = "x: f32[1, 2, 3]; conv = Convolution(x, w); norm = BatchNorm(conv, v, v, v, v)"
+    graph = parse(f"{text}; return norm, conv", w=weights(2, 2, 1), v=weights(2, low=0.1))
+    (miss,) = wb.why_not(wb.optimize(graph), "norm")
+    assert miss.reason.endswith("second consumer: it is an output of the graph")

@@ -34,7 +34,7 @@ def test_a_rule_is_found_by_name_and_defining_it_again_replaces_it():
         (lambda x: x[:, :1], "cannot replace it"),
         (lambda x: x.astype("f16"), "cannot replace it"),
         (lambda x: 3, "not a value"),
-        (lambda x: [x, x], "2 values for 1 outputs"),
+        (lambda x: [x, x], "2 values for 1 output"),
         (lambda x: wb.parameter("p", "f32", x.shape), "not a parameter"),
         (lambda x: ops.relu(x), "never settle"),
         (lambda x: ops.relu(ops.relu(x)), "never settle"),
