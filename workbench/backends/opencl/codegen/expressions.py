@@ -35,6 +35,26 @@ class ByLane(NamedTuple):
     fault: str | None = None
 
 
+def _wrapping(left: str, operator: str, right: str, dtype: DType) -> str:
+    """A compiler may assume that signed integers never overflow, so they go through unsigned."""
+    if dtype not in (DType.i32, DType.i64):
+        return f"{left} {operator} {right}"
+    left, right = (f"as_u{{type}}(({{type}})({field}))" for field in (left, right))
+    return f"as_{{type}}({left} {operator} {right})"
+
+
+def _arithmetic(operator: str) -> Callable[..., str]:
+    return lambda op, a, b: _wrapping("{0}", operator, "{1}", a.dtype)
+
+
+def _negative(op: Op, x: Term) -> str:
+    return "-{0}" if x.dtype.is_float else _wrapping("{zero}", "-", "{0}", x.dtype)
+
+
+def _abs(op: ops.Abs, x: Term) -> str:
+    return "fabs({0})" if x.dtype.is_float else f"{{0}} < {{zero}} ? {_negative(op, x)} : {{0}}"
+
+
 def _divide(op: ops.Divide, a: Term, b: Term) -> str | ByLane:
     if a.dtype.is_float:
         return "{0} / {1}" if a.dtype is DType.f64 else "divide_{type}({0}, {1})"
@@ -129,17 +149,17 @@ _BUILT_IN = (
 
 EXPRESSIONS: dict[type[Op], str | ByLane | Callable[..., str | ByLane]] = {
     **{op: f"{op.__name__.lower()}({{0}})" for op in _BUILT_IN},
-    ops.Negative: "-{0}",
-    ops.Abs: _when_float("fabs({0})", "{0} < {zero} ? -{0} : {0}"),
+    ops.Negative: _negative,
+    ops.Abs: _abs,
     ops.Sign: "{0} > {zero} ? {one} : {0} < {zero} ? -{one} : {0}",
     ops.Floor: _when_float("floor({0})", "{0}"),
     ops.Ceiling: _when_float("ceil({0})", "{0}"),
     ops.Round: "rint({0})",
     ops.Reciprocal: _when_f64("1 / {0}", "divide_{type}({one}, {0})"),
     ops.Sqrt: _when_f64("sqrt({0})", "sqrt_{type}({0})"),
-    ops.Add: "{0} + {1}",
-    ops.Subtract: "{0} - {1}",
-    ops.Multiply: "{0} * {1}",
+    ops.Add: _arithmetic("+"),
+    ops.Subtract: _arithmetic("-"),
+    ops.Multiply: _arithmetic("*"),
     ops.Divide: _divide,
     ops.Remainder: _remainder,
     ops.Power: _power,
