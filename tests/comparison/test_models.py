@@ -117,6 +117,12 @@ def test_a_fused_op_that_lost_its_bias_is_blamed_though_it_equals_the_product():
     assert "lacks the reference's Add" in report.first_bad.remark
 
 
+def test_a_wrongly_merged_transpose_is_blamed_though_it_equals_the_first_of_them():
+    text = "x: f32[4, 4, 4]; t = Transpose(Exp(x), perm=[1, 0, 2]); {}y = MatMul(x, {})"
+    before = parse(text.format("u = Transpose(t, perm=[0, 2, 1]); ", "u"))
+    assert blamed(wb.compare(parse(text.format("", "t")), reference=before)) == ["t"]
+
+
 def test_an_old_name_on_a_new_value_is_no_fault():
     w = weights(6, 6)
     text = "x: f32[4, 6]; q = MatMul(x, w); s = MatMul(q, v); y = Tanh({})"

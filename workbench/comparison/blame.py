@@ -18,6 +18,7 @@ from workbench.comparison.reference import GraphReference
 from workbench.comparison.report import TensorReport
 from workbench.comparison.structure import (
     is_random,
+    only_moves,
     op_type,
 )
 from workbench.ir import Graph, Node, Ref, Terminal, WorkbenchError
@@ -142,7 +143,8 @@ class Examiner:
     ) -> bool:
         """Moves the blame back to a fused op that has lost its last step, such as its bias.
 
-        That op equals an earlier tensor of the reference, and so seemed right.
+        That op equals an earlier tensor of the reference, and so seemed right. A Transpose counts
+        too, since tools merge several into one.
         """
         reference, run = self._reference, self._run
         if not isinstance(reference, GraphReference):
@@ -152,7 +154,10 @@ class Examiner:
         expected = reference.peek(pair.number)
         for operand in list(run.sources[ref]):
             row = self._rows.get(operand)
-            if not row or op_type(row.node) in map(op_type, row.reference_nodes):
+            if row is None:
+                continue
+            is_fused = op_type(row.node) not in map(op_type, row.reference_nodes)
+            if not (is_fused or isinstance(row.node.op, ops.Transpose)):
                 continue
             was = run.pairs[operand]
             steps: list[Node] = []
@@ -166,7 +171,9 @@ class Examiner:
                 wanted = reference.peek(reference.index[at])
                 if wanted.size != math.prod(was.form.shape):
                     break
-                if not missing & reference.structure.primitive_counts(steps):
+                if not is_fused and not only_moves(users[0]):
+                    break
+                if is_fused and not missing & reference.structure.primitive_counts(steps):
                     continue
                 trial: Values = run.sources[ref] | {operand: was.form.from_reference(wanted)}
                 actual = pair.form.to_reference(run.computed(ref, trial), expected)
