@@ -104,10 +104,15 @@ function clickGuard(root) {
 
 /** JupyterLab would take our keys as commands. It keeps those that save and that run the cell. */
 function keepKeys(root) {
+  let marked = null;
   const decide = ({ key, ctrlKey, metaKey, shiftKey, target }) => {
     const saves = key === "s" && (ctrlKey || metaKey);
     const runsCell = key === "Enter" && shiftKey && !target.matches?.("input, textarea");
-    root.toggleAttribute("data-lm-suppress-shortcuts", !saves && !runsCell);
+    // The mark goes on the control: a shortcut for `:focus` would match it before a mark above.
+    marked?.removeAttribute("data-lm-suppress-shortcuts");
+    const isOurs = target instanceof Element && root.contains(target);
+    marked = isOurs && !saves && !runsCell ? target : null;
+    marked?.setAttribute("data-lm-suppress-shortcuts", "");
   };
   window.addEventListener("keydown", decide, true);
   return () => window.removeEventListener("keydown", decide, true);
