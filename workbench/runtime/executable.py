@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from workbench.common.wording import plural
 from workbench.ir import Graph, InputError, Node, Ref, UnsupportedError
 from workbench.ir.display import Displayable
 from workbench.ops.random import RandomStreams
@@ -161,7 +162,8 @@ class Executable(Displayable, ABC):
 
 def _check_tensors(role: str, nodes: Sequence[Node], tensors: Sequence[DeviceTensor]) -> None:
     if len(tensors) != len(nodes):
-        raise InputError(f"The graph has {len(nodes)} {role}s, but got {len(tensors)} tensors.")
+        has, got = plural(len(nodes), role), plural(len(tensors), "tensor")
+        raise InputError(f"The graph has {has}, but got {got}.")
     for node, tensor in zip(nodes, tensors, strict=True):
         if not isinstance(tensor, DeviceTensor):
             raise InputError(f"The {role} {node.name!r} needs a tensor from `backend.tensor`.")
