@@ -18,8 +18,9 @@ from workbench.bench.results import ModelResult
 from workbench.bench.runner import Benchmark, find_models
 from workbench.bench.settings import PEERS, Settings
 from workbench.bench.tables import model_text, summary_text
-from workbench.cli.options import add_shape_option, check_output, read_inputs
+from workbench.cli.options import add_shape_option, check_output
 from workbench.common.files import as_path, atomic_write
+from workbench.formats.arrays import read_npz
 from workbench.ir import FormatError, WorkbenchError
 from workbench.runtime import backend_class
 
@@ -120,7 +121,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _inputs(model: Path, chosen: str | None) -> Feed | None:
     beside = model.with_name(f"{model.stem}.inputs.npz")
-    return read_inputs(chosen or str(beside)) if chosen or beside.is_file() else None
+    return read_npz(chosen or str(beside)) if chosen or beside.is_file() else None
 
 
 def _check_json_target(target: str | None) -> None:

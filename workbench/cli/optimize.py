@@ -11,8 +11,9 @@ from workbench import analysis, api
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.analysis.summaries import sizes
 from workbench.backends.peers import PEERS
-from workbench.cli.options import add_shape_option, check_output, read_inputs
+from workbench.cli.options import add_shape_option, check_output
 from workbench.common.wording import amount, duration, printable, table
+from workbench.formats.arrays import read_npz
 from workbench.ir import InputError
 from workbench.numerics import MAX_ERROR, Verdict
 from workbench.passes import DEFAULT_PIPELINE, LIBRARY
@@ -66,7 +67,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("Name a model to optimize, or give --list.")
     _check_outputs(arguments)
     passes = select_passes(_names(arguments.passes) or None, _names(arguments.skip))
-    inputs = read_inputs(arguments.inputs) if arguments.inputs else None
+    inputs = read_npz(arguments.inputs) if arguments.inputs else None
     graph = api.load(arguments.model, dict(arguments.shape))
     check = arguments.check or bool(arguments.reproducer)
     trace = api.optimize(graph, passes, check, inputs=inputs, max_error=arguments.max_error)

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-import zipfile
-import zlib
 from pathlib import Path
-
-import numpy as np
-from numpy.lib.npyio import NpzFile
 
 from workbench.common.files import as_path
 from workbench.ir import FormatError
@@ -29,20 +24,6 @@ def add_shape_option(parser: argparse.ArgumentParser) -> None:
         help="set the shape of one input (repeat for more); x or commas separate extents, "
         "and a name or ? leaves one open",
     )
-
-
-def read_inputs(path: str) -> dict[str, np.ndarray]:
-    """The arrays of an .npz file, by name."""
-    try:
-        with as_path(path).open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
-            return dict(archive)
-    except OSError as error:
-        cause = error.strerror or str(error)
-    except zipfile.BadZipFile:
-        cause = "it is not a whole .npz file, such as `numpy.savez(path, name=array)` writes"
-    except (ValueError, EOFError, zlib.error) as error:
-        cause = f"it is damaged, or holds more than numbers ({error})"
-    raise FormatError(f"Cannot read inputs from {path}: {cause}.")
 
 
 def check_output(path: str) -> Path:
