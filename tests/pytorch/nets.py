@@ -122,8 +122,11 @@ class Undecided(nn.Module):
 
 
 class Unrolled(nn.Module):
-    def forward(self, x):
-        return sum(x[step] * step for step in range(x.shape[0]))  # fault: loop
+    def forward(self, x, decay=0.5):
+        state = x[0]
+        for step in range(x.shape[0]):  # fault: loop
+            state = torch.tanh(state * decay + x[step])
+        return state
 
 
 class Unconvertible(nn.Module):

@@ -19,14 +19,16 @@ def compare(
     reference: Any = None,
     backend: str | Backend | None = None,
     shapes: Mapping[str, Any] | None = None,
+    other_extents: Any = False,
 ) -> Comparison:
     """Find the layer where a model departs from a `reference`, or an engine from the interpreter.
 
     Each side is a path, a graph, a trace or an executable; the reference may also be recorded
-    outputs. `backend` runs the sides that are not compiled yet. `inputs` is a list, a dict or a
-    file of arrays; without it, valid ones are made up. `tolerance` is one bound on every error,
-    in place of those that follow from the element types. `shapes` is for `load`.
+    outputs, or a torch module. `backend` runs the sides that are not compiled yet. `inputs` is a
+    list, a dict or a file of arrays; without it, valid ones are made up. `tolerance` is one bound
+    on every error, in place of those that follow from the element types. `shapes` is for `load`.
+    `other_extents` tries more sizes of the symbolic dims: True, or dicts such as `{"length": 9}`.
     """
     from workbench.comparison.comparing import compare_sides  # `import workbench` stays quick
 
-    return compare_sides(executable, reference, inputs, backend, tolerance, shapes)
+    return compare_sides(executable, reference, inputs, backend, tolerance, shapes, other_extents)

@@ -46,7 +46,7 @@ class Examiner:
         actual = pair.form.to_reference(self._run.values[ref], expected)
         if any(map(is_random, ours)):
             return Agreement(Verdict.NOT_CHECKED, 0.0, "its values are random"), ours, theirs
-        if not isinstance(self._reference, GraphReference):  # its tensors may lie far apart
+        if not self._reference.is_dense:  # its tensors may lie far apart
             return self._judge.output(actual, expected), ours, theirs
         read = [self._graph.nodes[x.node] for node in ours for x in node.inputs]
         main = self.main_node(ref)

@@ -13,6 +13,7 @@ import numpy as np
 from workbench.analysis.inputs import given_or_valid_inputs
 from workbench.common.files import as_path
 from workbench.comparison.engines import EngineCheck
+from workbench.comparison.extents import at_other_extents
 from workbench.comparison.forms import Form
 from workbench.comparison.judging import Judge
 from workbench.comparison.layers import LayerComparison
@@ -21,6 +22,7 @@ from workbench.comparison.reference import GraphReference, Reference
 from workbench.comparison.report import Comparison, OutputReport, TensorReport
 from workbench.comparison.sides import Side, as_side, counterparts, inputs_for
 from workbench.comparison.structure import downstream_of_random
+from workbench.formats.pytorch import is_module
 from workbench.ir import DType, Graph, InputError, Node, Ref, Terminal, evaluate_graph
 from workbench.ir.evaluation import Arrays
 from workbench.ir.provenance import ancestry
@@ -38,6 +40,7 @@ def compare_sides(
     backend: str | Backend | None,
     tolerance: float | None,
     shapes: Mapping[str, Any] | None,
+    other_extents: Any = False,
 ) -> Comparison:
     """The work of `compare`."""
     if is_test_folder(model):
@@ -55,12 +58,26 @@ def compare_sides(
         raise InputError("An executable has its backend; give its `.graph` to run it on another.")
     if reference is None and isinstance(model, Trace) and isinstance(chosen, Interpreter):
         reference = model.source
-    if reference is None:
-        return _against_interpreter(side.on(chosen), inputs, tolerance)
+    if is_module(reference):
+        return _against_module(side.on(chosen), reference, inputs, tolerance, other_extents)
     if is_recording(reference):
+        if other_extents:
+            raise InputError(
+                "Recorded outputs are of one input, so `other_extents` cannot be tried."
+            )
         return _against_recording(side.on(chosen), reference, inputs, tolerance)
-    other = as_side(reference, "the reference", inputs, shapes)
-    return _against_model(side.on(chosen), other.on(chosen), inputs, tolerance)
+    other = None if reference is None else as_side(reference, "the reference", inputs, shapes)
+    side, other = side.on(chosen), other and other.on(chosen)
+
+    def once(inputs: Any) -> Comparison:
+        if other is None:
+            return _against_interpreter(side, inputs, tolerance)
+        return _against_model(side, other, inputs, tolerance)
+
+    if not other_extents:
+        return once(inputs)
+    arrays, _ = inputs_for(side.graph, (other or side).graph, inputs)
+    return at_other_extents(side.graph, arrays, other_extents, once)
 
 
 def _against_interpreter(side: Side, inputs: Any, tolerance: float | None) -> Comparison:
@@ -91,6 +108,25 @@ def _against_recording(side: Side, item: Any, inputs: Any, tolerance: float | No
     report, rows, _ = _by_layers(side, arrays, recorded, None, judge)
     tensors = list(rows.values())
     return replace(report, tensors=tensors, labels=(side.label, "the recorded values"))
+
+
+def _against_module(
+    side: Side, module: Any, inputs: Any, tolerance: float | None, other_extents: Any
+) -> Comparison:
+    from workbench.comparison.pytorch.explaining import explained
+    from workbench.comparison.pytorch.feeding import Feed
+    from workbench.comparison.pytorch.recording import ModuleReference
+
+    feed = Feed.of(module, side.graph, inputs)
+
+    def once(arrays: Arrays) -> Comparison:
+        reference = ModuleReference(feed.with_arrays(arrays))
+        judge = reference.judge(side.structure, tolerance)
+        report, rows, partners = _by_layers(side, arrays, reference, None, judge)
+        tensors = explained(side, reference, judge, rows, partners)
+        return replace(report, tensors=tensors, labels=(side.label, "the module"))
+
+    return at_other_extents(side.graph, feed.arrays, other_extents or [], once)
 
 
 def _against_model(side: Side, other: Side, inputs: Any, tolerance: float | None) -> Comparison:

@@ -24,6 +24,7 @@ class Reference(ABC):
 
     inputs: dict[str, int]
     outputs: dict[str, int]
+    is_dense = False  # whether it has nearly every tensor, so that layers are short
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -78,6 +79,8 @@ class Recorded(Reference):
 
 
 class GraphReference(Reference):
+    is_dense = True
+
     def __init__(self, graph: Graph, inputs: Arrays, evaluate: Evaluate = evaluate_node) -> None:
         self.graph, self.arrays, self._evaluate = graph, inputs, evaluate
         nodes = (node for node in graph.order if not isinstance(node.op, Result))

@@ -13,7 +13,7 @@ import numpy as np
 from workbench.common.files import PathLike
 from workbench.common.wording import plural, printable, table
 from workbench.comparison.structure import only_moves, op_type, tensor_name
-from workbench.ir import DType, Graph, Node, UnsupportedError
+from workbench.ir import DType, Graph, Location, Node, UnsupportedError
 from workbench.ir.display import Displayable
 from workbench.numerics import Verdict, Verdicts
 
@@ -45,6 +45,29 @@ class Span(NamedTuple):
         return Span(*ends, nans, numbers.size - finite.size - nans)
 
 
+class ExportFault(NamedTuple):
+    """`kind` is "length", "value", "branch", "dropout" or "batch_norm".
+
+    `location` is the line at which Python read what was then baked in, if that was found.
+    """
+
+    kind: str
+    text: str
+    location: Location | None = None
+
+
+class Trial(NamedTuple):
+    """One comparison, with these `extents` for the symbols in the inputs' shapes."""
+
+    extents: dict[str, int]
+    verdict: Verdict
+    remark: str = ""
+
+    def __repr__(self) -> str:
+        extents = ", ".join(f"{name} = {n}" for name, n in self.extents.items())
+        return f"At {extents}: {self.verdict}." + f" {self.remark}" * bool(self.remark)
+
+
 @dataclass(frozen=True)
 class TensorReport:
     """One tensor, and the layer that computes it: `nodes`, of which `node` is the main one.
@@ -71,6 +94,19 @@ class TensorReport:
     reference_nodes: Sequence[Node] = ()
     paired_by: str = ""
     _reproduce: Callable[[], Reproducer] | None = field(default=None, compare=False)
+    fault: ExportFault | None = None
+    _location: Location | None = None
+    _module_path: str = ""
+
+    @property
+    def location(self) -> Location | None:
+        """The line of Python: the file's, or else the one that a torch reference gives."""
+        nodes = (self.node, *self.nodes, *reversed(self.reference_nodes))
+        return self._location or next((x for node in nodes for x in node.locations), None)
+
+    @property
+    def module_path(self) -> str:
+        return self._module_path or self.node.module_path
 
     @property
     def ok(self) -> bool:
@@ -96,6 +132,9 @@ class TensorReport:
         return {
             "node": self.node.name,
             "op": op_type(self.node),
+            "module": self.module_path,
+            "location": self.location and f"{self.location.file}:{self.location.line}",
+            "fault": self.fault and self.fault.kind,
             "tensor": self.name,
             "verdict": str(self.verdict),
             "error": _figure(self.error),
@@ -112,6 +151,9 @@ class TensorReport:
     def __repr__(self) -> str:
         subject = f"{op_type(self.node)} node {self.node.name!r}"
         subject = f"kernel {self.kernel} for {self.node}" if self.kernel else subject
+        if self.module_path:
+            kernel = f"kernel {self.kernel} for " * bool(self.kernel)
+            subject = f"{kernel}{op_type(self.node)} in {self.module_path}"
         counts = f"{self.nans} NaN, {self.infinities} infinite"
         span = "" if math.isnan(self.low) else f"range [{self.low:.4g}, {self.high:.4g}], "
         facts = f"error {self.error:.2g}, {span}{counts}"
@@ -163,6 +205,7 @@ class Comparison(Displayable):
     unpaired_in_reference: Sequence[Unpaired] = ()
     metric: str = "distance"
     labels: tuple[str, str] = ("the model", "the interpreter")
+    trials: Sequence[Trial] = ()
 
     @property
     def first_bad(self) -> TensorReport | None:
@@ -206,6 +249,7 @@ class Comparison(Displayable):
             "wrong": verdicts.wrong,
             "not_checked": verdicts.not_checked,
             "first_bad": bad and bad.to_dict(),
+            "trials": [trial._asdict() for trial in self.trials],
             "outputs": [y._asdict() | {"error": _figure(y.error)} for y in self.outputs],
             "tensors": [row.to_dict() for row in self.tensors],
             "unpaired": [tensor.name for tensor in self.unpaired],
@@ -214,9 +258,15 @@ class Comparison(Displayable):
 
     def __repr__(self) -> str:
         lines = [self.headline, *self.findings, *self.output_lines, *self._unpaired_lines()]
+        lines += self._trial_lines()
         if self.metric == "loss" and (ranking := self.ranking[:_MOST_RANKED]):
             rows = [
-                (row.node.name, op_type(row.node), f"{row.error:.2g}", f"{row.accumulated:.2g}")
+                (
+                    row.module_path or row.node.name,
+                    op_type(row.node),
+                    f"{row.error:.2g}",
+                    f"{row.accumulated:.2g}",
+                )
                 for row in ranking
             ]
             lines += table(("The layers that lose most", "op", "own", "accumulated"), rows)
@@ -236,11 +286,15 @@ class Comparison(Displayable):
         lines = []
         if bad := self.first_bad:
             lines.append(f"First to depart from {self.labels[1]}: {bad}")
+            if bad.location:
+                lines.append(f"It is at {bad.location}")
+            if bad.fault and bad.fault.location not in (None, bad.location):
+                lines.append(f"Python read that at {bad.fault.location}")
             if bad.reference_nodes:
                 lines.append(f"The reference has there: {listed(bad.reference_nodes)}")
             if len(layer_names(bad.nodes)) > 1:
                 lines.append(f"Its layer is: {listed(bad.nodes)}")
-            elif bad.kernel or bad.node.origins != (bad.node.name,):
+            elif not bad.module_path and (bad.kernel or bad.node.origins != (bad.node.name,)):
                 lines.append(f"It comes from: {', '.join(bad.node.origins[:_MOST_NAMED])}")
         if odd := self.first_nonfinite:
             lines.append(f"First to hold NaN or infinity: {odd}")
@@ -253,6 +307,12 @@ class Comparison(Displayable):
         if rest := worst_first[3:]:
             lines.append(f"The other outputs: {Verdicts.of((y.verdict, y.remark) for y in rest)}.")
         return lines
+
+    def _trial_lines(self) -> list[str]:
+        lines = [repr(trial) for trial in self.trials if trial.extents]
+        if len(lines) == 1 and not self.verdicts.wrong:
+            return [f"{lines[0]} A baked length shows only at others: try `other_extents=True`."]
+        return lines if len(lines) > 1 else []
 
     def _unpaired_lines(self) -> list[str]:
         if not (self.unpaired or self.unpaired_in_reference):
@@ -268,7 +328,8 @@ def layer_names(nodes: Sequence[Node]) -> list[str]:
 
 def listed(nodes: Sequence[Node]) -> str:
     kinds = {layer_names([node])[0]: op_type(node) for node in nodes}
-    shown = [f"{kind} {name!r}" for name, kind in list(kinds.items())]
+    paths = {layer_names([node])[0]: node.module_path for node in nodes}
+    shown = [f"{op} in {paths[x]}" if paths[x] else f"{op} {x!r}" for x, op in kinds.items()]
     shown = shown[-3:] if len(shown) > _MOST_NAMED else shown
     return f"{len(kinds)} nodes, which end in " * (len(kinds) > len(shown)) + ", ".join(shown)
 

@@ -240,7 +240,7 @@ class ComparisonView(PickingView):
 
 
 def _name(node: Node) -> str:
-    return printable(node.name[-_LONGEST_NAME:])
+    return printable((node.module_path or node.name)[-_LONGEST_NAME:])
 
 
 def _point(row: TensorReport, metric: str) -> dict[str, Any]:

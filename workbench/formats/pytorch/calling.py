@@ -58,6 +58,13 @@ class Arguments(NamedTuple):
     def leaves(self) -> Leaves:
         return leaves_of(dict(zip(self.names, self.args, strict=True)) | self.kwargs)
 
+    def numbers(self, module: torch.nn.Module) -> Leaves:
+        """Plain numbers, defaults included. TorchScript's exporter makes inputs of them."""
+        bound = signature_of(module).bind(*self.args, **self.kwargs)
+        bound.apply_defaults()
+        plain = ((name, x) for name, x in bound.arguments.items() if isinstance(x, int | float))
+        return {name: as_tensor(np.array(x)) for name, x in plain}
+
     def changed(self, change: Callable[[str, torch.Tensor], torch.Tensor]) -> Arguments:
         """With `change(name, tensor)` in place of each tensor."""
         args = (_mapped(x, name, change) for name, x in zip(self.names, self.args, strict=True))
