@@ -51,7 +51,7 @@ def test_dynamic_tensors_take_their_shape_from_the_call(backend, executable):
 def test_calls_are_validated(backend, executable):
     good = backend.tensor("f32", (2, 2))
     for outputs, inputs, message in [
-        ([good], [], "1 inputs, but got 0"),
+        ([good], [], "1 input, but got 0"),
         ([good], [backend.tensor("i32", (2, 2))], r"'x' is f32\[n, 2\], but got i32"),
         ([good], [backend.tensor("f32")], "Nothing has been written"),
         ([good], [X], "needs a tensor"),
