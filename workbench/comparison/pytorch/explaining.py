@@ -79,6 +79,7 @@ class _Places:
 
     def placed(self, row: TensorReport, partner: Record | None) -> TensorReport:
         modules = self._modules_of(row.node)
+        location: Location | None
         if partner and partner.location and (not modules or partner.modules == modules):
             modules, location = partner.modules, partner.location
         else:

@@ -166,7 +166,7 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
                 container[:] = content
             else:
                 container.update(content)
-                for key in container.keys() - content.keys():
+                for key in container.keys() - content:
                     del container[key]
         for buffer, saved in buffers:
             if buffer.shape != saved.shape or not torch.equal(buffer, saved):
