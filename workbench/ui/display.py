@@ -21,6 +21,8 @@ def explore(item: Any, inputs: Any = None, **options: Any) -> Explorer | View:
     """The explorer, on the tab that suits `item`; for a diff or a comparison, its own view."""
     if isinstance(item, analysis.Diff):
         return DiffView(item, **options)
+    if isinstance(item, Comparison) and options.get("tab") == "source":
+        return Explorer(item.graph, inputs, comparison=item, **options)
     if isinstance(item, Comparison):
         return ComparisonView(item, **options)
     if (recorded := options.pop("profile", None)) is not None:

@@ -17,6 +17,7 @@ from workbench.ui.graph_view import GraphView
 from workbench.ui.inspector import Inspector
 from workbench.ui.node_view import NodeView, PickingView, Selecting, Subject
 from workbench.ui.session import Session
+from workbench.ui.source_view import SourceView
 from workbench.ui.state import State
 from workbench.ui.stepper import Stepper
 from workbench.ui.still import display_with_still
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 TABS = {
     "graph": "graph_view",
     "tree": "tree",
+    "source": "source_view",
     "passes": "stepper",
     "kernels": "kernel_lab",
     "build": "builder",
@@ -54,6 +56,7 @@ class Explorer(ipywidgets.VBox, Selecting):
     theme = traitlets.Enum(("auto", "light", "dark"), "auto")
     height = traitlets.Int(None, allow_none=True, min=100, help="Of the views, in pixels.")
     show_inspector = traitlets.Bool(True)
+    comparison = traitlets.Any(help="A report of `compare`, for the errors in the Source tab.")
 
     def __init__(
         self, item: Any, inputs: Any = None, baseline: Profile | None = None, **traits: Any
@@ -140,6 +143,16 @@ class Explorer(ipywidgets.VBox, Selecting):
     @property
     def tree(self) -> TreeView:
         return self._view("tree", lambda: TreeView(self.subject, self._graph))
+
+    @property
+    def source_view(self) -> SourceView:
+        def make() -> SourceView:
+            view = SourceView(self.subject, self._graph)
+            view.observe(self._answer, "request")
+            traitlets.dlink((self, "comparison"), (view, "comparison"))
+            return view
+
+        return self._view("source", make)
 
     @property
     def stepper(self) -> Stepper:
@@ -349,7 +362,7 @@ class Explorer(ipywidgets.VBox, Selecting):
             self.inspector.inspect(change.new)
 
     def _answer(self, change: Any) -> None:
-        """Follow one of the inspector's links into another tab."""
+        """Follow one of a view's links into another tab."""
         kind, target = change.new or ("", 0)
         if kind == "step":
             self.stepper.show_rewrite(target)

@@ -42,6 +42,8 @@ def place_of(profile: Profile, counter: Counter) -> str:
     if not made_from:
         return ""
     main = min(made_from, key=lambda each: (isinstance(each.op, Terminal), _rank(each.op), each.id))
+    if main.module_path:
+        return main.module_path
     return f"{main.scope}/{main.name}" if main.scope and "/" not in main.name else main.name
 
 
@@ -53,6 +55,8 @@ def describe(counter: Counter) -> str:
     """A few lines on one counter."""
     calls = f" in {counter.calls:,} calls" * (counter.calls > 1)
     origins = f"from {listed(counter.origins)}" if counter.origins else ""
+    if lines := counter.locations:
+        origins += f", at {listed([location.short for location in lines])}"
     return "\n".join(
         [
             title_of(counter),

@@ -104,7 +104,13 @@ class Inspection:
         )
         # Of a node that passes made, the first question is where it came from.
         middle = [*itself, *history] if self.graph is self.subject.source else [*history, *itself]
-        first = [_inside(path), self._forward_nodes(node), self._cost(path), *self._kernels(path)]
+        first = [
+            _inside(path),
+            _in_python(node),
+            self._forward_nodes(node),
+            self._cost(path),
+            *self._kernels(path),
+        ]
         sections, about = [*first, *middle, *self._near_misses(path)], summary_of(type(node.op))
         return report(node.op.label, node.name, sections, about=about, family=colour_of(node))
 
@@ -283,6 +289,15 @@ def _inside(path: NodePath) -> Section:
         rows.append(link(path.owner, path.role))
         path = path.owner
     return section("Inside", rows)
+
+
+def _in_python(node: Node) -> Section:
+    """The lines that made it, and then the callers of the first."""
+    lines = node.locations
+    rows = [row("module", path)] if (path := node.module_path) else []
+    rows += [row("line", x.short, x.code) for x in lines]
+    rows += [row("called by", x.short, x.code) for first in lines[:1] for x in first.stack[1:]]
+    return section("Python", rows, first=3)
 
 
 def _in_file(node: Node) -> Section:

@@ -5,7 +5,14 @@ import { send } from "./messages.js";
 import { showVerdicts } from "./verdicts.js";
 import { view } from "./view.js";
 
-const TABS = { graph: "Graph", tree: "Tree", passes: "Passes", kernels: "Kernels", build: "Build" };
+const TABS = {
+  graph: "Graph",
+  tree: "Tree",
+  source: "Source",
+  passes: "Passes",
+  kernels: "Kernels",
+  build: "Build",
+};
 const STAGES = { source: "Source", optimized: "Optimized", compiled: "Compiled" };
 
 export default view("wb-toolbar", ({ model, root, watch, mirror }) => {

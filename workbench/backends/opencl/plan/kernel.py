@@ -11,8 +11,8 @@ from workbench.backends.opencl.codegen.launch import Code, Launch
 from workbench.backends.opencl.codegen.source import KernelSource, assemble
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.plan.candidates import Selection
-from workbench.ir import Node
-from workbench.ir.provenance import source_names
+from workbench.ir import Location, Node
+from workbench.ir.provenance import locations, source_names
 
 
 @dataclass(eq=False, repr=False)
@@ -55,6 +55,11 @@ class Kernel:
         reads = {name: change(tensor) for name, tensor in self.parameters.reads.items()}
         writes = {name: change(tensor) for name, tensor in self.parameters.writes.items()}
         return replace(self, parameters=replace(self.parameters, reads=reads, writes=writes))
+
+    @property
+    def locations(self) -> tuple[Location, ...]:
+        """The lines of Python whose work it does."""
+        return locations(node.origin for node in (*self.folded, self.node))
 
     @property
     def origins(self) -> tuple[str, ...]:

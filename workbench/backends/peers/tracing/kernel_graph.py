@@ -10,7 +10,7 @@ from workbench.backends.peers.tracing.layers import Layers
 from workbench.backends.peers.tracing.matching import match_ops
 from workbench.backends.peers.tracing.reports import EngineOp, EngineRun
 from workbench.common.wording import plural
-from workbench.ir import Module, Node
+from workbench.ir import Location, Module, Node
 from workbench.profiling.costs import modelled_cost
 from workbench.rewrite import PassRecord, Trace
 from workbench.runtime import Event
@@ -32,6 +32,10 @@ class PeerKernel:
     implementation: str = ""
     is_helper: bool = False
     source = ""  # an engine does not show its code
+
+    @property
+    def locations(self) -> tuple[Location, ...]:
+        return self.node.locations if self.node else ()
 
     @property
     def origins(self) -> tuple[str, ...]:
