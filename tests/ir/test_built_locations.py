@@ -31,7 +31,8 @@ def test_lines_survive_passes_and_files(tmp_path, ending):
     wb.save(wb.optimize(built()), path := tmp_path / f"built.{ending}")
     graph = wb.load(path)
     assert graph.node("Tanh").locations == built().node("Tanh").locations
-    assert graph.node("Tanh").locations[0].caller.function == "built"
+    caller = graph.node("Tanh").locations[0].caller
+    assert caller is None if ending == "onnx" else caller.function == "built"
     assert [x.code for x in graph.outputs[0].node.locations] == [
         "return wb.Graph([x], [y * ops.sigmoid(y)])"
     ]

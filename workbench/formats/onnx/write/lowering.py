@@ -341,7 +341,9 @@ class Lowering:
             if node is main:
                 node.source = source
             if own != (stated_locations(node.source.properties) if node.source else ()):
-                node.locations = as_text(own, with_callers=node is main)
+                # A graph built by hand gives the same file, whoever calls the code that builds it.
+                is_from_file = bool(call.origin and source_nodes([call.origin]))
+                node.locations = as_text(own, with_callers=node is main and is_from_file)
             # The scope of a helper is read from its name; saying it again would add to the file.
             node.scope = call.scope if node is main or source is None else ""
         fresh = set(self._unnamed)
