@@ -267,3 +267,12 @@ def test_the_noise_of_bf16_does_not_make_any_value_right():
 
     graph = parse("x: bf16[16, 64]; y = Subtract(Add(Tanh(x), 30.0), 30.0)")
     assert verdict_on(graph, halved) != "right"
+
+
+def test_a_fused_kernel_may_avoid_an_overflow_that_the_interpreter_meets():
+    graph = parse("x: f16[n]; y = Sqrt(Multiply(x, x))")
+    x = np.float16([3, -300])
+    executable = wb.compile(graph, "opencl", target="portable")
+    assert np.isinf(wb.compile(graph, "interpreter")(x)[0][1])
+    np.testing.assert_array_equal(executable(x)[0], abs(x))
+    assert wb.compare(executable, [x]).verdicts.ok

@@ -34,7 +34,7 @@ def kernel_agreement(
     """The verdict on what a kernel gave for output `index` of `node`, against the interpreter."""
     step, quantized = rounding_step([node]), quantized_types([node])
     found = agreement([actual], [expected], KERNEL, step=step, quantized=quantized)
-    if found.verdict is not Verdict.WRONG or found.error == math.inf:
+    if found.verdict is not Verdict.WRONG:
         return found
     parameters = tuple(Parameter(TensorType.of_array(x).plain())() for x in operands)
     alone = Graph(parameters, [Call(node.op, parameters, node.types).outputs[index]])
