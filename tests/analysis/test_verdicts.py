@@ -276,3 +276,24 @@ def test_a_fused_kernel_may_avoid_an_overflow_that_the_interpreter_meets():
     assert np.isinf(wb.compile(graph, "interpreter")(x)[0][1])
     np.testing.assert_array_equal(executable(x)[0], abs(x))
     assert wb.compare(executable, [x]).verdicts.ok
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict"),
+    [("drop", "wrong"), ("results", "wrong"), ("parameters", "wrong"), ("rename", "right")],
+)
+def test_a_pass_may_not_drop_an_output_or_swap_two_names(change, verdict):
+    @wb.graph_pass()
+    def meddle(module):
+        with module.edit(change) as edit:
+            if change == "drop":
+                edit.remove(module.results[1].id)
+            elif change == "rename":
+                edit.update(module.results[1].id, name="new")
+            else:
+                first, second = getattr(module, change)
+                edit.update(first.id, name=second.name)
+                edit.update(second.id, name=first.name)
+
+    graph = parse("a: f32[4]; b: f32[4]; y = Subtract(a, b); z = Exp(a); return y, z")
+    assert verdict_on(graph, meddle) == verdict

@@ -16,7 +16,9 @@ from workbench.ir import (
     Graph,
     InputError,
     Node,
+    Parameter,
     Ref,
+    Result,
     RewriteError,
     Step,
     Terminal,
@@ -76,6 +78,8 @@ def check_trace(
             if progress:
                 progress(f"Checking step {step.index + 1} of {len(trace.steps)}: {step.rule}")
             check = checker.check(step, budget if is_lossy else None)
+            if fault := _broken_interface(step):
+                check = Check(False, math.inf, fault)
             step.check = (keeps and step.check) or check
             checks.append(step.check)
         is_last = bool(steps) and record.stop == len(trace.steps)
@@ -88,6 +92,20 @@ def check_trace(
         records.append(dataclasses.replace(record, drift=drift))
     trace.passes = tuple(records)
     return trace
+
+
+def _broken_interface(step: Step) -> str | None:
+    """Callers find inputs and outputs by name, which no comparison of values shows."""
+    for role, kind in (("input", Parameter), ("output", Result)):
+        changes = [(was, now) for _, was, now in step.changes if was and isinstance(was.op, kind)]
+        names = {was.name for was, _ in changes}
+        kept = {node.name for node in step.added if isinstance(node.op, kind)}
+        for was, now in changes:
+            if now is None and kind is Result and was.name not in kept:
+                return f"the graph loses its output {was.name!r}"
+            if now is not None and now.name != was.name and now.name in names:
+                return f"the {role} {was.name!r} takes the name of another, {now.name!r}"
+    return None
 
 
 def _blame(steps: Sequence[Step], checks: Sequence[Check], lost: float, budget: float) -> None:
