@@ -297,3 +297,16 @@ def test_a_pass_may_not_drop_an_output_or_swap_two_names(change, verdict):
 
     graph = parse("a: f32[4]; b: f32[4]; y = Subtract(a, b); z = Exp(a); return y, z")
     assert verdict_on(graph, meddle) == verdict
+
+
+def test_made_up_inputs_show_a_height_taken_for_a_width():
+    @wb.rule(ops.Mean.of("x"))
+    def by_height(x):
+        return x.sum(3) / ops.convert(ops.ShapeOf()(x)[2], "f32")
+
+    assert verdict_on(parse("x: f32[n, 3, h, w]; y = Mean(x, axes=[3])"), by_height) == "wrong"
+
+
+def test_a_graph_that_needs_a_square_still_gets_one():
+    graph = parse("x: f32[n, h, w]; y = Tanh(MatMul(x, x))")
+    assert verdict_on(graph, right) == "right"

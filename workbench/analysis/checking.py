@@ -64,7 +64,7 @@ def check_trace(
     if max_error is not None and not max_error >= 0:
         raise InputError(f"`max_error` must be 0 or more, such as 0.05 for 5%; got {max_error}.")
     budget = MAX_ERROR if max_error is None else max_error
-    arrays = given_or_valid_inputs(trace.source, inputs)
+    arrays = given_or_valid_inputs(trace.source, inputs, uneven=True)
     checker = StepChecker(trace.source, arrays)
     expected = [checker.recording.values.get(Ref(node.id)) for node in trace.source.results]
     records = []

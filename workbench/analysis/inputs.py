@@ -8,8 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench import ops
-from workbench.ir import Graph, InputError, UnsupportedError, Value, WorkbenchError, evaluate_graph
+from workbench.ir import (
+    Graph,
+    InputError,
+    Terminal,
+    UnsupportedError,
+    Value,
+    WorkbenchError,
+    dims,
+    evaluate_graph,
+)
 from workbench.ir.graph import require_graph
+from workbench.ir.table import with_bodies
 from workbench.ops.shapes import Reshaping
 from workbench.runtime.extents import solve_extents, usual_extents
 from workbench.runtime.inputs import given_inputs, random_inputs
@@ -26,9 +36,11 @@ class MadeUpInputs(NamedTuple):
     note: str | None = None
 
 
-def given_or_valid_inputs(graph: Graph, inputs: Any) -> list[np.ndarray]:
+def given_or_valid_inputs(graph: Graph, inputs: Any, uneven: bool = False) -> list[np.ndarray]:
     """The arrays for an `inputs=` argument, which may be None."""
-    return valid_inputs(graph) if inputs is None else given_inputs(graph, inputs)
+    if inputs is not None:
+        return given_inputs(graph, inputs)
+    return made_up_inputs(graph, uneven=uneven).arrays
 
 
 def valid_inputs(
@@ -43,11 +55,15 @@ def valid_inputs(
 
 
 def made_up_inputs(
-    graph: Graph, seed: int = 0, extents: Mapping[str, int] | None = None
+    graph: Graph, seed: int = 0, extents: Mapping[str, int] | None = None, uneven: bool = False
 ) -> MadeUpInputs:
-    """As `valid_inputs`, with what was chosen."""
+    """As `valid_inputs`, with what was chosen.
+
+    With `uneven`, an input's last two symbolic axes differ in length if the graph lets them, so
+    that a check sees a height taken for a width.
+    """
     failure = None
-    for chosen in _extents_to_try(require_graph(graph), extents or {}):
+    for chosen in _extents_to_try(require_graph(graph), extents or {}, uneven):
         ran, trouble = None, ""
         for arrays, change in _values_to_try(graph, seed, chosen):
             note = f"Random inputs {trouble}, so {change}." if trouble else None
@@ -67,11 +83,17 @@ def made_up_inputs(
     raise InputError(f"The graph does not run on made-up inputs, so give `inputs`. {failure}")
 
 
-def _extents_to_try(graph: Graph, given: Mapping[str, int]) -> Iterator[dict[str, int]]:
+def _extents_to_try(
+    graph: Graph, given: Mapping[str, int], uneven: bool
+) -> Iterator[dict[str, int]]:
     """The first is right unless the graph asks for something that its types do not show."""
     usual = usual_extents(graph)
     low = {name: min(max(extent, 2), _LONGEST_START) for name, extent in usual.items()}
     starts = [low, usual]
+    # Only a run tells whether the graph takes uneven extents, and an unknown op allows no run.
+    work = (node.op for node in with_bodies(graph.order) if not isinstance(node.op, Terminal))
+    if uneven and all(op.can_evaluate for op in work):
+        starts.insert(0, _uneven(graph, low))
     # One length may be the sum of two others, as a decoder's mask spans its cache and its tokens.
     lengths = [name for name, extent in usual.items() if extent > 1][:_MOST_LENGTHS]
     starts += [low | {name: 2 * low[name]} for name in lengths if len(lengths) > 1]
@@ -81,6 +103,16 @@ def _extents_to_try(graph: Graph, given: Mapping[str, int]) -> Iterator[dict[str
         if (extents := solve_extents(graph, start, given)) not in tried:
             tried.append(extents)
             yield extents
+
+
+def _uneven(graph: Graph, extents: Mapping[str, int]) -> dict[str, int]:
+    """Growing by half keeps a length divisible by strides: 64 beside 64 becomes 96."""
+    found = dict(extents)
+    for node in graph.parameters:
+        names = [*filter(None, dict.fromkeys(map(dims.symbol_name, node.type.dims or ())))]
+        if len(names) > 1 and found[names[-2]] == found[names[-1]]:
+            found[names[-1]] = extents[names[-1]] * 3 // 2
+    return found
 
 
 def _values_to_try(
