@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from onnx import GraphProto, NodeProto, TensorProto
@@ -67,7 +68,13 @@ def constant_record(node: NodeProto) -> SourceNode:
 
 
 def properties_of(message: Any) -> dict[str, str]:
-    return {entry.key: entry.value for entry in message.metadata_props}
+    return {_shared(entry.key): _shared(entry.value) for entry in message.metadata_props}
+
+
+@lru_cache(maxsize=1024)
+def _shared(text: str) -> str:
+    """One copy of a text that repeats, as a stack trace does in each layer of a model."""
+    return text
 
 
 def record_node(

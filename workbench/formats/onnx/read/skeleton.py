@@ -23,6 +23,7 @@ from workbench.ir import Constant, FormatError, Graph, Node, Tensor
 from workbench.ir.table import with_bodies
 
 _SMALL = 1024  # bytes of data that stay in the skeleton
+_NODES_AT_ONCE = 100
 _EMBEDDED = "<embedded>"  # the location of a tensor that was inside the model
 _FIELDS_WITH_TENSORS = frozenset({
     "graph", "functions", "training_info", "initialization", "algorithm", "node", "initializer",
@@ -82,8 +83,21 @@ def make_skeleton(model: ModelProto, weights: RememberingWeights, graph: Graph) 
                 places[data_key(header)] = positions[id(tensor)]
             else:
                 others[data_key(header)] = tensor
-    packed = base64.b64encode(zlib.compress(copy.SerializeToString(), 1)).decode()
-    return Skeleton(packed, fingerprint(nodes, places), places, others)
+    return Skeleton(_packed(copy), fingerprint(nodes, places), places, others)
+
+
+def _packed(model: ModelProto) -> str:
+    """Empties `model.graph.node`. Protobuf merges messages that follow each other, so the nodes go
+    a few at a time: with torch's stack traces, they are megabytes of text.
+    """
+    packer, nodes, parts = zlib.compressobj(1), model.graph.node, []
+    for start in range(0, len(nodes), _NODES_AT_ONCE):
+        some = ModelProto()
+        some.graph.node.extend(nodes[start : start + _NODES_AT_ONCE])
+        parts.append(packer.compress(some.SerializeToString()))
+    del nodes[:]
+    parts += [packer.compress(model.SerializeToString()), packer.flush()]
+    return base64.b64encode(b"".join(parts)).decode()
 
 
 def all_nodes(graph: Graph) -> list[Node]:
