@@ -186,6 +186,17 @@ def test_integers_that_are_zero_for_all_small_inputs_are_tried_on_larger_ones():
     assert verdict_on(parse("x: i64[4]; y = Maximum(Subtract(x, 9), 0)"), clipped_first) == "right"
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "right"), (0, "wrong")])
+def test_a_weight_for_a_dead_channel_cannot_be_lost_unseen(factor, verdict):
+    @wb.rule(ops.MatMul.of("x", wb.rewrite.fixed("w")))
+    def transposed(x, w):
+        matrix = w.array.T * np.float32([1, factor, 1])
+        return (wb.constant(matrix) @ x.T).T
+
+    graph = parse("x: f32[2, 3]; y = MatMul(Relu(x), w)", w=weights(3, 4))
+    assert verdict_on(graph, transposed, [[[1, -1, 2], [3, -2, 1]]]) == verdict
+
+
 def test_a_checked_compile_raises_with_the_trace():
     trace = wb.optimize(parse("x: f32[4, 8]; y = Tanh(x)"), [wrong])
     with pytest.raises(CheckError, match="wrong/wrong") as raised:

@@ -97,6 +97,8 @@ class StepChecker:
         has_idle_operand = max_error is None and self._has_idle_operand(rewrite)
         if flaws or has_idle_operand or any(map(has_control_flow, rewrite.old_nodes)):
             check = self._check_further(rewrite, check, flaws, has_idle_operand, max_error)
+        if check.ok and max_error is None:
+            check = self._check_dead_channels(rewrite) or check
         guess = check.ok and self.recording.guess_behind(rewrite.olds)
         return Check.not_checked(guess) if guess else check
 
@@ -118,6 +120,36 @@ class StepChecker:
             return rounding_check(max(gaps, default=0.0))
         judge = Judge(rewrite, max_error)
         return judge.check(self.recording.read(rewrite.before, judge.edge))[0]
+
+    def _check_dead_channels(self, rewrite: Rewrite) -> Check | None:
+        """The failure, if new weights are wrong only for channels that a Relu has left all zero."""
+        is_reweighted = any(isinstance(node.op, ops.Constant) for node in rewrite.step.added)
+        operands = {ref for node in rewrite.old_nodes for ref in node.inputs}
+        dead = {ref for ref in operands if is_reweighted and self._has_dead_channel(rewrite, ref)}
+        if not dead:
+            return None
+        judge, generator = Judge(rewrite, None), np.random.default_rng(0)
+        revived = [
+            np.where(x == 0, generator.uniform(0, x.max(), x.shape), x).astype(x.dtype)
+            if ref in dead
+            else x
+            for ref, x in zip(
+                judge.edge, self.recording.read(rewrite.before, judge.edge), strict=True
+            )
+        ]
+        check, _ = judge.check(revived)
+        if check.verdict is not Verdict.WRONG:
+            return None
+        return dataclasses.replace(check, summary=f"once dead channels are active, {check.summary}")
+
+    def _has_dead_channel(self, rewrite: Rewrite, ref: Ref) -> bool:
+        source, x = rewrite.before[ref.node], self.recording.values.get(ref)
+        while isinstance(source.op, ops.Pool | ops.Mean | ops.Reshaping):
+            source = rewrite.before[source.inputs[0].node]
+        if not isinstance(source.op, ops.Relu) or x is None or x.ndim < 2:
+            return False
+        others = (tuple(np.delete(range(x.ndim), channels)) for channels in {1, x.ndim - 1})
+        return bool(x.size and np.isfinite(x.max())) and not all(x.any(a).all() for a in others)
 
     def _has_idle_operand(self, rewrite: Rewrite) -> bool:
         """Such as a mask that masks nothing, or an empty KV cache: a rule could drop it unseen.
