@@ -153,3 +153,4 @@ def test_a_branch_that_no_run_reaches_is_no_all_clear(tmp_path):
     report = check_file(source, source)
     assert (report.ok, report.first_bad) == (False, None)
     assert "else body" in report["bodies"].summary
+    assert main(["optimize", str(source), "--check", "-o", str(tmp_path / "out.onnx")]) == 3

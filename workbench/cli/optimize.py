@@ -100,7 +100,9 @@ def _save_checked(trace: Trace, arguments: argparse.Namespace, inputs: Any) -> i
         _show([str(error)], sys.stderr)
         return WRONG
     _show(["The saved file beside its source:", *_indented(report)])
-    return 0 if any(report[peer].verdict is Verdict.RIGHT for peer in PEERS) else NOT_CHECKED
+    is_confirmed = any(report[peer].verdict is Verdict.RIGHT for peer in PEERS)
+    misses_a_body = any(finding.name == "bodies" for finding in report.findings)
+    return 0 if is_confirmed and not misses_a_body else NOT_CHECKED
 
 
 def _indented(item: object) -> list[str]:
