@@ -4,10 +4,9 @@
 """
 
 import importlib
-from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from workbench import ops, zoo
-from workbench.analysis import diff, why_not
 from workbench.api import (
     check_file,
     compile,
@@ -22,11 +21,14 @@ from workbench.api import (
     save,
     save_checked,
 )
-from workbench.autodiff import grad, split_gradient
-from workbench.comparison import compare
 from workbench.ir import Graph, WorkbenchError, constant, parameter, parse, scope, to_text
 from workbench.rewrite import Declined, graph_pass, rule
 from workbench.runtime import create_backend, random_inputs
+
+if TYPE_CHECKING:
+    from workbench.analysis import diff, why_not
+    from workbench.autodiff import grad, split_gradient
+    from workbench.comparison import compare
 
 __version__ = "0.1.0"
 
@@ -65,8 +67,27 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """These subpackages load when first used, with no import of their own."""
-    if name in ("distributed", "onnx_backend", "passes", "reduction", "training", "ui"):
-        return importlib.import_module(f"workbench.{name}")
+# These subpackages, and the calls that they give the top level, load when first used.
+_LAZY = {
+    "analysis": ("diff", "why_not"),
+    "autodiff": ("grad", "split_gradient"),
+    "comparison": ("compare",),
+    "distributed": (),
+    "onnx_backend": (),
+    "passes": (),
+    "reduction": (),
+    "training": (),
+    "ui": (),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for package, calls in _LAZY.items():
+        if name == package or name in calls:
+            module = importlib.import_module(f"workbench.{package}")
+            return module if name == package else getattr(module, name)
     raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_LAZY})

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
-from workbench.analysis.optimizing import optimize_and_check
 from workbench.common.files import PathLike, as_path
 from workbench.formats.loading import load_graph, load_saved
 from workbench.formats.pytorch import is_module
@@ -173,6 +172,8 @@ def optimize(
     names passes or rules to leave out. `progress` is told of each stage. A lossy pass is always
     checked, and is wrong if it moves a node or an output by more than `max_error` of its norm.
     """
+    from workbench.analysis.optimizing import optimize_and_check
+
     source = _graph_or_trace(graph)
     return optimize_and_check(source, passes, check, inputs, skip, progress, max_error)
 

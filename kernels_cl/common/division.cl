@@ -39,7 +39,8 @@
     return isnormal(first) ? ldexp(best, power >> 1) : first
 #endif
 
-// Each is named after its type, so that JOIN(divide_, TYPE) finds it.
+// Each is named after its type, so that JOIN(divide_, TYPE) finds it. Never paste onto a whole
+// name, as in JOIN(divide_float, 8): where kernels share a program, that name is a macro.
 INLINE float divide_float(float a, float b) { QUOTIENT(float, int); }
 INLINE float2 divide_float2(float2 a, float2 b) { QUOTIENT(float2, int2); }
 INLINE float3 divide_float3(float3 a, float3 b) { QUOTIENT(float3, int3); }

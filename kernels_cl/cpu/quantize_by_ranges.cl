@@ -3,7 +3,7 @@
 #include "common/division.cl"
 #include "cpu/functions.cl"
 
-#define DIVIDE VECTOR(divide_float)
+#define DIVIDE JOIN(divide_, VECTOR(float))
 
 // Adding and subtracting 1.5 * 2^23 rounds to even. A larger x comes out too large for a byte.
 INLINE intv rounded_to_byte(floatv x, floatv offset) {

@@ -10,7 +10,7 @@
 #define TAKE(step, x) part = COMBINE(part, x)
 #endif
 
-#define RESULT(value) (MEAN ? VECTOR(divide_float)(value, (float)LENGTH) : (value))
+#define RESULT(value) (MEAN ? JOIN(divide_, VECTOR(float))(value, (float)LENGTH) : (value))
 
 #if ALONG_ROWS
 kernel TASK void reduce(PARAMETERS) {

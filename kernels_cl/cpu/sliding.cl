@@ -86,7 +86,7 @@ INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
     for (int p = 0; p < PIXELS && (OUT_X % PIXELS == 0 || first.x + p < OUT_X); p++) {
 #if AVERAGE
         float counted = COUNTED(first.z, Z) * COUNTED(first.y, Y) * COUNTED(first.x + p, X);
-        kept[p] = VECTOR(divide_float)(kept[p], counted);
+        kept[p] = JOIN(divide_, VECTOR(float))(kept[p], counted);
 #endif
         long pixel = PIXEL_INDEX(first.image, first.z, first.y, first.x + p, OUT);
         FINISH(RESULT(kept[p]), pixel, channel);

@@ -13,7 +13,6 @@ extents = {{"batch_size": 1, "sequence_length": 128}}
 explorer = wb.explore(wb.load({model!r}), extents=extents, height=560)
 explorer"""
 SELECT_A_KERNEL = """
-explorer.counters.height = 440
 explorer.select(next(n for n in explorer.trace.graph.order if "layer.0/intermediate" in n.scope))"""
 CENTRE_THE_SELECTION = """({ graphCanvas: canvas }) => canvas.move((camera) => {
   camera.zoom = 0.9;

@@ -36,6 +36,7 @@ def test_ranks_reach_the_weights_of_one_process_on_the_whole_batch(job, ranks, t
 
 
 SHARES = """
+import os
 import numpy as np
 import workbench as wb
 from workbench.training import SGD, Trainer, cross_entropy, mean_squared_error
@@ -65,7 +66,8 @@ def attempt(action, *arguments):
     try:
         action(*arguments)
     except wb.WorkbenchError as error:
-        print(rank, type(error).__name__, "rank 1 has failed" in str(error), flush=True)
+        line = f"{rank} {type(error).__name__} {'rank 1 has failed' in str(error)}"
+        os.write(1, line.encode() + os.linesep.encode())  # whole, or the ranks' words interleave
 
 attempt(shared.step, X, LABELS[:, :2] if rank else LABELS)  # before anything is sent
 attempt(shared.step, X, LABELS * 0 + 9 * rank)  # in the middle of the step

@@ -14,6 +14,7 @@ import workbench as wb
 from tests.onnx.models import floats, oracle
 from workbench import ops
 from workbench.backends.opencl.lowered_ops import FusedKernel
+from workbench.backends.peers.tracing.grouping import EngineKernel
 from workbench.ops.batch_mean import BatchMean
 
 X, IMAGE = floats(2, 3, 4), floats(2, 4, 5, 6)
@@ -92,6 +93,8 @@ def bodies():
         list(X),
         [np.tanh(X[0]) * X[1]],
     )
+    engines = EngineKernel("FusedTanh", wb.Graph([row, gain], [ops.tanh(row) * gain]))
+    yield engines, list(X), [np.tanh(X[0]) * X[1]]
     selu = ops.Composite("Selu", opset=21, settings=(("gamma", 2.0),), given=(True,))
     yield selu, [X], onnx_runtime("Selu", X, gamma=2.0)
 

@@ -271,3 +271,15 @@ def test_one_broken_kernel_among_many_is_the_one_named():
     broken = KernelSource("kernel void broken(global int *y) {\n y[0] = missing; }", "broken")
     with pytest.raises(BuildError, match=r"broken did not build(.|\n)*:2:"):
         choose_device().session.programs.kernels([filling(6), broken])
+
+
+@pytest.mark.parametrize("target", ["cpu", "portable"])
+def test_a_models_kernels_build_as_one_program(target):
+    """If they do not, each is built alone, which is right but takes twice as long."""
+    x = wb.parameter("x", "f32", (1, 16, 9, 9))
+    pooled = wb.ops.avg_pool(x, 2, 1)
+    outputs = [pooled.mean((2, 3)), wb.ops.sqrt(x) / x, *wb.ops.DynamicQuantize()(x)]
+    executable = wb.compile(wb.Graph([x], outputs), target=target)
+    sources = [kernel.version for kernel in executable.kernels]
+    built = executable.device.session.programs._build(sources)
+    assert len(sources) > 3 and len({id(program) for program, _ in built}) == 1

@@ -68,15 +68,19 @@ def wbg_readings(graph, chance, folder):
     wb.save(chance.choice((graph, graph, wb.optimize(graph))), path := folder / "damaged.wbg")
     whole, names = path.read_bytes(), known_names('"{}"')
     size, data_size = struct.unpack_from("<QQ", whole, 16)
+    data_start = 32 + size + -(32 + size) % 64
+    data, checksums = whole[data_start:][:data_size], whole[data_start + data_size + 8 :]
     while True:
         if chance.random() < 0.1:
             header, content = b"raw bytes", bytearray(whole)
             content[chance.randrange(chance.choice((32, len(whole))))] = chance.randrange(256)
             content = content[: chance.choice((None, chance.randrange(len(whole))))]
-        else:  # with a checksum that fits
+        else:  # with checksums that fit
             header = mutated(whole[32 : 32 + size], chance, _JSON_WORDS, names)
             content = whole[:12] + struct.pack("<IQQ", zlib.crc32(header), len(header), data_size)
-            content += header + bytes(-(32 + len(header)) % 64) + whole[len(whole) - data_size :]
+            content += header + bytes(-(32 + len(header)) % 64) + data
+            table_checksum = zlib.crc32(checksums, zlib.crc32(header))
+            content += struct.pack("<II", len(checksums) // 12, table_checksum) + checksums
         path.write_bytes(content)
         yield header, lambda: wb.load(path)
 

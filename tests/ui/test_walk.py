@@ -16,12 +16,6 @@ from workbench.kernel_lab.edits import by_key
 from workbench.ui.explorer import TABS
 from workbench.ui.view import View
 
-GRAPH = """x: f32[n, 8]
-same = Multiply(x, 1.0)
-gate = Sigmoid(same)
-shares = Softmax(gate)
-last = Tanh(shares)"""
-
 
 @wb.rule(ops.Sigmoid.of("x"))
 def sigmoid_by_exp(x):
@@ -30,7 +24,11 @@ def sigmoid_by_exp(x):
 
 def walkers_model():
     passes = [sigmoid_by_exp, "remove_no_ops", "simplify_algebra", "remove_no_ops"]
-    return wb.compile(wb.optimize(wb.parse(GRAPH), [*passes, tanh_is_identity]), target="portable")
+    x = wb.parameter("x", "f32", ("n", 8))  # built by hand, so that the Source tab has lines
+    gate = ops.sigmoid(ops.multiply(x, 1.0, name="same"), name="gate")
+    shares = ops.Softmax((1,))(gate, name="shares")
+    graph = wb.Graph([x], {"last": ops.tanh(shares, name="last")})
+    return wb.compile(wb.optimize(graph, [*passes, tanh_is_identity]), target="portable")
 
 
 class User:
@@ -95,6 +93,11 @@ class User:
     def use_tree(self):
         row = self.random.choice(self.explorer.tree.scopes["rows"])
         self.send(self.explorer.tree, "pick", key=row["key"], node=row.get("node"))
+
+    def use_source(self):
+        view = self.explorer.source_view
+        if view.lines:  # a graph that comes from the Build tab may have none
+            self.send(view, "pick", line=self.random.choice(view.lines).location.line)
 
     def use_passes(self):
         stepper, place = self.views["passes"], self.random.randrange(5)

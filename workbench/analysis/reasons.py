@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from workbench.ir import Graph, InputError, Node, Result, Step, Value
 from workbench.ir.finding import find_path
-from workbench.passes import LIBRARY, optimize
 from workbench.rewrite import NearMiss, PassRecord, Trace
 from workbench.rewrite.lineage import successor
 from workbench.rewrite.near_misses import MATCHED
@@ -36,6 +35,8 @@ def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) ->
     A graph is asked about the default passes. A trace or an executable is asked about its own,
     the backend's fusions included; the node may then be of any of its stages.
     """
+    from workbench.passes import LIBRARY  # here, so that `import workbench` stays quick
+
     subject = item.trace if isinstance(item, Executable) else item
     if isinstance(subject, Graph):
         subject = Trace(subject, *subject.derived(_by_default_passes))
@@ -56,6 +57,8 @@ def why_not(item: Graph | Trace | Executable, node: int | str | Node | Value) ->
 
 
 def _by_default_passes(graph: Graph) -> tuple[Graph, Sequence[Step], Sequence[PassRecord]]:
+    from workbench.passes import optimize
+
     trace = optimize(graph)
     return trace.graph, trace.steps, trace.passes
 

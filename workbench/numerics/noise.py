@@ -89,8 +89,10 @@ def second_opinion(
                 return Agreement(Verdict.NOT_CHECKED, error, reason, index)
             return _rounding(error, index)
     error = float(gaps.max(where=departs, initial=0))
-    bound = f", where rounding explains {allowed:.2g}" if allowed and error < math.inf else ""
     place = worst_element(actual, expected, departs)
+    if error == math.inf:
+        return Agreement(Verdict.WRONG, error, place, index)
+    bound = f", where rounding explains {allowed:.2g}" if allowed else ""
     return Agreement(Verdict.WRONG, error, f"error {error:.2g}{bound}: {place}", index)
 
 
