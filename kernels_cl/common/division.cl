@@ -9,6 +9,13 @@
 #define QUOTIENT(floats, ints) return a / b
 #define SQUARE_ROOT(floats, ints) return sqrt(x)
 #else
+#ifdef EMULATED
+// The device at hand is exact, so its results are spoiled as far as OpenCL allows the GPU's to be.
+#define ESTIMATE(value) ((value) * (1.0f - FLT_EPSILON))
+#else
+#define ESTIMATE(value) (value)
+#endif
+
 // The float `steps` places further from zero.
 #define NEIGHBOUR(floats, ints, value, steps) as_##floats(as_##ints(value) + (steps))
 
@@ -18,7 +25,7 @@
 #define QUOTIENT(floats, ints)                                                            \
     ints a_power, b_power;                                                                \
     const floats above = frexp(a, &a_power), below = frexp(b, &b_power);                  \
-    const floats inverse = 1.0f / below, first = above * inverse;                         \
+    const floats inverse = ESTIMATE(1.0f / below), first = above * inverse;               \
     const floats guess = fma(fma(-below, first, above), inverse, first);                  \
     const floats residual = fma(-below, guess, above);                                    \
     const ints outwards = residual * above > 0.0f ? (ints)(1) : (ints)(-1);               \
@@ -30,7 +37,7 @@
 #define SQUARE_ROOT(floats, ints)                                                    \
     ints power;                                                                      \
     const floats fraction = frexp(x, &power), mantissa = ldexp(fraction, power & 1); \
-    const floats first = sqrt(mantissa);                                             \
+    const floats first = ESTIMATE(sqrt(mantissa));                                   \
     const floats guess = fma(fma(-first, first, mantissa), 0.5f / first, first);     \
     const floats smaller = NEIGHBOUR(floats, ints, guess, -1);                       \
     const floats larger = NEIGHBOUR(floats, ints, guess, 1);                         \

@@ -20,8 +20,8 @@ _TINY = np.finfo(np.float32).smallest_normal
 def build_with(monkeypatch, options, edit=str):
     """From here on, kernels are built as for a device that promises no correct rounding."""
     session = choose_device().session
-    monkeypatch.setattr(programs, "build_options", lambda device: options)
     cache = programs.ProgramCache(session.context, choose_device())
+    cache._options = options
     build = cache._program
     cache._program = lambda source: build(source._replace(source=edit(source.source)))
     monkeypatch.setattr(session, "programs", cache)

@@ -42,7 +42,7 @@ def try_version(
             report("Starting a process")
             try:
                 arguments = captured.launches, captured.position, captured.buffers, str(log)
-                sandbox.create(Replay, number, *arguments)
+                sandbox.create(Replay, number, device.emulates, *arguments)
                 original = _run(sandbox, captured, False, _BUILD_LIMIT)
             except WorkerFailure as failure:
                 raise DeviceError(
@@ -57,7 +57,9 @@ def try_version(
                 attempt = Attempt(version, "crashed", f"Its process ended with: {cause}.")
         with log.open(errors="replace") as file:
             printed = file.read(_LONGEST_PRINTOUT)
-    return replace(attempt, device=device.name, log=attempt.log or printed)
+    return replace(
+        attempt, device=str(device) if device.emulates else device.name, log=attempt.log or printed
+    )
 
 
 def _run(sandbox: Worker, captured: CapturedNode, is_edited: bool, limit: float) -> Outcome:

@@ -8,8 +8,9 @@ from typing import Any
 import traitlets
 
 from workbench.backends.opencl.executable import OpenCLExecutable
+from workbench.backends.opencl.intel_gpus import GPUS
 from workbench.backends.opencl.plan.kernel import Kernel
-from workbench.backends.opencl.tools.intel_compiler import GPUS, find_ocloc
+from workbench.backends.opencl.tools.intel_compiler import find_ocloc
 from workbench.common.wording import plural
 from workbench.drawing.listing import listing_png
 from workbench.drawing.theme import family_of
@@ -190,7 +191,7 @@ class KernelLab(View, Selecting):
         builds = editor.registers(source)
         with self.lock:
             if self._draft(key)["source"] == draft["source"]:
-                rows = [b._asdict() | {"assembly": "", "name": GPUS[b.gpu]} for b in builds]
+                rows = [b._asdict() | {"assembly": "", "name": GPUS[b.gpu].name} for b in builds]
                 self._work(key).registers = rows
                 self._publish()
 

@@ -106,6 +106,8 @@ class OpenCLExecutable(PlacedExecutable):
         """
         from workbench.backends.opencl.tools.tuning import tune_kernels
 
+        if gpu := self.device.emulates:
+            raise InputError(f"An emulated {gpu} cannot be tuned: its times are not that GPU's.")
         if inputs:
             self(*inputs)
         elif not all(node.type.is_static for node in self.graph.parameters):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import threading
 from collections.abc import Iterator
@@ -14,10 +15,15 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.driver.programs import ProgramCache
+from workbench.backends.opencl.driver.pyopencl_private import device_integers
 from workbench.backends.opencl.driver.workers import pinning_new_workers
 from workbench.ir import DeviceError
 
 _INTEL_VENDOR_ID = 0x8086
+# From Intel's extensions cl_intel_required_subgroup_size and cl_intel_device_attribute_query.
+_SUB_GROUP_SIZES_QUERY = 0x4108
+_FEATURES_QUERY = 0x4256
+_DP4A_FEATURE = 1
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,8 @@ class Device(DeviceInfo):
     """A device that can run kernels. `dataclasses.replace` gives the same one with other limits."""
 
     handle: cl.Device = field(repr=False)
+    emulator: Device | None = field(default=None, repr=False)
+    """The device that `handle` really is, if this one `emulates` a GPU."""
 
     @staticmethod
     def describe(handle: cl.Device) -> Device:
@@ -44,14 +52,30 @@ class Device(DeviceInfo):
             compute_units=handle.max_compute_units,
             vector_width=handle.native_vector_width_float,
             max_group_size=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
-            sub_group_sizes=(16,) if "cl_intel_required_subgroup_size" in extensions else (),
+            sub_group_sizes=_sub_group_sizes(handle, extensions),
             local_memory_bytes=handle.local_mem_size,
             cache_bytes=handle.global_mem_cache_size,
             memory_bytes=handle.global_mem_size,
             max_buffer_bytes=handle.max_mem_alloc_size,
             shares_host_memory=kind == "cpu" or _has_unified_memory(handle),
+            has_dp4a=kind == "gpu" and _has_dp4a(handle, extensions),
+            rounds_division=bool(
+                handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+            ),
             handle=handle,
         )
+
+    @property
+    def real(self) -> Device:
+        """The hardware that runs the kernels, and that any time is measured on."""
+        return self.emulator or self
+
+    @property
+    def build_options(self) -> str:
+        """`EMULATED` asks for plain definitions of what only the emulated GPU has."""
+        if self.emulator is None:
+            return super().build_options
+        return f"{self.emulator.build_options if self.rounds_division else '-w'} -DEMULATED"
 
     @property
     def tick_seconds(self) -> float:
@@ -67,10 +91,13 @@ class Device(DeviceInfo):
     def session(self) -> Session:
         """The context, queues and programs on this device, made on first use."""
         check_not_forked()
+        key = self.handle, self.emulates
         with _sessions_lock:
-            if self.handle not in _sessions:
-                _sessions[self.handle] = Session(self)
-            return _sessions[self.handle]
+            if key not in _sessions:
+                _sessions[key] = (
+                    self.real.session.emulating(self) if self.emulator else Session(self)
+                )
+            return _sessions[key]
 
     def why_no_vnni(self, width: int) -> str | None:
         from workbench.backends.opencl.driver.vnni import why_no_vnni  # it imports this module
@@ -84,6 +111,11 @@ class Device(DeviceInfo):
             yield
         except (cl.Error, MemoryError) as error:
             raise DeviceError(f"{self} failed, or ran out of memory: {error}") from error
+
+    def __str__(self) -> str:
+        if self.emulator is None:
+            return super().__str__()
+        return f"{self.emulates} emulated (times are not that GPU's) on {self.emulator}"
 
 
 class Session:
@@ -101,9 +133,15 @@ class Session:
         self.recycler = MemoryPool(ImmediateAllocator(self.queue))
         """Allocating on a GPU is slow, so the buffers of inputs and outputs are used again."""
 
+    def emulating(self, device: Device) -> Session:
+        """This session, but with programs that are built with the options of `device`."""
+        session = copy.copy(self)
+        session.programs = ProgramCache(self.context, device)
+        return session
 
-_sessions: dict[cl.Device, Session] = {}
-_sessions_lock = threading.Lock()
+
+_sessions: dict[tuple[cl.Device, str | None], Session] = {}
+_sessions_lock = threading.RLock()
 _process_with_drivers: int | None = None
 
 
@@ -117,6 +155,18 @@ def check_not_forked() -> None:
             "OpenCL cannot be used in a process that was forked after its parent began to use it. "
             'Start workers with multiprocessing.get_context("spawn").'
         )
+
+
+def _sub_group_sizes(handle: cl.Device, extensions: frozenset[str]) -> tuple[int, ...]:
+    if "cl_intel_required_subgroup_size" not in extensions:
+        return ()
+    return device_integers(handle, _SUB_GROUP_SIZES_QUERY)
+
+
+def _has_dp4a(handle: cl.Device, extensions: frozenset[str]) -> bool:
+    if "cl_intel_device_attribute_query" not in extensions:
+        return False
+    return any(flags & _DP4A_FEATURE for flags in device_integers(handle, _FEATURES_QUERY))
 
 
 def _has_unified_memory(handle: cl.Device) -> bool:

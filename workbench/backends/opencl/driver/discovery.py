@@ -8,6 +8,7 @@ import os
 import platform
 import threading
 import warnings
+from collections.abc import Callable
 from importlib import metadata
 
 import numpy as np
@@ -38,8 +39,11 @@ def position_of(device: Device) -> int:
     return position + (device.kind != "gpu" and _tbb_conflict() is not None)
 
 
-def choose_device(wanted: Device | int | str | None = None) -> Device:
-    """The first device that matches `wanted` and passes the test kernel.
+def choose_device(
+    wanted: Device | int | str | None = None,
+    why_unfit: Callable[[Device], str | None] = lambda device: None,
+) -> Device:
+    """The first device that matches `wanted`, is fit, and passes the test kernel.
 
     `wanted` is a position in `list_devices()`, "gpu" or "cpu", part of a device's or platform's
     name, or "PLATFORM:DEVICE". Without it, `PYOPENCL_CTX` decides if it is set.
@@ -49,14 +53,14 @@ def choose_device(wanted: Device | int | str | None = None) -> Device:
     matches = [wanted] if isinstance(wanted, Device) else _matching(wanted)
     failures = []
     for device in matches:
-        failure = why_unusable(device)
+        failure = why_unfit(device) or why_unusable(device.real)
         if failure is None:
             is_named = wanted != "cpu" and (wanted is not None or "PYOPENCL_CTX" in os.environ)
             if not is_named and device.kind != "gpu" and (cause := _tbb_conflict()):
                 warnings.warn(f"{cause} Running on {device} instead.", stacklevel=2)
             return device
         failures.append(f"  {device}: {failure}")
-    raise DeviceError("\n".join(["No device passed the test kernel.", *failures, install_advice()]))
+    raise DeviceError("\n".join(["No device can be used.", *failures, install_advice()]))
 
 
 @functools.cache

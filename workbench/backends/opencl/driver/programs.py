@@ -47,15 +47,6 @@ class BuildError(DeviceError):
         self.kernel, self.log = kernel, log
 
 
-def build_options(device: cl.Device) -> bytes:
-    """Without `CORRECTLY_ROUNDED`, kernels_cl/common/division.cl corrects what the device gives."""
-    if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-        return b"-w -cl-fp32-correctly-rounded-divide-sqrt -DCORRECTLY_ROUNDED"
-    if device.type & cl.device_type.CPU:  # It divides as IEEE 754 says, even if it does not say so.
-        return b"-w -DCORRECTLY_ROUNDED"
-    return b"-w"
-
-
 class ProgramCache:
     """The built programs of one device."""
 
@@ -63,7 +54,7 @@ class ProgramCache:
         self.built_count = 0
         """How many kernels this process has compiled or loaded from disk."""
         self._context, self._device, self._handle = context, device, context.devices[0]
-        self._options = build_options(self._handle)
+        self._options = device.build_options.encode()
         self._built: LruCache[KernelSource, _Built] = LruCache(_MOST_KERNELS_IN_MEMORY)
         self._lock = threading.Lock()
         try:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from typing import Any
 
 import numpy as np
@@ -35,6 +37,24 @@ def new_kernel(program: Any, entry: str) -> cl.Kernel:
 def disable_wrapper_cache() -> None:
     """pyopencl stores call wrappers, which we never use, and fails where it cannot write them."""
     cl._PYOPENCL_NO_CACHE = True
+
+
+def device_integers(device: cl.Device, query: int) -> tuple[int, ...]:
+    """The 64-bit integers that a device answers to a vendor's query, which pyopencl cannot ask.
+
+    A device that does not know the query gives none.
+    """
+    # Elsewhere than on Windows, a library also gives the functions of those that it links to.
+    loader = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__)
+    answer, size = (ctypes.c_uint64 * 32)(), ctypes.c_size_t()
+    failure = loader.clGetDeviceInfo(
+        ctypes.c_void_p(device.int_ptr),
+        ctypes.c_uint(query),
+        ctypes.c_size_t(ctypes.sizeof(answer)),
+        answer,
+        ctypes.byref(size),
+    )
+    return () if failure else tuple(answer[: size.value // ctypes.sizeof(ctypes.c_uint64)])
 
 
 def set_scalar_argument(kernel: Any, index: int, value: np.integer) -> None:

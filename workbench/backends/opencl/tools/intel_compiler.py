@@ -12,11 +12,10 @@ from typing import NamedTuple
 
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver.programs import BuildError
+from workbench.backends.opencl.intel_gpus import GPUS
 from workbench.ir import DeviceError, InputError
 
-GPUS = {"skl": "Gen9", "tgllp": "Xe-LP", "dg2": "Arc"}
-"""The names that `ocloc` knows for three generations."""
-
+_DIVIDE_AS_XE_LP = ("rkl", "adl-s", "adl-p", "adl-n", "dg1", "icllp", "lkf", "ehl", "jsl")
 _TIME_LIMIT = 120  # seconds
 _DUMP_ASSEMBLY = {"IGC_ShaderDumpEnable": "1", "IGC_DumpToCurrentDir": "1"}
 
@@ -33,6 +32,10 @@ class IntelBuild(NamedTuple):
     """How many a thread has."""
     spilled_bytes: int
     assembly: str
+
+    def instruction_count(self, instruction: str = r"[a-z]\w*") -> int:
+        """How many instructions there are, or how many of one kind, such as "dpas"."""
+        return len(re.findall(rf"^(?:\([^)]*\))?\s+{instruction}\b", self.assembly, re.MULTILINE))
 
     def __repr__(self) -> str:
         used = "" if self.live_registers is None else f"{self.live_registers} of "
@@ -67,7 +70,16 @@ def _compile(gpu: str, kernel: KernelSource, options: str) -> IntelBuild:
         (folder / "kernel.cl").write_text(kernel.source, encoding="utf-8")
         try:
             done = subprocess.run(
-                [command, "compile", "-file", "kernel.cl", "-device", gpu],
+                [
+                    command,
+                    "compile",
+                    "-file",
+                    "kernel.cl",
+                    "-device",
+                    gpu,
+                    "-options",
+                    _options(gpu),
+                ],
                 cwd=folder,
                 env=os.environ | _DUMP_ASSEMBLY | {"IGC_VISAOptions": options},
                 capture_output=True,
@@ -80,6 +92,11 @@ def _compile(gpu: str, kernel: KernelSource, options: str) -> IntelBuild:
         if done.returncode:
             raise BuildError(kernel, done.stdout or done.stderr)
         return _read_dumps(gpu, folder, done.stderr)
+
+
+def _options(gpu: str) -> str:
+    """Those that the GPU would get. They differ only in how it divides."""
+    return GPUS.get(gpu, GPUS["tgllp" if gpu in _DIVIDE_AS_XE_LP else "dg2"]).build_options
 
 
 def _read_dumps(gpu: str, folder: Path, printed: str) -> IntelBuild:

@@ -14,6 +14,7 @@ import pyopencl as cl
 
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver.discovery import list_devices
+from workbench.backends.opencl.driver.emulation import emulating
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.execute.binding import NO_FAULT
 from workbench.backends.opencl.tools.capture import CapturedLaunch
@@ -42,6 +43,7 @@ class Replay:
     def __init__(
         self,
         device: int,
+        emulates: str | None,
         launches: Sequence[CapturedLaunch],
         position: int,
         contents: Sequence[np.ndarray],
@@ -49,6 +51,7 @@ class Replay:
     ) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_APPEND)
         chosen = list_devices()[device]
+        chosen = emulating(emulates, chosen) if emulates else chosen
         self._session, self._tick = chosen.session, chosen.tick_seconds
         self._queue = self._session.profiling_queue
         self._launches, self._position, self._contents = launches, position, contents
