@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, dataclass_transform
 
 import numpy as np
@@ -108,6 +108,19 @@ class Op:
     def bodies(self) -> dict[str, Graph]:
         """The closed graphs that this op runs, by attribute name."""
         return {}
+
+    @property
+    def extends(self) -> Mapping[int, int]:
+        """For each output that begins with an operand, as a grown KV cache does, that operand.
+
+        A backend may then write the rest behind the operand, if the caller donates its buffer.
+        """
+        return {}
+
+    @property
+    def overwrites(self) -> bool:
+        """Whether an output in `extends` may also differ from its operand where they overlap."""
+        return False
 
     def infer(self, *inputs: TensorType) -> TensorType | Types:
         """The output types, from one TensorType for each operand. Reject with `require`."""

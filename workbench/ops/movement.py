@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -49,6 +49,10 @@ class Concat(Movement):
 
     uniform_operands = True
     axis: int
+
+    @property
+    def extends(self) -> Mapping[int, int]:
+        return {0: 0}
 
     def infer(self, first: TensorType, *others: TensorType) -> TensorType:
         parts = (first, *others)

@@ -6,7 +6,7 @@ import inspect
 import pkgutil
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -16,7 +16,7 @@ from workbench.ir import DType, Graph, InputError, StoredCall, TensorType, sugge
 from workbench.rewrite import Pass, PassRecord, Trace, run_passes
 from workbench.runtime.defaults import with_defaults_assumed
 from workbench.runtime.executable import Executable
-from workbench.runtime.tensors import DeviceTensor, HostTensor
+from workbench.runtime.tensors import DeviceTensor, HostTensor, checked_reserve
 
 ENTRY_POINT_GROUP = "workbench.backends"
 
@@ -88,9 +88,21 @@ class Backend(ABC):
         executable.compile_seconds = sum(record.seconds for record in earlier) + seconds
         return executable
 
-    def tensor(self, dtype: Any, shape: Iterable[Any] | None = None) -> DeviceTensor:
-        """A tensor of zeros on the device. With no shape, or a symbolic one, it is dynamic."""
-        return self._tensor(TensorType.of(dtype, shape), None)
+    def tensor(
+        self,
+        dtype: Any,
+        shape: Iterable[Any] | None = None,
+        reserve: Mapping[int, int] | None = None,
+    ) -> DeviceTensor:
+        """A tensor of zeros on the device. With no shape, or a symbolic one, it is dynamic.
+
+        `reserve={axis: n}` makes that axis dynamic, with room to grow to `n`. A call that gets
+        the tensor as an input, and as the output that extends that input, then appends in place.
+        """
+        declared = TensorType.of(dtype, shape)
+        return self._tensor(
+            declared, None if reserve is None else checked_reserve(declared, reserve)
+        )
 
     def wrap(self, memory: np.ndarray) -> DeviceTensor:
         """A tensor that lives in the caller's own array."""
@@ -98,10 +110,10 @@ class Backend(ABC):
             isinstance(memory, np.ndarray) and memory.flags.c_contiguous and memory.flags.writeable
         ):
             raise InputError("A tensor can only live in a contiguous, writeable NumPy array.")
-        return self._tensor(TensorType(DType.of(memory.dtype), memory.shape), memory)
+        return HostTensor(TensorType(DType.of(memory.dtype), memory.shape), memory)
 
-    def _tensor(self, declared: TensorType, memory: np.ndarray | None) -> DeviceTensor:
-        return HostTensor(declared, memory)
+    def _tensor(self, declared: TensorType, reserve: tuple[int, int] | None) -> DeviceTensor:
+        return HostTensor(declared, reserve=reserve)
 
     def __repr__(self) -> str:
         return f"Backend({self.name!r} on {self.device_name})"

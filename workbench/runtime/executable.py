@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -106,36 +107,64 @@ class Executable(Displayable, ABC):
         """Run on tensors from `backend.tensor`. Dynamic outputs get their shapes from the run."""
         self._require_live()
         if validate:
-            graph = self._signature
-            _check_tensors("input", graph.parameters, inputs)
-            _check_tensors("output", graph.results, outputs)
-            bind_dims(graph, [tensor.shape or () for tensor in inputs])
+            self._check_call(outputs, inputs)
         with self._random.advancing():
             self.run_on_tensors(outputs, inputs)
 
     def profile(self, *inputs: Any, iterations: int = 10, warmup: int = 1) -> Profile:
         """Alternate runs with the counters on and off, after `warmup` full runs."""
-        if iterations < 1:
-            raise InputError(f"`iterations` must be 1 or more; got {iterations}.")
+        _check_iterations(iterations)
         if not self.released and (other := self._fed_defaults.executable_for(inputs)):
             return other.profile(*inputs, iterations=iterations, warmup=warmup)
         return self.measure(self._checked(inputs), iterations, warmup)
 
+    def profile_call(
+        self,
+        outputs: Sequence[DeviceTensor],
+        inputs: Sequence[DeviceTensor],
+        iterations: int = 10,
+        warmup: int = 1,
+    ) -> Profile:
+        """As `profile`, for `call(outputs, inputs)`. The tensors stay as they are."""
+        _check_iterations(iterations)
+        self._require_live()
+        self._check_call(outputs, inputs)
+        return self.measure_call(outputs, inputs, iterations, warmup)
+
     def measure(self, inputs: Sequence[np.ndarray], iterations: int, warmup: int) -> Profile:
         """The work of `profile`, on inputs that are already checked."""
+        times = self._alternate(
+            partial(self.run, inputs), partial(self.run_timed, inputs), iterations, warmup
+        )
+        extents = bind_dims(self.trace.graph, [array.shape for array in inputs])
+        return Profile(self, *times, self.buffer_plan(inputs), extents)
+
+    def measure_call(
+        self,
+        outputs: Sequence[DeviceTensor],
+        inputs: Sequence[DeviceTensor],
+        iterations: int,
+        warmup: int,
+    ) -> Profile:
+        """The work of `profile_call`. A backend that overrides `run_on_tensors` overrides this."""
+        return self.measure([tensor.read() for tensor in inputs], iterations, warmup)
+
+    @staticmethod
+    def _alternate(
+        run: Callable[[], object], timed: Callable[[], list[Event]], iterations: int, warmup: int
+    ) -> tuple[list[list[Event]], Timing, Timing]:
+        """The events of each timed run, and the latencies with the counters on and off."""
         for _ in range(warmup):
-            self.run(inputs)
+            run()
         runs, profiled, plain = [], [], []
         for _ in range(iterations):
             began = time.perf_counter()
-            self.run(inputs)
+            run()
             plain.append(time.perf_counter() - began)
-            runs.append(self.run_timed(inputs))
+            runs.append(timed())
             # Reading the counters afterwards is no part of the run.
             profiled.append(max((event.start + event.duration for event in runs[-1]), default=0.0))
-        latencies = Timing(tuple(profiled)), Timing(tuple(plain))
-        extents = bind_dims(self.trace.graph, [array.shape for array in inputs])
-        return Profile(self, runs, *latencies, self.buffer_plan(inputs), extents)
+        return runs, Timing(tuple(profiled)), Timing(tuple(plain))
 
     def release(self) -> None:
         """Free the device's memory now. The executable cannot be called again."""
@@ -156,8 +185,19 @@ class Executable(Displayable, ABC):
         self._require_live()
         return prepare_inputs(self._signature, inputs)
 
+    def _check_call(self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]) -> None:
+        graph = self._signature
+        _check_tensors("input", graph.parameters, inputs)
+        _check_tensors("output", graph.results, outputs)
+        bind_dims(graph, [tensor.shape or () for tensor in inputs])
+
     def __repr__(self) -> str:
         return f"Executable of {self.graph.name!r} for {self.backend.name}"
+
+
+def _check_iterations(iterations: int) -> None:
+    if iterations < 1:
+        raise InputError(f"`iterations` must be 1 or more; got {iterations}.")
 
 
 def _check_tensors(role: str, nodes: Sequence[Node], tensors: Sequence[DeviceTensor]) -> None:

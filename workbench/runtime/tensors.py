@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from workbench.ir import DType, InputError, TensorType
+from workbench.ir import DType, InputError, TensorType, dims
 from workbench.runtime.conversion import as_array_of
 
 
 class DeviceTensor(ABC):
-    """A tensor whose `declared` type is not static is dynamic: each write gives it a shape."""
+    """A tensor whose `declared` type is not static is dynamic: each write gives it a shape.
 
-    def __init__(self, declared: TensorType) -> None:
-        self.declared = declared
+    `reserve` is an axis, and the extent that it is expected to grow to. That axis is dynamic.
+    """
+
+    def __init__(self, declared: TensorType, reserve: tuple[int, int] | None = None) -> None:
+        self.declared, self.reserve = declared, reserve
         self.shape: tuple[int, ...] | None = declared.static_shape if declared.is_static else None
+        if reserve:
+            extents = list(declared.shape)
+            extents[reserve[0]] = dims.symbol("reserved")
+            self.declared = declared.with_shape(extents)
 
     @property
     def dtype(self) -> DType:
@@ -37,10 +45,30 @@ class DeviceTensor(ABC):
     def resize(self, shape: tuple[int, ...]) -> None:
         """Make room for this shape. If it is new, the data is lost."""
         if shape != self.shape:
-            if not self.declared.is_compatible(self.declared.with_shape(shape)):
-                raise InputError(f"A tensor of {self.declared} cannot hold shape {list(shape)}.")
+            self.require_holds(shape)
             self._allocate(shape)
             self.shape = shape
+
+    def truncate(self, axis: int, extent: int) -> None:
+        """Keep the first `extent` entries of a dynamic axis. Along a reserve, nothing is copied."""
+        if self.shape is None:
+            raise InputError(f"Nothing has been written to this tensor of {self.declared} yet.")
+        axis = _axis_of(self.declared.with_shape(self.shape), axis)
+        if not (isinstance(extent, int | np.integer) and 0 <= extent <= self.shape[axis]):
+            raise InputError(f"Axis {axis} has {self.shape[axis]} entries; cannot keep {extent!r}.")
+        if extent != self.shape[axis]:
+            shape = (*self.shape[:axis], int(extent), *self.shape[axis + 1 :])
+            self.require_holds(shape)
+            self._cut(axis, shape)
+
+    def require_holds(self, shape: tuple[int, ...]) -> None:
+        """Raise unless its declared type allows this shape."""
+        declared = self.declared
+        if declared.dims is not None and not declared.is_compatible(declared.with_shape(shape)):
+            raise InputError(f"A tensor of {declared} cannot hold shape {list(shape)}.")
+
+    def _cut(self, axis: int, shape: tuple[int, ...]) -> None:
+        self.write(self._read()[tuple(map(slice, shape))])
 
     @abstractmethod
     def _allocate(self, shape: tuple[int, ...]) -> None: ...
@@ -58,8 +86,13 @@ class DeviceTensor(ABC):
 class HostTensor(DeviceTensor):
     """Lives in a NumPy array, which may be the caller's own `memory`."""
 
-    def __init__(self, declared: TensorType, memory: np.ndarray | None = None) -> None:
-        super().__init__(declared)
+    def __init__(
+        self,
+        declared: TensorType,
+        memory: np.ndarray | None = None,
+        reserve: tuple[int, int] | None = None,
+    ) -> None:
+        super().__init__(declared, reserve)
         self.array = np.zeros(self.shape or (), self.dtype.numpy) if memory is None else memory
 
     def _allocate(self, shape: tuple[int, ...]) -> None:
@@ -70,3 +103,21 @@ class HostTensor(DeviceTensor):
 
     def _read(self) -> np.ndarray:
         return self.array.copy()
+
+
+def checked_reserve(declared: TensorType, reserve: Mapping[int, int]) -> tuple[int, int]:
+    """The axis and the extent of a caller's `reserve={axis: extent}`."""
+    if not isinstance(reserve, Mapping) or len(reserve) != 1:
+        raise InputError(f"`reserve` gives one axis an extent, as {{2: 512}}; got {reserve!r:.60}.")
+    [(axis, extent)] = reserve.items()
+    if declared.dims is None:
+        raise InputError("A tensor with a `reserve` needs a shape.")
+    if not isinstance(extent, int | np.integer) or extent < 0:
+        raise InputError(f"A reserved extent is an integer from 0 up; got {extent!r:.60}.")
+    return _axis_of(declared, axis), int(extent)
+
+
+def _axis_of(type: TensorType, axis: int) -> int:
+    if not (isinstance(axis, int | np.integer) and -type.rank <= axis < type.rank):
+        raise InputError(f"A tensor of {type} has no axis {axis!r:.60}.")
+    return int(axis) % type.rank

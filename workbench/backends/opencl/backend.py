@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.device_tensor import OpenCLTensor
 from workbench.backends.opencl.driver.discovery import choose_device, list_devices
@@ -20,7 +18,7 @@ from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.tools.tuning_cache import TuningCache
 from workbench.ir import Graph, InputError, Origin, StoredCall, TensorType
 from workbench.rewrite import Pass, Trace, run_passes
-from workbench.runtime import Backend, DeviceTensor, Executable, HostTensor
+from workbench.runtime import Backend, DeviceTensor, Executable
 from workbench.runtime.host import Host
 from workbench.runtime.interpreter import require_runnable
 from workbench.runtime.placement import PlacementPass, assign
@@ -88,7 +86,5 @@ class OpenCLBackend(Backend):
         """A body of a branch or a loop, after this backend's passes."""
         return run_passes(with_origins(body, owner), self.passes()).graph
 
-    def _tensor(self, declared: TensorType, memory: np.ndarray | None) -> DeviceTensor:
-        return (
-            OpenCLTensor(declared, self.device) if memory is None else HostTensor(declared, memory)
-        )
+    def _tensor(self, declared: TensorType, reserve: tuple[int, int] | None) -> DeviceTensor:
+        return OpenCLTensor(declared, self.device, reserve)

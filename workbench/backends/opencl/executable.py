@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from workbench.backends.opencl.codegen.sizes import round_up
 from workbench.backends.opencl.codegen.source import KernelSource
-from workbench.backends.opencl.driver import memory
-from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTensor
 from workbench.backends.opencl.execute.device_place import DevicePlace
-from workbench.backends.opencl.execute.runner import DeviceRunner, Target
+from workbench.backends.opencl.execute.runner import DeviceRunner
+from workbench.backends.opencl.execute.tensor_call import TensorCall
 from workbench.backends.opencl.plan.candidates import Choice
+from workbench.backends.opencl.plan.donation import find_extensions
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.tools.capture import CapturedNode, capturing
 from workbench.ir import InputError, Node, Terminal
 from workbench.ir.finding import best_matches, no_such_node
 from workbench.rewrite import Trace
-from workbench.runtime import DeviceTensor, HostNode, HostTensor
+from workbench.runtime import DeviceTensor, HostNode, Profile
 from workbench.runtime.host import Host
+from workbench.runtime.inputs import bind_dims
 from workbench.runtime.placed_executable import PlacedExecutable, declined_nodes
+from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import PlacementTargets
 
 if TYPE_CHECKING:
@@ -41,6 +40,7 @@ class OpenCLExecutable(PlacedExecutable):
         self._stopwatch = place.stopwatch
         super().__init__(backend, trace, PlacementTargets([place, Host()], backend.lowered))
         self.device, self.target = backend.device, backend.target
+        self._extensions = find_extensions(self.placed.graph)
         for node, choice in backend.kernel_choices.items():
             name, options = (choice, {}) if isinstance(choice, str) else choice
             self._override(node, Choice(name, options))
@@ -163,47 +163,30 @@ class OpenCLExecutable(PlacedExecutable):
     def run_on_tensors(
         self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]
     ) -> None:
-        data = [self._datum(tensor) for tensor in inputs]
-        offered: dict[int, DeviceArray] = {}
-
-        def target(position: int, shape: tuple[int, ...]) -> DeviceArray | None:
-            if array := self._destination(outputs[position], shape, inputs):
-                offered[position] = array
-            return array
-
-        targets: Mapping[int, Target] = {n: partial(target, n) for n in range(len(outputs))}
         with self._lock:
-            results = self.placed.run(data, None, targets)
-            # A result that was not written in place may be an input tensor. Copy it before the
-            # loop below overwrites that tensor.
-            copies = {n: np.array(y) for n, y in enumerate(results) if y is not offered.get(n)}
-            for position, tensor in enumerate(outputs):
-                if position in copies:
-                    tensor.write(copies[position])
-                elif isinstance(tensor, OpenCLTensor):
-                    tensor.adopt(offered[position])
-                else:
-                    np.asarray(offered[position])  # a GPU's driver may hold the data until read
+            TensorCall(self.placed, self.device, self._extensions, outputs, inputs).run()
 
-    def _datum(self, tensor: DeviceTensor) -> DeviceArray | np.ndarray:
-        if isinstance(tensor, OpenCLTensor):
-            return tensor.data
-        return tensor.array if isinstance(tensor, HostTensor) else tensor.read()
+    def measure_call(
+        self,
+        outputs: Sequence[DeviceTensor],
+        inputs: Sequence[DeviceTensor],
+        iterations: int,
+        warmup: int,
+    ) -> Profile:
+        # A tensor that is also an input keeps its content until it adopts the result.
+        scratch = [y if y in inputs else self.backend.tensor(y.dtype) for y in outputs]
 
-    def _destination(
-        self, tensor: DeviceTensor, shape: tuple[int, ...], inputs: Sequence[DeviceTensor]
-    ) -> DeviceArray | None:
-        """The memory of a caller's tensor, if kernels can write it directly."""
-        if isinstance(tensor, OpenCLTensor) and tensor.device.handle == self.device.handle:
-            return tensor.destination(shape, is_also_input=tensor in inputs)
-        if not isinstance(tensor, HostTensor):
-            return None
-        read = (x.array for x in inputs if isinstance(x, HostTensor))
-        if any(np.may_share_memory(tensor.array, array) for array in read):
-            return None
-        tensor.resize(shape)
-        allocation = memory.borrow(self.device, tensor.array)
-        return DeviceArray(self.device, tensor.dtype, shape, allocation) if allocation else None
+        def recorded() -> Recorder:
+            call.rehearse(recorder := Recorder(events=[]))
+            return recorder
+
+        with self._lock:
+            call = TensorCall(self.placed, self.device, self._extensions, scratch, inputs)
+            times = self._alternate(
+                call.rehearse, lambda: recorded().events or [], iterations, warmup
+            )
+            extents = bind_dims(self.trace.graph, [tensor.shape or () for tensor in inputs])
+            return Profile(self, *times, recorded().buffers, extents)
 
     @property
     def _runners(self) -> Iterator[DeviceRunner]:

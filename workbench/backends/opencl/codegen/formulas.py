@@ -36,6 +36,10 @@ INPUT_SHAPES = Formula(tuple)
 """The shape of each input of a call, by position."""
 INPUT_CONTENTS = Formula(dict)
 """The array of each input that decides shapes, by position."""
+INPUT_RESERVES = Formula(tuple)
+"""For each input, its `Reserve` if it has room to grow, and else None. Empty if none has."""
+DONATED_OUTPUTS = Formula(tuple)
+"""The positions of the outputs that may take over the buffer of the input that they extend."""
 
 # Equal formulas are one object, so that the layers of a model share theirs.
 _formulas: weakref.WeakValueDictionary[Hashable, Formula] = weakref.WeakValueDictionary()
@@ -103,8 +107,15 @@ class Bindings:
         self,
         shapes: Sequence[tuple[int, ...]] = (),
         contents: Mapping[int, np.ndarray] | None = None,
+        reserves: Sequence[Any] = (),
+        donated: tuple[int, ...] = (),
     ) -> None:
-        self._values: dict[Formula, Any] = {INPUT_SHAPES: shapes, INPUT_CONTENTS: contents}
+        self._values: dict[Formula, Any] = {
+            INPUT_SHAPES: shapes,
+            INPUT_CONTENTS: contents,
+            INPUT_RESERVES: reserves,
+            DONATED_OUTPUTS: donated,
+        }
 
     def __getitem__(self, wanted: Any) -> Any:
         """The value of a formula. Anything else is its own value."""

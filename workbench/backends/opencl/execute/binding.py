@@ -159,6 +159,7 @@ class BoundPlan:
         self._loaded, self._bindings, self.device = loaded, bindings, loaded.pool.device
         self.output_shapes: list[tuple[int, ...]] = [bindings[x] for x in loaded.output_shapes]
         self.output_dtypes = [view.dtype for view in loaded.plan.outputs]
+        self.donors = loaded.plan.donors
         self.slot_sizes = [int(bindings[size]) for size in loaded.plan.slots.sizes]
         self.sizes = [index_type(bindings[size]) for size, index_type in loaded.sizes]
         self.contents = [memory.upload(self.device, bindings[x]) for x in loaded.contents]

@@ -96,6 +96,10 @@ def _modelled_work(
         if node.id not in bound.costs:
             bound.costs[node.id] = node.op.cost(inputs, outputs)
         flops, moved = (int(n) if isinstance(n, int) else 0 for n in bound.costs[node.id])
+        if node.op.moves_data:  # what a donated operand holds is neither read nor written
+            site = kernel.selection.site
+            kept = (inputs[x] for y, x in site.op.extends.items() if site.is_in_place(y))
+            moved -= 2 * sum(type.nbytes for type in kept)
         return flops, moved, shapes
     tensors = kernel.parameters.tensors
     return 0, int(sum(min(t.size * t.dtype.itemsize, t.storage.nbytes) for t in tensors)), shapes

@@ -29,6 +29,8 @@ def run_counted_loop(
     index = DeviceArray.empty(device, DType.i64, ())
     arguments = [index, DeviceArray.of(device, np.array(True)), *operands[2:]]
     values = dict(zip(parameters, arguments, strict=True))
+    if any(array.reserve for array in operands[2 : 2 + op.carried]):  # later turns get dense ones
+        return None
     bound = runner.bound_plan([values[ref] for ref in stage.inputs])
     shapes = dict(zip(stage.outputs, bound.output_shapes, strict=True))
     dtypes = dict(zip(stage.outputs, bound.output_dtypes, strict=True))

@@ -5,17 +5,19 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from workbench.backends.opencl.codegen.formulas import Bindings
-from workbench.backends.opencl.driver.device_tensor import DeviceArray
+from workbench.backends.opencl.codegen.sizes import shape_formula
+from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTensor
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.execute.binding import BoundPlan, KernelObjects, LoadedPlan
 from workbench.backends.opencl.execute.counters import run_recorded
+from workbench.backends.opencl.plan.donation import Reserve
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
 from workbench.backends.opencl.plan.planner import Planner, Replacements
@@ -29,10 +31,24 @@ from workbench.runtime.stages import Runner
 MOST_PLANS = 32
 _SAMPLE_EXTENTS = (32, 256, 1)
 
-Target = Callable[[tuple[int, ...]], DeviceArray | None]
-"""Gives the memory for an output of this shape, or None to have it made."""
-_Key = tuple[tuple[tuple[int, ...], ...], tuple[bytes, ...]]
-"""The shapes of all inputs, and the contents of those that decide shapes."""
+
+class Target(NamedTuple):
+    """The caller's tensor for an output."""
+
+    memory: Callable[[tuple[int, ...]], DeviceArray | None]
+    """Gives the memory for an output of this shape, or None to have it made."""
+    donor: OpenCLTensor | None = None
+    """The tensor, if it is also the input that this output extends, and has a reserve."""
+
+
+class _Key(NamedTuple):
+    """All that tells one call from another."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    contents: tuple[bytes, ...]
+    """Of the inputs that decide shapes."""
+    reserves: tuple[Reserve | None, ...] = ()
+    donated: tuple[int, ...] = ()
 
 
 @dataclass
@@ -123,16 +139,20 @@ class DeviceRunner(Runner):
         self, inputs: Sequence[Datum], recorder: Recorder | None, targets: Mapping[int, Target]
     ) -> Sequence[Datum]:
         with self._device.reporting_failures():
-            bound = self.bound_plan(inputs)
-            received = cast(Sequence[DeviceArray], inputs)  # by `DevicePlace.receive`
+            received = cast(list[DeviceArray], list(inputs))  # by `DevicePlace.receive`
+            bound = self.bound_plan(received, self._make_room(received, targets))
             externals: list[Allocation | None] = [datum.allocation for datum in received]
             outputs: list[Datum] = []
+            offered: DeviceArray | None
             for position, shape in enumerate(bound.output_shapes):
                 if (on_host := bound.host_outputs.get(position)) is not None:
                     outputs.append(on_host)
                     externals.append(None)
                     continue
-                offered = targets[position](shape) if position in targets else None
+                if position in bound.donors:
+                    offered = replace(received[bound.donors[position]], shape=shape)
+                else:
+                    offered = targets[position].memory(shape) if position in targets else None
                 dtype = bound.output_dtypes[position]
                 outputs.append(output := offered or DeviceArray.empty(self._device, dtype, shape))
                 externals.append(output.allocation)
@@ -142,27 +162,56 @@ class DeviceRunner(Runner):
                 run_recorded(self.graph, bound, externals, recorder)
             return outputs
 
-    def bound_plan(self, inputs: Sequence[Datum]) -> BoundPlan:
+    def bound_plan(self, inputs: Sequence[DeviceArray], donated: tuple[int, ...] = ()) -> BoundPlan:
         """The plan for these inputs, ready to launch."""
-        contents = tuple(np.asarray(inputs[n]).tobytes() for n in self._planner.host_inputs)
-        call = self._call((tuple(x.shape for x in inputs), contents))
+        call = self._call(self._key(inputs, donated))
         return call.bound or self._bound(call)
+
+    def _make_room(
+        self, inputs: list[DeviceArray], targets: Mapping[int, Target]
+    ) -> tuple[int, ...]:
+        """Move each donated input that its output would outgrow. Gives those outputs' positions."""
+        donors = {
+            position: (donor, extension.input)
+            for position, extension in self._planner.extensions.items()
+            if position in targets
+            and (donor := targets[position].donor)
+            and donor.data is inputs[extension.input]
+        }
+        if not donors:
+            return ()
+        for donor, input in donors.values():
+            inputs[input] = donor.with_room()
+        call = self._call(self._key(inputs, tuple(donors)))
+        plan = call.cached.plan
+        for position in donors.keys() - plan.donors.keys():
+            donor, input = donors[position]
+            shape = call.bindings[shape_formula(plan.outputs[position].shape)]
+            inputs[input] = donor.with_room(shape)
+        return tuple(donors)
+
+    def _key(self, inputs: Sequence[DeviceArray], donated: tuple[int, ...]) -> _Key:
+        contents = tuple(np.asarray(inputs[n]).tobytes() for n in self._planner.host_inputs)
+        reserves = tuple(x.reserve for x in inputs)
+        shapes = tuple(x.shape for x in inputs)
+        return _Key(shapes, contents, reserves if any(reserves) else (), donated)
 
     def _call(self, key: _Key) -> _Call:
         call = self._calls.get(key)
         if call is None:
             with self._stopwatch.running():
-                bindings = self._bindings(*key)
+                bindings = self._bindings(key)
                 call = self._calls.put(key, _Call(self._plan_for(bindings), bindings))
         self._latest = key
         return call
 
-    def _bindings(self, shapes: Sequence[tuple[int, ...]], contents: Sequence[bytes]) -> Bindings:
+    def _bindings(self, key: _Key) -> Bindings:
+        parameters = self.graph.parameters
         arrays = {
-            n: np.frombuffer(data, self.graph.parameters[n].type.dtype.numpy).reshape(shapes[n])
-            for n, data in zip(self._planner.host_inputs, contents, strict=True)
+            n: np.frombuffer(data, parameters[n].type.dtype.numpy).reshape(key.shapes[n])
+            for n, data in zip(self._planner.host_inputs, key.contents, strict=True)
         }
-        return Bindings(shapes, arrays)
+        return Bindings(key.shapes, arrays, key.reserves, key.donated)
 
     def _plan_for(self, bindings: Bindings) -> _CachedPlan:
         fitting = (each for each, _ in self._plans.newest_first() if each.plan.fits(bindings))
@@ -188,4 +237,4 @@ class DeviceRunner(Runner):
         if not all(t.is_static for t in types) or any(t.integers is None for t in needed):
             return None
         contents = tuple(np.array(t.integers, t.dtype.numpy).tobytes() for t in needed)
-        return tuple(t.static_shape for t in types), contents
+        return _Key(tuple(t.static_shape for t in types), contents)

@@ -100,6 +100,17 @@ class Site:
         self.copies.append((tensor, copy))
         return copy
 
+    def is_in_place(self, output: int) -> bool:
+        """Whether an output in `op.extends` is its operand's donated buffer, seen as longer."""
+        return self.outputs[output].storage is self.inputs[self.op.extends[output]].storage
+
+    def extended(self, output: int) -> TensorView:
+        """An output in `op.extends`, holding its operand already: copied, unless it is in place."""
+        past, present = self.inputs[self.op.extends[output]], self.outputs[output]
+        if not self.is_in_place(output) and past.size:
+            self.copies.append((past, replace(present, shape=past.shape)))
+        return present
+
     def pack(
         self,
         constants: TensorView | Sequence[TensorView],

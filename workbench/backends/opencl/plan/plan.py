@@ -33,7 +33,7 @@ class Plan:
     kernels: Sequence[Kernel]
     inputs: Sequence[TensorView]
     outputs: Sequence[TensorView]
-    """Each is known on the host already, or is dense and alone in its storage."""
+    """Each is known on the host already, is dense and alone in its storage, or extends an input."""
     slots: Slots
     guards: Sequence[Formula] = ()
     values: Mapping[Ref, TensorView] = field(default_factory=dict)
@@ -71,6 +71,12 @@ class Plan:
             values={ref: binder.view(view) for ref, view in self.values.items()},
             types={ref: bindings[type] for ref, type in self.types.items()},
         )
+
+    @cached_property
+    def donors(self) -> dict[int, int]:
+        """For each output that is written behind an input, the position of that input."""
+        inputs = {x.storage: n for n, x in enumerate(self.inputs) if x.storage.load is None}
+        return {n: inputs[y.storage] for n, y in enumerate(self.outputs) if y.storage in inputs}
 
     @cached_property
     def storages(self) -> dict[Storage, Kernel]:

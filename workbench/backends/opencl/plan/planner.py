@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.backends.opencl.codegen.epilogue import Epilogue
 from workbench.backends.opencl.codegen.formulas import (
+    DONATED_OUTPUTS,
     INPUT_CONTENTS,
+    INPUT_RESERVES,
     INPUT_SHAPES,
     Bindings,
     Formula,
@@ -19,12 +22,13 @@ from workbench.backends.opencl.codegen.formulas import (
     guard,
     tracing,
 )
-from workbench.backends.opencl.codegen.sizes import shape_formula
+from workbench.backends.opencl.codegen.sizes import dynamic, shape_formula
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.lowered_ops import FusedKernel
 from workbench.backends.opencl.plan.candidates import Selection, Site
 from workbench.backends.opencl.plan.concat_elision import find_parts, place_of
+from workbench.backends.opencl.plan.donation import Extension, Reserve, find_extensions
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.lowering_cache import LoweringCache
 from workbench.backends.opencl.plan.plan import Plan
@@ -80,6 +84,7 @@ class Planner:
             if Ref(node.id) in self._root.arithmetic.needed
         ]
         """The inputs whose contents, and not only whose shapes, a plan depends on."""
+        self.extensions = find_extensions(graph)
 
     def plan(self, bindings: Bindings) -> Plan:
         """A plan that fits the call of `bindings`, and every other call that passes its guards."""
@@ -90,6 +95,7 @@ class Planner:
                 walk.input(position, node.type, position in self.host_inputs)
                 for position, node in enumerate(self.graph.parameters)
             ]
+            walk.donate(self.extensions[n] for n in walk.fixed(DONATED_OUTPUTS))
             values = walk.through(self._root, inputs)
             outputs = walk.outputs(self.graph, inputs, values)
             self._finish(walk.kernels, bindings)
@@ -150,12 +156,38 @@ class _Walk:
         self._selector, self._lowerings, self._bindings = selector, lowerings, bindings
         self._shapes = ShapeTracer(bindings, selector.all_sizes_vary)
         self._wholes: dict[Node, TensorView] = {}
+        self._reserves: dict[int, Reserve] = {}
+        self._capacities: dict[int, int] = {}
+        self._donated: dict[Ref, Reserve] = {}
+        self._extended: set[Ref] = set()
+
+    def fixed(self, of: Any) -> Any:
+        """The value of a formula, which it must have in every call of this plan."""
+        guard(of, value := self._bindings[of])
+        return value
 
     def input(self, position: int, declared: TensorType, is_on_host: bool) -> _Value:
         if is_on_host:
             return self._known(formula(operator.getitem, INPUT_CONTENTS, position), declared)
         view = self._allocate(formula(operator.getitem, INPUT_SHAPES, position), declared)
+        axes = self.fixed(formula(_reserved_axes, INPUT_RESERVES))
+        if axes and axes[position] is not None:
+            reserve = self._reserves[position] = Reserve(axes[position], self._capacity(position))
+            view = replace(
+                TensorView.allocate(view.dtype, reserve.padded(view.shape)), shape=view.shape
+            )
         return _Value(view, _type_of(view))
+
+    def _capacity(self, position: int) -> int:
+        """Equal capacities get one formula, so that the layers of a model share their lowering."""
+        own = formula(_capacity_at, INPUT_RESERVES, position)
+        size = dynamic(self._bindings[own], own)
+        first = self._capacities.setdefault(self._bindings[own], size)
+        return first if size == first else size
+
+    def donate(self, extensions: Iterable[Extension]) -> None:
+        """Have these outputs written behind their inputs, if there is room."""
+        self._donated = {each.value: self._reserves[each.input] for each in extensions}
 
     def through(
         self, scope: _Scope, inputs: Sequence[_Value], owner: Node | None = None
@@ -183,7 +215,8 @@ class _Walk:
         taken, outputs = {value.view.storage for value in inputs}, []
         for node in graph.results:
             view, _, folded = values[Ref(node.id)]
-            if view.storage.load is None and (view.storage in taken or not _fills_storage(view)):
+            is_alone = view.storage not in taken and _fills_storage(view)
+            if not (view.storage.load or is_alone or node.inputs[0] in self._extended):
                 source, view = view, TensorView.allocate(view.dtype, view.shape)
                 *views, owner = folded or (graph.nodes[node.inputs[0].node],)
                 if view.size:
@@ -240,13 +273,28 @@ class _Walk:
         if type(node.op) in VIEWS:
             return self._viewed(node, operands, outputs, types, owner)
         outputs[0] = place_of(node, self._wholes.pop(node, outputs[0]), scope.parts, self._whole)
+        extended = self._extend(node, operands, outputs) if node is owner else []
         selection, kernels = self._select(scope.graph, node, operands, outputs, owner)
         if selection.choice is None:
             return self._decomposed(scope, node, operands, selection, owner)
+        self._extended.update(extended)
         folded = tuple(dict.fromkeys(each for x in operands for each in x.folded))
         self._add(kernels, folded)
         folded = () if kernels else (*folded, owner)
         return [_Value(view, type, folded) for view, type in zip(outputs, types, strict=True)]
+
+    def _extend(
+        self, node: Node, operands: Sequence[_Value], outputs: list[TensorView]
+    ) -> list[Ref]:
+        """Turn the donated ones of `outputs` into longer views of their operands."""
+        extended = []
+        for output, operand in node.op.extends.items():
+            past, shape = operands[operand].view, outputs[output].shape
+            reserve = self._donated.get(node.outputs[output])
+            if reserve and reserve.holds(past.shape, shape):
+                outputs[output] = replace(past, shape=shape)
+                extended.append(node.outputs[output])
+        return extended
 
     def _inferred(self, graph: Graph, node: Node, inputs: Sequence[Any]) -> Sequence[Any]:
         is_as_declared = all(t.is_static for t in node.types) and all(
@@ -333,6 +381,14 @@ class _Walk:
         for kernel in kernels:
             kernel.folded = tuple(folded)
         self.kernels += kernels
+
+
+def _reserved_axes(reserves: Sequence[Reserve | None]) -> tuple[int | None, ...]:
+    return tuple(reserve and reserve.axis for reserve in reserves)
+
+
+def _capacity_at(reserves: Sequence[Reserve], position: int) -> int:
+    return reserves[position].capacity
 
 
 def _type_of(view: TensorView) -> Any:
