@@ -7,6 +7,7 @@ from workbench import ops
 from workbench.ops.batch_mean import batch_mean
 
 IMAGE, ROWS = (2, 4, 5, 4), (3, 4)
+LEVELS = np.uint8([[7, 200], [33, 150], [90, 255]])
 PICKS = np.array([[2, 0, 2, -1], [1, 1, 0, 2]])
 TUPLES = np.array([[0, 1], [2, -1], [0, 1]])
 
@@ -122,6 +123,14 @@ CASES |= {
     "one_hot": ([(2,)], lambda v: ops.OneHot()(wb.constant([1, 0, 2]), 3, v)),
     "range": ([()], lambda x: ops.Range()(x, x + 3.5, wb.constant(1, x.dtype))),
     "replace_slice": ([ROWS, (3, 2)], lambda x, p: ops.ReplaceSlice((1,), (2,))(x, p, [0], [4])),
+    "block_quantized_matmul": (
+        [(2, 4), (3, 2)],
+        lambda x, scales: ops.block_quantized_matmul(x, LEVELS, scales, block_size=2),
+    ),
+    "block_quantized_gather": (
+        [(3, 2)],
+        lambda scales: ops.block_quantized_gather(LEVELS, np.array([2, 0]), scales, block_size=2),
+    ),
     "dequantize": (
         [()],
         lambda scale: ops.Dequantize(scale.dtype)(wb.constant([3, -2], "i8"), scale),

@@ -13,7 +13,7 @@ from workbench.ir import FusedOp, Op, Value, inline
 WITHOUT_GRADIENT = {
     "it gives no floats": "And ArgMax ArgMin Dims Equal Greater GreaterEqual IntegerConvolution "
     "IntegerMatMul IsNaN Less LessEqual NonMaxSuppression NonZero Not NotEqual Or ShapeOf "
-    "ShiftLeft ShiftRight Xor",
+    "PackBits ShiftLeft ShiftRight Xor",
     "it takes no floats": "Constant Iota Parameter RandomNormal RandomUniform",
     "it rounds or reinterprets": "BitCast DynamicQuantize Quantize",
     "its meaning is not known beforehand": "Deferred Opaque Passthrough",

@@ -32,6 +32,7 @@ class NodeInfo(NamedTuple):
     opset: int
     outputs: int
     attributes: Mapping[str, Any]
+    inputs: Sequence[Any] = ()
 
 
 class Reader(NamedTuple):

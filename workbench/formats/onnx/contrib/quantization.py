@@ -18,10 +18,9 @@ from workbench.formats.onnx.ops.quantization import (
 )
 from workbench.formats.onnx.ops.recurrent import recurrent_reader
 from workbench.formats.onnx.ops.reductions import read_global_average_pool
-from workbench.formats.onnx.registry import NodeInfo, Unreadable, fixed, present
-from workbench.ir import DType, Value, constant, dims
-from workbench.ir.types import normalize_axis
-from workbench.ops.operands import padded_axes, reshaped
+from workbench.formats.onnx.registry import NodeInfo, present
+from workbench.ir import DType, Value
+from workbench.ops.operands import padded_axes
 
 reads_contrib("QuantizeLinear", whole=False)(read_quantize)
 reads_contrib("DequantizeLinear", whole=False)(read_dequantize)
@@ -163,91 +162,3 @@ def read_quantized_lstm(
     *optional, w_scale, w_zero, r_scale, r_zero = others
     weights = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
     return recurrent_reader(ops.LSTM)(x, *weights, *optional, direction=direction, **options)
-
-
-def _unpacked(packed: Value, bits: int) -> Value:
-    """The numbers in each row of bytes. The low bits of a byte come first."""
-    shifted = [ops.shift_right(packed, shift)[..., None] for shift in range(0, 8, bits)]
-    numbers = ops.bitwise_and(ops.concat(shifted, -1), 2**bits - 1)
-    return reshaped(numbers, (*packed.shape[:-1], packed.shape[-1] * len(shifted)))
-
-
-@reads_contrib("MatMulNBits")
-def read_matmul_n_bits(
-    a: Value,
-    packed: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    block_of_row: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-    weight_prepacked: int = 0,
-) -> Value:
-    """`accuracy_level` only allows less accuracy than that of `a`, which is used here."""
-    if weight_prepacked or bits not in (2, 4, 8):
-        raise Unreadable
-    if 0 in packed.shape:  # an optional projection that is left out
-        return plus(ops.broadcast_to(constant(0, a.dtype), (*a.shape[:-1], N), a), bias)
-    blocks = dims.ceil_divide(K, block_size)
-    levels = ops.reshape(_unpacked(packed, bits), N, blocks, block_size).astype(a.dtype)
-    if zeros is not None and zeros.dtype is DType.u8:
-        zeros = _unpacked(ops.reshape(zeros, N, -1), bits)[:, :blocks]
-
-    def by_block(x: Value) -> Value:
-        if block_of_row is None:
-            return ops.reshape(x, N, blocks, 1)
-        return ops.gather(ops.reshape(x, N, blocks), block_of_row[:K], 1)
-
-    if block_of_row is not None:
-        levels = ops.reshape(levels, N, -1)[:, :K]
-    levels = levels - (2 ** (bits - 1) if zeros is None else by_block(zeros).astype(a.dtype))
-    weights = ops.reshape(levels * by_block(scales), N, -1)[:, :K]
-    return plus(ops.MatMul(transpose_b=True)(a, weights), bias)
-
-
-@reads_contrib("GatherBlockQuantized")
-def read_gather_block_quantized(
-    table: Value,
-    indices: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    *,
-    gather_axis: int = 0,
-    quantize_axis: int = 1,
-    block_size: int = 128,
-    bits: int = 4,
-) -> Value:
-    """Only the gathered slices are dequantized. An index out of range gives zeros."""
-    axis, blocked = (normalize_axis(n, table.rank) for n in (gather_axis, quantize_axis))
-    is_packed = table.dtype is DType.u8 and bits < 8
-    if is_packed and blocked != table.rank - 1:
-        raise Unreadable
-    extents = fixed(table.shape)
-    length = extents[blocked] * (8 // bits if is_packed else 1)
-    is_inside = (indices >= -extents[axis]) & (indices < extents[axis])
-    indices = ops.select(is_inside, indices % extents[axis], 0)
-
-    def slices_of(x: Value, at: Value) -> Value:
-        """The scales of a table of floats may have an extent of 1, to serve every slice."""
-        slices = ops.gather(x, at * 0 if x.shape[axis] == 1 else at, axis)
-        return (_unpacked(slices, bits) if is_packed and x.dtype is DType.u8 else slices).astype(
-            wide
-        )
-
-    def by_element(x: Value) -> Value:
-        if blocked == axis:
-            return slices_of(x, indices // (block_size or length))
-        blocks = np.arange(length) // (block_size or length)
-        moved = blocked if blocked < axis else blocked + indices.rank - 1
-        return ops.gather(slices_of(x, indices), blocks, moved)
-
-    wide = scales.dtype.widened
-    middle = 2 ** (bits - 1) * (table.dtype is DType.u8) if zeros is None else by_element(zeros)
-    real = (slices_of(table, indices) - middle) * by_element(scales)
-    is_inside = ops.unsqueeze(is_inside, range(indices.rank, real.rank - axis))
-    return ops.convert(ops.select(is_inside, real, 0), scales.dtype)

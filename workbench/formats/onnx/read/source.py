@@ -76,7 +76,7 @@ class FileNode:
 
     @property
     def site(self) -> NodeInfo:
-        return NodeInfo(self.opset, len(self.wanted), self.attributes)
+        return NodeInfo(self.opset, len(self.wanted), self.attributes, self.inputs)
 
     @property
     def schema(self) -> Any:

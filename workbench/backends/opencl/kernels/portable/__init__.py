@@ -1,6 +1,7 @@
 """Plain OpenCL 1.2 kernels for every op, at any rank. Tuned families compete against these."""
 
 from workbench.backends.opencl.kernels.portable import (  # noqa: F401 (they register candidates)
+    block_quantized,
     convolution,
     elementwise,
     indexing,
