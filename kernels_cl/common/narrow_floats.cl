@@ -6,10 +6,10 @@ INLINE float rounded_to_f16(float value) {
     return vload_half(0, (private const half *)&bits);
 }
 
-INLINE ushort to_bf16(float value) {
-    const uint bits = as_uint(value);
-    return isnan(value) ? (bits >> 16) | 0x40 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
-}
+// The code of `value`, which is a float or a vector of `n`, in the low half of each uint.
+#define BF16_BITS(n, value)                                                           \
+    ((value != value ? as_uint##n(value) | 0x400000u                                  \
+                     : as_uint##n(value) + 0x7fffu + (as_uint##n(value) >> 16 & 1u)) >> 16)
 
 // The magnitude that the exponent and mantissa fields in `code` stand for.
 INLINE float decode_magnitude(int code, int mantissa_bits, int bias) {

@@ -36,7 +36,12 @@ INLINE intv multiply_add_pairs(intv a, intv b, intv sum) {
 #else
 typedef float word;
 #define wordv floatv
+#if BF16
+// A word is a pair of bf16. bf16.cl stands before this file.
+#define MULTIPLY_ADD multiply_add_bf16
+#else
 #define MULTIPLY_ADD(a, b, sum) fma(a, b, sum)
+#endif
 #endif
 
 #if PRIVATE_PANEL

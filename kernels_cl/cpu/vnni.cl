@@ -1,7 +1,7 @@
 // The 8-bit dot product of x86 processors with VNNI (vpdpbusd).
 //
 // OpenCL C cannot name it, so it is declared under its name in LLVM. A compiler that cannot emit
-// it aborts, which is why vnni.py first runs try_vnni.cl in another process.
+// it aborts, which is why instructions.py first runs try_vnni.cl in another process.
 
 #include "cpu/vector.cl"
 

@@ -2,7 +2,6 @@ import numpy as np
 
 import workbench as wb
 from workbench import ops
-from workbench.backends.opencl.driver.vnni import why_no_vnni
 from workbench.ops.quantization import dynamic_quantize, integer_convolution, integer_matmul
 
 
@@ -32,7 +31,7 @@ def test_convolutions_pad_with_the_zero_point(cases):
 
 def best_of(cases, kind):
     """Where the processor or the runtime lacks 8-bit dot products, pairs must stand in."""
-    is_lacking = why_no_vnni(cases.device, cases.device.vector_width)
+    is_lacking = cases.device.why_no_instruction("vnni", cases.device.vector_width)
     return f"{kind}_integers" if is_lacking else f"{kind}_bytes"
 
 

@@ -13,8 +13,14 @@ from scipy import special
 import workbench as wb
 from tests.onnx.models import floats, oracle
 from workbench import ops
-from workbench.backends.opencl.lowered_ops import FusedKernel
+from workbench.backends.opencl.lowered_ops import (
+    FusedKernel,
+    MixedAttention,
+    MixedConvolution,
+    MixedMatMul,
+)
 from workbench.backends.peers.tracing.grouping import EngineKernel
+from workbench.ir import DType
 from workbench.ops.batch_mean import BatchMean
 
 X, IMAGE = floats(2, 3, 4), floats(2, 4, 5, 6)
@@ -283,7 +289,20 @@ def resizes():
         )
 
 
+def mixed_products():
+    q, k, v, image, filters = narrow = [
+        x.astype(DType.bf16.numpy)
+        for x in (X, floats(2, 5, 4), floats(2, 5, 3), IMAGE, floats(4, 4, 2, 2))
+    ]
+    wide_q, wide_k, wide_v, *wide = (x.astype(np.float32) for x in narrow)
+    scores = wide_q @ wide_k.mT
+    yield MixedMatMul(transpose_b=True), [q, k], [scores]
+    yield MixedAttention(0.3), [q, k, v], [special.softmax(0.3 * scores, -1) @ wide_v]
+    yield MixedConvolution(), [image, filters, GAIN], onnx_runtime("Conv", *wide, GAIN)
+
+
 FAMILIES = (
+    mixed_products,
     *(arrangements, bodies, products, normalizations, batch_statistics, attentions),
     *(convolutions, pools, quantizations, recurrences, resizes),
 )

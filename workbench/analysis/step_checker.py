@@ -46,7 +46,7 @@ class StepChecker:
         edited = [ref for node in rewrite.edited.values() for ref in node.outputs]
         kept = {ref: recording.values.get(ref) for ref in edited}
         try:
-            if (inside := self._check_in_body(rewrite)) is not None:
+            if (inside := self._check_in_body(rewrite, max_error)) is not None:
                 return inside
             expected = recording.read(rewrite.before, rewrite.olds)
             # Later steps are checked on the values that should have been, so one fault shows once.
@@ -63,7 +63,7 @@ class StepChecker:
             if spare := vars(self).get("_spare"):
                 spare.forget([*step.removed, *rewrite.edited.values()])
 
-    def _check_in_body(self, rewrite: Rewrite) -> Check | None:
+    def _check_in_body(self, rewrite: Rewrite, max_error: float | None) -> Check | None:
         """The verdict on a pass's work inside a body, run whether or not the inputs reach it."""
         if not (inner := rewrite.step.inner):
             return None
@@ -71,11 +71,11 @@ class StepChecker:
         body, checker = self._in_bodies.pop((was.id, inner.role), (None, None))
         if checker is None or body is not was.op.bodies[inner.role]:
             checker = self._enter(rewrite, was, inner.role)
-        check = _worst([checker.check(step) for step in inner.steps])
+        check = _worst([checker.check(step, max_error) for step in inner.steps])
         self._in_bodies[was.id, inner.role] = now.op.bodies[inner.role], checker
         if check.ok and not isinstance(was.op, ops.If) and has_control_flow(was):
             with suppress(WorkbenchError):  # that was one turn of a loop; this is all of them
-                judge = Judge(rewrite, None)
+                judge = Judge(rewrite, max_error)
                 whole, _ = judge.check(self.recording.read(rewrite.before, judge.edge))
                 return whole if whole.verdict is Verdict.WRONG else check
         return check

@@ -54,6 +54,7 @@ class Op:
     compute_bound: ClassVar[bool] = False  # many operations for each element, as in a product
     moves_data: ClassVar[bool] = False  # rearranges or copies elements, with no arithmetic
     quantizes: ClassVar[bool] = False  # converts between floats and quantized integers
+    rounds_to: ClassVar[tuple[DType, ...]] = ()  # what a kernel may round its inner values to
     inlines_body: ClassVar[bool] = False  # its body is part of the node, as a fused kernel's is
 
     def __init_subclass__(cls, abstract: bool = False) -> None:

@@ -63,7 +63,8 @@ def most_noise(step: float) -> float:
 
 def rounding_step(nodes: Iterable[Node]) -> float:
     """The relative spacing of the coarsest floats that these nodes, or their bodies, compute."""
-    return step_of(type.dtype for node in with_bodies(nodes) for type in node.types)
+    found = ([*(t.dtype for t in node.types), *node.op.rounds_to] for node in with_bodies(nodes))
+    return step_of(dtype for dtypes in found for dtype in dtypes)
 
 
 def step_of(dtypes: Iterable[DType]) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -23,13 +24,15 @@ from workbench.runtime.host import Host
 from workbench.runtime.interpreter import require_runnable
 from workbench.runtime.placement import PlacementPass, assign
 
+PRECISIONS = ("f32", "bf16")
+
 
 class OpenCLBackend(Backend):
     """Runs graphs on one OpenCL device, and on the host what that declines.
 
     `device` is as for `choose_device`. `target` names a kernel family, and follows the device
     unless given. `kernels` chooses candidates by node name: a candidate's name, or a pair of
-    that and its options.
+    that and its options. With `precision="bf16"`, products multiply in bf16 and sum in f32.
     """
 
     name = "opencl"
@@ -39,9 +42,16 @@ class OpenCLBackend(Backend):
         device: Device | int | str | None = None,
         target: str | None = None,
         kernels: Mapping[str, Any] | None = None,
+        precision: str = "f32",
     ) -> None:
         if not isinstance(kernels, Mapping | None):
             raise InputError(f"`kernels` maps node names to kernel names; got {kernels!r:.80}.")
+        if precision not in PRECISIONS:
+            raise InputError(
+                f'`precision` is "f32" or "bf16"; got {precision!r:.80}. `wb.quantize` has the '
+                "other types."
+            )
+        self.precision = precision
         self.device = choose_device(device)
         self.family = choose_family(target, self.device)
         self.tuning = TuningCache(self.device, self.family.name)
@@ -62,15 +72,24 @@ class OpenCLBackend(Backend):
 
     @property
     def options(self) -> dict[str, Any]:
-        return {"target": self.target, "kernels": self.kernel_choices}
+        options = {"target": self.target, "kernels": self.kernel_choices}
+        return options if self.precision == "f32" else {**options, "precision": self.precision}
+
+    @property
+    def why_no_bf16(self) -> str | None:
+        """Why `precision="bf16"` is only emulated here; None if the device multiplies in it."""
+        return self.family.why_no_bf16(self.device)
 
     def declines(self, call: StoredCall) -> str | None:
         return support.declines_parts(self.selector, call)
 
     def passes(self) -> list[Pass]:
+        return self._passes(self.precision)
+
+    def _passes(self, precision: str) -> list[Pass]:
         places = [DevicePlace(self.selector, self.device), Host()]
         return [
-            *lowering_passes(self.selector),
+            *lowering_passes(self.selector, precision),
             CompileBodies(self.lowered),
             PlacementPass(lambda graph: assign(graph, places)),
         ]
@@ -80,11 +99,18 @@ class OpenCLBackend(Backend):
         return super().compile(source)
 
     def build(self, trace: Trace) -> OpenCLExecutable:
+        if self.precision == "bf16" and (reason := self.why_no_bf16):
+            warnings.warn(
+                f"bf16 is emulated on {self.device}, since {reason}. The results are rounded "
+                "as with bf16 hardware, but f32 is faster here.",
+                stacklevel=2,
+            )
         return OpenCLExecutable(self, trace)
 
     def lowered(self, body: Graph, owner: Origin) -> Graph:
         """A body of a branch or a loop, after this backend's passes."""
-        return run_passes(with_origins(body, owner), self.passes()).graph
+        # This counts as an exact step. The passes of bf16 enter bodies themselves, earlier.
+        return run_passes(with_origins(body, owner), self._passes("f32")).graph
 
     def _tensor(self, declared: TensorType, reserve: tuple[int, int] | None) -> DeviceTensor:
         return OpenCLTensor(declared, self.device, reserve)

@@ -71,9 +71,9 @@ class DeviceInfo:
             return "cpu"
         return "intel-gpu" if self.is_intel and "cl_intel_subgroups" in self.extensions else "gpu"
 
-    def why_no_vnni(self, width: int) -> str | None:
-        """Why kernels cannot use the CPU's 8-bit dot product on `width` lanes; None if they can."""
-        return "only a real device can be tested for 8-bit dot products"
+    def why_no_instruction(self, name: str, width: int) -> str | None:
+        """Why kernels cannot use the CPU's "vnni" or "bf16" on `width` lanes; None if they can."""
+        return "only a real device can be tested for its instructions"
 
     def __str__(self) -> str:
         return f"{self.name} ({self.platform})"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from workbench.backends.opencl.codegen.epilogue import ElementwiseStep, Epilogue
 from workbench.backends.opencl.codegen.expressions import is_elementwise
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.ir import (
+    Dim,
+    DType,
     FusedOp,
     Graph,
     Layout,
@@ -131,3 +134,50 @@ class ElidedConcat(FusedOp):
 
     def evaluate(self, *parts: np.ndarray) -> np.ndarray:
         return np.concatenate(parts, self.axis)
+
+
+class MixedProduct(FusedOp, abstract=True):
+    """The op `plain` in mixed precision: it multiplies bf16 operands, and sums in f32.
+
+    The first `factors` operands are bf16. A bias or a mask, and the result, are f32.
+    """
+
+    plain: ClassVar[type[Op]]
+    factors: ClassVar[int] = 2
+    uniform_operands = False
+    rounds_to = (DType.bf16,)  # Winograd's transforms, and the weights of attention
+    gradient = Op.gradient
+
+    def decompose(self, *inputs: Value) -> Value:
+        return self.plain(**self.attributes)(*(ops.convert(x, DType.f32) for x in inputs))
+
+    def infer(self, *inputs: TensorType) -> TensorType | Types:
+        for position, operand in enumerate(inputs):
+            wanted = DType.bf16 if position < self.factors else DType.f32
+            require(operand.dtype is wanted, f"operand {position} must be {wanted}")
+        return self.plain(**self.attributes).infer(*(x.with_dtype(DType.f32) for x in inputs))
+
+    def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
+        return (DType.f32,)
+
+    def flops(self, inputs: Types, outputs: Types) -> Dim:
+        return self.plain(**self.attributes).flops(inputs, outputs)
+
+
+class MixedMatMul(MixedProduct, ops.MatMul):
+    """A MatMul of bf16 operands, summed in f32."""
+
+    plain = ops.MatMul
+
+
+class MixedConvolution(MixedProduct, ops.Convolution):
+    """A Convolution of bf16 data and filters, summed in f32."""
+
+    plain = ops.Convolution
+
+
+class MixedAttention(MixedProduct, ops.Attention):
+    """Attention on bf16 queries, keys and values. The softmax and the sums are in f32."""
+
+    plain = ops.Attention
+    factors = 3

@@ -131,6 +131,8 @@ def _decoded(dtype: DType, raw: str, width: int) -> str:
 def _encoded(dtype: DType, value: str, width: int) -> str:
     if dtype in _C_TYPES:
         return value
+    if dtype is DType.bf16:
+        return f"convert_ushort{_suffix(width)}(BF16_BITS({_suffix(width)}, ({value})))"
     if dtype.is_float:
         return from_lanes(
             stored_type(dtype), width, lambda i: f"to_{dtype}({lane(value, i, width)})"

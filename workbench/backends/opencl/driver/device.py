@@ -99,10 +99,10 @@ class Device(DeviceInfo):
                 )
             return _sessions[key]
 
-    def why_no_vnni(self, width: int) -> str | None:
-        from workbench.backends.opencl.driver.vnni import why_no_vnni  # it imports this module
+    def why_no_instruction(self, name: str, width: int) -> str | None:
+        from workbench.backends.opencl.driver import instructions  # it imports this module
 
-        return why_no_vnni(self, width)
+        return instructions.why_lacking(self, name, width)
 
     @contextmanager
     def reporting_failures(self) -> Iterator[None]:

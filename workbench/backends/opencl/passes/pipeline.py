@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.backends.opencl.passes.bf16 import MultiplyInBf16, StoreInBf16
 from workbench.backends.opencl.passes.concat_elision import ElideConcats
 from workbench.backends.opencl.passes.decomposition import DecomposeDeclined, Tidy, legalize_for
 from workbench.backends.opencl.passes.fusion import Fusion
@@ -10,7 +11,7 @@ from workbench.passes.specializing import Specialize
 from workbench.rewrite import Pass
 
 
-def lowering_passes(selector: Selector) -> list[Pass]:
+def lowering_passes(selector: Selector, precision: str = "f32") -> list[Pass]:
     """All that come before placement. They need only the description of a device."""
     family, device = selector.family, selector.device
     return [
@@ -18,6 +19,7 @@ def lowering_passes(selector: Selector) -> list[Pass]:
         legalize_for(selector),
         Tidy(),
         *family.before_fusion(device),
+        *([MultiplyInBf16(), StoreInBf16()] if precision == "bf16" else []),
         DecomposeDeclined(selector),
         Fusion(selector),
         *family.after_fusion(device),

@@ -14,6 +14,10 @@ def _no_passes(device: DeviceInfo) -> Sequence[Pass]:
     return ()
 
 
+def _no_bf16(device: DeviceInfo) -> str | None:
+    return "the kernels of this target have no bf16 products"
+
+
 @dataclass(frozen=True)
 class Family:
     """Each package in `kernels` registers its candidates, and defines its `FAMILY`."""
@@ -27,6 +31,8 @@ class Family:
     """Whether the pass `elide_concats` runs."""
     before_fusion: Callable[[DeviceInfo], Sequence[Pass]] = _no_passes
     after_fusion: Callable[[DeviceInfo], Sequence[Pass]] = _no_passes
+    why_no_bf16: Callable[[DeviceInfo], str | None] = _no_bf16
+    """Why its kernels cannot multiply in bf16 on a device; None if they can."""
 
     @property
     def members(self) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from workbench import ops
 from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register their candidates)
     attention,
     backprop,
+    bf16,
     convolutions,
     dynamic_quantization,
     functions,
@@ -18,8 +19,10 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     sliding,
     winograd,
 )
+from workbench.backends.opencl.kernels.cpu.pairs import why_no_bf16
 from workbench.backends.opencl.kernels.cpu.tasks import FAMILY_NAME, FLOATS
 from workbench.backends.opencl.kernels.cpu.windows import check_images
+from workbench.backends.opencl.lowered_ops import MixedConvolution
 from workbench.backends.opencl.passes.attention_heads import read_heads_in_place
 from workbench.backends.opencl.passes.layouts import AssignLayouts, LayoutPreference, channels_last
 from workbench.backends.opencl.passes.stored_weights import expand_stored_weights
@@ -38,6 +41,7 @@ from workbench.ops.quantization import IntegerConvolution
 # Which operands of each op are images that its kernel reads in place.
 _IMAGE_OPERANDS: dict[type[Op], tuple[int, ...]] = {
     ops.Convolution: (0,),
+    MixedConvolution: (0,),
     IntegerConvolution: (),
     ops.MaxPool: (0,),
     ops.AvgPool: (0,),
@@ -76,4 +80,5 @@ FAMILY = Family(
     elides_concats=True,
     before_fusion=lambda _: [expand_stored_weights, read_heads_in_place],
     after_fusion=lambda _: [AssignLayouts(_layout_preference, [FAMILY_NAME])],
+    why_no_bf16=why_no_bf16,
 )

@@ -17,11 +17,10 @@ import numpy as np
 from workbench import ops
 from workbench.backends.opencl.codegen.addressing import offset_expression
 from workbench.backends.opencl.codegen.launch import Code, Launch
-from workbench.backends.opencl.codegen.sizes import always_divides, ceil_div
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.convolutions import direct_launch
 from workbench.backends.opencl.kernels.cpu.matmul import product_launch
-from workbench.backends.opencl.kernels.cpu.operands import pixel_rows
+from workbench.backends.opencl.kernels.cpu.operands import as_words, pixel_rows
 from workbench.backends.opencl.kernels.cpu.sliding import (
     LEAST_CHANNELS,
     sliding_launch,
@@ -34,6 +33,7 @@ from workbench.backends.opencl.kernels.cpu.tiles import (
     WIDEST_PANEL,
     Tile,
     choose_tile,
+    in_words,
     packed_panels,
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
@@ -94,7 +94,7 @@ def _multiply(site: Site, per_word: int) -> list[Launch] | Declined:
     packed = site.pack(
         _weights(site),
         ("word panels", per_word, tile.panel_width),
-        lambda *arrays: packed_panels(_in_words(centred(*arrays), per_word), tile.panel_width),
+        lambda *arrays: packed_panels(in_words(centred(*arrays), per_word), tile.panel_width),
         DType.i32,
         (tile.panels(columns), left.shape[1] * tile.panel_width),
     )
@@ -125,7 +125,7 @@ def _convolve(op: IntegerConvolution, site: Site, per_word: int) -> list[Launch]
 
     def pack(*arrays: np.ndarray) -> np.ndarray:
         grouped = _centred_filters(*arrays).reshape(groups, features, channels, -1)
-        words = _in_words(grouped.transpose(0, 3, 2, 1), per_word)
+        words = in_words(grouped.transpose(0, 3, 2, 1), per_word)
         return packed_panels(words, tile.panel_width, depth_axes=2)
 
     key = ("filter words", per_word, groups, tile.panel_width)
@@ -143,7 +143,7 @@ def _unsuitable_for_quads(site: Site, tile: Tile) -> Declined | None:
         return Declined("less their zero point, the weights may not fit a signed byte")
     if any(zero.dtype is not site.inputs[0].dtype for zero in site.inputs[2:3]):
         return Declined("the data and its zero point differ in type")
-    reason = site.device.why_no_vnni(tile.width)
+    reason = site.device.why_no_instruction("vnni", tile.width)
     return Declined(reason) if reason else None
 
 
@@ -177,10 +177,7 @@ def _zero_macro(zero_point: TensorView | None, shift: int = 0) -> Code:
 
 def _as_quads(matrix: TensorView) -> TensorView | None:
     """Unsigned bytes as words where they lie, if their rows are whole words."""
-    rows, length = matrix.shape
-    if matrix.dtype is not DType.u8 or not matrix.is_dense or not always_divides(_QUADS, length):
-        return None
-    return TensorView(DType.i32, (rows, length // _QUADS), (length // _QUADS, 1), matrix.storage)
+    return as_words(matrix, DType.i32) if matrix.dtype is DType.u8 else None
 
 
 @task_kernel(IntegerConvolution, priority=Priority.BEST, dtypes=BYTES, check=check_images)
@@ -236,14 +233,3 @@ def _data_zero(site: Site, shape: tuple[int, ...]) -> TensorView | None:
         return None
     zero = site.inputs[2]
     return (replace(zero, shape=(), strides=()) if zero.size == 1 else zero).broadcast_to(shape)
-
-
-def _in_words(weights: np.ndarray, per_word: int) -> np.ndarray:
-    """[..., depth, columns] as i32 words, each of which holds `per_word` steps of the depth."""
-    *batch, depth, columns = weights.shape
-    part = np.int16 if per_word == _PAIRS else np.int8
-    parts = np.zeros((*batch, ceil_div(depth, per_word), columns, per_word), part)
-    for place in range(per_word):
-        steps = weights[..., place::per_word, :]
-        parts[..., : steps.shape[-2], :, place] = steps
-    return parts.view(np.int32)[..., 0]

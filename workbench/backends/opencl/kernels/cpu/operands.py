@@ -11,7 +11,7 @@ import numpy as np
 from workbench.backends.opencl.codegen.addressing import offset_expression
 from workbench.backends.opencl.codegen.epilogue import ElementwiseStep
 from workbench.backends.opencl.codegen.launch import Code
-from workbench.backends.opencl.codegen.sizes import always_equal
+from workbench.backends.opencl.codegen.sizes import always_divides, always_equal
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.functions import FUNCTIONS, VECTOR_EXPRESSIONS
 from workbench.backends.opencl.passes.layouts import channels_last
@@ -31,6 +31,23 @@ def arranged_f32(site: Site, tensor: TensorView, layout: Layout | None) -> Tenso
     copy = site.scratch(DType.f32, tensor.shape, layout)
     site.copies.append((tensor, copy))
     return copy
+
+
+def as_words(tensor: TensorView, word: DType) -> TensorView | None:
+    """Narrow elements as 32-bit words where they lie, if their last axis is whole words."""
+    count = word.itemsize // tensor.dtype.itemsize
+    *outer, (length, step) = zip(tensor.shape, tensor.strides, strict=True)
+    strides = [0 if always_equal(extent, 1) else stride for extent, stride in outer]
+    is_whole = all(always_divides(count, n) for n in (length, tensor.offset, *strides))
+    if tensor.block or not (is_whole and always_equal(step, 1)):
+        return None
+    return TensorView(
+        word,
+        (*tensor.shape[:-1], length // count),
+        (*(stride // count for stride in strides), 1),
+        tensor.storage,
+        tensor.offset // count,
+    )
 
 
 def pixel_rows(site: Site, images: TensorView) -> TensorView:

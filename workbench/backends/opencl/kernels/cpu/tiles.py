@@ -91,6 +91,17 @@ def packed_panels(matrices: np.ndarray, panel_width: int, depth_axes: int = 1) -
     return packed
 
 
+def in_words(weights: np.ndarray, per_word: int) -> np.ndarray:
+    """[..., depth, columns] as i32 words, each of which holds `per_word` steps of the depth."""
+    *batch, depth, columns = weights.shape
+    part = np.int16 if per_word == 2 else np.int8
+    parts = np.zeros((*batch, ceil_div(depth, per_word), columns, per_word), part)
+    for place in range(per_word):
+        steps = weights[..., place::per_word, :]
+        parts[..., : steps.shape[-2], :, place] = steps
+    return parts.view(np.int32)[..., 0]
+
+
 def aligned_zeros(shape: Sequence[int], dtype: type[np.generic]) -> np.ndarray:
     """An array of words that a CPU runtime can use where it lies, once it is read-only."""
     nbytes = math.prod(shape) * WORD_BYTES

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.cpu.conftest import cpu_device
+from workbench import ops
+from workbench.backends.opencl.driver import instructions
+from workbench.backends.opencl.lowered_ops import MixedConvolution, MixedMatMul, anchor_of
+from workbench.ir import DType, InputError
+from workbench.numerics import loss
+
+BF16 = DType.bf16.numpy
+pytestmark = pytest.mark.filterwarnings("ignore:bf16 is emulated")
+
+
+def narrow(cases):
+    """Makers of inputs and of weights in bf16."""
+    return (
+        lambda *shape: cases.input(*shape, dtype=BF16),
+        lambda *shape: wb.constant(cases.weights(*shape, dtype=BF16)),
+    )
+
+
+def test_products_sum_in_f32(cases):
+    x, w = narrow(cases)
+    outputs = [
+        MixedMatMul()(x(2, 7, 34), w(34, 70)),
+        MixedMatMul(transpose_b=True)(x(9, 33), w(19, 33)),
+        MixedMatMul(transpose_a=True)(x(2, 21, 6), x(2, 21, 70)),
+        MixedMatMul(transpose_b=True)(x(3, 5, 8)[:, :, 1:7], x(3, 20, 6)),
+        MixedMatMul()(x(9000), w(9000, 5)),
+    ]
+    cases.check(outputs, "matmul_bf16")
+
+
+def test_convolutions_sum_in_f32(cases):
+    x, w = narrow(cases)
+    padded = {"pads_before": (1, 1), "pads_after": (1, 0)}
+    outputs = [
+        MixedConvolution((2, 2), **padded)(x(2, 10, 9, 8), w(20, 10, 3, 3), cases.input(20)),
+        MixedConvolution(groups=2, **padded)(x(1, 18, 5, 6), w(34, 9, 2, 3)),
+        MixedConvolution()(x(1, 16, 11), w(70, 16, 1)),
+    ]
+    cases.check(outputs, "conv_bf16")
+
+
+def residual_network():
+    rng = np.random.default_rng(0)
+    x = wb.parameter("x", "f32", ("batch", 3, 8, 8))
+
+    def layer(y, features, taps):
+        shape = features, y.shape[1], taps, taps
+        filters = rng.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
+        return ops.convolution(y, filters, padding=taps // 2)
+
+    y = ops.relu(layer(x, 32, 3))
+    for _ in range(2):
+        y = ops.relu(y + layer(ops.relu(layer(y, 16, 1)), 32, 3))
+    return wb.Graph([x], [y]), rng.standard_normal((2, 3, 8, 8), np.float32)
+
+
+def test_activations_are_rounded_once_as_they_are_stored(tmp_path):
+    graph, x = residual_network()
+    executable = wb.compile(graph, device=cpu_device(), precision="bf16", check=True, inputs=[x])
+    [y] = executable(x)
+    assert 1e-4 < loss(y, wb.compile(graph, "interpreter")(x)[0]) < 0.01
+    nodes = [node for node in executable.graph.order if node.op.label.count("Convolution")]
+    assert [anchor_of(node)[0].label[:5] for node in nodes] == ["Convo", *["Mixed"] * 4]
+    assert [node.type.dtype for node in nodes] == [*[DType.bf16] * 4, DType.f32]
+    assert not any(kernel.candidate == "elementwise" for kernel in executable.kernels)
+
+    wb.save(executable, tmp_path / "model.wbg")
+    loaded = wb.load(tmp_path / "model.wbg")
+    assert loaded.backend.precision == "bf16"
+    np.testing.assert_allclose(loaded(x)[0], y, atol=0.05)
+
+
+def test_positions_are_not_rounded():
+    positions = wb.parameter("positions", "f32", (4, 1))
+    graph = wb.Graph([positions], [positions @ np.float32([[1, 0.3]])])
+    x = np.float32([[1001], [1002], [1003], [1004]])
+    np.testing.assert_allclose(wb.compile(graph, precision="bf16")(x)[0], x * [1, 0.3], 1e-6)
+
+
+def test_a_device_without_the_instruction_says_so(monkeypatch):
+    monkeypatch.setattr(instructions, "_processor_flags", frozenset)
+    with pytest.warns(UserWarning, match="emulated .* not known to have bf16 products"):
+        wb.compile(residual_network()[0], device=cpu_device(), precision="bf16")
+
+
+def test_an_unknown_precision_is_refused():
+    with pytest.raises(InputError, match='"f32" or "bf16"'):
+        wb.compile(residual_network()[0], precision="f16")
