@@ -29,11 +29,13 @@ if TYPE_CHECKING:
     from workbench.analysis import diff, why_not
     from workbench.autodiff import grad, split_gradient
     from workbench.comparison import compare
+    from workbench.decoding import Decoder
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Declined",
+    "Decoder",
     "Graph",
     "WorkbenchError",
     "check_file",
@@ -72,6 +74,7 @@ _LAZY = {
     "analysis": ("diff", "why_not"),
     "autodiff": ("grad", "split_gradient"),
     "comparison": ("compare",),
+    "decoding": ("Decoder",),
     "distributed": (),
     "onnx_backend": (),
     "passes": (),

@@ -15,7 +15,6 @@ from workbench.ir.graph import require_graph
 from workbench.rewrite import Trace
 from workbench.rewrite.manager import Progress
 from workbench.runtime import Backend, Executable, Profile, create_backend
-from workbench.runtime.defaults import with_defaults_assumed
 
 if TYPE_CHECKING:
     from workbench.bench.saved_file import FileReport
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 @overload
 def load(
     source: Any,
-    shapes: Mapping[str, Iterable[Any]] | None = None,
+    shapes: Mapping[str, Any] | None = None,
     *,
     strict: bool = True,
     inputs: Any = None,
@@ -34,14 +33,12 @@ def load(
 
 
 @overload
-def load(
-    source: PathLike, shapes: Mapping[str, Iterable[Any]] | None = None, *, model: Any
-) -> Profile: ...
+def load(source: PathLike, shapes: Mapping[str, Any] | None = None, *, model: Any) -> Profile: ...
 
 
 def load(
     source: Any,
-    shapes: Mapping[str, Iterable[Any]] | None = None,
+    shapes: Mapping[str, Any] | None = None,
     *,
     strict: bool = True,
     model: Any = None,
@@ -50,7 +47,7 @@ def load(
 ) -> Graph | Profile:
     """Open an ONNX, nGraph JSON or .wbg file, an ONNX `ModelProto`, or torch's `ONNXProgram`.
 
-    A file's format is told from its content. `shapes` sets the shapes of inputs by name.
+    A file's format is told from its content. `shapes` sets inputs or symbols by name.
     Unless `strict`, an ill-typed ONNX model loads too, to be drawn or diffed with its fault marked.
     With `model`, a graph or its file, `source` is a profile that ONNX Runtime wrote of that model.
 
@@ -196,15 +193,13 @@ def compile(
     With `check`, each rewrite is checked numerically, the backend's too; see `optimize`. A wrong
     one raises a `CheckError` that holds the trace, and those that cannot be checked give a warning.
     """
-    from workbench import passes
+    from workbench.passes.compiling import compile_graph
 
     chosen = create_backend(backend, device=device, target=target, **options)
     source = _graph_or_trace(graph)
     if optimize is None:
         optimize = not chosen.is_peer
-    if optimize and isinstance(source, Graph):
-        source = passes.optimize(with_defaults_assumed(source))
-    executable = chosen.compile(source)
+    executable = compile_graph(source, chosen, optimize)
     if check:
         from workbench.analysis import CheckError, check_trace
 

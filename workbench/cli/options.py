@@ -21,8 +21,8 @@ def add_shape_option(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="INPUT=1x3x224x224",
-        help="set the shape of one input (repeat for more); x or commas separate extents, "
-        "and a name or ? leaves one open",
+        help="set the shape of one input, or a symbol as in batch=1 (repeat for more); x or commas "
+        "separate extents, and a name or ? leaves one open",
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 _MOST_READS = 3
 
 
-def load_graph(
-    source: Any, shapes: Mapping[str, Iterable[Any]] | None = None, strict: bool = True
-) -> Graph:
+def load_graph(source: Any, shapes: Mapping[str, Any] | None = None, strict: bool = True) -> Graph:
     """The work of `workbench.load`. Only the reader that is needed is imported."""
     if shapes is not None and not isinstance(shapes, Mapping):
         example = '{"x": (1, 3, 224, 224)}'

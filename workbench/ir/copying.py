@@ -58,21 +58,37 @@ def with_input_types(graph: Graph, types: Sequence[TensorType]) -> Graph:
     return module.snapshot()
 
 
-def with_input_shapes(graph: Graph, shapes: Mapping[str, Iterable[Any]]) -> Graph:
-    """Set the shapes of inputs by name. A symbol that this fixes is fixed in all inputs."""
+def with_input_shapes(graph: Graph, shapes: Mapping[str, Any]) -> Graph:
+    """Set inputs' shapes, or symbols, by name. A symbol that this fixes is fixed in all inputs."""
     types = {node.name: node.type for node in graph.parameters}
+    symbols = sorted({symbol for type in types.values() for symbol in type.symbols})
     binding: dict[str, Dim] = {}
+    given: dict[str, TensorType] = {}
     for name, shape in shapes.items():
-        if name not in types:
-            raise InputError(f"`shapes` names {name!r}, which is no input. {suggest(name, types)}")
-        declared, given = types[name], TensorType.of(types[name].dtype, shape)
-        if declared.dims is not None and len(declared.dims) != len(given.dims or ()):
-            raise InputError(f"`shapes` gives {given} for input {name!r}, which is {declared}.")
-        for was, now in zip(declared.dims or (), given.dims or (), strict=False):
+        if name in symbols and (name not in types or not isinstance(shape, Iterable)):
+            binding[name] = _extent_of(name, shape)
+        elif name in types:
+            given[name] = TensorType.of(types[name].dtype, shape)
+        else:
+            hint = suggest(name, [*types, *symbols])
+            raise InputError(f"`shapes` names {name!r}, which is no input and no symbol. {hint}")
+    given = {name: type.substitute(binding) for name, type in given.items()}
+    for name, type in given.items():
+        declared = types[name]
+        if declared.dims is not None and len(declared.dims) != len(type.dims or ()):
+            raise InputError(f"`shapes` gives {type} for input {name!r}, which is {declared}.")
+        for was, now in zip(declared.dims or (), type.dims or (), strict=False):
             if (symbol := symbol_name(was)) and not may_equal(binding.setdefault(symbol, now), now):
                 both = f"{binding[symbol]} and {now}"
                 raise InputError(f"`shapes` sets the dimension {symbol!r} to both {both}.")
-        types[name] = given
     return with_input_types(
-        graph, [t if name in shapes else t.substitute(binding) for name, t in types.items()]
+        graph, [given.get(name) or type.substitute(binding) for name, type in types.items()]
     )
+
+
+def _extent_of(symbol: str, extent: Any) -> Dim:
+    """The command line cannot tell an extent from a shape of one axis, so both are taken."""
+    extents = extent if isinstance(extent, tuple | list) else [extent]
+    if len(extents) != 1:
+        raise InputError(f"`shapes` gives {extent} for the symbol {symbol!r}, which is one extent.")
+    return TensorType.of("i64", extents).shape[0]

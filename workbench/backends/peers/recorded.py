@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -64,9 +64,7 @@ class RecordedExecutable(Executable):
         )
 
 
-def load_profile(
-    source: PathLike, model: Any, shapes: Mapping[str, Iterable[Any]] | None = None
-) -> Profile:
+def load_profile(source: PathLike, model: Any, shapes: Mapping[str, Any] | None = None) -> Profile:
     """The first of several runs is left out, as it allocates and warms the caches."""
     path = as_path(source)
     recording = read_recording(path)

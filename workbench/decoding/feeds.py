@@ -1,0 +1,92 @@
+"""The masks and positions that go with each piece of a batch of sequences."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.decoding.signature import Input, Signature
+from workbench.ir import InputError
+
+
+class Piece(NamedTuple):
+    """The tokens of one run of the model. `mask` spans the cache and them; False is padding."""
+
+    tokens: np.ndarray
+    mask: np.ndarray
+
+    @property
+    def past(self) -> int:
+        return self.mask.shape[1] - self.tokens.shape[1]
+
+    def followed_by(self, tokens: np.ndarray) -> Piece:
+        return Piece(tokens, np.concatenate([self.mask, np.ones(tokens.shape, bool)], axis=1))
+
+    def arrays(self, signature: Signature) -> dict[int, np.ndarray]:
+        """For each input that is no cache, by position."""
+        return {each.position: self._array(each) for each in signature.inputs}
+
+    def _array(self, input: Input) -> np.ndarray:
+        dtype = input.dtype.numpy
+        match input.role:
+            case "tokens":
+                return self.tokens.astype(dtype)
+            case "mask":
+                return self._mask(input)
+            case "positions" if len(input.shape) == 1:
+                return np.arange(self.past, self.mask.shape[1], dtype=dtype)
+            case "positions":
+                return np.maximum(self.mask.cumsum(1)[:, self.past :] - 1, 0).astype(dtype)
+            case "zeros":
+                return np.zeros(self.tokens.shape, dtype)
+        number = {"has_past": self.past > 0, "past_length": self.past, "logits_to_keep": 1}
+        return np.full([extent or 1 for extent in input.shape], number[input.role], dtype)
+
+    def _mask(self, input: Input) -> np.ndarray:
+        mask, total = self.mask, self.mask.shape[1]
+        if input.shape[-1]:  # a cache of fixed length
+            mask = np.pad(mask, ((0, 0), (0, input.shape[-1] - total)))
+        if len(input.shape) < 4:
+            return mask.astype(input.dtype.numpy)
+        is_causal = np.arange(mask.shape[1]) <= np.arange(self.past, total)[:, None]
+        seen = mask[:, None, None] & is_causal
+        if input.dtype.is_float:  # it is added to the scores
+            seen = np.where(seen, 0, input.dtype.finfo.min)
+        return seen.astype(input.dtype.numpy)
+
+
+def first_pieces(rows: Sequence[np.ndarray], signature: Signature) -> list[Piece]:
+    """The runs that take prompts of any lengths into an empty cache, and end on each last token."""
+    lengths = np.array([len(row) for row in rows])
+    longest, slots = lengths.max(), np.arange(lengths.max())
+    if lengths.min() == longest:
+        return [Piece(np.stack(rows), np.ones((len(rows), longest), bool))]
+    if signature.padding is None:
+        raise InputError(
+            "The prompts differ in length, but the model takes no mask and positions for each row, "
+            "so it cannot be told of padding. Run them one at a time."
+        )
+    is_left = signature.padding == "left"
+    mask = slots >= (longest - lengths)[:, None] if is_left else slots < lengths[:, None]
+    tokens = np.zeros(mask.shape, np.int64)
+    tokens[mask] = np.concatenate(rows)
+    if is_left:
+        return [Piece(tokens, mask)]
+    # The rows end in different columns. So their last tokens go again in a run of their own, which
+    # writes each over its earlier copy.
+    before_last = Piece(tokens[:, :-1], slots[:-1] < lengths[:, None] - 1)
+    last = before_last.followed_by(np.array([row[-1:] for row in rows]))
+    return [Piece(tokens[:, :-1], mask[:, :-1]), last]
+
+
+def in_runs(piece: Piece, signature: Signature) -> list[Piece]:
+    """A model that takes one token at a time gets a run for each."""
+    fixed, count = signature.tokens.shape[1], piece.tokens.shape[1]
+    if fixed in (None, count):
+        return [piece]
+    if fixed != 1:
+        raise InputError(f"The model takes exactly {fixed} tokens in a call, but got {count}.")
+    ends = range(1, count + 1)
+    return [Piece(piece.tokens[:, n - 1 : n], piece.mask[:, : piece.past + n]) for n in ends]
