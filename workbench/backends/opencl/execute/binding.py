@@ -23,6 +23,7 @@ from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.driver.programs import ProgramCache
 from workbench.backends.opencl.driver.pyopencl_private import set_scalar_argument
+from workbench.backends.opencl.driver.workers import make_way_for_workers
 from workbench.backends.opencl.plan.plan import Binder, Plan
 from workbench.ir import Cost, DeviceError, RunError
 
@@ -193,6 +194,7 @@ class BoundPlan:
     @contextmanager
     def waiting(self, queue: cl.CommandQueue) -> Iterator[None]:
         """At the end, wait for all that was queued, and raise the first fault."""
+        make_way_for_workers()
         try:
             yield
         finally:
