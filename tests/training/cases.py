@@ -117,6 +117,7 @@ CASES |= {
     "lrn": ([IMAGE], ops.LRN(3, alpha=0.5)),
     "mvn": ([ROWS], ops.mvn),
     "attention": ([(2, 3, 4), (2, 5, 4), (2, 5, 2), (3, 5)], ops.attention),
+    "cached_attention": ([(1, 2, 2, 2), *[(1, 1, 2, 2)] * 4], ops.cached_attention),
     "blocks": ([(1, 4, 2, 2)], lambda x: (ops.depth_to_space(x, 2), ops.space_to_depth(x, 2))),
     "triangle": ([ROWS], ops.Triangle()),
     "reverse_sequence": ([ROWS], lambda x: ops.reverse_sequence(x, [2, 4, 1], 0, 1)),

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from workbench import ops
 from workbench.formats.onnx.contrib.layers import plus, reads_contrib
 from workbench.formats.onnx.contrib.quantization import read_matmul_integer_to_float
-from workbench.formats.onnx.contrib.rotary import rotated
+from workbench.formats.onnx.contrib.rotary import rows_at
 from workbench.formats.onnx.contrib.scores import (
     attended,
     causal_bias,
     padding_bias,
+    scale_for,
     scores_of,
-    weights_of,
 )
-from workbench.formats.onnx.ops.attention import heads_apart, heads_together, repeated_heads
+from workbench.formats.onnx.ops.attention import heads_apart
 from workbench.formats.onnx.registry import NodeInfo, Unreadable
 from workbench.ir import DType, GraphError, Value, constant
 from workbench.ops.arrangement import as_scalar, extent_of, positions
@@ -144,45 +142,8 @@ def read_multi_head_attention(
     return _masked_attention(q, k, v, past, mask, score_bias, node.outputs > 3, **options)
 
 
-def _cached(past: Value, new: Value, slots: Value, start: Value) -> Value:
-    """Each row's past up to its `start`, then the new entries, then zeros."""
-    is_past, is_used = slots < start, slots < start + extent_of(new, 2)
-    source = ops.select(is_past, slots, slots - start + extent_of(past, 2))
-    rows = ops.select(is_used, source, 0)[:, None, :, None]
-    rows = ops.broadcast_to(rows, (rows.shape[0], new.shape[1], rows.shape[2], 1), new)
-    entries = ops.gather_nd(ops.concat([past, new], 2), rows, 2)
-    return ops.select(is_used[:, None, :, None], entries, 0.0)
-
-
-def _column(numbers: Value, q: Value) -> Value:
-    """One number for each row of the batch."""
-    return ops.reshape(numbers, ops.shape_tensor([q.shape[0], 1], q)).astype(DType.i64)
-
-
-def _grouped_attention(
-    q: Value,
-    k: Value,
-    v: Value,
-    is_seen: Value,
-    bias: Value | None,
-    sinks: Value | None,
-    *,
-    scale: float = 0,
-    softcap: float = 0,
-    smooth_softmax: int = -1,
-    qk_output: int = 0,
-) -> list[Value]:
-    """The result, and then the scores or the weights if `qk_output` asks for them."""
-    k, v = repeated_heads(k, q.shape[1]), repeated_heads(v, q.shape[1])
-    if sinks is None and smooth_softmax == 1:
-        sinks = constant(0, q.dtype)
-    if softcap <= 0 and sinks is None and not qk_output:
-        bias = ops.select(is_seen, 0.0 if bias is None else bias, constant(-np.inf, q.dtype))
-        return [attended(q, k, v, bias, scale)]
-    scores = scores_of(q, k, bias, scale, softcap)
-    weights = weights_of(ops.select(is_seen, scores, -np.inf), sinks)
-    shown = {0: [], 1: [ops.select(is_seen, scores, 0)], 2: [weights]}[qk_output]
-    return [ops.convert(y, q.dtype) for y in (heads_together(weights @ ops.widened(v)), *shown)]
+def _for_each_row(numbers: Value, q: Value) -> Value:
+    return ops.reshape(numbers, ops.shape_tensor([q.shape[0]], q)).astype(DType.i64)
 
 
 @reads_contrib("GroupQueryAttention")
@@ -218,7 +179,10 @@ def read_group_query_attention(
     k_quant_type: str = "NONE",
     v_quant_type: str = "NONE",
     kv_cache_bit_width: int = 0,
-    **options: Any,
+    scale: float = 0,
+    softcap: float = 0,
+    smooth_softmax: int = -1,
+    qk_output: int = 0,
 ) -> list[Value]:
     if sliding_window_cache or {k_quant_type.upper(), v_quant_type.upper()} != {"NONE"}:
         raise Unreadable
@@ -227,43 +191,42 @@ def read_group_query_attention(
         q, k, v = ops.split(packed, (num_heads, kv_num_heads, kv_num_heads), 1)
     else:
         q, k, v = heads_apart(q, num_heads), *(heads_apart(x, kv_num_heads) for x in (k, v))
-    if q_gain is not None:
-        q = ops.rms_norm(q, q_gain, epsilon=q_norm_epsilon or qk_norm_epsilon)
-    if k_gain is not None:
-        k = ops.rms_norm(k, k_gain, epsilon=k_norm_epsilon or qk_norm_epsilon)
     if past_k is None or past_v is None:
         past_k, past_v = k[:, :, :0], v[:, :, :0]
+    if sinks is None and smooth_softmax == 1:
+        sinks = constant([0], q.dtype)
 
-    total, ends = as_scalar(total_length).astype(DType.i64), _column(last_places, q) + 1
+    total, ends = as_scalar(total_length).astype(DType.i64), _for_each_row(last_places, q) + 1
     if query_lengths is None:  # a first prompt may be padded at its end, and still starts at 0
-        start = ops.maximum(ends - extent_of(q, 2), 0)
+        starts = ops.maximum(ends - extent_of(q, 2), 0)
     else:
-        start = ends - _column(query_lengths, q)
-    places = start + positions(q, 2)[:, 0]
-    has_new_keys = k.shape[2] != 0  # a layer that shares another's cache brings none
+        starts = ends - _for_each_row(query_lengths, q)
+    operands = {"q": q, "k": k, "v": v, "past_k": past_k, "past_v": past_v, "total": total}
+    operands |= {"starts": starts, "ends": ends}
     if do_rotary:
         if cosines is None or sines is None:
             raise GraphError("`do_rotary` needs the tables of cosines and sines")
-        turns = places
+        places = starts[:, None] + positions(q, 2)[:, 0]
         if rotary_places is not None:  # a first prompt counts on from the first of them
             is_prompt = ops.equal(total, extent_of(q, 2)) & (query_lengths is None)
-            turns = ops.select(is_prompt, rotary_places[:1, :1] + places, rotary_places)
-        q = rotated(q, turns, cosines, sines, rotary_interleaved)
-        k = rotated(k, turns, cosines, sines, rotary_interleaved) if has_new_keys else k
-
-    # A cache that is long enough keeps its length.
-    slots = ops.Iota(DType.i64)(ops.maximum(total, extent_of(past_k, 2)))
-    kept = start if k.shape[2] == q.shape[2] else ops.select(extent_of(k, 2) > 0, start, ends)
-    k, v = _cached(past_k, k, slots, kept), _cached(past_v, v, slots, kept)
-    ages = places[:, None, :, None] - slots
-    is_seen = slots < ends[:, None, None]
-    if causal:
-        is_seen = (ages >= 0) & is_seen
-    if local_window_size > 0:
-        is_seen = is_seen & (ages < local_window_size)
-    if bias is not None:  # it has no columns for the unused end of the cache
-        bias = ops.gather(bias, ops.minimum(slots, extent_of(bias, 3) - 1), 3)
-    result, *shown = _grouped_attention(q, k, v, is_seen, bias, sinks, **options)
+            places = ops.select(is_prompt, rotary_places[:1, :1] + places, rotary_places)
+        operands |= {"cosines": rows_at(cosines, places), "sines": rows_at(sines, places)}
+    op = ops.CachedAttention(
+        scale_for(q, scale),
+        causal=bool(causal),
+        window=max(local_window_size, 0),
+        softcap=max(softcap, 0.0),
+        interleaved=bool(rotary_interleaved),
+        q_epsilon=q_norm_epsilon or qk_norm_epsilon,
+        k_epsilon=k_norm_epsilon or qk_norm_epsilon,
+    )
+    others = {"q_gain": q_gain, "k_gain": k_gain, "mask": bias, "sinks": sinks}
+    result, k, v = op.on(operands | others)
+    results = [ops.reshape(result, *result.shape[:2], result.shape[2] * result.shape[3])]
+    if qk_output:
+        assert isinstance(result.op, ops.CachedAttention)
+        shown = result.op.scores_and_weights(*result.inputs)[qk_output - 1]
+        results.append(ops.gather(ops.convert(shown, q.dtype), ops.Iota()(total), 3))
     if local_window_size == 0:  # no key is in so small a window
-        result, *shown = (ops.full_like(y, 0) for y in (result, *shown))
-    return [result, k, v, *(ops.gather(y, ops.Iota(DType.i64)(total), 3) for y in shown)]
+        results = [ops.full_like(y, 0) for y in results]
+    return [results[0], k, v, *results[1:]]

@@ -8,21 +8,13 @@ from workbench.formats.onnx.ops.attention import heads_apart, heads_together
 from workbench.formats.onnx.registry import fixed
 from workbench.ir import Value
 from workbench.ops.arrangement import positions
+from workbench.ops.nn.cached_attention import rotated
 
 
-def rotated(x: Value, places: Value, cosines: Value, sines: Value, interleaved: int) -> Value:
-    """x is (batch, heads, length, depth), and `places` (batch, length). Tables may be narrow."""
-    cos, sin = (ops.gather(table, places)[:, None] for table in (cosines, sines))
-    [half] = fixed(cosines.shape[1:])
-    if interleaved:
-        a, b = x[..., 0 : 2 * half : 2], x[..., 1 : 2 * half : 2]
-    else:
-        a, b = x[..., :half], x[..., half : 2 * half]
-    parts = [a * cos - b * sin, a * sin + b * cos]
-    if interleaved:
-        pairs = ops.concat([part[..., None] for part in parts], -1)
-        parts = [ops.reshape(pairs, *pairs.shape[:3], 2 * half)]
-    return ops.concat(parts if x.shape[3] == 2 * half else [*parts, x[..., 2 * half :]], -1)
+def rows_at(table: Value, places: Value) -> Value:
+    """A table's rows for `places`, (batch, length), in the shape that `rotated` takes."""
+    fixed(table.shape[1:])
+    return ops.gather(table, places)[:, :, None]
 
 
 @reads_contrib("RotaryEmbedding")
@@ -47,5 +39,5 @@ def read_rotary_embedding(
         heads = heads_apart(x, num_heads if rotary_embedding_dim else width // (2 * half))
     if places.rank < 2:  # only the first one is given
         places = (positions(heads, 2)[:, 0] + places)[None]
-    result = rotated(heads, places, cosines, sines, interleaved)
+    result = rotated(heads, rows_at(cosines, places), rows_at(sines, places), bool(interleaved))
     return heads_together(result) if x.rank == 3 else result

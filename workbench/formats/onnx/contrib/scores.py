@@ -17,31 +17,20 @@ from workbench.ir import DType, Value, constant
 from workbench.ops.arrangement import extent_of, positions
 
 
-def _scale_for(q: Value, scale: float) -> float:
+def scale_for(q: Value, scale: float) -> float:
     """A `scale` of 0 stands for the usual one."""
     return scale or 1 / math.sqrt(*fixed(q.shape[3:]))
 
 
 def attended(q: Value, k: Value, v: Value, bias: Value | None, scale: float) -> Value:
     """The plain form, as our fused op. The result has its heads together."""
-    return heads_together(ops.Attention(_scale_for(q, scale))(q, k, v, *present(bias)))
+    return heads_together(ops.Attention(scale_for(q, scale))(q, k, v, *present(bias)))
 
 
-def scores_of(q: Value, k: Value, bias: Value | None, scale: float, cap: float = 0) -> Value:
-    """What goes into the softmax, in f32 or wider. A soft cap applies before the bias."""
-    scores = ops.MatMul(transpose_b=True)(ops.widened(q), ops.widened(k)) * _scale_for(q, scale)
-    if cap > 0:
-        scores = ops.tanh(scores / cap) * cap
+def scores_of(q: Value, k: Value, bias: Value | None, scale: float) -> Value:
+    """What goes into the softmax, in f32 or wider."""
+    scores = ops.MatMul(transpose_b=True)(ops.widened(q), ops.widened(k)) * scale_for(q, scale)
     return scores if bias is None else scores + ops.convert(bias, scores.dtype)
-
-
-def weights_of(scores: Value, sinks: Value | None) -> Value:
-    """The softmax. A head's sink is one more score, whose weight goes to no key."""
-    if sinks is None:
-        return ops.softmax(scores)
-    column = ops.convert(sinks, scores.dtype).reshape(-1, 1, 1)
-    column = ops.broadcast_to(column, (*scores.shape[:3], 1), scores)
-    return ops.softmax(ops.concat([column, scores], -1))[..., 1:]
 
 
 def padding_bias(mask: Value, k: Value, hidden: float) -> Value:

@@ -13,6 +13,7 @@ from workbench.formats.onnx.registry import NodeInfo, Unreadable, present, reads
 from workbench.formats.onnx.write.lowering import Lowering, Written
 from workbench.ir import Value, constant
 from workbench.ops.arrangement import extent_of, positions
+from workbench.ops.nn.cached_attention import repeated_heads
 from workbench.ops.operands import padded_axes
 
 _USUAL = {"softcap": 0, "left_window_size": -1, "right_window_size": -1}
@@ -25,15 +26,6 @@ def heads_apart(x: Value, heads: int) -> Value:
 def heads_together(x: Value) -> Value:
     batch, heads, length, depth = x.shape
     return ops.reshape(ops.transpose(x, 0, 2, 1, 3), batch, length, heads * depth)
-
-
-def repeated_heads(x: Value, heads: Any) -> Value:
-    """Each head of keys or values, once for each of the heads of queries that share it."""
-    batch, own, *rest = x.shape
-    if own in (1, heads):
-        return x
-    spread = ops.broadcast_to(x[:, :, None], (batch, own, heads // own, *rest))
-    return ops.reshape(spread, batch, heads, *rest)
 
 
 @reads("Attention", whole=True)
