@@ -7,6 +7,7 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     attention,
     backprop,
     bf16,
+    cached_attention,
     convolutions,
     dynamic_quantization,
     functions,

@@ -47,7 +47,7 @@ class Tile:
 
 def choose_tile(site: Site, rows: int, columns: int, most_vectors: int = _MOST_VECTORS) -> Tile:
     """The tile that fills the registers and wastes least on a product of this size."""
-    width, registers = vector_width(site.device, columns), _vector_registers(site.device)
+    width, registers = vector_width(site.device, columns), vector_registers(site.device)
 
     def tile(vectors: int) -> Tile:
         # Besides the sums, registers hold one step of the panel and the broadcast element.
@@ -109,6 +109,6 @@ def aligned_zeros(shape: Sequence[int], dtype: type[np.generic]) -> np.ndarray:
     return memory[-memory.ctypes.data % _ALIGNMENT :][:nbytes].view(dtype).reshape(shape)
 
 
-def _vector_registers(device: DeviceInfo) -> int:
+def vector_registers(device: DeviceInfo) -> int:
     is_arm = platform.machine().lower() in ("aarch64", "arm64")
     return 32 if device.vector_width >= 16 or is_arm else 16

@@ -2,6 +2,7 @@
 
 from workbench.backends.opencl.kernels.portable import (  # noqa: F401 (they register candidates)
     block_quantized,
+    cached_attention,
     convolution,
     elementwise,
     indexing,
