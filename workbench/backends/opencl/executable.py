@@ -14,6 +14,7 @@ from workbench.backends.opencl.plan.candidates import Choice
 from workbench.backends.opencl.plan.donation import find_extensions
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
+from workbench.backends.opencl.plan.vetting import Finding
 from workbench.backends.opencl.tools.capture import CapturedNode, capturing
 from workbench.ir import InputError, Node, Terminal
 from workbench.ir.finding import best_matches, no_such_node
@@ -37,7 +38,7 @@ class OpenCLExecutable(PlacedExecutable):
 
     def __init__(self, backend: OpenCLBackend, trace: Trace) -> None:
         place = DevicePlace(backend.selector, backend.device)
-        self._stopwatch = place.stopwatch
+        self._stopwatch, self._vetting = place.stopwatch, backend.selector.vetting
         super().__init__(backend, trace, PlacementTargets([place, Host()], backend.lowered))
         self.device, self.target = backend.device, backend.target
         self._extensions = find_extensions(self.placed.graph)
@@ -70,6 +71,11 @@ class OpenCLExecutable(PlacedExecutable):
                 arithmetic = find_shape_arithmetic(part.graph).nodes
                 found += [each for each in declined if each.node.id not in arithmetic]
         return found
+
+    @property
+    def kernel_checks(self) -> list[Finding]:
+        """What the first-use check found for each untried candidate, in this process or before."""
+        return list(self._vetting.findings.values())
 
     @property
     def plan_count(self) -> int:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +23,11 @@ _PRELUDE = """\
 #define INLINE static inline __attribute__((always_inline))
 #define JOIN(a, b) JOIN_EXPANDED(a, b)
 #define JOIN_EXPANDED(a, b) a##b
+"""
+GROUP_ID_IN_SLICES = """\
+// A long launch is cut into slices, and OpenCL numbers the groups of each from zero.
+#define get_group_id(axis) \\
+    (get_group_id(axis) + (uint)get_global_offset(axis) / (uint)get_local_size(axis))
 """
 _FAULT_PARAMETERS = {"fault_flag": "global int *", "fault_code": "const int "}
 
@@ -90,6 +97,24 @@ def needs_long_index(*tensors: TensorView) -> bool:
 def read_kernel_file(path: str) -> str:
     """The text of a file in `kernels_cl`."""
     return resources.files("kernels_cl").joinpath(path).read_text(encoding="utf-8")
+
+
+@functools.cache
+def source_hash() -> str:
+    """Of every kernel and every candidate, since a change to either outdates what was measured."""
+    digest = hashlib.sha256()
+    for package in ("kernels_cl", "workbench.backends.opencl.kernels"):
+        for file in _source_files(resources.files(package)):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:20]
+
+
+def _source_files(folder: Traversable) -> Iterator[Traversable]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir():
+            yield from _source_files(entry)
+        elif entry.name.endswith((".cl", ".py")):
+            yield entry
 
 
 def _text_of(file: str | Path) -> str:
@@ -165,5 +190,7 @@ def _completed(text: str, entry: str, name: str) -> tuple[str, str]:
         return expanded(read_kernel_file(file))
 
     text = expanded(text)
+    if "get_group_id" in text:
+        text = GROUP_ID_IN_SLICES + text
     text, renamed = re.subn(rf"\bvoid(\s+){entry}\(", rf"void\g<1>{name}(", text)
     return text, name if renamed else entry

@@ -6,6 +6,7 @@ Kernel objects keep their arguments between launches, so a run sets only those t
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,10 +21,13 @@ from workbench.backends.opencl.codegen.sizes import formula_of, shape_formula
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.driver import memory
+from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.driver.programs import ProgramCache
 from workbench.backends.opencl.driver.pyopencl_private import set_scalar_argument
 from workbench.backends.opencl.driver.workers import make_way_for_workers
+from workbench.backends.opencl.execute.watchdog import SlicedEvent, Watchdog, enqueue_in_slices
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import Binder, Plan
 from workbench.ir import Cost, DeviceError, RunError
 
@@ -36,6 +40,20 @@ Pause = Callable[[int], None]
 """Called with a kernel's position, while the device is idle."""
 
 _Argument = tuple[cl.Kernel, int]
+
+
+class GroupTooLarge(DeviceError):
+    """A kernel that needs many registers may allow smaller work-groups than its device does."""
+
+    def __init__(self, kernel: Kernel, limit: int) -> None:
+        super().__init__(
+            f"{kernel} has work-groups of {kernel.group}, but as built it allows {limit} items."
+        )
+        self.kernel, self.limit = kernel, limit
+
+
+def largest_group(handle: cl.Kernel, device: Device) -> int:
+    return int(handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle))
 
 
 class KernelObjects:
@@ -67,6 +85,10 @@ class LoadedPlan:
     def __init__(self, plan: Plan, pool: Memory, objects: KernelObjects) -> None:
         self.plan, self.pool, self._objects = plan, pool, objects
         self.handles = objects.for_plan(plan, pool.device.session.programs)
+        for kernel, handle in zip(plan.kernels, self.handles, strict=True):
+            if math.prod(kernel.group or ()) > (limit := largest_group(handle, pool.device)):
+                raise GroupTooLarge(kernel, limit)
+        self.watchdog = Watchdog(plan.kernels, pool.device) if pool.device.kind == "gpu" else None
         self.works = [shape_formula(kernel.work) for kernel in plan.kernels]
         self.groups = [kernel.group for kernel in plan.kernels]
         self.output_shapes = [shape_formula(view.shape) for view in plan.outputs]
@@ -172,6 +194,7 @@ class BoundPlan:
         """The outputs that the host computes, by position."""
         works = map(bindings.__getitem__, loaded.works)
         self._launches = list(zip(loaded.handles, works, loaded.groups, strict=True))
+        self._slices = loaded.watchdog.slices(bindings) if loaded.watchdog else {}
         self.costs: dict[int, Cost] = {}
         """By node id; filled in by the first run with counters."""
 
@@ -184,6 +207,10 @@ class BoundPlan:
     def launch(self, externals: Externals, queue: cl.CommandQueue) -> None:
         """Queue every kernel. Call it only inside `waiting`."""
         self._loaded.set_arguments(self, externals)
+        if self._slices:
+            for position in range(len(self._launches)):
+                self._enqueue(queue, position)
+            return
         enqueue = cl.enqueue_nd_range_kernel
         try:
             for handle, work, group in self._launches:
@@ -210,7 +237,7 @@ class BoundPlan:
         """The plan with this call's sizes. `content` and `read` take its storages and views."""
         return self._loaded.plan.at(self._bindings)
 
-    def run_timed(self, externals: Externals) -> list[cl.Event]:
+    def run_timed(self, externals: Externals) -> list[cl.Event | SlicedEvent]:
         """As `run`, with an event for each kernel that carries its times."""
         queue = self.device.session.profiling_queue
         with self.waiting(queue):
@@ -245,9 +272,12 @@ class BoundPlan:
     def read(self, tensor: TensorView, externals: Externals) -> np.ndarray:
         return tensor.read_from(self.content(tensor.storage, externals))
 
-    def _enqueue(self, queue: cl.CommandQueue, position: int) -> cl.Event:
+    def _enqueue(self, queue: cl.CommandQueue, position: int) -> cl.Event | SlicedEvent:
+        handle, work, group = self._launches[position]
         try:
-            return cl.enqueue_nd_range_kernel(queue, *self._launches[position])
+            if position in self._slices:
+                return enqueue_in_slices(queue, handle, self._slices[position], group)
+            return cl.enqueue_nd_range_kernel(queue, handle, work, group)
         except cl.Error as error:
             raise self._refusal(position, error) from None
 

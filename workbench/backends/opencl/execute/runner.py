@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -17,6 +17,7 @@ from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTe
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.execute.binding import BoundPlan, KernelObjects, LoadedPlan
 from workbench.backends.opencl.execute.counters import run_recorded
+from workbench.backends.opencl.execute.first_use import awaits_check, may_need_check, vetted
 from workbench.backends.opencl.plan.donation import Reserve
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
@@ -123,12 +124,21 @@ class DeviceRunner(Runner):
         return []
 
     def warm_up(self) -> None:
-        """Plan and build now, if the shapes leave nothing open."""
+        """Plan and build now, if the shapes leave nothing open, or a first-use check is due."""
         is_static = all(node.type.is_static for node in self.graph.parameters)
         if is_static and not self._planner.host_inputs and (key := self._sample_key(0)):
             # A RunError is for a run to report: this may be a branch that is never taken.
             with suppress(RunError), self._device.reporting_failures():
-                self._bound(self._call(key))
+                self._bound(key)
+        elif self._awaits_check():
+            with suppress(RunError), self._device.reporting_failures():
+                self._loaded_call(cast(_Key, self._latest))
+
+    def _awaits_check(self) -> bool:
+        """If a node is left with no kernel, only compiling can still give it to the host."""
+        if not may_need_check(self.graph, self.selector, self._device):
+            return False
+        return awaits_check(self.kernels, self._device)
 
     def invalidate(self) -> None:
         """Plan again from now on. The old plans hold the weights until a new one has them."""
@@ -164,8 +174,8 @@ class DeviceRunner(Runner):
 
     def bound_plan(self, inputs: Sequence[DeviceArray], donated: tuple[int, ...] = ()) -> BoundPlan:
         """The plan for these inputs, ready to launch."""
-        call = self._call(self._key(inputs, donated))
-        return call.bound or self._bound(call)
+        key = self._key(inputs, donated)
+        return self._call(key).bound or self._bound(key)
 
     def _make_room(
         self, inputs: list[DeviceArray], targets: Mapping[int, Target]
@@ -218,15 +228,29 @@ class DeviceRunner(Runner):
         cached = next(fitting, None) or _CachedPlan(self._planner.plan(bindings))
         return self._plans.put(cached, cached)
 
-    def _bound(self, call: _Call) -> BoundPlan:
-        cached = call.cached
+    def _bound(self, key: _Key) -> BoundPlan:
+        call, loaded = self._loaded_call(key)
         with self._stopwatch.running():
-            cached.plan.require_room(call.bindings, self._device)
-            if cached.loaded is None:
-                cached.loaded = LoadedPlan(cached.plan, self.pool, self._objects)
-                self._outdated.clear()
-            call.bound = BoundPlan(cached.loaded, call.bindings)
+            call.bound = BoundPlan(loaded, call.bindings)
         return call.bound
+
+    def _loaded_call(self, key: _Key) -> tuple[_Call, LoadedPlan]:
+        """Plans again for as long as loading shows that a kernel cannot be used as it is."""
+        while True:
+            call = self._call(key)
+            cached = call.cached
+            with self._stopwatch.running():
+                cached.plan.require_room(call.bindings, self._device)
+                if cached.loaded is None:
+                    load = partial(LoadedPlan, cached.plan, self.pool, self._objects)
+                    cached.loaded = vetted(
+                        load, cached.plan, call.bindings, self.selector, self._device
+                    )
+                    if cached.loaded:
+                        self._outdated.clear()
+            if cached.loaded:
+                return call, cached.loaded
+            self.invalidate()
 
     def _sample_key(self, extent: int) -> _Key | None:
         types: list[TensorType] = [

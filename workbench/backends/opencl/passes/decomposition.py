@@ -85,7 +85,8 @@ class DecomposeDeclined(Pass):
             return {}
         reasons, types = {}, [x.type for x in call.inputs]
         for candidate in self._selector.candidates(call.op):
-            reason = candidate.objection(call.op, types) or _sure_refusal(candidate, site)
+            reason = self._selector.objection(candidate, call.op, types)
+            reason = reason or _sure_refusal(candidate, site)
             if reason is None:
                 return {}
             reasons[candidate.name] = reason

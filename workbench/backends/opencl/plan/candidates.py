@@ -182,6 +182,10 @@ class Candidate:
         return self.lower.__name__
 
     @property
+    def is_built_in(self) -> bool:
+        return self.lower.__module__.startswith("workbench.")
+
+    @property
     def description(self) -> str:
         return inspect.getdoc(self.lower) or ""
 

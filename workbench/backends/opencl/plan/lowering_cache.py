@@ -74,7 +74,7 @@ class LoweringCache:
         """The kernel that copies `source` into `target`, unless they are empty."""
 
         def lower() -> tuple[None, list[Kernel]]:
-            return None, copied(source, target, self._selector.device, node)
+            return None, copied(source, target, self._selector.device_for("copy"), node)
 
         _, kernels = self._once("copy", (source, target), lower, bindings)
         for kernel in kernels:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -22,6 +23,7 @@ from workbench.backends.opencl.plan.candidates import (
 )
 from workbench.backends.opencl.plan.family import Family
 from workbench.backends.opencl.plan.kernel import Kernel, assembled
+from workbench.backends.opencl.plan.vetting import Vetting
 from workbench.ir import InputError, Node, Op, Types, suggest
 
 
@@ -37,12 +39,21 @@ class Selector:
     all_sizes_vary: bool = False
     """Keeps even fixed extents and constants out of the kernels' text, so that bodies which
     differ only in those share their programs."""
+    vetting: Vetting = field(default_factory=Vetting)
 
     def candidates(self, op: Op) -> list[Candidate]:
         """Best first."""
         members = self.family.members
         found = [each for each in CANDIDATES[type(op)].values() if each.family in members]
         return sorted(found, key=lambda each: (-each.priority, members.index(each.family)))
+
+    def objection(self, candidate: Candidate, op: Op, types: Types) -> str | None:
+        """Why a candidate cannot run `op` on this device, whatever the shapes."""
+        return candidate.objection(op, types) or self.vetting.objection(candidate.name, op, types)
+
+    def device_for(self, candidate: str) -> DeviceInfo:
+        """The device, with no larger work-groups than this candidate's built kernels allow."""
+        return self.vetting.limited(candidate, self.device)
 
     def named(self, op: Op, name: str) -> Candidate:
         candidates = {each.name: each for each in self.candidates(op)}
@@ -71,8 +82,12 @@ class Selector:
                     reason = f"{selection.choice.name} came first, by {selection.chosen_by}"
                     selection.declined.setdefault(choice.name, reason)
                 continue
-            trial = replace(site, options=choice.options, space={}, copies=[])
-            objection = candidate.objection(site.op, types)
+            device = self.device_for(candidate.name)
+            trial = replace(site, device=device, options=choice.options, space={}, copies=[])
+            if chosen_by == "user":  # who may want to see why a candidate was set aside
+                objection = candidate.objection(site.op, types)
+            else:
+                objection = self.objection(candidate, site.op, types)
             try:
                 outcome = Declined(objection) if objection else lower(candidate, trial, node)
             except InputError as error:
@@ -107,6 +122,12 @@ def lower(candidate: Candidate, site: Site, node: Node) -> list[Kernel] | Declin
         hint = suggest(min(unknown), site.space)
         raise InputError(f"The kernel {candidate.name} has no option {min(unknown)!r}. {hint}")
     launches: Sequence[Launch] = [outcome] if isinstance(outcome, Launch) else outcome
+    group, most = (
+        max((math.prod(x.group or ()) for x in launches), default=1),
+        site.device.max_group_size,
+    )
+    if group > most:
+        return Declined(f"it needs work-groups of {group}, and the device allows it {most}")
     before = [each for pair in site.copies for each in copied(*pair, site.device, node)]
     return [*before, *assembled(candidate.name, candidate.family, launches, node), *after]
 

@@ -45,7 +45,7 @@ def lacks_kernel(selector: Selector, op: Op, inputs: Types, outputs: Types) -> s
     # A tuned kernel may decline some shapes, so a portable one or a decomposition must follow.
     can_fall_back = isinstance(op, FusedOp) and all(type.dims is not None for type in inputs)
     candidates = [c for c in selector.candidates(op) if can_fall_back or c.family == PORTABLE]
-    objections = [candidate.objection(op, inputs) for candidate in candidates]
+    objections = [selector.objection(candidate, op, inputs) for candidate in candidates]
     if None in objections:
         return None
     if objections:

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from importlib import resources
-from importlib.resources.abc import Traversable
+from collections.abc import Iterable, Mapping
 
 from workbench.backends.opencl.codegen.sizes import varies
+from workbench.backends.opencl.codegen.source import source_hash
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.driver.disk_cache import CacheFile, device_key
@@ -64,24 +61,6 @@ def problem_of(site: Site) -> str:
     epilogue = "".join(f" + {step.op.label}" for step in site.epilogue.steps)
     op = site.op.label if site.op.bodies else repr(site.op)
     return f"{op}{epilogue}: {operands} -> {', '.join(map(_described, site.outputs))}"
-
-
-@functools.cache
-def source_hash() -> str:
-    """Of every kernel and every candidate, since a change to either can change the best one."""
-    digest = hashlib.sha256()
-    for package in ("kernels_cl", "workbench.backends.opencl.kernels"):
-        for file in _source_files(resources.files(package)):
-            digest.update(file.read_bytes())
-    return digest.hexdigest()[:20]
-
-
-def _source_files(folder: Traversable) -> Iterator[Traversable]:
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.is_dir():
-            yield from _source_files(entry)
-        elif entry.name.endswith((".cl", ".py")):
-            yield entry
 
 
 def _described(tensor: TensorView) -> str:
