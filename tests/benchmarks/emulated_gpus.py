@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 
 import workbench as wb
-from workbench.backends.opencl.driver.emulation import emulating
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.intel_gpus import GPUS
 from workbench.backends.opencl.lowered_ops import anchor_of
@@ -93,7 +92,7 @@ def main():
         trace = wb.optimize(source, passes)
         expected = None if arguments.no_values else wb.compile(trace, "interpreter")(*inputs)
         for gpu in arguments.gpus:
-            with wb.compile(trace, device=emulating(gpu)) as executable:
+            with wb.compile(trace, emulate=gpu) as executable:
                 outputs = executable(*inputs)
                 print(f"{Path(model).name} on {gpu}: {len(executable.host_nodes)} host nodes")
                 print(" ", dict(Counter(kernel.candidate for kernel in executable.kernels)))

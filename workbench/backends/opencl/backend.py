@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.device_tensor import OpenCLTensor
 from workbench.backends.opencl.driver.discovery import choose_device, list_devices
+from workbench.backends.opencl.driver.emulation import emulating
 from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.execute.device_place import DevicePlace
+from workbench.backends.opencl.execute.first_use import stored_vetting
 from workbench.backends.opencl.kernels.families import choose_family
 from workbench.backends.opencl.passes.bodies import CompileBodies, with_origins
 from workbench.backends.opencl.passes.pipeline import lowering_passes
 from workbench.backends.opencl.plan import support
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.tools.tuning_cache import TuningCache
-from workbench.ir import Graph, InputError, Origin, StoredCall, TensorType
+from workbench.ir import Graph, InputError, Origin, StoredCall, TensorType, UnsupportedError
 from workbench.rewrite import Pass, Trace, run_passes
 from workbench.runtime import Backend, DeviceTensor, Executable
 from workbench.runtime.host import Host
@@ -33,6 +36,7 @@ class OpenCLBackend(Backend):
     `device` is as for `choose_device`. `target` names a kernel family, and follows the device
     unless given. `kernels` chooses candidates by node name: a candidate's name, or a pair of
     that and its options. With `precision="bf16"`, products multiply in bf16 and sum in f32.
+    `emulate` names an Intel GPU, whose kernels then run on `device`.
     """
 
     name = "opencl"
@@ -43,6 +47,7 @@ class OpenCLBackend(Backend):
         target: str | None = None,
         kernels: Mapping[str, Any] | None = None,
         precision: str = "f32",
+        emulate: str | None = None,
     ) -> None:
         if not isinstance(kernels, Mapping | None):
             raise InputError(f"`kernels` maps node names to kernel names; got {kernels!r:.80}.")
@@ -52,10 +57,11 @@ class OpenCLBackend(Backend):
                 "other types."
             )
         self.precision = precision
-        self.device = choose_device(device)
+        self.device = choose_device(device) if emulate is None else emulating(emulate, device)
         self.family = choose_family(target, self.device)
         self.tuning = TuningCache(self.device, self.family.name)
         self.selector = Selector(self.device, self.family, tuned=self.tuning.lookup)
+        self.selector.vetting = stored_vetting(self.device)
         self.kernel_choices = dict(kernels or {})
 
     @classmethod
@@ -72,7 +78,9 @@ class OpenCLBackend(Backend):
 
     @property
     def options(self) -> dict[str, Any]:
-        options = {"target": self.target, "kernels": self.kernel_choices}
+        options: dict[str, Any] = {"target": self.target, "kernels": self.kernel_choices}
+        if self.device.emulates:
+            options["emulate"] = self.device.emulates
         return options if self.precision == "f32" else {**options, "precision": self.precision}
 
     @property
@@ -96,7 +104,17 @@ class OpenCLBackend(Backend):
 
     def compile(self, source: Graph | Trace) -> Executable:
         require_runnable(source.graph if isinstance(source, Trace) else source)
-        return super().compile(source)
+        # A user's candidate may have been edited since the last compile.
+        vetting = stored_vetting(self.device)
+        self.selector = replace(self.selector, vetting=vetting)
+        while True:
+            known = len(vetting.set_aside)
+            try:
+                return super().compile(source)
+            except UnsupportedError:
+                # A node's last candidate was set aside, so the passes now leave it to the host.
+                if len(vetting.set_aside) == known:
+                    raise
 
     def build(self, trace: Trace) -> OpenCLExecutable:
         if self.precision == "bf16" and (reason := self.why_no_bf16):

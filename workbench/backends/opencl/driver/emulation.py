@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict
+from typing import Any
 
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.driver.device import Device
@@ -21,7 +22,7 @@ def emulating(name: str, wanted: Device | int | str | None = None) -> Device:
     if isinstance(wanted, Device):
         wanted = wanted.real
     real = choose_device(wanted, lambda device: _why_unfit(device, name, gpu))
-    facts = asdict(gpu) | {
+    facts: dict[str, Any] = asdict(gpu) | {
         "driver": real.driver,
         "memory_bytes": min(gpu.memory_bytes, real.memory_bytes),
         "max_buffer_bytes": min(gpu.max_buffer_bytes, real.max_buffer_bytes),

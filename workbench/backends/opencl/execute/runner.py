@@ -24,7 +24,7 @@ from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
 from workbench.backends.opencl.plan.planner import Planner, Replacements
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.common.lru import LruCache
-from workbench.ir import Graph, RunError, TensorType
+from workbench.ir import DeviceError, Graph, RunError, TensorType
 from workbench.ir.evaluation import Datum
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import Runner
@@ -131,7 +131,7 @@ class DeviceRunner(Runner):
             with suppress(RunError), self._device.reporting_failures():
                 self._bound(key)
         elif self._awaits_check():
-            with suppress(RunError), self._device.reporting_failures():
+            with suppress(RunError, DeviceError), self._device.reporting_failures():
                 self._loaded_call(cast(_Key, self._latest))
 
     def _awaits_check(self) -> bool:

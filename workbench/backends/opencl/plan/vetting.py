@@ -42,7 +42,7 @@ class Vetting:
     set_aside: dict[tuple[str, str], Finding] = field(default_factory=dict)
     """By candidate and use."""
     group_limits: dict[str, int] = field(default_factory=dict)
-    """By candidate: the largest work-group that its built kernels allow, where that is too small."""
+    """By candidate: the largest work-group that its built kernels allow, if that fell short."""
     findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
     """The outcome for each candidate and use that this backend has met."""
 
