@@ -96,10 +96,11 @@ def softmax(x):
 )
 def test_a_users_faulty_candidate_gives_way_to_the_next(row_sums, rng, rows, text, reason):
     row_sums.write_text(text)
+    x = rng.random((5, 9), np.float32)
     with pytest.warns(UserWarning, match=rf"row_sums is set aside for Sum\(f32\).*{reason}"):
         executable = wb.compile(graph_of(ops.sum, rows, 9))
-    x = rng.random((5, 9), np.float32)
-    np.testing.assert_allclose(executable(x)[0], x.sum(1), rtol=1e-6)
+        [sums] = executable(x)
+    np.testing.assert_allclose(sums, x.sum(1), rtol=1e-6)
     [running] = executable.kernels
     assert running.candidate != "row_sums"
     assert "it failed on this device" in running.declined["row_sums"]

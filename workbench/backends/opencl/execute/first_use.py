@@ -100,10 +100,13 @@ def untried_uses(kernels: Iterable[Kernel], device: Device) -> list[Use]:
     return [use for use in uses if not (trusts_ours and use.candidate.is_built_in)]
 
 
-def may_need_check(graph: Graph, selector: Selector, device: Device) -> bool:
-    """Whether any candidate for a node is untried. This takes no plan."""
-    competing = (c for node in graph.order for c in selector.candidates(anchor_of(node)[0]))
-    return not (is_tried(device) and all(candidate.is_built_in for candidate in competing))
+def may_lose_a_node(graph: Graph, selector: Selector, device: Device) -> bool:
+    """Whether all candidates for some node are untried, so that the check could leave it none."""
+    if not is_tried(device):
+        return True
+    ops = {type(op): op for op, _ in map(anchor_of, graph.order)}.values()
+    competing = filter(None, map(selector.candidates, ops))
+    return any(not any(each.is_built_in for each in candidates) for candidates in competing)
 
 
 def awaits_check(kernels: Iterable[Kernel], device: Device) -> bool:

@@ -17,7 +17,7 @@ from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTe
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.execute.binding import BoundPlan, KernelObjects, LoadedPlan
 from workbench.backends.opencl.execute.counters import run_recorded
-from workbench.backends.opencl.execute.first_use import awaits_check, may_need_check, vetted
+from workbench.backends.opencl.execute.first_use import awaits_check, may_lose_a_node, vetted
 from workbench.backends.opencl.plan.donation import Reserve
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
@@ -136,7 +136,7 @@ class DeviceRunner(Runner):
 
     def _awaits_check(self) -> bool:
         """If a node is left with no kernel, only compiling can still give it to the host."""
-        if not may_need_check(self.graph, self.selector, self._device):
+        if not may_lose_a_node(self.graph, self.selector, self._device):
             return False
         return awaits_check(self.kernels, self._device)
 

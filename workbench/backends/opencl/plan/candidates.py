@@ -183,7 +183,7 @@ class Candidate:
 
     @property
     def is_built_in(self) -> bool:
-        return self.lower.__module__.startswith("workbench.")
+        return str(self.lower.__module__).startswith("workbench.")
 
     @property
     def description(self) -> str:
