@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 import workbench as wb
-from workbench.backends.opencl.driver import disk_cache
+from workbench.cache import settings
 from workbench.cli import bench
 from workbench.ir import Op
 from workbench.rewrite.registry import USER_DEFINITIONS
@@ -88,7 +88,7 @@ def readers_names(source):
 def test_the_examples_run(page, readers_folder, monkeypatch):
     examples = blocks(page, "python")
     if ".tune(" in examples[0]:  # its choices must not reach the cache of whoever runs the tests
-        monkeypatch.setattr(disk_cache, "cache_folder", lambda: readers_folder)
+        monkeypatch.setattr(settings, "cache_folder", lambda: readers_folder)
     names = readers_names(examples[0])
     for number, example in enumerate(examples if page.stem in RUN_WHOLE else examples[:1], 1):
         exec(compile(example, f"<example {number} of {page.name}>", "exec"), names)

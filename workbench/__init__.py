@@ -73,6 +73,7 @@ __all__ = [
 _LAZY = {
     "analysis": ("diff", "why_not"),
     "autodiff": ("grad", "split_gradient"),
+    "cache": (),
     "comparison": ("compare",),
     "decoding": ("Decoder",),
     "distributed": (),

@@ -5,9 +5,9 @@ import pyopencl as cl
 import pytest
 
 from workbench.backends.opencl.codegen.source import KernelSource, read_kernel_file
-from workbench.backends.opencl.driver import disk_cache
 from workbench.backends.opencl.driver.discovery import choose_device
 from workbench.backends.opencl.tools import peaks
+from workbench.cache import settings
 
 
 def launch(name, header, values, items, repeats):
@@ -39,7 +39,7 @@ def test_the_bandwidth_kernel_reads_every_element_once_a_repeat(strides):
 def test_the_best_is_kept_and_a_damaged_file_is_measured_again(tmp_path, monkeypatch):
     device = choose_device()
     found = iter([peaks.Peaks(10, 2, 5), peaks.Peaks(8, 3, 5), peaks.Peaks(1, 1, 1)])
-    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(settings, "cache_folder", lambda: tmp_path)
     monkeypatch.setattr(peaks, "measure_peaks", lambda device: next(found))
 
     assert peaks.device_peaks(device) == peaks.device_peaks(device) == (10, 2, 5)

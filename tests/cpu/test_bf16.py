@@ -83,7 +83,7 @@ def test_positions_are_not_rounded():
 
 
 def test_a_device_without_the_instruction_says_so(monkeypatch):
-    monkeypatch.setattr(instructions, "_processor_flags", frozenset)
+    monkeypatch.setattr(instructions, "processor_flags", list)
     with pytest.warns(UserWarning, match="emulated .* not known to have bf16 products"):
         wb.compile(residual_network()[0], device=cpu_device(), precision="bf16")
 

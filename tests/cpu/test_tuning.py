@@ -7,15 +7,15 @@ import pytest
 import workbench as wb
 from tests.support import DATA
 from workbench import ops
-from workbench.backends.opencl.driver import disk_cache
 from workbench.backends.opencl.kernels.cpu.sliding import pool_channels
 from workbench.backends.opencl.plan.candidates import CANDIDATES, Choice
 from workbench.backends.opencl.tools import trial, tuning_cache
+from workbench.cache import settings
 
 
 @pytest.fixture
 def cases(local_cases, tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(settings, "cache_folder", lambda: tmp_path)
     return local_cases
 
 

@@ -15,8 +15,8 @@ import pytest
 
 import workbench as wb
 from tests.support import interpret
+from workbench.formats import onnx_file
 from workbench.formats.onnx import writer
-from workbench.formats.onnx.read import weights
 from workbench.formats.wbg import container
 from workbench.ir import FormatError, Tensor, file_tensor
 
@@ -34,7 +34,7 @@ def scaling(factor):
 def lazily(monkeypatch):
     """Small files are treated as large ones are."""
     monkeypatch.setattr(writer, "LARGEST_SINGLE_FILE", 1000)
-    for module in (weights, container):
+    for module in (onnx_file, container):
         monkeypatch.setattr(module, "EAGER_BYTES", 0)
 
 
@@ -174,8 +174,8 @@ def test_more_weights_files_than_the_process_may_open(tmp_path):
     proto = onnx.load(tmp_path / "m.onnx")
     onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
     script = """
-import resource, workbench as wb, workbench.formats.onnx.read.weights as weights
-weights.EAGER_BYTES = 0
+import resource, workbench as wb, workbench.formats.onnx_file as onnx_file
+onnx_file.EAGER_BYTES = 0
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 graphs = [wb.load("m.onnx") for _ in range(5)]
 print(sum(int(y[0]) for graph in graphs for y in wb.compile(graph, "interpreter")()))

@@ -18,8 +18,8 @@ import workbench as wb
 from tests.onnx.models import oracle
 from tests.support import interpret
 from workbench.common.files import atomic_write
+from workbench.formats import onnx_file
 from workbench.formats.onnx import writer
-from workbench.formats.onnx.read import weights
 from workbench.ir import FormatError
 
 PAIR = ["m.onnx", "m.onnx.data"]
@@ -168,14 +168,14 @@ def test_saves_at_the_same_time_do_not_mix():
 @pytest.mark.parametrize("saves", [1, 9])
 def test_a_save_in_the_middle_of_a_load_does_not_mix(saves, monkeypatch):
     wb.save(model(0), "m.onnx")
-    numbers, open_weights = list(range(saves, 0, -1)), weights.DataFile
+    numbers, open_weights = list(range(saves, 0, -1)), onnx_file.DataFile
 
-    def save_first(*arguments):
-        if numbers:
+    def save_first(path, *arguments):
+        if numbers and path.name != "m.onnx":
             wb.save(model(numbers.pop()), "m.onnx")
-        return open_weights(*arguments)
+        return open_weights(path, *arguments)
 
-    monkeypatch.setattr(weights, "DataFile", save_first)
+    monkeypatch.setattr(onnx_file, "DataFile", save_first)
     if saves == 1:
         assert np.unique(interpret(wb.load("m.onnx"), [np.ones(1024, np.float32)])) == [1]
     else:

@@ -15,9 +15,10 @@ import workbench as wb
 from tests.support import require
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver import device as device_module
-from workbench.backends.opencl.driver import discovery, disk_cache, programs
+from workbench.backends.opencl.driver import discovery, programs
 from workbench.backends.opencl.driver.discovery import choose_device, list_devices
 from workbench.backends.opencl.driver.programs import BuildError, ProgramCache
+from workbench.cache import settings
 from workbench.cli.main import main
 from workbench.ir import DeviceError, InputError
 
@@ -224,7 +225,7 @@ def results(cache, device, sources):
 def caching_device(tmp_path, monkeypatch):
     found = [d for d in list_devices() if not programs.has_src_build_cache(d.handle)]
     device = choose_device(require(found, "a driver that keeps no cache of its own")[0])
-    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(settings, "cache_folder", lambda: tmp_path)
     return device
 
 
@@ -237,7 +238,7 @@ def test_kernels_with_the_same_names_share_one_stored_program(caching_device, tm
     cache = new_cache(caching_device)
     assert results(cache, caching_device, sources) == [1, 2, 1]
     [stored] = tmp_path.glob("programs/*")
-    assert (cache.built_count, stored.read_bytes()[:26]) == (2, b"graph-workbench program 1\n")
+    assert cache.built_count == 2
     inode = stored.stat().st_ino
     assert results(new_cache(caching_device), caching_device, sources) == [
         1,
@@ -261,7 +262,7 @@ def test_the_stored_programs_stay_within_their_bound(caching_device, tmp_path, m
     cache = new_cache(caching_device)
     cache.kernels([filling(4)])
     [first] = tmp_path.glob("programs/*")
-    monkeypatch.setattr(programs, "_MOST_BYTES_ON_DISK", first.stat().st_size * 3 // 2)
+    monkeypatch.setenv("WORKBENCH_CACHE_SIZE", str(first.stat().st_size * 6))  # 1/4 is for programs
     cache.kernels([filling(5)])
     assert len(list(tmp_path.glob("programs/*"))) == 1
     assert not first.exists()
@@ -271,6 +272,14 @@ def test_one_broken_kernel_among_many_is_the_one_named():
     broken = KernelSource("kernel void broken(global int *y) {\n y[0] = missing; }", "broken")
     with pytest.raises(BuildError, match=r"broken did not build(.|\n)*:2:"):
         choose_device().session.programs.kernels([filling(6), broken])
+
+
+def test_kernels_that_only_build_apart_run_with_a_warning():
+    helper = "int helper() { return N; }\nkernel void fill(global int *y) { y[0] = helper(); }"
+    sources = [KernelSource(helper.replace("N", n), "fill") for n in "78"]
+    device = choose_device()
+    with pytest.warns(UserWarning, match=r"not as one program(.|\n)*helper"):
+        assert results(new_cache(device), device, sources) == [7, 8]
 
 
 @pytest.mark.parametrize("target", ["cpu", "portable"])

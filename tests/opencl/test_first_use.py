@@ -11,13 +11,13 @@ import workbench as wb
 from workbench import ops
 from workbench.backends.opencl import Launch, Priority, kernel
 from workbench.backends.opencl.codegen import source
-from workbench.backends.opencl.driver import disk_cache
 from workbench.backends.opencl.driver.discovery import choose_device
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.execute import binding, first_use, spot_check
 from workbench.backends.opencl.kernels.families import load_family
 from workbench.backends.opencl.plan.candidates import CANDIDATES
 from workbench.bench.kernel_cases import KINDS, Cases, Sampler
+from workbench.cache import settings
 from workbench.ir import DType
 
 ROW_SUMS = """kernel void row_sums(PARAMETERS) {
@@ -33,7 +33,7 @@ UNBUILDABLE = ROW_SUMS.replace("float sum", "flaot sum")
 
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "cache_folder", lambda: tmp_path / "cache")
+    monkeypatch.setattr(settings, "cache_folder", lambda: tmp_path / "cache")
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+from workbench.backends.installed import installed_files
+
 _LIBRARY = "libtbb.so.12"
 
 
@@ -43,7 +45,7 @@ def _copy_in(package: str) -> tuple[tuple[int, ...], Path] | None:
     """The version and the path of the copy that an installed package has."""
     try:
         distribution = metadata.distribution(package)
-        files = {file.name: Path(str(file.locate())) for file in distribution.files or ()}
+        files = installed_files(distribution, (_LIBRARY, "tbb.pc"))
         if package == "tbb":
             version = distribution.version
         else:

@@ -1,1 +1,6 @@
 """What every package needs: errors, atomic saves, an LRU cache and the wording of figures."""
+
+import time
+
+IMPORTED_AT_NS = time.time_ns()
+"""A file of ours that is newer than this may differ from the code that is running."""

@@ -28,12 +28,10 @@ def load_graph(source: Any, shapes: Mapping[str, Any] | None = None, strict: boo
     if isinstance(source, str | os.PathLike):
         source = as_path(source)
         kind = detect_format(source)
+    if kind == "onnx" and isinstance(source, Path):
+        return _read_undisturbed(source, lambda: _load_onnx(source, shapes, strict))
     if kind == "onnx":
-        from workbench.formats.onnx import read_onnx
-
-        if not isinstance(source, Path):
-            return read_onnx(source, shapes, strict)
-        return _read_undisturbed(source, lambda: read_onnx(source, shapes, strict))
+        return _read_onnx(source, shapes, strict)
     if kind == "ngraph":
         from workbench.formats.ngraph import read_ngraph
 
@@ -50,6 +48,20 @@ def load_saved(path: PathLike) -> Saved:
     if detect_format(as_path(path)) != "wbg":
         raise FormatError(f"{path} is not a .wbg file; `load` opens the other formats.")
     return read_wbg(as_path(path), _import_every_op)
+
+
+def _load_onnx(path: Path, shapes: Mapping[str, Any] | None, strict: bool) -> Graph:
+    from workbench.formats.graph_cache import cached_graph
+    from workbench.formats.onnx_file import OnnxFile
+
+    file, options = OnnxFile(path), (dict(shapes or {}), strict)
+    return cached_graph(file, options, lambda: _read_onnx(file, shapes, strict))
+
+
+def _read_onnx(source: Any, shapes: Mapping[str, Any] | None, strict: bool) -> Graph:
+    from workbench.formats.onnx import read_onnx
+
+    return read_onnx(source, shapes, strict)
 
 
 def _read_undisturbed(path: Path, read: Callable[[], Graph]) -> Graph:

@@ -12,15 +12,18 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from io import FileIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from blake3 import blake3
 
 from workbench.common.errors import FormatError
+from workbench.common.threads import in_parallel
 from workbench.ir.tensor import ArrayCache, Tensor
 from workbench.ir.types import TensorType
 
@@ -28,6 +31,8 @@ EAGER_BYTES = 16 * 2**20  # So much of a model is read at once, and then depends
 FILE_CACHE_BYTES = 2**30
 _SMALL_TENSOR_BYTES = 1024  # A shape is part of its type, and a scalar is drawn.
 _ALIGNMENT = 128  # at which a CPU device uses the memory without a copy
+_HASHED_PIECE_BYTES = 2**19  # is hashed while it is still in the processor's cache
+_HASHED_PART_BYTES = 2**24  # for one thread
 _CLOCK_TICK_NS = 20_000_000  # more than a step of the clock that dates changes to files
 
 _loaded = ArrayCache()
@@ -48,6 +53,8 @@ class DataFile:
         self._name = path
         self._file: FileIO | None = None
         self._whole: np.ndarray | None = None
+        self.ranges_read: set[tuple[int, int]] = set()
+        """The offset and size of all that has been read: nothing else can have had an effect."""
         with self._opened() as file:
             self._status = os.fstat(file.fileno())
             self._was_in_place = True
@@ -76,6 +83,7 @@ class DataFile:
 
     def read(self, offset: int, size: int, checksum: int | None = None) -> np.ndarray:
         """Read-only bytes. Given their CRC-32, that decides, and not the file's times."""
+        self.ranges_read.add((offset, size))
         if self._whole is not None:
             data = self._whole[offset : offset + size]
             is_intact = checksum is None or zlib.crc32(data.data) == checksum
@@ -93,21 +101,50 @@ class DataFile:
         if is_intact:
             return data
         if is_changed or checksum is None:
-            raise FormatError(
-                f"{self._name} has changed since it was opened, and the weights that had not "
-                "been read yet are gone. Load the model again."
-            )
+            raise self._changed()
         raise FormatError(
             f"{self._name} is damaged: the {size:,} bytes at {offset:,} fail their checksum."
         )
 
     def peek(self, offsets: range, size: int) -> bytes:
         """So many bytes at each offset, with no check that they are the right ones."""
+        self.ranges_read.update((offset, size) for offset in offsets)
         pieces = np.zeros((len(offsets), size), np.uint8)
         with self._reading() as file:
             for piece, offset in zip(pieces, offsets, strict=True):
                 _fill(piece, file, offset)
         return pieces.tobytes()
+
+    @cached_property
+    def cache_key(self) -> list[bytes]:
+        """A hash of the whole content. Its name, size and times do not tell enough."""
+        starts = range(0, self.size, _HASHED_PART_BYTES)
+        parts = [[(start, min(_HASHED_PART_BYTES, self.size - start))] for start in starts]
+        return in_parallel(self.digest, parts)
+
+    def digest(self, ranges: Iterable[tuple[int, int]]) -> bytes:
+        """A hash of the bytes at these offsets and sizes."""
+        digest = blake3()
+        if self._whole is not None:
+            for offset, size in ranges:
+                digest.update(self._whole[offset : offset + size].data)
+            return digest.digest()
+        memory, is_complete = np.empty(_HASHED_PIECE_BYTES, np.uint8), True
+        with self._reading() as file:
+            for offset, size in ranges:
+                for start in range(offset, offset + size, len(memory)):
+                    piece = memory[: offset + size - start]
+                    is_complete &= _fill(piece, file, start)
+                    digest.update(piece.data)
+            if not is_complete or self._has_changed(os.fstat(file.fileno())):
+                raise self._changed()
+        return digest.digest()
+
+    def _changed(self) -> FormatError:
+        return FormatError(
+            f"{self._name} has changed since it was opened, and the weights that had not "
+            "been read yet are gone. Load the model again."
+        )
 
     def _has_changed(self, now: os.stat_result) -> bool:
         before = self._status
@@ -182,6 +219,10 @@ class FileTensor(Tensor):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self.array,)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For the disk cache, which refers to the file in place of copying the data."""
+        return vars(FileTensor(self._file, self.type, self._offset, self._checksum))
 
 
 def _content_marks(status: os.stat_result) -> tuple[int, ...]:

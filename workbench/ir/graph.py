@@ -36,6 +36,9 @@ class Graph(NodeTable, Displayable):
     though no output needs them. `metadata` is JSON-like data that files carry through.
     """
 
+    cache_key: Any = None
+    """Set by the disk cache on a graph that it holds, to spare hashing all the nodes."""
+
     def __init__(
         self,
         parameters: Sequence[Value],
@@ -99,6 +102,11 @@ class Graph(NodeTable, Displayable):
         count, depth = self._bulk
         check_node_count(count)
         check_nesting(depth - 1)  # a backend wraps its kernels in one more body
+
+    @property
+    def node_count(self) -> int:
+        """With the nodes of its bodies."""
+        return self._bulk[0]
 
     @cached_property
     def _bulk(self) -> tuple[int, int]:

@@ -27,6 +27,8 @@ class Tensor:
     recipe_depth = 0  # how many recipes call each other to compute it
     is_lazy = False
     """Whether `array` reads or computes the data, which a view of it would then keep in memory."""
+    cache_key: Any = None
+    """Set by a reader that has hashed the data, to spare the disk cache from doing so."""
 
     def __init__(self, array: np.ndarray) -> None:
         self._array = _read_only(array)

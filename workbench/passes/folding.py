@@ -95,8 +95,8 @@ def _apply(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     is_free = isinstance(op, Reshaping | ops.Transpose)  # NumPy shares the operand's memory
     cannot_fail = isinstance(op, Elementwise | ops.Concat | ops.Slice)
     first = types[0]
-    pins_data = is_free and operands[0].is_lazy  # A view would keep it in memory for good.
-    may_wait = pins_data or (cannot_fail and first.dtype.is_float)
+    # A view would keep a lazy operand in memory for good, and the disk cache would copy it.
+    may_wait = is_free or (cannot_fail and first.dtype.is_float)
     is_large = first.is_static and _bytes(call.outputs[0]) >= _LAZY_FROM
     if may_wait and is_large and depth < _DEEPEST_RECIPE:
         return [LazyTensor(first.plain(), lambda: compute()[0], operands)]

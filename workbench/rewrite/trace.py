@@ -22,6 +22,7 @@ class PassRecord:
     Once checked, `drift` is how far the graph's outputs lie from the source's after this pass.
     `definition` is the pass itself, to run again; a saved trace does not keep it.
     `backend` names the backend that ran it while compiling; it is None for the user's own passes.
+    If it `is_cached`, the steps came from the disk cache, and `seconds` is what they once took.
     """
 
     name: str
@@ -34,6 +35,7 @@ class PassRecord:
     changes_values: bool = False
     backend: str | None = None
     definition: Pass | None = field(default=None, compare=False, repr=False)
+    is_cached: bool = field(default=False, compare=False)
 
 
 class Trace(Displayable):
@@ -51,6 +53,11 @@ class Trace(Displayable):
         self.steps = tuple(steps)
         self.passes = tuple(passes)
         self._cursor_lock = threading.Lock()
+
+    @property
+    def seconds(self) -> float:
+        """What the passes took, but for those whose steps came from the disk cache."""
+        return sum(record.seconds for record in self.passes if not record.is_cached)
 
     @property
     def first_bad(self) -> Step | None:

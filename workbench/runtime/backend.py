@@ -62,6 +62,11 @@ class Backend(ABC):
         """JSON-like constructor arguments that a saved executable needs again when loaded."""
         return {}
 
+    @property
+    def cache_key(self) -> Any:
+        """All that decides what its passes do, for the disk cache. None to run them each time."""
+        return None
+
     def declines(self, call: StoredCall) -> str | None:
         """Why this backend cannot run a node; None if it can."""
         return None
@@ -80,12 +85,19 @@ class Backend(ABC):
         own = [
             each.after(earlier) if isinstance(each, FollowUp) else each for each in self.passes()
         ]
-        trace = run_passes(with_defaults_assumed(source), own)
+        start = with_defaults_assumed(source)
+        if self.cache_key is None:
+            trace = run_passes(start, own)
+        else:
+            from workbench.rewrite.caching import run_passes_cached
+
+            follow_ups = [each for each in own if isinstance(each, FollowUp)]
+            trace = run_passes_cached(start, own, (self, follow_ups))
         added = (replace(record, backend=self.name) for record in trace.passes[len(earlier) :])
         trace.passes = (*earlier, *added)
         executable = self.build(trace)
         seconds = time.perf_counter() - began
-        executable.compile_seconds = sum(record.seconds for record in earlier) + seconds
+        executable.compile_seconds = seconds + (source.seconds if isinstance(source, Trace) else 0)
         return executable
 
     def tensor(

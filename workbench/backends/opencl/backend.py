@@ -20,6 +20,7 @@ from workbench.backends.opencl.passes.pipeline import lowering_passes
 from workbench.backends.opencl.plan import support
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.tools.tuning_cache import TuningCache
+from workbench.cache.objects import state_of
 from workbench.ir import Graph, InputError, Origin, StoredCall, TensorType, UnsupportedError
 from workbench.rewrite import Pass, Trace, run_passes
 from workbench.runtime import Backend, DeviceTensor, Executable
@@ -87,6 +88,10 @@ class OpenCLBackend(Backend):
     def why_no_bf16(self) -> str | None:
         """Why `precision="bf16"` is only emulated here; None if the device multiplies in it."""
         return self.family.why_no_bf16(self.device)
+
+    @property
+    def cache_key(self) -> Any:
+        return state_of(self)
 
     def declines(self, call: StoredCall) -> str | None:
         return support.declines_parts(self.selector, call)

@@ -6,7 +6,6 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -17,9 +16,10 @@ from workbench.formats.onnx.names import with_valid_text
 from workbench.formats.onnx.ops.sequences import as_operand
 from workbench.formats.onnx.read.nodes import InvalidNode, Model, Namespace, read_opsets
 from workbench.formats.onnx.read.ordering import inlined_size
-from workbench.formats.onnx.read.skeleton import RememberingWeights, make_skeleton
+from workbench.formats.onnx.read.skeleton import RememberingWeights, make_skeleton, put_back_small
 from workbench.formats.onnx.registry import Unreadable
 from workbench.formats.onnx.types import read_type
+from workbench.formats.onnx_file import OnnxFile
 from workbench.ir import (
     Constant,
     FormatError,
@@ -45,15 +45,18 @@ def read_onnx(source: Any, shapes: Shapes | None = None, strict: bool = True) ->
     `shapes` applies before any node is read, as readers build on the extents that they see.
     Unless `strict`, an ill-typed node becomes an opaque one that holds its fault.
     """
-    path = as_path(source) if isinstance(source, str | os.PathLike) else None
-    model = _parsed(path) if path else getattr(source, "model_proto", source)
+    if isinstance(source, str | os.PathLike):
+        source = OnnxFile(as_path(source))
+    file = source if isinstance(source, OnnxFile) else None
+    path = file and file.path
+    model = _parsed(file) if file else getattr(source, "model_proto", source)
     if not isinstance(model, ModelProto):
         raise InputError(
             "Expected a path, an ONNX ModelProto or torch's ONNXProgram; "
             f"got {type(source).__name__}."
         )
     try:
-        return _read_model(with_valid_text(model), path, shapes, strict)
+        return _read_model(with_valid_text(model), file, shapes, strict)
     except InvalidNode as error:
         where = f"Cannot load {path}. " if path else ""
         hint = "To look at it all the same, load it with `strict=False`."
@@ -64,18 +67,21 @@ def read_onnx(source: Any, shapes: Shapes | None = None, strict: bool = True) ->
         raise type(error)(f"Cannot load {path}. {error}") from error.__cause__
 
 
-def _parsed(path: Path) -> ModelProto:
+def _parsed(file: OnnxFile) -> ModelProto:
+    path = file.path
     try:
-        return ModelProto.FromString(path.read_bytes())
-    except OSError as error:
-        raise FormatError(f"Cannot read {path}: {error.strerror}.") from None
+        model = ModelProto.FromString(file.message)
     except DecodeError as error:
         if "depth" in str(error).lower():
             raise FormatError(f"{path} has subgraphs that nest deeper than the limit.") from None
         raise FormatError(f"{path} is truncated or damaged, or is not an ONNX model.") from None
+    put_back_small(model, file.cut)
+    return model
 
 
-def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None, strict: bool) -> Graph:
+def _read_model(
+    proto: ModelProto, file: OnnxFile | None, shapes: Shapes | None, strict: bool
+) -> Graph:
     opsets = read_opsets(proto)
     if not proto.HasField("graph") or not opsets:
         missing = "opset" if proto.HasField("graph") else "graph"
@@ -95,7 +101,7 @@ def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None, str
     if shapes:
         shaped = with_input_shapes(Graph(inputs, []), shapes)
         inputs = [Parameter(x.type)(name=x.name) for x in shaped.inputs]
-    data = RememberingWeights(path)
+    data = RememberingWeights(file)
     # Before IR version 4, every initializer had to be listed as an input, so that meant nothing.
     defaults = {x.name: x.type for x in source.input if x.name in weights and proto.ir_version >= 4}
     model = Model(data, functions, defaults, is_strict=strict)
@@ -103,7 +109,7 @@ def _read_model(proto: ModelProto, path: Path | None, shapes: Shapes | None, str
     graph = Graph(
         inputs,
         results,
-        source.name or (path.stem if path else "graph"),
+        source.name or (file.path.stem if file else "graph"),
         output_names=[y.name for y in source.output],
         keep=[call for call in namespace.unused if not isinstance(call.op, Constant)],
         metadata={"onnx": _metadata(proto, namespace.model.custom_domains)},

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from onnx import defs
 
+from workbench.cache.installation import stop_caching
 from workbench.formats.onnx.read.opsets import is_newer_than_its_reader
 from workbench.ir import Call, Dim, Op, Parameter, Value, constant, evaluate_op, postorder
 from workbench.ops.foreign import NotKnownYet
@@ -67,6 +68,8 @@ def reads(
         for op_type in op_types:
             READERS.setdefault((domain, op_type), []).append(reader)
         find_reader.cache_clear()
+        if not function.__module__.startswith("workbench."):
+            stop_caching(f"{function.__name__} is registered as a reader of ONNX ops")
         return function
 
     return register

@@ -8,12 +8,13 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.backends.opencl.driver.disk_cache import processor_flags
 from workbench.backends.opencl.driver.programs import ProgramCache
 from workbench.backends.opencl.driver.pyopencl_private import device_integers
 from workbench.backends.opencl.driver.workers import pinning_new_workers
@@ -76,6 +77,13 @@ class Device(DeviceInfo):
         if self.emulator is None:
             return super().build_options
         return f"{self.emulator.build_options if self.rounds_division else '-w'} -DEMULATED"
+
+    @property
+    def cache_key(self) -> dict[str, object]:
+        """Virtual machines give one name to processors with different instructions."""
+        facts = {each.name: getattr(self, each.name) for each in fields(self)}
+        flags = processor_flags() if self.real.kind == "cpu" else []
+        return facts | {"handle": self.handle.platform.version, "flags": flags}
 
     @property
     def tick_seconds(self) -> float:

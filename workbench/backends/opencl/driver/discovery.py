@@ -14,6 +14,7 @@ from importlib import metadata
 import numpy as np
 import pyopencl as cl
 
+from workbench.backends.installed import installed_files
 from workbench.backends.opencl.codegen.source import KernelSource, read_kernel_file
 from workbench.backends.opencl.driver.device import Device, check_not_forked
 from workbench.backends.opencl.driver.programs import BuildError
@@ -222,8 +223,7 @@ def _load_failure() -> str | None:
 def _intel_runtime_library() -> str | None:
     """The path of the CPU runtime that pip installed, whose own `.icd` file names a wrong one."""
     try:
-        files = metadata.files("intel-opencl-rt") or []
+        files = installed_files(metadata.distribution("intel-opencl-rt"), _INTEL_RUNTIME_LIBRARIES)
     except metadata.PackageNotFoundError:
         return None
-    paths = (os.path.realpath(f.locate()) for f in files if f.name in _INTEL_RUNTIME_LIBRARIES)
-    return next(paths, None)
+    return next(map(os.path.realpath, files.values()), None)

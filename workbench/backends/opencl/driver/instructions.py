@@ -5,11 +5,8 @@ A runtime that cannot aborts the process, so the probe runs in a child. Its answ
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
-import re
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +17,8 @@ from workbench.backends.opencl.codegen.source import KernelSource, assemble
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.discovery import list_devices, position_of
-from workbench.backends.opencl.driver.disk_cache import CacheFile
+from workbench.backends.opencl.driver.disk_cache import CacheFile, processor_flags
+from workbench.cache.installation import stop_caching
 from workbench.ir import DType
 from workbench.runtime.worker import Worker, WorkerFailure, WorkerTimeout
 
@@ -57,7 +55,7 @@ _INSTRUCTIONS = {
 def why_lacking(device: Device, name: str, width: int) -> str | None:
     """Why `device` cannot run the instruction `name` on `width` lanes, or None if it can."""
     what = _INSTRUCTIONS[name].what
-    if device.kind != "cpu" or not _INSTRUCTIONS[name].flags & _processor_flags():
+    if device.kind != "cpu" or _INSTRUCTIONS[name].flags.isdisjoint(processor_flags()):
         return f"the processor is not known to have {what}"
     handles = [each.handle for each in list_devices()]
     if device.handle not in handles or not _compiles(position_of(device), name, width):
@@ -66,18 +64,10 @@ def why_lacking(device: Device, name: str, width: int) -> str | None:
 
 
 @functools.cache
-def _processor_flags() -> frozenset[str]:
-    """Its vector extensions. Only Linux tells."""
-    with contextlib.suppress(OSError):
-        return frozenset(re.findall(r"\bavx\w*", Path("/proc/cpuinfo").read_text()))
-    return frozenset()
-
-
-@functools.cache
 def _compiles(position: int, name: str, width: int) -> bool:
     source = probe_source(name, width)
     device = list_devices()[position]
-    flags = sorted(_processor_flags())
+    flags = [flag for flag in processor_flags() if flag.startswith("avx")]
     file = CacheFile("probes", ".txt", device, flags=flags, source=source.source)
     if answer := file.read():
         return answer == b"yes"
@@ -86,6 +76,7 @@ def _compiles(position: int, name: str, width: int) -> bool:
             child.create(_Probe, position)
             is_right = _passes(child, source, _INSTRUCTIONS[name], width)
     except (OSError, WorkerFailure):  # This says nothing of the compiler, so it is not stored.
+        stop_caching(f"the test for {name} instructions did not finish")
         return False
     file.write(b"yes" if is_right else b"no")
     return is_right

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import mmap
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,9 @@ import pyopencl as cl
 from workbench.backends.opencl.codegen.sizes import round_up
 from workbench.backends.opencl.codegen.tensors import Storage
 from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.driver.packed_weights import has_room, packed_files
+from workbench.cache.store import SealedFile
+from workbench.common.threads import in_parallel
 from workbench.ir import Tensor
 
 _ALIGNMENT = 128
@@ -129,17 +132,55 @@ class Memory:
         assert storage.load is not None
         if storage.constant_key is None:
             return upload(self.device, storage.load())
-        allocation = self._constants.get(storage.constant_key)
-        if allocation is None:
+        return self._constants.get(storage.constant_key) or self._constant(storage, storage.load())
+
+    def all_filled(self, storages: Sequence[Storage]) -> dict[Storage, Allocation]:
+        """`filled` for each, with packed weights from the disk cache."""
+        new = {s.constant_key: s for s in storages if s.constant_key is not None}
+        files = packed_files([s for key, s in new.items() if key not in self._constants])
+        held = self._from_disk(files)
+        missing = [storage for storage in files if storage not in held]
+        for storage in missing if has_room(missing) else ():
+            assert storage.load is not None
             array = storage.load()
-            is_large = array.nbytes >= _LEAST_BORROWED_CONSTANT_BYTES
-            # Kernels count on full alignment only in what was packed for them.
-            can_borrow = isinstance(storage.constant_key, Tensor) or _is_aligned(array)
-            allocation = borrow(self.device, array) if is_large and can_borrow else None
-            allocation = allocation or upload(self.device, array, self._arena)
+            files[storage].put(_bytes_of(array).data)
+            held[storage] = self._constant(storage, array)
+        return {storage: held.get(storage) or self.filled(storage) for storage in storages}
+
+    def _constant(self, storage: Storage, array: np.ndarray) -> Allocation:
+        is_large = array.nbytes >= _LEAST_BORROWED_CONSTANT_BYTES
+        # Kernels count on full alignment only in what was packed for them.
+        can_borrow = isinstance(storage.constant_key, Tensor) or _is_aligned(array)
+        allocation = borrow(self.device, array) if is_large and can_borrow else None
+        allocation = allocation or upload(self.device, array, self._arena)
+        _release(storage.constant_key)
+        self._constants[storage.constant_key] = allocation
+        return allocation
+
+    def _from_disk(self, files: Mapping[Storage, SealedFile]) -> dict[Storage, Allocation]:
+        """The constants whose entries are there and intact."""
+        sizes = ((storage, file.nbytes) for storage, file in files.items())
+        found = {
+            storage: allocate(self.device, nbytes, self._arena)
+            for storage, nbytes in sizes
+            if nbytes and nbytes <= self.device.max_buffer_bytes
+        }
+
+        def fill(storage: Storage) -> bool:
+            allocation = found[storage]
+            if self.device.kind == "cpu" and allocation.host is not None:
+                return files[storage].read_into(allocation.host[: allocation.nbytes].data)
+            array = np.empty(allocation.nbytes, np.uint8)
+            if is_intact := files[storage].read_into(array.data):
+                write(self.device, allocation, array)
+            return is_intact
+
+        verdicts = zip(found.items(), in_parallel(fill, list(found)), strict=True)
+        intact = dict(pair for pair, is_intact in verdicts if is_intact)
+        for storage, allocation in intact.items():
             _release(storage.constant_key)
             self._constants[storage.constant_key] = allocation
-        return allocation
+        return intact
 
     def reserve(self, sizes: Sequence[int]) -> None:
         """Make `slots` at least as many and as large as `sizes`."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import re
 import threading
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,19 +14,20 @@ from pyopencl.characterize import has_src_build_cache
 
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.device_info import DeviceInfo
-from workbench.backends.opencl.driver import disk_cache
+from workbench.backends.opencl.driver.disk_cache import device_key, processor_flags
 from workbench.backends.opencl.driver.pyopencl_private import (
     build_program,
     disable_wrapper_cache,
     new_kernel,
     new_program,
 )
+from workbench.cache import store
+from workbench.cache.keys import key_of
 from workbench.common.lru import LruCache
 from workbench.ir import DeviceError
 
-_FILE_HEADER = b"graph-workbench program 1\n"
 _MOST_KERNELS_IN_MEMORY = 1024
-_MOST_BYTES_ON_DISK = 512 << 20
+_MOST_LOG_CHARACTERS = 1000
 
 _Built = tuple[Any, str]  # a program, and the kernel's name in it
 
@@ -57,9 +58,7 @@ class ProgramCache:
         self._options = device.build_options.encode()
         self._built: LruCache[KernelSource, _Built] = LruCache(_MOST_KERNELS_IN_MEMORY)
         self._lock = threading.Lock()
-        try:
-            disk_cache.cache_folder().mkdir(parents=True, exist_ok=True)
-        except OSError:  # pyopencl's own cache lies beside ours, and would print a traceback
+        if store.why_unusable():  # pyopencl's own cache lies beside ours, and would print errors
             disable_wrapper_cache()
 
     def kernels(self, wanted: Sequence[KernelSource]) -> list[cl.Kernel]:
@@ -74,13 +73,25 @@ class ProgramCache:
             return [new_kernel(*found[key]) for key in keys]
 
     def _build(self, kernels: Sequence[KernelSource]) -> list[_Built]:
+        """A `BuildError` names the first kernel that does not build, and has its own log."""
+        if len(kernels) < 2:
+            return [self._build_alone(kernel) for kernel in kernels]
         # Starting the compiler costs several times as much as compiling one small kernel.
-        if len(kernels) > 1:
-            renamed = [_renamed(kernel, f"_{index}") for index, kernel in enumerate(kernels)]
-            with contextlib.suppress(BuildError):  # Building one by one finds the culprit.
-                program = self._program(KernelSource("".join(x.source for x in renamed), ""))
-                return [(program, kernel.entry) for kernel in renamed]
-        return [self._build_alone(kernel) for kernel in kernels]
+        renamed = [_renamed(kernel, f"_{index}") for index, kernel in enumerate(kernels)]
+        try:
+            program = self._program(KernelSource("".join(x.source for x in renamed), ""))
+        except BuildError as error:
+            log = error.log
+        else:
+            return [(program, kernel.entry) for kernel in renamed]
+        built = [self._build_alone(kernel) for kernel in kernels]
+        warnings.warn(
+            f"{len(kernels)} kernels build one by one, which is slow, but not as one program. Two "
+            "may have a helper of one name whose line does not start with INLINE or static. "
+            f"The compiler said:\n{log.strip()[:_MOST_LOG_CHARACTERS]}",
+            stacklevel=2,
+        )
+        return built
 
     def _build_alone(self, kernel: KernelSource) -> _Built:
         program = self._program(kernel)
@@ -90,7 +101,7 @@ class ProgramCache:
 
     def _program(self, kernel: KernelSource) -> Any:
         file = self._file_for(kernel.source)
-        if file and (binary := _verified(file.read())):
+        if file and (binary := file.read()):
             with contextlib.suppress(cl.Error):
                 program = new_program(self._context, binary)
                 build_program(program, self._options, self._handle)
@@ -103,15 +114,15 @@ class ProgramCache:
             raise BuildError(kernel, str(log or error)) from None
         if file:
             [binary] = program.get_info(cl.program_info.BINARIES)
-            file.write(_FILE_HEADER + hashlib.sha256(binary).digest() + binary, _MOST_BYTES_ON_DISK)
+            file.write(binary)
         return program
 
-    def _file_for(self, source: str) -> disk_cache.CacheFile | None:
-        """None if the driver keeps a cache of its own."""
+    def _file_for(self, source: str) -> store.SealedFile | None:
+        """None if the driver keeps a cache of its own. It may crash on a damaged binary."""
         if has_src_build_cache(self._handle):
             return None
-        build = self._handle.platform.version, self._options, source
-        return disk_cache.CacheFile("programs", ".bin", self._device, build=build)
+        device = device_key(self._device), self._handle.platform.version, processor_flags()
+        return store.SealedFile("programs", key_of(device, self._options, source))
 
 
 def _renamed(kernel: KernelSource, suffix: str) -> KernelSource:
@@ -122,10 +133,3 @@ def _renamed(kernel: KernelSource, suffix: str) -> KernelSource:
     before = "".join(f"#define {name} {name}{suffix}\n" for name in names)
     after = "".join(f"#undef {name}\n" for name in [*names, *macros])
     return KernelSource(f"{before}{kernel.source}\n{after}", kernel.entry + suffix)
-
-
-def _verified(stored: bytes) -> bytes | None:
-    """The binary in a stored file, unless it is damaged: a driver may crash on such a one."""
-    content = stored.removeprefix(_FILE_HEADER)
-    digest, binary = content[:32], content[32:]
-    return binary if hashlib.sha256(binary).digest() == digest else None

@@ -109,7 +109,7 @@ class LoadedPlan:
     def _list_arguments(self) -> None:
         plan = self.plan
         callers = {view.storage: n for n, view in enumerate((*plan.inputs, *plan.outputs))}
-        filled = {s: self.pool.filled(s) for s in plan.storages if s.load and not s.content}
+        filled = self.pool.all_filled([s for s in plan.storages if s.load and not s.content])
         for position, (kernel, handle) in enumerate(zip(plan.kernels, self.handles, strict=True)):
             indices = itertools.count()
             for tensor in kernel.parameters.tensors:

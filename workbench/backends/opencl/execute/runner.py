@@ -18,6 +18,7 @@ from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.execute.binding import BoundPlan, KernelObjects, LoadedPlan
 from workbench.backends.opencl.execute.counters import run_recorded
 from workbench.backends.opencl.execute.first_use import awaits_check, may_lose_a_node, vetted
+from workbench.backends.opencl.execute.stored_plans import StoredPlans
 from workbench.backends.opencl.plan.donation import Reserve
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
@@ -100,6 +101,7 @@ class DeviceRunner(Runner):
 
     def _start_afresh(self) -> None:
         self._planner = Planner(self.graph, self.selector, self._whole, self.replacements)
+        self._stored = StoredPlans(self._planner, self._whole)
         self._plans: LruCache[_CachedPlan, _CachedPlan] = LruCache(MOST_PLANS)
         self._calls: LruCache[_Key, _Call] = LruCache(MOST_BINDINGS)
 
@@ -225,7 +227,7 @@ class DeviceRunner(Runner):
 
     def _plan_for(self, bindings: Bindings) -> _CachedPlan:
         fitting = (each for each, _ in self._plans.newest_first() if each.plan.fits(bindings))
-        cached = next(fitting, None) or _CachedPlan(self._planner.plan(bindings))
+        cached = next(fitting, None) or _CachedPlan(self._stored.plan(bindings))
         return self._plans.put(cached, cached)
 
     def _bound(self, key: _Key) -> BoundPlan:

@@ -75,7 +75,7 @@ class Planner:
         edits: Replacements | None = None,
     ) -> None:
         self.graph, self.selector = graph, selector
-        self._whole, self._edits = whole or graph, {} if edits is None else edits
+        self._whole, self.edits = whole or graph, {} if edits is None else edits
         self._root = _Scope(graph)
         self._lowerings = LoweringCache(selector)
         self.host_inputs = [
@@ -115,7 +115,7 @@ class Planner:
             id = kernel.node.id
             kernel.node, kernel.ordinal = self._whole.nodes[id], counts[id]
             counts[id] += 1
-            if edit := self._edits.get((id, kernel.ordinal)):
+            if edit := self.edits.get((id, kernel.ordinal)):
                 kernel.replacement = _replacement(kernel.original, *edit, bindings)
 
 

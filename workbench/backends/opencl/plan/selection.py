@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from workbench.backends.opencl.codegen.elementwise import copy_launch, elementwise_launch
 from workbench.backends.opencl.codegen.epilogue import Epilogue
+from workbench.backends.opencl.codegen.expressions import EXPRESSIONS
 from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.codegen.source import needs_long_index
 from workbench.backends.opencl.codegen.tensors import TensorView
@@ -40,6 +42,18 @@ class Selector:
     """Keeps even fixed extents and constants out of the kernels' text, so that bodies which
     differ only in those share their programs."""
     vetting: Vetting = field(default_factory=Vetting)
+
+    @property
+    def cache_key(self) -> Any:
+        """With what users may have registered. A graph with ops of their own is never cached."""
+        members = self.family.members
+        competing = {
+            op.__qualname__: found
+            for op, named in list(CANDIDATES.items())
+            if op.is_built_in() and (found := [x for x in named.values() if x.family in members])
+        }
+        expressions = [pair for pair in EXPRESSIONS.items() if pair[0].is_built_in()]
+        return vars(self), sorted(competing.items()), expressions
 
     def candidates(self, op: Op) -> list[Candidate]:
         """Best first."""

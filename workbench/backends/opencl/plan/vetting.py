@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.cache.objects import Uncacheable
 from workbench.ir import Op, TensorType
 
 
@@ -49,7 +50,9 @@ class Vetting:
     @property
     def cache_key(self) -> object:
         """All of it that passes and plans depend on."""
-        return sorted(self.set_aside), sorted(self.group_limits.items())
+        if self.set_aside:  # Only asking the candidates again gives the user the warning.
+            raise Uncacheable("a kernel is set aside on this device")
+        return sorted(self.group_limits.items())
 
     def objection(self, candidate: str, op: Op, inputs: Iterable[TensorType]) -> str | None:
         """Why the candidate may not run `op`, if it was set aside."""

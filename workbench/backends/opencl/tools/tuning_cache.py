@@ -23,6 +23,10 @@ class TuningCache:
         self._identity = device_key(device) | {"target": target}
         self._choices = self._read()
 
+    @property
+    def cache_key(self) -> Mapping[str, Choice]:
+        return self._choices
+
     def lookup(self, site: Site) -> Choice | None:
         return self._choices.get(problem_of(site)) if self._choices else None
 

@@ -155,7 +155,7 @@ def _called(
 
 def _expansion(
     inputs: Sequence[Item], members: Sequence[Call], results: Sequence[Item]
-) -> Expansion | None:
+) -> tuple[Any, ...] | None:
     """None where the ops cannot be told from the node's own inputs and outputs alone."""
     if not members or not all(isinstance(x, Value | None) for x in (*inputs, *results)):
         return None
@@ -181,7 +181,7 @@ def _expansion(
         else:
             return None
     steps = tuple((recorded_op(call.op), tuple(map(link, call.inputs))) for call in members)
-    return Expansion(steps, tuple(map(link, results)), tuple(operands))
+    return tuple(Expansion(steps, tuple(map(link, results)), tuple(operands)))
 
 
 def recorded_op(op: Op) -> Op | str:

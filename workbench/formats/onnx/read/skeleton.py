@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
@@ -64,6 +65,13 @@ class RememberingWeights(Weights):
         if id(proto) not in self._read:
             self._read[id(proto)] = proto, super().read(proto)
         return self._read[id(proto)][1]
+
+
+def put_back_small(model: ModelProto, cut: Mapping[bytes, np.ndarray]) -> None:
+    """A tensor that stays in the skeleton needs its data, as does one of a type that we lack."""
+    for proto in model.graph.initializer if cut else ():
+        if not _is_large(proto) and proto.raw_data in cut:
+            proto.raw_data = cut[proto.raw_data].tobytes()
 
 
 def make_skeleton(model: ModelProto, weights: RememberingWeights, graph: Graph) -> Skeleton:

@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
-
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
-from workbench.formats.detection import LFS_POINTER
 from workbench.formats.onnx.types import check_size, dtype_of
+from workbench.formats.onnx_file import OnnxFile
 from workbench.ir import DType, FormatError, LazyTensor, Tensor, TensorType
-from workbench.ir.file_tensor import EAGER_BYTES, DataFile
 
 
 class Weights:
-    """Reads tensors for the model at `path`, which is None for a model that is only in memory."""
+    """Reads tensors for the model in `file`, which is None for a model that is only in memory."""
 
-    def __init__(self, path: Path | None = None) -> None:
-        self._path = path
-        self._files: dict[str, DataFile] = {}
-        self._eager_bytes = EAGER_BYTES
+    def __init__(self, file: OnnxFile | None = None) -> None:
+        self._file = file
 
     def read(self, proto: TensorProto) -> Tensor | None:
         """None if the elements are not numbers."""
@@ -33,7 +27,7 @@ class Weights:
         if proto.data_location == TensorProto.EXTERNAL:
             tensor = self._external(proto, stored, size)
         elif proto.HasField("raw_data"):
-            tensor = _embedded(proto, stored, size)
+            tensor = self._embedded(proto, stored, size)
         else:
             return Tensor(_decoded(proto))
         if stored is type:
@@ -66,9 +60,12 @@ class Weights:
         location, offset = entries.get("location", ""), entries.get("offset") or "0"
         if not offset.isdecimal():
             raise FormatError(f"Tensor {proto.name!r} has the offset {offset!r} in its file.")
-        if location not in self._files:
-            self._files[location] = self._open(location, proto.name)
-        file, start = self._files[location], int(offset)
+        if self._file is None:
+            raise FormatError(
+                f"Tensor {proto.name!r} is in the file {location!r}, but a model in memory has no "
+                "folder to find it in. Load the model by its path."
+            )
+        file, start = self._file.data_file(location, proto.name), int(offset)
         if start + size > file.size:
             raise FormatError(
                 f"The weights file {location!r} is too short: it has {file.size:,} bytes, and "
@@ -76,52 +73,22 @@ class Weights:
             )
         return file.tensor(stored, start)
 
-    def _open(self, location: str, tensor: str) -> DataFile:
-        if self._path is None:
+    def _embedded(self, proto: TensorProto, stored: TensorType, size: int) -> Tensor:
+        raw = proto.raw_data
+        cut = self._file.cut.get(raw) if self._file and len(raw) != size else None
+        data = np.frombuffer(raw, np.uint8) if cut is None else cut
+        if len(data) != size:
+            declared = TensorType(dtype_of(proto.data_type), tuple(proto.dims))
             raise FormatError(
-                f"Tensor {tensor!r} is in the file {location!r}, but a model in memory has no "
-                "folder to find it in. Load the model by its path."
+                f"Tensor {proto.name!r} is {declared}, which takes {size:,} bytes, "
+                f"but it has {len(data):,}."
             )
-        file = self._path.parent / location
-        if "\0" in location or not self._is_beside_model(file):
-            raise FormatError(
-                f"Tensor {tensor!r} is in {location!r}, which is outside the model's folder."
-            )
-        if not file.is_file():
-            raise FormatError(f"The weights file {file} is missing. Keep it beside the model.")
-        try:
-            opened = DataFile(file, self._eager_bytes)
-        except OSError as error:
-            raise FormatError(f"Cannot read the weights file {file}: {error.strerror}.") from None
-        if opened.is_in_memory:
-            self._eager_bytes -= opened.size
-        if opened.read(0, min(len(LFS_POINTER), opened.size)).tobytes() == LFS_POINTER.encode():
-            raise FormatError(
-                f"The weights file {location!r} is a Git LFS pointer; fetch it with `git lfs pull`."
-            )
-        return opened
-
-    def _is_beside_model(self, file: Path) -> bool:
-        assert self._path is not None
-        folder, target = Path(os.path.abspath(self._path.parent)), Path(os.path.realpath(file))
-        if not Path(os.path.abspath(file)).is_relative_to(folder):
-            return False
-        # A download cache links the model and its weights alike into one folder of blobs.
-        return (
-            target.is_relative_to(folder.resolve()) or target.parent == self._path.resolve().parent
+        tensor = Tensor(
+            data.view(stored.dtype.numpy.newbyteorder("<")).reshape(stored.static_shape)
         )
-
-
-def _embedded(proto: TensorProto, stored: TensorType, size: int) -> Tensor:
-    data = proto.raw_data
-    if len(data) != size:
-        declared = TensorType(dtype_of(proto.data_type), tuple(proto.dims))
-        raise FormatError(
-            f"Tensor {proto.name!r} is {declared}, which takes {size:,} bytes, "
-            f"but it has {len(data):,}."
-        )
-    array = np.frombuffer(data, stored.dtype.numpy.newbyteorder("<"))
-    return Tensor(array.reshape(stored.static_shape))
+        if cut is not None:
+            tensor.cache_key = stored, raw
+        return tensor
 
 
 def _decoded(proto: TensorProto) -> np.ndarray:
