@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.gpu.machines import device_for
+import workbench as wb
+from tests.gpu.machines import compiled, device_for
 from tests.opencl.checking import Inputs
 from workbench import ops
 from workbench.backends.opencl.tools.tuning import tune_kernels
@@ -68,3 +69,78 @@ def test_the_last_of_several_updates_for_one_place_stays(rng):
     inputs.arrays[1][1, 39, 1] = 7
     with pytest.raises(RunError, match="out of range"):
         executable(*inputs.arrays)
+
+
+REDUCTIONS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+@pytest.mark.parametrize(
+    ("reduction", "dtype"),
+    [
+        ("add", "f32"),
+        ("max", "f16"),
+        ("mul", "i64"),
+        pytest.param("min", "u8", marks=pytest.mark.long),
+        pytest.param("add", "f64", marks=pytest.mark.long),
+        pytest.param("add", "bool", marks=pytest.mark.long),
+    ],
+)
+def test_a_long_scatter_combines_in_parallel(rng, reduction, dtype):
+    """One place gets most updates, so that whole chunks are combined, and one gets none."""
+    x, updates = wb.parameter("x", dtype, (40, 3)), wb.parameter("updates", dtype, ("n", 3))
+    indices = wb.parameter("indices", "i64", ("n", 1))
+    graph = wb.Graph([x, indices, updates], [ops.scatter_nd(x, indices, updates, reduction)])
+    executable = compiled(graph, "gpu")
+    for count in (5001, 8192, 8193):
+        places = np.where(rng.random(count) < 0.6, 7, rng.integers(-39, 0, count))
+        data, values = (
+            rng.choice([-3, -1, 1, 5], shape).astype(x.type.dtype.numpy)
+            for shape in ((40, 3), (count, 3))
+        )
+        if reduction == "max":
+            values[count // 2, 1] = np.nan
+        expected = data.copy()
+        with np.errstate(invalid="ignore"):
+            REDUCTIONS[reduction].at(expected, places, values)
+        np.testing.assert_array_equal(executable(data, places[:, None], values)[0], expected)
+        assert {kernel.candidate for kernel in executable.kernels} == {"scatter_by_sorting"}
+    places[count // 3] = 40
+    with pytest.raises(RunError, match="out of range"):
+        executable(data, places[:, None], values)
+
+
+def test_a_long_scatter_adds_the_updates_of_a_place_in_order(rng):
+    inputs = Inputs()
+    x, places = inputs.random("f32", 2, 100), inputs.given(rng.integers(0, 100, (2, 9000)))
+    updates = inputs.given(np.float32(rng.standard_normal((2, 9000)) * 1e4))
+    check(inputs, [ops.scatter_elements(x, places, updates, 1, "add")], "scatter_by_sorting")
+
+
+@pytest.mark.parametrize("symbolic", [False, pytest.param(True, marks=pytest.mark.long)])
+def test_the_best_of_long_rows_are_found_by_merging(rng, symbolic):
+    inputs = Inputs(symbolic)
+    rows = with_ties(rng, 9001)
+    floats, doubles = inputs.given(rows), inputs.given(np.float64(rows.T))
+    integers = inputs.given(rng.integers(-100, 100, 5000, np.int8))
+    outputs = [
+        *ops.top_k(floats, 9001, axis=1),
+        *ops.top_k(doubles, 37, axis=0, largest=False),
+        ops.ArgMin(0, last=True)(doubles),
+        ops.ArgMax(0)(integers),
+    ]
+    check(inputs, outputs, "best_by_merging")
+
+
+def test_long_running_totals_are_cut_into_stretches(rng):
+    inputs = Inputs()
+    floats, integers = inputs.given(with_ties(rng, 70_001)[:3]), inputs.random("i64", 5000, 2)
+    # The product of one stretch would overflow, but the running product stays in range.
+    powers = np.zeros(6400)
+    powers[:80], powers[80:160] = -1, 2
+    factors = inputs.given(np.float32(2**powers * rng.choice([-1, 1], 6400)))
+    outputs = [
+        ops.CumSum(1, exclusive=True)(floats),
+        ops.CumSum(0, reverse=True)(integers),
+        ops.CumProduct(0)(factors),
+    ]
+    check(inputs, outputs, "running_totals_in_stretches")

@@ -29,6 +29,7 @@ _LEAST_ARENA_BYTES = 64 << 10
 _ARENA_CHUNK_BYTES = 32 << 20
 _LEAST_BORROWED_CONSTANT_BYTES = 1 << 20
 _MOST_SPARE_SHARE = 1 / 4  # of a device's memory
+_MOST_POOLED_SHARE = 7 / 8  # of its largest buffer; the pool adds at most a sixteenth
 
 
 @dataclass(eq=False)
@@ -45,10 +46,13 @@ def allocate(device: Device, nbytes: int, arena: Arena | None = None) -> Allocat
     context, flags = device.session.context, cl.mem_flags.READ_WRITE
     size = max(nbytes, 1)  # OpenCL has no empty buffers
     if not device.shares_host_memory:
-        buffer = cl.Buffer(context, flags, size) if arena else _recycled(device, size)
+        # The pool rounds sizes up, which could take a large buffer past the device's limit.
+        is_pooled = arena is None and size <= device.max_buffer_bytes * _MOST_POOLED_SHARE
+        buffer = _recycled(device, size) if is_pooled else cl.Buffer(context, flags, size)
         return Allocation(buffer, nbytes)
     alignment = _ALIGNMENT if device.kind == "cpu" else _PAGE
-    size = size if device.kind == "cpu" else round_up(size, _ALIGNMENT)
+    if device.kind != "cpu":
+        size = max(size, min(round_up(size, _ALIGNMENT), device.max_buffer_bytes))
     if arena and size >= _LEAST_ARENA_BYTES:
         host = arena.take(size, alignment)
     else:

@@ -81,7 +81,7 @@ def scatter_elements(op: ops.ScatterElements, site: Site) -> list[Launch]:
         reads={"indices": indices, "updates": updates},
         writes={"y": y},
         sizes={"OUTER": outer, "SPAN": span},
-        defines={"COMBINED": _combined(op.reduction, y.dtype)},
+        defines={"COMBINED": combination(op.reduction, y.dtype)},
         code=[lines_code("Y_AT", y, indices, axis)],
         fault=BAD_INDEX,
         **grid.items(outer * ceil_div(inner, span), site.device, heavy=True),
@@ -158,7 +158,7 @@ def scatter_slices(op: ops.ScatterND, site: Site) -> list[Launch]:
         reads={"indices": indices, "updates": updates},
         writes={"y": y},
         sizes={"TUPLES": math.prod(indices.shape[:-1]), "INNER": inner, "SPAN": span},
-        defines={"COMBINED": _combined(op.reduction, y.dtype)},
+        defines={"COMBINED": combination(op.reduction, y.dtype)},
         code=[tuples_code(x.shape[:depth])],
         width=width,
         fault=BAD_INDEX,
@@ -174,5 +174,6 @@ def tuples_code(extents: Sequence[int]) -> Code:
     return Code(f"#define DEPTH {len(extents)}\n#define FOR_EXTENTS(DO) {each}\n", sizes=sizes)
 
 
-def _combined(reduction: str, dtype: DType) -> str:
+def combination(reduction: str, dtype: DType) -> str:
+    """A C expression of `old` and `update`."""
     return "old | update" if (reduction, dtype) == ("add", DType.bool) else _COMBINED[reduction]

@@ -18,6 +18,7 @@ from workbench.ir import DType
 
 _LEAST_ELEMENTS_IN_A_PART = {"cpu": 16384, "gpu": 64}
 _ITEMS_FOR_A_COMPUTE_UNIT = {"cpu": 4, "gpu": 256}
+_LONG_WALK, _PARTS_OF_A_LONG_WALK = 1 << 18, 1024
 
 
 @kernel([ops.Sum, ops.Mean, ops.Product, ops.Max, ops.Min], epilogue=True, any_layout=True)
@@ -41,8 +42,8 @@ def _parts(results: int, count: int, site: Site) -> int:
     """Into how many parts to cut each reduction so that the whole device has work."""
     kind = "cpu" if site.device.kind == "cpu" else "gpu"
     wanted = site.device.compute_units * _ITEMS_FOR_A_COMPUTE_UNIT[kind]
-    if varies(results):
-        return 1
+    if varies(results):  # A GPU's watchdog would end a work-item that walks millions of elements.
+        return _PARTS_OF_A_LONG_WALK if kind == "gpu" and count > _LONG_WALK else 1
     most = wanted if varies(count) else count // _LEAST_ELEMENTS_IN_A_PART[kind]
     return max(min(wanted // results, most), 1)
 
