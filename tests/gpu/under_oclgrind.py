@@ -43,6 +43,17 @@ def tuned_layers(draw):
     ]
 
 
+def long_rows(draw):
+    """Just too long for one work-item. One place gets whole chunks of updates."""
+    x = draw.data(4101)
+    integers = ops.convert(x * 99, "i64")
+    return [
+        ops.top_k(integers, 11)[1],
+        ops.cumsum(integers, 0),
+        ops.scatter_nd(draw.data(5), np.arange(4101)[:, None] % 9 // 7, ops.abs(x), "add"),
+    ]
+
+
 def other_layers(draw):
     x, indices = draw.data(3, 5, 6), np.array([[[4, -1], [0, 2]]])
     pairs = np.array([[2, -1], [0, 3]])
@@ -66,7 +77,7 @@ def other_layers(draw):
 
 def run_family(target, kind):
     draw = Sampler(0)
-    outputs = tuned_layers(draw) + (other_layers(draw) if target == "portable" else [])
+    outputs = tuned_layers(draw) + (other_layers(draw) if target == "portable" else long_rows(draw))
     cases = Cases(wb.Graph(draw.parameters, outputs), draw.arrays)
     limits = {"kind": kind, "compute_units": 8, "vector_width": 4, "shares_host_memory": False}
     device = replace(choose_device("Oclgrind"), **limits)

@@ -103,7 +103,7 @@ def test_a_users_faulty_candidate_gives_way_to_the_next(row_sums, rng, rows, tex
     np.testing.assert_allclose(sums, x.sum(1), rtol=1e-6)
     [running] = executable.kernels
     assert running.candidate != "row_sums"
-    assert "it failed on this device" in running.declined["row_sums"]
+    assert "set aside on this device" in running.declined["row_sums"]
 
 
 def test_a_candidate_is_checked_once_and_again_when_it_is_edited(row_sums, checks):

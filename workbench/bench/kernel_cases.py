@@ -210,6 +210,23 @@ def scatter(draw: Sampler) -> Value:
     )
 
 
+def long_ranking(draw: Sampler) -> Value:
+    x = ops.convert(draw.data(draw.free(2), draw.free(900, least=4097)) * 99, DType.i32)
+    return ops.top_k(x, draw.extent(40), axis=1, largest=draw.pick(False, True))[1]
+
+
+def long_running_sum(draw: Sampler) -> Value:
+    x = ops.convert(draw.data(draw.free(2), draw.free(900, least=4097)) * 99, DType.i32)
+    return ops.CumSum(1, draw.pick(False, True), draw.pick(False, True))(x)
+
+
+def long_scatter(draw: Sampler) -> Value:
+    rows, columns, count = draw.extent(12), draw.extent(3), 4096 + draw.extent(900)
+    places = np.arange(count)[:, None] ** 2 % rows
+    updates, reduction = ops.abs(draw.data(count, columns)), draw.pick("add", "add", "max")
+    return ops.scatter_nd(draw.data(rows, columns), places, updates, reduction)
+
+
 Kind = Callable[[Sampler], Value]
 
 KINDS: tuple[Kind, ...] = (
@@ -232,6 +249,9 @@ KINDS: tuple[Kind, ...] = (
     ranking,
     running_sum,
     scatter,
+    long_ranking,
+    long_running_sum,
+    long_scatter,
 )
 
 

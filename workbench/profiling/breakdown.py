@@ -71,7 +71,13 @@ def opencl_device(backend: Backend) -> Device | None:
 def peaks_of(executable: Executable) -> Peaks | None:
     """The measured peaks of the executable's device, if that is an OpenCL device."""
     device = opencl_device(executable.backend)
-    return None if device is None else _peaks(device)
+    return None if device is None else _peaks(device.real)
+
+
+def emulated_gpu(profile: Profile) -> str | None:
+    """The GPU whose kernels another device ran, so that the times are not that GPU's."""
+    device = opencl_device(profile.executable.backend)
+    return None if device is None else device.emulates
 
 
 @functools.cache

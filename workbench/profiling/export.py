@@ -11,7 +11,7 @@ from typing import Any
 from workbench.common.files import PathLike, as_path, atomic_write
 from workbench.common.wording import printable
 from workbench.ir import FormatError
-from workbench.profiling.breakdown import time_parts
+from workbench.profiling.breakdown import emulated_gpu, time_parts
 from workbench.runtime import Counter, Profile, Timing
 
 VERSION = 1
@@ -85,7 +85,8 @@ def timing_record(timing: Timing) -> dict[str, Any]:
 def _heading(profile: Profile, format: str) -> dict[str, Any]:
     executable = profile.executable
     subject = {"model": executable.graph.name, "backend": executable.backend.name}
-    return {"format": format, "version": VERSION, **subject, "device": profile.device}
+    heading = {"format": format, "version": VERSION, **subject, "device": profile.device}
+    return heading | ({"emulates": gpu} if (gpu := emulated_gpu(profile)) else {})
 
 
 def _fields(counter: Counter) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from workbench.common.files import PathLike, as_path
 from workbench.common.wording import duration, printable
 from workbench.drawing.charts import CHARTS, Request, Sheet, draw_chart, draw_profile, naming
 from workbench.drawing.charts.sheet import Spot
-from workbench.profiling.breakdown import time_parts
+from workbench.profiling.breakdown import emulated_gpu, time_parts
 from workbench.profiling.export import WRITERS, save_profile
 from workbench.rewrite import Trace
 from workbench.rewrite.lineage import counterparts
@@ -179,8 +179,10 @@ def _headline(profile: Profile, baseline: Profile | None) -> list[dict[str, str]
     is_sum = math.isclose(whole, counted.median, rel_tol=1e-3)
     which = "before" if baseline and baseline.device == profile.device else "baseline"
     before = baseline and f"{duration(baseline.latency.median)} {which}"
+    gpu = emulated_gpu(profile)
+    latency = f"latency, emulated: not {gpu}'s" if gpu else "latency"
     figures = [
-        figure("latency", plain.median, before or f"spread {duration(plain.spread)}"),
+        figure(latency, plain.median, before or f"spread {duration(plain.spread)}"),
         figure("with counters on", counted.median, f"spread {duration(counted.spread)}"),
     ]
     for index, (label, seconds) in enumerate(parts.items()):

@@ -14,7 +14,7 @@ from workbench.backends.opencl.plan.candidates import Choice
 from workbench.backends.opencl.plan.donation import find_extensions
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
-from workbench.backends.opencl.plan.vetting import Finding
+from workbench.backends.opencl.plan.vetting import KernelCheck
 from workbench.backends.opencl.tools.capture import CapturedNode, capturing
 from workbench.ir import InputError, Node, Terminal
 from workbench.ir.finding import best_matches, no_such_node
@@ -73,7 +73,7 @@ class OpenCLExecutable(PlacedExecutable):
         return found
 
     @property
-    def kernel_checks(self) -> list[Finding]:
+    def kernel_checks(self) -> list[KernelCheck]:
         """What the first-use check found for each untried candidate, in this process or before."""
         return list(self._vetting.findings.values())
 

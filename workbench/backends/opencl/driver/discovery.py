@@ -1,4 +1,4 @@
-"""Finding the OpenCL devices of this machine, and choosing one."""
+"""KernelCheck the OpenCL devices of this machine, and choosing one."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from workbench.backends.opencl.codegen.source import source_hash
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.disk_cache import CacheFile, device_key
-from workbench.backends.opencl.plan.vetting import Finding
+from workbench.backends.opencl.plan.vetting import KernelCheck
 
 VERSION = 1
 
@@ -36,17 +36,17 @@ class StoredVerdicts:
     def __init__(self, device: Device) -> None:
         self.file, self._identity = CacheFile("checks", ".json", device), device_key(device)
 
-    def read(self) -> dict[str, Finding]:
+    def read(self) -> dict[str, KernelCheck]:
         """By a key that the first-use check makes up."""
         try:
             stored = json.loads(self.file.read())
             if (stored["version"], stored["source"]) != (VERSION, source_hash()):
                 return {}
-            return {key: Finding(**entry) for key, entry in stored["findings"].items()}
+            return {key: KernelCheck(**entry) for key, entry in stored["findings"].items()}
         except (ValueError, LookupError, TypeError, AttributeError):
             return {}
 
-    def add(self, findings: Mapping[str, Finding]) -> None:
+    def add(self, findings: Mapping[str, KernelCheck]) -> None:
         """Keep what other processes have stored meanwhile."""
         entries = {key: each._asdict() for key, each in {**self.read(), **findings}.items()}
         stored = {"version": VERSION, **self._identity, "source": source_hash()}

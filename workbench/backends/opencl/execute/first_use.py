@@ -14,18 +14,20 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.backends.opencl.codegen.formulas import Bindings
+from workbench.backends.opencl.codegen.sizes import varies
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.driver.verdicts import StoredVerdicts, is_tried
 from workbench.backends.opencl.execute.binding import GroupTooLarge, LoadedPlan
 from workbench.backends.opencl.execute.spot_check import spot_check
+from workbench.backends.opencl.execute.watchdog import TOO_LONG
 from workbench.backends.opencl.lowered_ops import anchor_of
 from workbench.backends.opencl.plan.candidates import CANDIDATES, Candidate, Selection
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import Binder, Plan
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.backends.opencl.plan.small_case import bulk
-from workbench.backends.opencl.plan.vetting import Finding, Vetting, use_of
+from workbench.backends.opencl.plan.vetting import KernelCheck, Vetting, use_of
 from workbench.ir import DeviceError, Graph
 
 
@@ -63,7 +65,7 @@ class Use(NamedTuple):
         text = repr((self.kernel.source, self.kernel.group)).encode()
         return " ".join([*self.key, hashlib.sha256(code + text).hexdigest()[:20]])
 
-    def checked(self, device: Device, vetting: Vetting) -> Finding:
+    def checked(self, device: Device, vetting: Vetting) -> KernelCheck:
         """Run the check now. The kernel's sizes must be those of one call."""
         assert self.selection.choice
         seen = vetting.limited(self.candidate.name, self.selection.site.device)
@@ -75,15 +77,15 @@ class Use(NamedTuple):
         except GroupTooLarge:
             raise
         except DeviceError as error:
-            return Finding(*self.key, "not launched", str(error).rstrip("."))
+            return KernelCheck(*self.key, "not launched", str(error).rstrip("."))
         if found.verdict == "wrong":
-            return Finding(*self.key, "wrong", f"it gave wrong values, {found.summary}")
-        return Finding(*self.key, "right" if found.ok else "not checked", found.summary)
+            return KernelCheck(*self.key, "wrong", f"it gave wrong values, {found.summary}")
+        return KernelCheck(*self.key, "right" if found.ok else "not checked", found.summary)
 
-    def unbuilt(self, error: BuildError) -> Finding:
+    def unbuilt(self, error: BuildError) -> KernelCheck:
         first = re.search(r"error: .*|\S.*", error.log[max(error.log.find("error: "), 0) :])
         detail = f"it did not build, {first[0].strip():.200}" if first else "it did not build"
-        return Finding(*self.key, "not built", detail, error.log)
+        return KernelCheck(*self.key, "not built", detail, error.log)
 
 
 def stored_vetting(device: Device) -> Vetting:
@@ -139,6 +141,12 @@ def vetted(
         vetting.note(finding := use.unbuilt(error))
         StoredVerdicts(device).add({use.stored_key: finding})
         return None
+    # Fixed shapes are loaded while compiling, when the host can still take a node.
+    if loaded.watchdog and not any(varies(*view.shape) for view in plan.inputs):
+        too_long = list(filter(None, map(Use.of, loaded.watchdog.hopeless(bindings))))
+        for use in too_long:
+            vetting.note(KernelCheck(*use.key, "not launched", TOO_LONG))
+        uses += too_long
     has_failed = any(use.key in vetting.set_aside and not use.is_chosen for use in uses)
     return None if has_failed else loaded
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -19,12 +19,15 @@ from workbench.backends.opencl.codegen.sizes import ceil_div, formula_of, shape_
 from workbench.backends.opencl.codegen.source import GROUP_ID_IN_SLICES
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.backends.opencl.plan.candidates import PORTABLE
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.ir import DType, Op, TensorType
 
 OPERATIONS_AN_ITEM = 2_000_000
 """What one launch may ask of each work-item that the device runs at a time. At a cautious 100 ns
 an operation, that is 0.2 s."""
+
+TOO_LONG = "its launch cannot be cut, and may outlast the GPU's watchdog"
 
 _OPERATIONS_AN_ELEMENT = 16  # for each that is read or written
 _HOPELESS = 16  # times `OPERATIONS_AN_ITEM`
@@ -56,6 +59,19 @@ class Watchdog:
     def slices(self, bindings: Bindings) -> dict[int, list[Slice]]:
         """For each launch of this call that is too long, by its position."""
         found = {}
+        for position, slices, is_hopeless in self._long_launches(bindings):
+            if len(slices) > 1:
+                found[position] = slices
+            if is_hopeless:
+                advice = "With fixed shapes it runs on the host, unless you choose it by name."
+                warnings.warn(f"{self._kernels[position]}: {TOO_LONG}. {advice}", stacklevel=2)
+        return found
+
+    def hopeless(self, bindings: Bindings) -> list[Kernel]:
+        """The kernels with so few work-items that even a slice is far too long."""
+        return [self._kernels[n] for n, _, is_so in self._long_launches(bindings) if is_so]
+
+    def _long_launches(self, bindings: Bindings) -> Iterator[tuple[int, list[Slice], bool]]:
         for effort, positions in self._efforts.items():
             flops, elements = bindings[effort]
             operations = flops + elements * _OPERATIONS_AN_ELEMENT
@@ -63,16 +79,13 @@ class Watchdog:
                 kernel = self._kernels[position]
                 work = bindings[shape_formula(kernel.work)]
                 slices = self._cut(kernel, work, operations)
-                if len(slices) > 1:
-                    found[position] = slices
-                at_once = min(self._resident, math.prod(work))
-                if flops > _HOPELESS * OPERATIONS_AN_ITEM * at_once * len(slices):
-                    warnings.warn(
-                        f"{kernel} has too much work for its launch, and cannot be cut further. A "
-                        "GPU's watchdog may end it; a CPU device has none.",
-                        stacklevel=2,
-                    )
-        return found
+                each_item = flops / len(slices) / self._busy_items(kernel, work)
+                yield position, slices, each_item > _HOPELESS * OPERATIONS_AN_ITEM
+
+    def _busy_items(self, kernel: Kernel, work: Sizes) -> int:
+        """A portable kernel's only group may have been rounded up from a single work-item."""
+        is_alone = kernel.family == PORTABLE and work == kernel.group
+        return 1 if is_alone else min(self._resident, math.prod(work))
 
     def _cut(self, kernel: Kernel, work: Sizes, operations: int) -> list[Slice]:
         """A slice that no longer fills the device would take no less time than a larger one."""

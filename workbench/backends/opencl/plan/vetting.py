@@ -12,7 +12,7 @@ from workbench.cache.objects import Uncacheable
 from workbench.ir import Op, TensorType
 
 
-class Finding(NamedTuple):
+class KernelCheck(NamedTuple):
     """The outcome of checking one candidate on one kind of node."""
 
     candidate: str
@@ -40,11 +40,11 @@ def use_of(op: Op, inputs: Iterable[TensorType]) -> str:
 class Vetting:
     """Shared by all the plans of one backend."""
 
-    set_aside: dict[tuple[str, str], Finding] = field(default_factory=dict)
+    set_aside: dict[tuple[str, str], KernelCheck] = field(default_factory=dict)
     """By candidate and use."""
     group_limits: dict[str, int] = field(default_factory=dict)
     """By candidate: the largest work-group that its built kernels allow, if that fell short."""
-    findings: dict[tuple[str, str], Finding] = field(default_factory=dict)
+    findings: dict[tuple[str, str], KernelCheck] = field(default_factory=dict)
     """The outcome for each candidate and use that this backend has met."""
 
     @property
@@ -60,9 +60,9 @@ class Vetting:
         if finding is None:
             return None
         self.note(finding)
-        return f"it failed on this device: {finding.detail}"
+        return f"set aside on this device: {finding.detail}"
 
-    def note(self, finding: Finding) -> None:
+    def note(self, finding: KernelCheck) -> None:
         """Keep a finding. A failure sets its candidate aside, with one warning."""
         key = finding.candidate, finding.use
         is_new = self.findings.get(key) != finding

@@ -1,0 +1,87 @@
+"""`emulate=`: the kernels that an Intel GPU would get, run on the device at hand."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.gpu.machines import device_for
+from workbench import ops
+from workbench.backends.opencl.driver import memory
+from workbench.backends.opencl.driver.emulation import emulating
+from workbench.backends.opencl.intel_gpus import GPUS
+from workbench.ir import DeviceError, InputError
+from workbench.profiling.export import WRITERS
+from workbench.ui import Counters
+
+MARK = "times are not that GPU's"
+
+
+def layer(dtype="f32"):
+    x = wb.parameter("x", dtype, (20, 48))
+    return wb.Graph([x], [ops.softmax(x @ np.eye(48, dtype=x.type.dtype.numpy))])
+
+
+@pytest.mark.parametrize(
+    ("gpu", "lanes", "has_dp4a", "has_doubles"),
+    [
+        ("skl", None, False, True),
+        ("tgllp", None, True, False),
+        ("dg2", 8, True, False),
+        ("pvc", 16, True, True),
+    ],
+)
+def test_an_emulated_device_has_the_units_of_its_gpu(gpu, lanes, has_dp4a, has_doubles):
+    device = emulating(gpu)
+    assert (device.matrix_lanes, device.has_dp4a) == (lanes, has_dp4a)
+    assert (device.default_target, device.has_doubles) == ("intel-gpu", has_doubles)
+    assert ("CORRECTLY_ROUNDED" in device.build_options) == (gpu != "tgllp")
+
+
+def test_a_real_device_is_asked_for_its_sub_group_sizes():
+    device = emulating("dg2").real
+    assert {8, 16, 32} <= set(device.sub_group_sizes)
+    assert (device.matrix_lanes, device.has_dp4a) == (None, False)
+
+
+def test_f64_runs_on_the_host_where_the_gpu_has_none(rng):
+    x = rng.random((20, 48))
+    executable = wb.compile(layer("f64"), emulate="dg2")
+    np.testing.assert_allclose(executable(x)[0], np.exp(x) / np.exp(x).sum(1, keepdims=True))
+    assert "no 64-bit floats" in executable.host_nodes[0].reason
+
+
+def test_every_view_of_a_time_says_whose_it_is_not():
+    graph = layer()
+    profile = wb.compile(graph, emulate="dg2").profile(*wb.random_inputs(graph), iterations=2)
+    assert all(MARK in write(profile) for write in WRITERS.values())
+    assert json.loads(WRITERS[".json"](profile))["emulates"] == "dg2"
+    assert "emulated" in Counters(profile).headline[0]["label"]
+
+
+def test_an_emulated_gpu_is_not_tuned():
+    with pytest.raises(InputError, match="cannot be tuned"):
+        wb.compile(layer(), emulate="dg2").tune()
+
+
+def test_a_saved_executable_emulates_the_same_gpu(tmp_path):
+    wb.save(wb.compile(layer(), emulate="dg2"), tmp_path / "layer.wbg")
+    assert wb.load_executable(tmp_path / "layer.wbg").device.emulates == "dg2"
+
+
+def test_an_unknown_gpu_and_an_unfit_device_are_refused():
+    with pytest.raises(InputError, match=".*".join(GPUS)):
+        wb.compile(layer(), emulate="arc")
+    small = replace(device_for("intel-gpu"), local_memory_bytes=65536, max_group_size=1024)
+    with pytest.raises(DeviceError, match="128 KiB of local memory"):
+        wb.compile(layer(), device=small, emulate="pvc")
+
+
+@pytest.mark.parametrize("gpu", ["dg2", "tgllp"])
+def test_no_buffer_is_rounded_past_the_devices_limit(gpu):
+    """The limit is just past a power of two, where the pool's next size is furthest."""
+    device = replace(emulating(gpu), max_buffer_bytes=(1 << 20) + 4)
+    for size in (device.max_buffer_bytes, 1 << 20, 900_000):
+        assert size <= memory.allocate(device, size).buffer.size <= device.max_buffer_bytes
