@@ -16,7 +16,8 @@ def repeated(x, times):
 
 
 @pytest.mark.parametrize("mask_heads", [1, 6])
-def test_a_step_of_decoding_copies_only_the_cache(local_cases, mask_heads):
+def test_grouped_heads_copy_only_what_is_joined(local_cases, mask_heads):
+    """The new keys come first, so this is no KV cache, and CachedAttention does not take it."""
     cases = local_cases
 
     def arrays(new, past):
@@ -28,7 +29,7 @@ def test_a_step_of_decoding_copies_only_the_cache(local_cases, mask_heads):
         cases.given, arrays(3, 5), [*declared, (mask_heads, "new", 1)]
     )
     q, k, v = ops.split(x.transpose(0, 2, 1, 3), [6, 2, 2], 1)
-    keys, values = ops.concat([keys, rotated(k, cosines, sines)], 2), ops.concat([values, v], 2)
+    keys, values = ops.concat([rotated(k, cosines, sines), keys], 2), ops.concat([v, values], 2)
     y = ops.attention(rotated(q, cosines, sines), repeated(keys, 3), repeated(values, 3), mask)
     joined = ops.Reshape(copy_zeros=True)(y.transpose(0, 2, 1, 3), [0, 0, 48])
     executable = cases.compile([joined, keys, values])

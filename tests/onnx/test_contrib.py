@@ -163,7 +163,7 @@ def test_op_agrees_and_saves_as_it_came(op_type, inputs, options):
 
 def test_a_form_that_is_not_read_is_refused_by_name():
     inputs = [*GROUPED, *cache(0), i32(2, 2), np.int32(3)]
-    proto, fed = single("GroupQueryAttention", inputs, **GROUPS, sliding_window_cache=1)
+    proto, fed = single("GroupQueryAttention", inputs, **GROUPS, k_quant_type="PER_TENSOR")
     with pytest.raises(wb.WorkbenchError, match="GroupQueryAttention"):
         interpret(wb.load(proto), fed)
 

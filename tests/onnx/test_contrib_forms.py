@@ -92,6 +92,9 @@ def n_bits(bits):
 
 
 FORMS = {
+    "padding_beyond_the_window": grouped(
+        *GROUPED, *cache(0), i32(2, 0), np.int32(3), local_window_size=1
+    ),
     "ends_and_starts": attention(i32(3, 2, 1, 0)),
     "lengths_with_offsets": attention(i32(3, 2, 0, 3, 6, 0, 3, 6)),
     "mask_for_each_query": attention(whole("i4", 2, 3, 3, below=2) | np.eye(3, dtype="i4")),
@@ -315,6 +318,22 @@ def test_a_padded_chunk_agrees_in_its_valid_rows():
     (y, k, _), (expected, keys, _) = ours(*case), theirs(*case)
     assert_same([y[0, :2], y[1, :1]], [expected[0, :2], expected[1, :1]])
     assert_same([k[0, :, :6], k[1, :, :3]], [keys[0, :, :6], keys[1, :, :3]])
+
+
+@pytest.mark.parametrize(("capacity", "first"), [(3, 2), (5, 4), (5, 7), (0, 2)])
+def test_a_cache_of_the_window_s_size_evicts_as_in_onnx_runtime(capacity, first):
+    """ONNX Runtime refuses one that is shorter than the window. Ours grows to that size."""
+    options = ROTARY | {"local_window_size": 3, "sliding_window_cache": 1}
+    own, other, end = cache(capacity), cache(max(capacity, 3)), 0
+    for count in first, *[1] * (9 - first):
+        end += count
+        new = [floats(2, 9, x.shape[2])[:, end - count : end] for x in GROUPED]
+        rest = [i32(end - 1, end - 1), np.int32(end), *WIDE_TABLES]
+        y, *own = ours(*grouped(*new, *own, *rest, **options))
+        expected, *other = theirs(*grouped(*new, *other, *rest, **options))
+        kept = np.s_[:, :, : min(end, 3)]  # later slots may be unspecified
+        assert_same([y, *(x[kept] for x in own)], [expected, *(x[kept] for x in other)])
+    assert own[0].shape == other[0].shape
 
 
 def test_tiny_f16_scales_do_not_underflow():

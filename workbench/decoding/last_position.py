@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from workbench import ops
 from workbench.decoding.signature import Signature
 from workbench.ir import Graph, Module, TensorType, Value, dims
 from workbench.ir.copying import with_input_types
 from workbench.ops.elementwise import Elementwise
+from workbench.ops.foreign import Composite
 
 
 def for_decoding(graph: Graph, signature: Signature) -> Graph:
     """Its nodes keep their ids. Outputs that are neither logits nor caches stay as they are."""
-    graph = _with_known_cache_extents(graph, signature)
+    graph = _without_eviction(_with_known_cache_extents(graph, signature))
     logits = graph.outputs[signature.logits]
     if len(logits.type.dims or ()) != 3 or logits.shape[1] == 1:
         return graph
@@ -37,6 +40,23 @@ def _with_known_cache_extents(graph: Graph, signature: Signature) -> Graph:
         if axis not in (cache.axis, cache.batch_axis) and (symbol := dims.symbol_name(extent))
     }
     return with_input_types(graph, [t.substitute(binding) for t in types]) if binding else graph
+
+
+def _without_eviction(graph: Graph) -> Graph:
+    """A cache that drops what has left its window gives the same logits if it keeps it.
+
+    It can then grow in place, like the others, and be cut back to any earlier length.
+    """
+    module, evicting = Module(graph), ("sliding_window_cache", 1)
+    for node in graph.order:
+        if isinstance(node.op, Composite) and evicting in node.op.settings:
+            settings = tuple(each for each in node.op.settings if each != evicting)
+            with module.edit("keep_whole_cache") as edit:
+                edit.update(node.id, op=replace(node.op, settings=settings))
+    if not module.steps:
+        return graph
+    module.refine_types()
+    return module.snapshot()
 
 
 def _works_by_position(y: Value) -> bool:

@@ -79,7 +79,7 @@ class CachedAttention(MultiOutputOp, FusedOp):
     extras: tuple[str, ...] = ()
 
     @property
-    def shape_operands(self) -> tuple[int, ...]:  # type: ignore[override]
+    def shape_operands(self) -> tuple[int, ...]:
         return (len(_REQUIRED),) if "total" in self.extras else ()
 
     @property
@@ -295,9 +295,14 @@ def _inserted(past: Value, new: Value, slots: Value, start: Value) -> Value:
     """Each row's past up to its `start`, then the new entries, then zeros."""
     is_past, is_used = slots < start, slots < start + extent_of(new, 2)
     source = select(is_past, slots, slots - start + extent_of(past, 2))
-    rows = select(is_used, source, 0)[:, None, :, None]
-    rows = broadcast_to(rows, (rows.shape[0], new.shape[1], rows.shape[2], 1), new)
-    return select(is_used[:, None, :, None], gather_nd(concat([past, new], 2), rows, 2), 0.0)
+    entries = slots_of(concat([past, new], 2), select(is_used, source, 0))
+    return select(is_used[:, None, :, None], entries, 0.0)
+
+
+def slots_of(cache: Value, slots: Value) -> Value:
+    """The entries of all heads that `slots`, (batch, count), lists for each row."""
+    shape = (slots.shape[0], cache.shape[1], slots.shape[1], 1)
+    return gather_nd(cache, broadcast_to(slots[:, None, :, None], shape, cache), 2)
 
 
 def repeated_heads(x: Value, heads: Any) -> Value:

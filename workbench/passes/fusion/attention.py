@@ -21,7 +21,8 @@ _MISSHAPEN = Declined("the scores are not one for each query and key")
 class _Scores(NamedTuple):
     """scale * product + mask. The leading axes may be regrouped on the way, into `batch`.
 
-    `fill` is the highest number that overwrites scores, if any does.
+    `fill` is the highest number that overwrites scores, if any does. With a `cap`, the first term
+    is cap * tanh(scale * product / cap).
     """
 
     product: Value
@@ -30,6 +31,16 @@ class _Scores(NamedTuple):
     batch: Shape = ()
     is_regrouped: bool = False
     fill: float | None = None
+    cap: float = 0.0
+
+
+class Found(NamedTuple):
+    """An attention, but for the `cap` on its scores. `batch` is set if its axes are regrouped."""
+
+    op: ops.Attention
+    operands: list[Value]
+    cap: float
+    batch: Shape | None
 
 
 _WEIGHTS = Label("weights", ops.Softmax.of("scores", bind="softmax"))
@@ -38,9 +49,10 @@ _GUARDED = ops.Select.of(
 )
 _WIDE_SOFTMAX = ops.Softmax.of(ops.Convert.of("scores", single_use=True), bind="softmax")
 _WIDENED = ops.Convert.of(Label("weights", _WIDE_SOFTMAX), single_use=True)
+SOFTMAX_OF_SCORES = ops.MatMul.of(AnyOf(_GUARDED, _WEIGHTS, _WIDENED), "v", bind="op")
 
 
-@rule(ops.MatMul.of(AnyOf(_GUARDED, _WEIGHTS, _WIDENED), "v", bind="op"))
+@rule(SOFTMAX_OF_SCORES)
 def recognize_attention(
     root: Value,
     weights: Value,
@@ -51,6 +63,33 @@ def recognize_attention(
     op: ops.MatMul,
 ) -> Value | Declined | None:
     """softmax(scale * q @ k.T + mask) @ v is Attention."""
+    found = read_attention(root, weights, scores, zero, v, softmax, op)
+    if not isinstance(found, Found):
+        return found
+    if found.cap:
+        return Declined("a tanh caps the scores")
+    if found.batch is None:
+        return found.op(*found.operands)
+    q, k, v, *masks = found.operands
+    if q.shape[:-2] != k.shape[:-2] or v.shape[:-2] != scores.shape[:-2]:
+        return _MISSHAPEN
+    try:
+        regrouped = [ops.reshape(x, (*found.batch, *x.shape[-2:])) for x in (q, k, v)]
+        return ops.reshape(found.op(*regrouped, *masks), root.shape)
+    except GraphError:  # no tensor at hand has one of the extents
+        return _MISSHAPEN
+
+
+def read_attention(
+    root: Value,
+    weights: Value,
+    scores: Value,
+    zero: Value | None,
+    v: Value,
+    softmax: ops.Softmax,
+    op: ops.MatMul,
+) -> Found | Declined | None:
+    """What a match of `SOFTMAX_OF_SCORES` computes."""
     if weights.user_count > (1 if zero is None else 2):
         inside = (root.node.id, root.inputs[0].node.id)
         others = [user.node for user in weights.users if user.node.id not in inside]
@@ -75,15 +114,7 @@ def recognize_attention(
     operands = [q, k, _swapped(v, op.transpose_b)]
     attend = ops.Attention(scale, zero is not None, mask_overwrites=found.fill is not None)
     masks = [] if found.mask is None else [found.mask]
-    if not found.is_regrouped:
-        return attend(*operands, *masks)
-    if q.shape[:-2] != k.shape[:-2] or v.shape[:-2] != scores.shape[:-2]:
-        return _MISSHAPEN
-    try:
-        regrouped = [ops.reshape(x, (*found.batch, *x.shape[-2:])) for x in operands]
-        return ops.reshape(attend(*regrouped, *masks), root.shape)
-    except GraphError:  # no tensor at hand has one of the extents
-        return _MISSHAPEN
+    return Found(attend, operands + masks, found.cap, found.batch if found.is_regrouped else None)
 
 
 def _read_scores(x: Value, room: int) -> _Scores | Declined:
@@ -98,6 +129,10 @@ def _read_scores(x: Value, room: int) -> _Scores | Declined:
         return other if isinstance(other, _Scores) else found
     if room and isinstance(x.op, ops.Select):
         return _read_filled(x, room - 1)
+    if room and isinstance(x.op, ops.Tanh):
+        found = _read_scores(x.inputs[0], room - 1)
+        if isinstance(found, _Scores) and not found.cap and found.mask is None:
+            return found._replace(cap=1.0)
     if room and (scaling := as_scaling(x)) and same_shape(x, scaling[1]):
         if isinstance(found := _read_scores(scaling[1], room - 1), Declined):
             return found
@@ -109,12 +144,13 @@ def _read_scores(x: Value, room: int) -> _Scores | Declined:
 
 
 def _scaled(found: _Scores, factor: float) -> _Scores | Declined:
+    found = found._replace(scale=found.scale * factor, cap=found.cap * abs(factor))
     if found.mask is None:
-        return found._replace(scale=found.scale * factor)
+        return found
     fill = None if found.fill is None else found.fill * factor
     if fill is not None and not fill <= ops.Attention.SWAMPING:
         return Declined("a scale after the mask brings it too near zero to overwrite the scores")
-    return found._replace(scale=found.scale * factor, mask=found.mask * factor, fill=fill)
+    return found._replace(mask=found.mask * factor, fill=fill)
 
 
 def _read_masked(x: Value, inner: Value, room: int) -> _Scores | Declined:

@@ -96,11 +96,18 @@ def _modelled_work(
         if node.id not in bound.costs:
             bound.costs[node.id] = node.op.cost(inputs, outputs)
         flops, moved = (int(n) if isinstance(n, int) else 0 for n in bound.costs[node.id])
+        site = kernel.selection.site
         if node.op.moves_data:  # what a donated operand holds is neither read nor written
-            site = kernel.selection.site
             kept = (inputs[x] for y, x in site.op.extends.items() if site.is_in_place(y))
             moved -= 2 * sum(type.nbytes for type in kept)
+        else:  # the cost is that of an update in place
+            copied = (inputs[x] for y, x in site.op.extends.items() if not site.is_in_place(y))
+            moved += sum(type.nbytes for type in copied)
         return flops, moved, shapes
+    if (
+        node.op.extends and not node.op.moves_data
+    ):  # it touches little of the cache that it is given
+        return 0, 0, shapes
     tensors = kernel.parameters.tensors
     return 0, int(sum(min(t.size * t.dtype.itemsize, t.storage.nbytes) for t in tensors)), shapes
 

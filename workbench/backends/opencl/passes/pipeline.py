@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from workbench.backends.opencl.passes.bf16 import MultiplyInBf16, StoreInBf16
+from workbench.backends.opencl.passes.cached_attention import fuse_cached_attention
 from workbench.backends.opencl.passes.concat_elision import ElideConcats
 from workbench.backends.opencl.passes.decomposition import DecomposeDeclined, Tidy, legalize_for
 from workbench.backends.opencl.passes.fusion import Fusion
@@ -18,6 +19,7 @@ def lowering_passes(selector: Selector, precision: str = "f32") -> list[Pass]:
         Specialize(),
         legalize_for(selector),
         Tidy(),
+        fuse_cached_attention,
         *family.before_fusion(device),
         *([MultiplyInBf16(), StoreInBf16()] if precision == "bf16" else []),
         DecomposeDeclined(selector),

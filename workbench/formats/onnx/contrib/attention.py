@@ -19,6 +19,7 @@ from workbench.formats.onnx.ops.attention import heads_apart
 from workbench.formats.onnx.registry import NodeInfo, Unreadable
 from workbench.ir import DType, GraphError, Value, constant
 from workbench.ops.arrangement import as_scalar, extent_of, positions
+from workbench.ops.nn.cached_attention import slots_of
 
 
 def _masked_attention(
@@ -146,6 +147,23 @@ def _for_each_row(numbers: Value, q: Value) -> Value:
     return ops.reshape(numbers, ops.shape_tensor([q.shape[0]], q)).astype(DType.i64)
 
 
+def _with_eviction(op: ops.CachedAttention, operands: dict[str, Any]) -> tuple[Value, ...]:
+    """The op on a cache of fixed size, which drops its oldest entries whenever it is full.
+
+    It keeps a window's worth each time. One that is shorter than the window first grows to it.
+    """
+    total, starts, ends = (operands[name] for name in ("total", "starts", "ends"))
+    capacity = ops.maximum(extent_of(operands["past_k"], 2), ops.minimum(total, op.window))
+    step = ops.maximum(capacity - op.window + 1, 1)
+    gone, dropped = (ops.maximum(n - capacity + step - 1, 0) // step * step for n in (starts, ends))
+    staged = {"total": capacity + extent_of(operands["q"], 2)}
+    staged |= {"starts": starts - gone, "ends": ends - gone}
+    result, *caches = op.on(operands | staged)
+    slots = (dropped - gone)[:, None] + ops.Iota()(capacity)
+    slots = ops.minimum(slots, staged["total"] - 1)
+    return result, *(slots_of(cache, slots) for cache in caches)
+
+
 @reads_contrib("GroupQueryAttention")
 def read_group_query_attention(
     q: Value,
@@ -184,7 +202,9 @@ def read_group_query_attention(
     smooth_softmax: int = -1,
     qk_output: int = 0,
 ) -> list[Value]:
-    if sliding_window_cache or {k_quant_type.upper(), v_quant_type.upper()} != {"NONE"}:
+    if {k_quant_type.upper(), v_quant_type.upper()} != {"NONE"}:
+        raise Unreadable
+    if sliding_window_cache and (bias is not None or qk_output or local_window_size <= 0):
         raise Unreadable
     if k is None or v is None:
         packed = heads_apart(q, num_heads + 2 * kv_num_heads)
@@ -221,7 +241,8 @@ def read_group_query_attention(
         k_epsilon=k_norm_epsilon or qk_norm_epsilon,
     )
     others = {"q_gain": q_gain, "k_gain": k_gain, "mask": bias, "sinks": sinks}
-    result, k, v = op.on(operands | others)
+    given = operands | others
+    result, k, v = _with_eviction(op, given) if sliding_window_cache else op.on(given)
     results = [ops.reshape(result, *result.shape[:2], result.shape[2] * result.shape[3])]
     if qk_output:
         assert isinstance(result.op, ops.CachedAttention)

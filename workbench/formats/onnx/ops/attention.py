@@ -9,11 +9,11 @@ import numpy as np
 
 from workbench import ops
 from workbench.formats.onnx.ops.linear import swapped
-from workbench.formats.onnx.registry import NodeInfo, Unreadable, present, reads, writes
+from workbench.formats.onnx.registry import NodeInfo, Unreadable, fixed, present, reads, writes
 from workbench.formats.onnx.write.lowering import Lowering, Written
-from workbench.ir import Value, constant
+from workbench.ir import GraphError, Value, constant
 from workbench.ops.arrangement import extent_of, positions
-from workbench.ops.nn.cached_attention import repeated_heads
+from workbench.ops.nn.cached_attention import repeated_heads, rotated
 from workbench.ops.operands import padded_axes
 
 _USUAL = {"softcap": 0, "left_window_size": -1, "right_window_size": -1}
@@ -70,6 +70,29 @@ def read_attention(
     op = ops.Attention(1 / math.sqrt(depth) if scale is None else scale, mask is not None)
     result = op(q, repeated_heads(k, heads), repeated_heads(v, heads), *present(bias))
     return [heads_together(result) if is_flat else result, k, v]
+
+
+@reads("RotaryEmbedding", whole=True)
+def read_rotary_embedding(
+    x: Value,
+    cosines: Value,
+    sines: Value,
+    places: Value | None = None,
+    *,
+    interleaved: int,
+    rotary_embedding_dim: int,
+    num_heads: int = 0,
+) -> Value:
+    if x.rank == 3 and num_heads <= 0:
+        raise GraphError("an input of three axes needs `num_heads`")
+    heads = heads_apart(x, num_heads) if x.rank == 3 else x
+    [width] = fixed([rotary_embedding_dim or heads.shape[3]])
+    tables = (t if places is None else ops.gather(t, places) for t in (cosines, sines))
+    cosines, sines = (table[:, :, None, : width // 2] for table in tables)
+    if fixed(cosines.shape[3:]) != (width // 2,):
+        raise GraphError(f"the tables need {width // 2} columns")
+    result = rotated(heads, cosines, sines, bool(interleaved))
+    return heads_together(result) if x.rank == 3 else result
 
 
 @writes(ops.Attention)
