@@ -74,7 +74,7 @@ def test_a_whole_node_of_an_earlier_release_becomes_the_op():
     settings = (("K", 32), ("N", 8), ("block_size", 32))
     old = ops.Composite("MatMulNBits", "com.microsoft", 1, settings, (True,) * 3)
     executable = wb.compile(wb.Graph([x], old(x, *map(wb.constant, weights.operands))))
-    assert isinstance(executable.kernels[-1].node.op, ops.BlockQuantizedMatMul)
+    assert [kernel.node.op.label for kernel in executable.kernels] == ["BlockQuantizedMatMul"]
     assert_near(executable(np.ones((1, 32), "f4")), [weights.matrix.sum(1)[None]], "float32")
 
 

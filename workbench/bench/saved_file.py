@@ -24,8 +24,8 @@ from workbench.common.wording import amount, duration, printable
 from workbench.formats.loading import load_graph
 from workbench.formats.onnx import write_onnx
 from workbench.ir import Constant, DType, Graph, InputError, WorkbenchError, evaluate_graph
-from workbench.ir.table import with_bodies
 from workbench.numerics import Agreement, Verdict
+from workbench.numerics.tolerance import may_round_to_int8
 from workbench.rewrite import Trace
 
 _LEAST_PAIRS, _MOST_PAIRS = 4, 400
@@ -282,8 +282,7 @@ class _Check:
 
 def _quantizes(graph: Graph) -> bool:
     """Whether it rounds data to integers, as MatMulNBits does within at its accuracy level 4."""
-    levels = (node.op.stated_attributes.get("accuracy_level") for node in with_bodies(graph.order))
-    return bool(numerics.quantized_types(graph.order)) or 4 in levels
+    return bool(numerics.quantized_types(graph.order)) or may_round_to_int8(graph.order)
 
 
 def _loss(actual: _Arrays, expected: _Arrays, quantized: Collection[DType]) -> float:

@@ -68,6 +68,8 @@ def _works_by_position(y: Value) -> bool:
         return False
     if isinstance(y.op, ops.MatMul):
         return not y.op.transpose_a and others[0].rank == 2
+    if isinstance(y.op, ops.RMSNorm | ops.LayerNorm):
+        return y.op.axis % x.rank == x.rank - 1 and all(other.rank < 2 for other in others)
     is_elementwise = isinstance(y.op, Elementwise)
     return isinstance(y.op, ops.BlockQuantizedMatMul) or (
         is_elementwise and all(other.type.size in (1, y.shape[-1]) for other in others)

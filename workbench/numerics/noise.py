@@ -8,13 +8,14 @@ import numpy as np
 
 from workbench.ir import Call, Constant, DType, Graph, Node, Parameter, TensorType
 from workbench.ir.evaluation import Arrays
-from workbench.numerics.metric import distance, errors, worst_element
+from workbench.numerics.metric import distance, errors, loss, worst_element
 from workbench.numerics.reference import run_precisely
 from workbench.numerics.tolerance import (
     KERNEL,
     Tolerance,
     are_few,
     is_requantized,
+    may_round_to_int8,
     most_noise,
     quantized_types,
     rounding_step,
@@ -26,6 +27,7 @@ _JITTER_UNITS = 2
 _SPREAD_MARGIN = 2  # the draws may all have fallen short of the worst
 _MEANINGLESS = 0.5  # an element that rounding can move this far shows nothing
 _MOST_EXCUSED = 0.25  # in a whole tensor; the margin times bf16's noise would excuse any value
+_INT8_MARGINS = ((loss, 2), (distance, 4))
 
 
 def kernel_agreement(
@@ -38,7 +40,30 @@ def kernel_agreement(
         return found
     parameters = tuple(Parameter(TensorType.of_array(x).plain())() for x in operands)
     alone = Graph(parameters, [Call(node.op, parameters, node.types).outputs[index]])
-    return second_opinion(actual, expected, alone, operands, 0, KERNEL)
+    return kernel_opinion(actual, expected, alone, operands, 0)
+
+
+def kernel_opinion(
+    actual: np.ndarray, expected: np.ndarray, reference: Graph, inputs: Arrays, index: int
+) -> Agreement:
+    """The `second_opinion` on a kernel, which unlike a rewrite may round activations to int8.
+
+    What that does depends on their outliers, so it is measured on these inputs.
+    """
+    is_comparable = (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if is_comparable and may_round_to_int8(reference.order):
+        rounded = run_precisely(reference, inputs, in_int8=True)[index]
+        # The norm shows a small fault in all elements, and the distance a large one in a few.
+        if all(
+            measure(actual, expected) <= margin * measure(rounded, expected) < math.inf
+            for measure, margin in _INT8_MARGINS
+        ):
+            error = distance(actual, expected)
+            summary = (
+                f"error {error:.2g}, which is the int8 rounding that its accuracy level allows"
+            )
+            return Agreement(Verdict.RIGHT, error, summary, index)
+    return second_opinion(actual, expected, reference, inputs, index, KERNEL)
 
 
 def second_opinion(

@@ -19,6 +19,7 @@ from workbench.ir import (
     evaluate_op,
 )
 from workbench.ir.evaluation import Arrays
+from workbench.numerics.tolerance import may_round_to_int8
 from workbench.ops.logic import Comparison
 from workbench.ops.reduction import ArgReduction
 from workbench.ops.unary import Stepped
@@ -26,13 +27,16 @@ from workbench.ops.unary import Stepped
 _DECIDING = Stepped | Comparison | ArgReduction | ops.Convert | ops.TopK | ops.Unique
 
 
-def run_precisely(graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int = 0) -> Arrays:
+def run_precisely(
+    graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int = 0, in_int8: bool = False
+) -> Arrays:
     """The outputs with all arithmetic in f64, rounded at the end to the graph's own types.
 
     Explicit conversions still round. With `jitter`, every float that a node may have rounded is
     moved at random by up to that much of itself, which shows how far rounding could take a result.
     An op that only decides, such as Floor or Less, reads inputs and constants as they are: no
     rounding can excuse a tie that is broken the wrong way there.
+    With `in_int8`, each product whose accuracy level allows it rounds its input, as kernels do.
     """
     generator = np.random.default_rng(seed)
     given: dict[int, tuple[np.ndarray, np.ndarray]] = {}  # (shaken, unmoved), by the first's id
@@ -43,6 +47,10 @@ def run_precisely(graph: Graph, inputs: Arrays, jitter: float = 0.0, seed: int =
             if isinstance(node.op, ops.ControlFlow) and node.op.bodies:
                 return node.op.execute_on_host(run, *operands)
             if isinstance(node.op, FusedOp) and node.op.bodies:
+                return run(node.op.expansion(types), operands)
+            if in_int8 and isinstance(node.op, ops.BlockQuantizedMatMul):
+                operands = [node.op.rounded(operands[0]), *operands[1:]]
+            elif in_int8 and isinstance(node.op, FusedOp) and may_round_to_int8([node]):
                 return run(node.op.expansion(types), operands)
             if isinstance(node.op, _DECIDING):
                 operands = [given[id(x)][1] if id(x) in given else x for x in operands]

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.ir import DType, Node
 from workbench.ir.table import with_bodies
+from workbench.ops.block_quantized import INT8_ACCURACY
 
 _F64_STEP, _F32_STEP = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
 _MOST_FLIPPED = 0.02  # of a quantized tensor's elements, which rounding may move by one
@@ -52,6 +53,9 @@ KERNEL = Tolerance(1e-10, 1e-4, 10, noise_margin=16)
 ENGINE = Tolerance(1e-3, 1e-3, 20)
 """A whole model on two engines, where the errors of all layers add up."""
 
+INT8_STEP = 1 / 127
+"""The `rounding_step` of kernels that `may_round_to_int8`, on data without outliers."""
+
 MAX_ERROR = 0.25
 """The `loss` that lower precision may bring to a node or an output, unless the user sets it."""
 
@@ -77,6 +81,12 @@ def quantized_types(nodes: Iterable[Node]) -> frozenset[DType]:
     """The integer types that these nodes, or their bodies, round floats to by quantizing."""
     found = (node.types for node in with_bodies(nodes) if node.op.quantizes)
     return frozenset(type.dtype for types in found for type in types if type.dtype.is_integer)
+
+
+def may_round_to_int8(nodes: Iterable[Node]) -> bool:
+    """Whether a kernel may round the input of a product among these nodes, or their bodies."""
+    levels = (node.op.stated_attributes.get("accuracy_level") for node in with_bodies(nodes))
+    return INT8_ACCURACY in levels
 
 
 def is_requantized(actual: np.ndarray, expected: np.ndarray) -> bool:

@@ -70,7 +70,9 @@ class PackBits(FusedOp):
         levels = ops.convert(x, DType.i32) - x.dtype.limits[0]
         levels = padded_axes(levels, {x.rank - 1: (0, -x.shape[-1] % count)})
         by_byte = reshaped(levels, (*x.shape[:-1], levels.shape[-1] // count, count))
-        return ops.convert(ops.sum(by_byte * (1 << np.arange(0, 8, bits, np.int32)), -1), DType.u8)
+        return ops.convert(
+            ops.sum(by_byte * (1 << np.arange(0, 8, bits, dtype=np.int32)), -1), DType.u8
+        )
 
 
 def packed_operands(integers: Value, zeros: Value | None, scales: Value) -> list[Value]:
@@ -185,6 +187,15 @@ class BlockQuantizedMatMul(BlockQuantized):
     @property
     def may_round_to_int8(self) -> bool:
         return self.accuracy_level == INT8_ACCURACY
+
+    def rounded(self, x: np.ndarray) -> np.ndarray:
+        """x as coarse as a kernel may make it: in 127ths of the peak of each block."""
+        starts = np.arange(0, x.shape[-1], self.block_size)
+        if not (self.may_round_to_int8 and x.size):
+            return x
+        units = np.maximum.reduceat(np.abs(x), starts, -1) / 127
+        units = np.where(units > 0, units, 1).repeat(self.block_size, -1)[..., : x.shape[-1]]
+        return np.rint(x / units) * units
 
     def infer(
         self, x: TensorType, levels: TensorType, scales: TensorType, zeros: TensorType | None = None

@@ -11,6 +11,7 @@ from workbench import ops
 from workbench.ir import (
     Call,
     Constant,
+    DType,
     LazyTensor,
     Op,
     Tensor,
@@ -19,6 +20,7 @@ from workbench.ir import (
     evaluate_op,
     postorder,
 )
+from workbench.ops.block_quantized import PackBits
 from workbench.ops.elementwise import Elementwise
 from workbench.ops.shapes import Reshaping
 from workbench.passes.facts import is_pure
@@ -95,8 +97,9 @@ def _apply(call: Call, operands: Sequence[Tensor]) -> list[Tensor]:
     is_free = isinstance(op, Reshaping | ops.Transpose)  # NumPy shares the operand's memory
     cannot_fail = isinstance(op, Elementwise | ops.Concat | ops.Slice)
     first = types[0]
+    is_packed = isinstance(op, ops.Concat | PackBits) and first.dtype is DType.u8
     # A view would keep a lazy operand in memory for good, and the disk cache would copy it.
-    may_wait = is_free or (cannot_fail and first.dtype.is_float)
+    may_wait = is_free or is_packed or (cannot_fail and first.dtype.is_float)
     is_large = first.is_static and _bytes(call.outputs[0]) >= _LAZY_FROM
     if may_wait and is_large and depth < _DEEPEST_RECIPE:
         return [LazyTensor(first.plain(), lambda: compute()[0], operands)]

@@ -16,6 +16,7 @@ from workbench.passes.cse import merge_duplicates, merge_equal_weights, remove_d
 from workbench.passes.folding import fold_constants
 from workbench.passes.fusion.activations import recognize_activations
 from workbench.passes.fusion.attention import fuse_attention
+from workbench.passes.fusion.block_quantized import pack_blocked_weights
 from workbench.passes.fusion.matmul import fuse_gemm, merge_products, unflatten_products
 from workbench.passes.fusion.normalizations import recognize_normalizations
 from workbench.passes.fusion.recurrent import fuse_lstm_cells, fuse_lstm_layers
@@ -39,6 +40,7 @@ WITHHELD = "`skip` names it"
 # Other engines fuse the forms that these passes destroy, or the result cannot be trained.
 BACKEND_ONLY: tuple[RulePass, ...] = (
     merge_equal_weights,
+    pack_blocked_weights,
     merge_products,
     hoist_above_splits,
 )
@@ -67,6 +69,7 @@ FULL_PIPELINE: tuple[Pass, ...] = (
     fuse_lstm_cells,
     unflatten_products,
     fold_into_weights,
+    pack_blocked_weights,
     merge_products,
     simplify_concats,
     hoist_above_splits,

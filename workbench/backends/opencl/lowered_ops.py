@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -181,3 +181,92 @@ class MixedAttention(MixedProduct, ops.Attention):
 
     plain = ops.Attention
     factors = 3
+
+
+Operand = TypeVar("Operand")
+
+GATES: dict[str, Op] = {
+    "silu": ops.Silu(),
+    "gelu": ops.Gelu(),
+    "gelu_tanh": ops.Gelu(approximate=True),
+    "relu": ops.Relu(),
+    "sigmoid": ops.Sigmoid(),
+}
+NORMS: dict[str, type[ops.RMSNorm | ops.LayerNorm]] = {"rms": ops.RMSNorm, "layer": ops.LayerNorm}
+
+
+class Projection(FusedOp):
+    """x times a matrix of weights, as `dtype`, with an optional norm before it and gate after it.
+
+    `extras` names the operands that follow x and the weights:
+
+    - `scales` and `zeros`, if the weights have `bits`. These are `BlockQuantizedMatMul`'s.
+      Otherwise the weights are floats, [K, N], or [N, K] if `transposed`.
+    - `gain` and `shift`, for a `norm` of `NORMS` over x's last axis.
+    - `bias`, which is added before a `gate` of `GATES`. That activates one half of the columns, the
+      second if `gate_is_last`, and multiplies it by the other half.
+    """
+
+    family = "matrix"
+    compute_bound = True
+    widens = False
+    dtype: DType
+    extras: tuple[str, ...] = ()
+    transposed: bool = False
+    bits: int = 0
+    block_size: int = 0
+    accuracy_level: int = 0
+    norm: str = ""
+    epsilon: float = 0.0
+    gate: str = ""
+    gate_is_last: bool = False
+
+    @property
+    def product(self) -> ops.MatMul | ops.BlockQuantizedMatMul:
+        if self.bits:
+            return ops.BlockQuantizedMatMul(self.bits, self.block_size, self.accuracy_level)
+        return ops.MatMul(transpose_b=self.transposed)
+
+    @property
+    def label(self) -> str:
+        norm = [NORMS[self.norm].__name__] if self.norm else []
+        return "+".join([*norm, self.product.label, *["Gate"] * bool(self.gate)])
+
+    def named(self, operands: Sequence[Operand]) -> dict[str, Operand]:
+        names = ("x", "weights", *self.extras)
+        require(len(operands) == len(names), f"it takes {len(names)} operands")
+        return dict(zip(names, operands, strict=True))
+
+    def columns(self, weights: Sequence[Dim]) -> Dim:
+        """The product's, given the shape of the weights."""
+        return weights[0 if self.bits or self.transposed else 1]
+
+    def output_dtypes(self, *inputs: TensorType) -> Sequence[DType]:
+        return (self.dtype,)
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        x, weights, *_ = self.named(inputs).values()
+        columns = self.columns(weights.shape)
+        return TensorType(self.dtype, (*x.shape[:-1], columns // 2 if self.gate else columns))
+
+    def decompose(self, *inputs: Value) -> Value:
+        given = self.named(inputs)
+
+        def these(*names: str) -> list[Value]:
+            return [given[name] for name in names if name in given]
+
+        x, weights = given["x"], given["weights"]
+        if self.norm:
+            x = NORMS[self.norm](epsilon=self.epsilon)(x, *these("gain", "shift"))
+        weights = weights if self.bits else ops.convert(weights, self.dtype)
+        y = self.product(ops.convert(x, self.dtype), weights, *these("scales", "zeros"))
+        if not self.gate:
+            return y
+        y = sum(these("bias"), y)
+        halves = ops.split(y, [y.shape[-1] // 2] * 2, y.rank - 1)
+        activated, linear = reversed(halves) if self.gate_is_last else halves
+        return GATES[self.gate](activated) * linear
+
+    def flops(self, inputs: Types, outputs: Types) -> Dim:
+        x, weights, *_ = inputs
+        return 2 * x.size * self.columns(weights.shape)

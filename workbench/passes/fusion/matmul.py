@@ -126,12 +126,38 @@ def _has_own_matrix(product: Value) -> bool:
     return is_fixed and weights.rank == 2 and not would_be_copied(weights)
 
 
+@rule(ops.BlockQuantizedMatMul.of("x", fixed("levels"), ..., bind="op"))
+def merge_packed_products(
+    root: Value, x: Value, op: ops.BlockQuantizedMatMul
+) -> dict[Value, Value] | None:
+    """Products of one value with packed weights, such as Q, K and V, are one wider product."""
+    if not 1 < x.user_count <= _MOST_SIBLINGS:
+        return None
+
+    def kind(y: Value) -> object:
+        return y.op, y.inputs[0], y.inputs[1].shape[1:], [each.dtype for each in y.inputs]
+
+    products = (Value(user) for user in x.users if user.op == op)
+    siblings = [y for y in products if kind(y) == kind(root) and _has_own_rows(y)]
+    if len(siblings) < 2:
+        return None
+    rows = [[ops.reshape(each, y.shape[-1], -1) for each in y.inputs[1:]] for y in siblings]
+    merged = op(x, *(folded(ops.concat(parts)) for parts in zip(*rows, strict=True)))
+    widths = [y.shape[-1] for y in siblings]
+    return dict(zip(siblings, ops.split(merged, widths, merged.rank - 1), strict=True))
+
+
+def _has_own_rows(product: Value) -> bool:
+    stored = product.inputs[1:]
+    return all(x.is_constant and x.type.size for x in stored) and not would_be_copied(stored[0])
+
+
 unflatten_products = RulePass(
     "unflatten_products", [multiply_unflattened], "Removes the reshapes around matrix products."
 )
 merge_products = RulePass(
     "merge_products",
-    [merge_sibling_products, merge_integer_products],
+    [merge_sibling_products, merge_integer_products, merge_packed_products],
     "Makes one wide product of those that read the same value.",
 )
 fuse_gemm = RulePass(

@@ -28,7 +28,7 @@ from workbench.numerics import (
     rounding_step,
     says_nothing,
 )
-from workbench.numerics.noise import second_opinion
+from workbench.numerics.noise import kernel_opinion
 
 _MOST_BULK = 16  # of a node that cannot be shrunk
 _UNWRITTEN = 0xFF  # a NaN in every float
@@ -145,6 +145,6 @@ def _judged(
     for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
         found = agreement([got], [wanted], KERNEL, step=step, quantized=quantized)
         if found.verdict is Verdict.WRONG:
-            found = second_opinion(got, wanted, reference, operands, index, KERNEL)
+            found = kernel_opinion(got, wanted, reference, operands, index)
         findings.append(found)
     return max(findings, key=lambda each: (each.verdict is Verdict.WRONG, each.ok, each.error))

@@ -12,6 +12,7 @@ from workbench.backends.opencl.lowered_ops import (
     MixedConvolution,
     MixedMatMul,
     MixedProduct,
+    Projection,
 )
 from workbench.ir import DType, Edit, Module, StoredCall, Value, dims
 from workbench.passes.folding import folded
@@ -48,6 +49,15 @@ class MultiplyInBf16(Pass):
                         module.call(weights[x.node.id]).output if is_weight else _rounded(x, edit)
                     )
                 edit.replace(call.output, mixed(**call.op.attributes)(*operands))
+        for id in [node.id for node in module.order if isinstance(node.op, Projection)]:
+            self._round_weights(module, module.call(id))
+
+    def _round_weights(self, module: Module, projection: StoredCall) -> None:
+        """A decoder's layer waits for its weights, so it gains by their size alone."""
+        x, weights, *others = projection.inputs
+        if weights.dtype is DType.f32:
+            with module.edit(self.name, "The weights are rounded to bf16.") as edit:
+                edit.replace(projection.output, projection.op(x, _rounded(weights, edit), *others))
 
 
 def _gains(call: StoredCall) -> bool:

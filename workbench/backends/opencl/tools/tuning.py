@@ -19,6 +19,7 @@ from workbench.backends.opencl.tools.trial import Trial
 from workbench.backends.opencl.tools.tuning_cache import problem_of
 from workbench.ir import InputError, WorkbenchError
 from workbench.numerics import KERNEL, agreement, quantized_types, says_nothing
+from workbench.numerics.tolerance import INT8_STEP, may_round_to_int8
 
 _LEAST_GAIN = 0.04  # a smaller one is as likely to be noise
 _HOPELESS = 3.0  # times the best: such a choice is not timed again, and its options are not tried
@@ -85,6 +86,7 @@ class _Search:
         self._names = [candidate.name for candidate in selector.candidates(self._trial.site.op)]
         self._rejected: dict[str, str] = {}
         self._quantized = quantized_types([kernels[0].node])
+        self._step = INT8_STEP if may_round_to_int8([kernels[0].node]) else 0.0
         self._expected: list[np.ndarray] = []
 
     def run(self, problem: str) -> TunedProblem:
@@ -130,7 +132,9 @@ class _Search:
     def _is_right(self, entrant: _Entrant) -> bool:
         try:
             outputs = self._trial.outputs(entrant.bound)
-            found = agreement(outputs, self._expected, KERNEL, quantized=self._quantized)
+            found = agreement(
+                outputs, self._expected, KERNEL, step=self._step, quantized=self._quantized
+            )
             fault = None if found.ok else f"it gives wrong values: {found.summary}"
         except WorkbenchError as error:
             fault = str(error)

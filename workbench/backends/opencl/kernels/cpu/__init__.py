@@ -15,6 +15,7 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     integers,
     matmul,
     overlap_add,
+    projection,
     recurrent,
     rows,
     sliding,
@@ -26,6 +27,7 @@ from workbench.backends.opencl.kernels.cpu.windows import check_images
 from workbench.backends.opencl.lowered_ops import MixedConvolution
 from workbench.backends.opencl.passes.attention_heads import read_heads_in_place
 from workbench.backends.opencl.passes.layouts import AssignLayouts, LayoutPreference, channels_last
+from workbench.backends.opencl.passes.projections import fuse_projections, narrow_exact_weights
 from workbench.backends.opencl.passes.stored_weights import expand_stored_weights
 from workbench.backends.opencl.plan.family import Family
 from workbench.ir import Op, TensorType, Types
@@ -79,7 +81,12 @@ def _layout_preference(op: Op, inputs: Types, output: TensorType) -> LayoutPrefe
 FAMILY = Family(
     FAMILY_NAME,
     elides_concats=True,
-    before_fusion=lambda _: [expand_stored_weights, read_heads_in_place],
+    before_fusion=lambda _: [
+        expand_stored_weights,
+        read_heads_in_place,
+        fuse_projections,
+        narrow_exact_weights,
+    ],
     after_fusion=lambda _: [AssignLayouts(_layout_preference, [FAMILY_NAME])],
     why_no_bf16=why_no_bf16,
 )
