@@ -3,6 +3,8 @@
 from playwright.sync_api import expect
 
 from tests.browser.lab import type_into, type_over
+from tests.support import require
+from workbench.backends.opencl.tools.intel_compiler import find_ocloc
 
 SETUP = """\
 import numpy as np, workbench as wb
@@ -74,3 +76,14 @@ def test_drafts_stay_with_their_kernels_while_python_is_slow(notebook):
     rows.nth(0).click()
     expect(source).to_have_value(first + "// mine")
     expect(lab.get_by_label("Group size")).to_have_value("8, 8")
+
+
+def test_the_assembly_of_an_emulated_gpu_opens_beside_the_text(notebook):
+    require(find_ocloc(), "ocloc")
+    lab = notebook.run(SETUP.replace('target="gpu"', 'emulate="dg2"'))
+    assembly = lab.get_by_label("Assembly", exact=True)
+    lab.get_by_role("button", name="Registers").click()
+    expect(lab.locator(".wb-lab-build")).to_contain_text(["Arc A770"], timeout=60_000)
+    expect(assembly).to_contain_text("mad (16|M0)")
+    lab.get_by_role("button", name="Assembly").click()
+    expect(assembly).to_be_hidden()

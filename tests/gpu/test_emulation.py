@@ -8,10 +8,12 @@ import pytest
 
 import workbench as wb
 from tests.gpu.machines import device_for
+from tests.support import require
 from workbench import ops
 from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.emulation import emulating
 from workbench.backends.opencl.intel_gpus import GPUS
+from workbench.backends.opencl.tools.intel_compiler import find_ocloc
 from workbench.ir import DeviceError, InputError
 from workbench.profiling.export import WRITERS
 from workbench.ui import Counters
@@ -85,3 +87,14 @@ def test_no_buffer_is_rounded_past_the_devices_limit(gpu):
     device = replace(emulating(gpu), max_buffer_bytes=(1 << 20) + 4)
     for size in (device.max_buffer_bytes, 1 << 20, 900_000):
         assert size <= memory.allocate(device, size).buffer.size <= device.max_buffer_bytes
+
+
+def test_the_lab_builds_for_the_emulated_gpu_with_its_options():
+    """Ponte Vecchio is asked for a correctly rounded division, which is a sequence of `madm`."""
+    require(find_ocloc(), "ocloc")
+    x, y = (wb.parameter(name, "f32", (64,)) for name in "xy")
+    editor = wb.edit_kernel(wb.compile(wb.Graph([x, y], [x / y]), emulate="pvc"), 0)
+    [own], [on_xe_lp] = editor.registers(), editor.registers(gpus="tgllp")
+    assert own.gpu == "pvc" and own.instruction_count("madm") > 0
+    assert on_xe_lp.instruction_count("madm") == 0 < on_xe_lp.instruction_count("math.inv")
+    assert own.instruction_count() < len(own.listing.splitlines())

@@ -2,100 +2,33 @@
 
 from __future__ import annotations
 
-import platform
 import time
+import warnings
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from importlib import metadata
-from typing import NamedTuple
+from typing import cast
 
+import pyopencl as cl
 from tqdm.auto import tqdm
 
 from workbench.backends.opencl import OpenCLBackend
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.discovery import list_devices, position_of
+from workbench.backends.opencl.driver.verdicts import StoredVerdicts
+from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.kernels.families import TARGETS, load_family
+from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.tools.peaks import Peaks, measure_peaks
-from workbench.bench.kernel_cases import KINDS, Cases, Kind, Sampler
+from workbench.bench import kernel_cases
+from workbench.bench.device_report import Finding, Report
+from workbench.bench.kernel_cases import Cases, Kind, Sampler
 from workbench.ir import DType
 from workbench.runtime.worker import Worker, WorkerFailure
 
+KINDS = (*kernel_cases.KINDS, *kernel_cases.PORTABLE_KINDS)
+
 _ROUNDS = ((DType.f32, False), (DType.f16, True))  # the type, and whether shapes are symbolic
-_TIME_LIMIT = 120  # seconds for one graph, which a hung driver would never finish
-_PACKAGES = ("graph-workbench", "pyopencl", "numpy")
-_EXTENSIONS = ("cl_khr_fp16", "cl_khr_fp64", "cl_intel_subgroups", "cl_intel_subgroups_short")
-
-
-class Finding(NamedTuple):
-    """One case. `failure` says what went wrong, if anything did."""
-
-    target: str
-    case: str
-    dtype: DType
-    kernels: tuple[str, ...] = ()
-    error: float = 0.0
-    failure: str | None = None
-
-
-@dataclass(repr=False)
-class Report:
-    """Its text is made to be pasted into a bug report. It names no user, host or file."""
-
-    device: Device
-    findings: list[Finding]
-    skipped: dict[str, str]
-    """Why each family that was left out cannot run on the device."""
-    peaks: Peaks | str
-    """Or why they could not be measured."""
-    seconds: float
-
-    @property
-    def passed(self) -> bool:
-        return isinstance(self.peaks, Peaks) and not any(each.failure for each in self.findings)
-
-    def __repr__(self) -> str:
-        facts = [f"{label:<11}{text}" for label, text in self._facts().items()]
-        families = [f"{target:<11}{self._summary(target)}" for target in TARGETS]
-        failures = [
-            f"FAILED {each.target}, {each.case}, {each.dtype} "
-            f"({', '.join(each.kernels) or 'no kernel ran'}): {each.failure}"
-            for each in self.findings
-            if each.failure
-        ]
-        verdict = f"{'Passed' if self.passed else 'Failed'} in {self.seconds:.0f} s."
-        return "\n\n".join(
-            "\n".join(part) for part in (facts, families, failures, [verdict]) if part
-        )
-
-    def _facts(self) -> dict[str, str]:
-        device, peaks = self.device, self.peaks
-        if isinstance(peaks, Peaks):
-            peaks = (
-                f"{peaks.flops / 1e9:,.0f} GFLOP/s in f32, {peaks.bandwidth / 1e9:,.1f} GB/s from "
-                f"memory, {peaks.cache_bandwidth / 1e9:,.0f} GB/s from cache (measured)"
-            )
-        shared = ", shared with the host" if device.shares_host_memory else ""
-        return {
-            "device": f"{device}, {device.kind}, driver {device.driver}",
-            "limits": f"{device.compute_units} compute units, groups of {device.max_group_size}, "
-            f"sub-groups of {', '.join(map(str, device.sub_group_sizes)) or 'no fixed size'}",
-            "memory": f"{device.memory_bytes / 2**30:.1f} GiB{shared}, "
-            f"{device.local_memory_bytes // 1024} KiB local",
-            "has": ", ".join(name for name in _EXTENSIONS if name in device.extensions) or "-",
-            "system": f"{platform.platform()}, Python {platform.python_version()}",
-            "packages": ", ".join(f"{name} {_version(name)}" for name in _PACKAGES),
-            "peaks": peaks,
-        }
-
-    def _summary(self, target: str) -> str:
-        if target in self.skipped:
-            return f"skipped: {self.skipped[target]}"
-        own = [each for each in self.findings if each.target == target]
-        right = [each for each in own if not each.failure]
-        errors = {dtype: [x.error for x in right if x.dtype is dtype] for dtype, _ in _ROUNDS}
-        worst = (f"{max(found, default=0):.0e} in {dtype}" for dtype, found in errors.items())
-        default = " (the default here)" if target == self.device.default_target else ""
-        return f"{len(right)} of {len(own)} cases right, largest error {', '.join(worst)}{default}"
+_TIME_LIMIT = 300  # seconds for one graph, which a hung driver would never finish
 
 
 class _Checker:
@@ -110,21 +43,40 @@ class _Checker:
     def run(self, target: str, kinds: Sequence[Kind], number: int) -> list[Finding]:
         dtype, is_symbolic = _ROUNDS[number]
         cases = Cases.draw(kinds, Sampler(number, dtype, is_symbolic))
-        executable = OpenCLBackend(self._device, target).compile(cases.graph)
-        agreements = cases.agreements(executable(*cases.inputs))
+        with warnings.catch_warnings(action="ignore"):  # What is set aside goes in the report.
+            backend = OpenCLBackend(self._device, target)
+            executable = cast(OpenCLExecutable, backend.compile(cases.graph))
+            agreements = cases.agreements(executable(*cases.inputs))
+        times: defaultdict[tuple[int | None, str], float] = defaultdict(float)
+        for event in executable.run_timed(cases.inputs):
+            times[event.node, event.name] += event.duration
         findings = []
         for kind, (name, found) in zip(kinds, agreements.items(), strict=True):
             kernels = cases.kernels_of(name, executable.kernels)
-            names = tuple(dict.fromkeys(kernel.candidate for kernel in kernels))
+            seconds: defaultdict[str, float] = defaultdict(float)
+            for kernel in kernels:
+                seconds[kernel.candidate] += times.pop((kernel.node.id, kernel.name), 0.0)
             failure = None if found.ok else f"{found.verdict}: {found.summary}"
-            findings.append(Finding(target, kind.__name__, dtype, names, found.error, failure))
+            outcome = found.error, failure, dict(seconds), self._logs(kernels)
+            findings.append(Finding(target, kind.__name__, dtype, tuple(seconds), *outcome))
+        # The cases of such a candidate were right, but only because the next one ran them.
+        for check in (each for each in executable.kernel_checks if each.is_failure):
+            finding = Finding(target, check.use, dtype, (check.candidate,), failure=check.detail)
+            findings.append(finding._replace(logs=(check.log,) if check.log else ()))
         return findings
+
+    def _logs(self, kernels: Sequence[Kernel]) -> tuple[str, ...]:
+        built = self._device.session.programs.kernels([kernel.version for kernel in kernels])
+        query = self._device.handle, cl.program_build_info.LOG
+        logs = (str(kernel.program.get_build_info(*query)).strip() for kernel in built)
+        return tuple(filter(None, dict.fromkeys(logs)))
 
 
 def check_device(device: Device, kinds: Sequence[Kind] = KINDS) -> Report:
     """Run cases of each of `kinds` with every family that `device` has the extensions for."""
     began = time.perf_counter()
     number = position_of(device)
+    StoredVerdicts(device).forget()  # so that the first-use check runs anew, too
     lacking = {target: load_family(target).missing_extensions(device) for target in TARGETS}
     skipped = {target: f"it needs {', '.join(names)}" for target, names in lacking.items() if names}
     findings = []
@@ -160,7 +112,9 @@ def _run_alone(device: int, target: str, kind: Kind, number: int) -> Finding:
         return _run_apart(device, target, [kind], number)[0]
     except WorkerFailure as failure:
         cause = " ".join(str(failure).split())[:400]
-        return Finding(target, kind.__name__, _ROUNDS[number][0], failure=cause)
+        return Finding(
+            target, kind.__name__, _ROUNDS[number][0], failure=cause, logs=(str(failure),)
+        )
 
 
 def _run_apart(device: int, target: str, kinds: Sequence[Kind], number: int) -> list[Finding]:
@@ -168,10 +122,3 @@ def _run_apart(device: int, target: str, kinds: Sequence[Kind], number: int) -> 
         worker.create(_Checker, device)
         findings: list[Finding] = worker.call_within(_TIME_LIMIT, "run", target, kinds, number)
         return findings
-
-
-def _version(package: str) -> str:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:
-        return "(not installed)"

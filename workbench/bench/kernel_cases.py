@@ -227,6 +227,23 @@ def long_scatter(draw: Sampler) -> Value:
     return ops.scatter_nd(draw.data(rows, columns), places, updates, reduction)
 
 
+def gathering(draw: Sampler) -> Value:
+    rows, columns = 1 + draw.extent(30), draw.extent(40)
+    x, places = draw.data(rows, columns), np.arange(7 * columns).reshape(7, columns) ** 2 % rows
+    picked = ops.gather(x, places[:, 0]), ops.gather_nd(x, places[:, -1:])
+    return picked[0] * picked[1] + ops.gather_elements(x, places)
+
+
+def joining(draw: Sampler) -> Value:
+    x = draw.data(draw.free(5), 2 + draw.extent(20))
+    return ops.tile(ops.concat([x, ops.pad(x, (0, 2), (0, 1))], 1), (2, 3))
+
+
+def determinant(draw: Sampler) -> Value:
+    diagonal = 8 * np.eye(4, dtype=draw.dtype.numpy)  # far from singular
+    return ops.Determinant()(draw.data(draw.free(9), 4, 4) + diagonal)
+
+
 Kind = Callable[[Sampler], Value]
 
 KINDS: tuple[Kind, ...] = (
@@ -253,6 +270,10 @@ KINDS: tuple[Kind, ...] = (
     long_running_sum,
     long_scatter,
 )
+
+
+PORTABLE_KINDS: tuple[Kind, ...] = (gathering, joining, determinant)
+"""Ops that every family leaves to the portable kernels."""
 
 
 class Cases(NamedTuple):

@@ -7,6 +7,7 @@ import argparse
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.discovery import choose_device, list_devices, why_unusable
 from workbench.backends.opencl.kernels.families import TARGETS, load_family
+from workbench.cli.options import check_output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,16 +17,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--check",
         action="store_true",
-        help="test every kernel family on the device and measure its peaks (about a minute)",
+        help="test every kernel family on the device and measure its peaks (a few minutes)",
+    )
+    parser.add_argument(
+        "--report",
+        metavar="FILE",
+        help="check, and write the device, each kernel's verdict and time, and the build logs as "
+        "JSON, with no user name or folder",
     )
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.check:
+    if arguments.check or arguments.report:
         from workbench.bench.device_check import check_device
 
+        path = arguments.report and check_output(arguments.report)
         report = check_device(choose_device(arguments.device))
         print(report)
+        if path:
+            report.save(path)
+            print(f"The report is in {arguments.report}.")
         return 0 if report.passed else 1
     chosen = choose_device(arguments.device)
     for position, device in enumerate(list_devices()):

@@ -117,9 +117,13 @@ class KernelEditor:
         self.kernel = self.executable.revert_kernel(self.kernel)
 
     def registers(
-        self, source: str | None = None, gpus: Iterable[str] = intel_compiler.GPUS
+        self, source: str | None = None, gpus: Iterable[str] | None = None
     ) -> list[IntelBuild]:
-        """The register use and spills on Intel GPUs, from `ocloc`. No GPU is needed."""
+        """The assembly, register use and spills on Intel GPUs, from `ocloc`. No GPU is needed.
+
+        An executable that emulates a GPU is compiled for that one, unless `gpus` names others.
+        """
+        gpus = intel_compiler.gpus_like(self.executable.device) if gpus is None else gpus
         text = KernelSource(self.source if source is None else source, self.kernel.name)
         return [
             intel_compiler.build_for(gpu, text)

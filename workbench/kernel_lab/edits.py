@@ -14,6 +14,7 @@ from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.plan.candidates import Choice
 from workbench.backends.opencl.plan.kernel import Kernel
+from workbench.backends.opencl.tools.intel_compiler import IntelBuild
 from workbench.ir import InputError
 from workbench.kernel_lab.attempt import Attempt
 
@@ -59,7 +60,7 @@ class KernelWork:
     """The user's text that Revert or a cell last took out of the fields."""
     accepted: tuple[KernelSource, KernelSource] | None = None
     attempt: tuple[KernelSource, Attempt] | None = None
-    registers: list[dict[str, Any]] = field(default_factory=list)
+    builds: list[IntelBuild] = field(default_factory=list)
 
     def replacement_for(self, kernel: Kernel) -> KernelSource | None:
         if self.accepted is None:

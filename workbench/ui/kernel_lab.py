@@ -10,7 +10,7 @@ import traitlets
 from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.intel_gpus import GPUS
 from workbench.backends.opencl.plan.kernel import Kernel
-from workbench.backends.opencl.tools.intel_compiler import find_ocloc
+from workbench.backends.opencl.tools.intel_compiler import IntelBuild, find_ocloc
 from workbench.common.wording import plural
 from workbench.drawing.listing import listing_png
 from workbench.drawing.theme import family_of
@@ -42,11 +42,12 @@ class KernelLab(View, Selecting):
     draft = traitlets.Dict(help="The text in the fields.").tag(sync=True)
     result = traitlets.Dict().tag(sync=True)
     registers = traitlets.List[dict[str, Any]]().tag(sync=True)
+    assembly = traitlets.Dict(help="That of one of the `registers`, if it is open.").tag(sync=True)
     set_aside = traitlets.List[dict[str, Any]]().tag(sync=True)
 
     def __init__(self, executable: OpenCLExecutable, inputs: Any = None, **traits: Any) -> None:
         super().__init__(edits=traits.pop("edits", None) or KernelEdits())
-        self._key = ""
+        self._key = self._assembly_gpu = ""
         self._known: dict[str, Kernel] = {}  # all that the browser may still name
         self.show(executable, inputs)
         self.observe(self._follow_selection, "selection")
@@ -93,6 +94,20 @@ class KernelLab(View, Selecting):
         """Show the register use and spills on Intel GPUs."""
         self._count(self._key, self.editor, source)
 
+    def show_assembly(self, gpu: str | None = None) -> None:
+        """Open Intel's assembly beside the text: for `gpu`, or else for the first GPU."""
+        if not self._work(self._key).builds:
+            self.count_registers(self.draft["source"])
+        built = [build.gpu for build in self._work(self._key).builds]
+        if gpu not in (None, *built):
+            raise InputError(f"The kernel is built for {', '.join(built)}, and not for {gpu!r}.")
+        self.on_assembly(gpu or built[0])
+
+    def on_assembly(self, gpu: str) -> None:
+        with self.lock:
+            self._assembly_gpu = gpu
+            self._publish()
+
     def on_select(self, kernel: str) -> None:
         if kernel in self._kernels:
             self._open(kernel)
@@ -110,7 +125,8 @@ class KernelLab(View, Selecting):
             with self.lock:
                 if self._draft(kernel) == draft:  # the launch sizes were rounded to whole groups
                     self._keep(kernel, draft_of(attempt.version))
-            if attempt.seconds and find_ocloc() and "gpu" in editor.kernel.family:
+            is_for_gpu = "gpu" in editor.kernel.family or editor.executable.device.emulates
+            if attempt.seconds and find_ocloc() and is_for_gpu:
                 self._count(kernel, editor, draft["source"])
 
         self.start("Trying", try_and_count)
@@ -129,7 +145,7 @@ class KernelLab(View, Selecting):
         work = self._work(kernel)
         if mine != draft_of(editor.kernel.original):
             work.replaced = mine
-        work.draft, work.attempt, work.registers = {}, None, []
+        work.draft, work.attempt, work.builds = {}, None, []
         self._refresh()
 
     def on_restore(self, kernel: str) -> None:
@@ -153,6 +169,8 @@ class KernelLab(View, Selecting):
 
     def on_count(self, kernel: str) -> None:
         editor, source = self._editor_of(kernel), self._draft(kernel)["source"]
+        # With one GPU to build for, its assembly is what the user is after.
+        self._assembly_gpu = self.executable.device.emulates or self._assembly_gpu
         self.start("Compiling for Intel GPUs", lambda: self._count(kernel, editor, source))
 
     def after_cell(self) -> None:
@@ -175,7 +193,7 @@ class KernelLab(View, Selecting):
         """The verdict goes to the kernel that was tried, whichever is on show by then."""
         kept = self._work(key)
         with self.lock:
-            kept.attempt, kept.registers = None, []
+            kept.attempt, kept.builds = None, []
             self._publish()
         attempt = editor.attempt(
             source, work, group, time_limit=self.time_limit, report=self.report
@@ -191,8 +209,7 @@ class KernelLab(View, Selecting):
         builds = editor.registers(source)
         with self.lock:
             if self._draft(key)["source"] == draft["source"]:
-                rows = [b._asdict() | {"assembly": "", "name": GPUS[b.gpu].name} for b in builds]
-                self._work(key).registers = rows
+                self._work(key).builds = builds
                 self._publish()
 
     def _choose(self, key: str, name: str | None, options: dict[str, Any]) -> None:
@@ -226,7 +243,7 @@ class KernelLab(View, Selecting):
     def _keep(self, key: str, draft: Draft) -> None:
         work = self._work(key)
         if draft["source"] != self._draft(key)["source"]:
-            work.registers = []
+            work.builds = []
         work.draft = dict(draft.items() - self._running(key).items())
         self._publish()
 
@@ -285,7 +302,9 @@ class KernelLab(View, Selecting):
             }
             self.draft = self._draft(key)
             self.result = _described(attempt) if attempt else {}
-            self.registers = work.registers
+            self.registers = list(map(_summary, work.builds))
+            opened = [build for build in work.builds if build.gpu == self._assembly_gpu]
+            self.assembly = {"gpu": opened[0].gpu, "text": opened[0].listing} if opened else {}
             self.set_aside = [
                 {"key": key, "name": work.name, "node": work.node, "text": work.text}
                 for key, work in self.edits.work.items()
@@ -312,6 +331,17 @@ def _row(key: str, kernel: Kernel) -> dict[str, Any]:
         "node": kernel.node.name,
         "origins": kernel.origins[:20],
         "role": family_of(kernel.node.op),
+    }
+
+
+def _summary(build: IntelBuild) -> dict[str, Any]:
+    counts = {name: build.instruction_count(name) for name in ("dpas", "dp4a")}
+    return build._asdict() | {
+        "assembly": "",
+        "name": GPUS[build.gpu].name,
+        "options": GPUS[build.gpu].build_options,
+        "instructions": build.instruction_count(),
+        "notable": [f"{count:,} {name}" for name, count in counts.items() if count],
     }
 
 

@@ -124,19 +124,32 @@ function alternativesTable({ alternatives }) {
   );
 }
 
-function registerUse(builds) {
-  const describe = ({ name, gpu, lanes, live_registers, registers, spilled_bytes }) =>
-    h(
-      "span",
-      { title: `ocloc -device ${gpu}: SIMD${lanes}` },
-      h("span.wb-muted", `${name} `),
-      `${live_registers ?? "?"} of ${registers}, `,
-      spilled_bytes ? h("b.wb-lab-bad", `${spilled_bytes} bytes spilled`) : "no spills",
+function registerUse(builds, openGpu, onOpen) {
+  const describe = (build) => {
+    const { name, gpu, lanes, live_registers, registers, spilled_bytes, notable } = build;
+    const isOpen = gpu === openGpu;
+    const toggle = button("Assembly", `Intel's assembly for ${name}`, () =>
+      onOpen(isOpen ? "" : gpu),
     );
-  return (
-    builds.length > 0 &&
-    h("div.wb-lab-registers", "Live registers on Intel GPUs:", builds.map(describe))
-  );
+    setPressed(toggle, isOpen);
+    return h(
+      "div.wb-lab-build",
+      { title: `ocloc -device ${gpu} -options "${build.options}"` },
+      toggle,
+      h("span", h("b", gpu), h("span.wb-muted", ` ${name}`)),
+      h("span", `SIMD${lanes}, ${live_registers ?? "?"} of ${registers} registers`),
+      spilled_bytes ? h("b.wb-lab-bad", `${spilled_bytes} bytes spilled`) : h("span", "no spills"),
+      h("span", [`${build.instructions.toLocaleString("en")} instructions`, ...notable].join(", ")),
+    );
+  };
+  return builds.length > 0 && h("div.wb-lab-registers", builds.map(describe));
+}
+
+/** The instructions of the matrix and dot-product units are marked, as there are few among many. */
+function markedAssembly(text) {
+  return text
+    .split(/\b(dpas|dp4a)\b/)
+    .map((piece, index) => (index % 2 ? h("mark", piece) : piece));
 }
 
 function verdictOf(result, onJump) {
@@ -191,7 +204,9 @@ export default view("wb-lab", ({ model, root, mirror }) => {
   const run = button("Try", "Build, check and time this in another process (Ctrl+Enter)", onRun);
   const accept = button("Accept", "Put this into the executable", () => act("accept"));
   const revert = button("Revert", "Go back to the original kernel", () => act("revert"));
-  const count = button("Registers", "Register use and spills on Intel GPUs", () => act("count"));
+  const count = button("Registers", "Registers, spills and assembly on Intel GPUs", () =>
+    act("count"),
+  );
   const why = button("Why this kernel?", "What each candidate said", () => {
     reasons.hidden = !reasons.hidden;
     setPressed(why, !reasons.hidden);
@@ -208,6 +223,11 @@ export default view("wb-lab", ({ model, root, mirror }) => {
     h("span.wb-grow.wb-muted"),
   ];
   const [outcome, registers, aside] = [h("div"), h("div"), h("div")];
+  const assembly = h("pre.wb-lab-assembly", {
+    hidden: true,
+    tabIndex: 0,
+    "aria-label": "Assembly",
+  });
   const reasons = h("div", { hidden: true });
   const sizes = [
     h("label", h("span.wb-muted", "work"), work),
@@ -218,7 +238,7 @@ export default view("wb-lab", ({ model, root, mirror }) => {
     "div.wb-lab-main",
     h("div.wb-bar", title, count, why),
     h("div.wb-bar", choices, sizes),
-    editor.element,
+    h("div.wb-lab-panes", editor.element, assembly),
     h("div.wb-bar.wb-lab-actions", run, accept, revert, restore, state),
     report,
   );
@@ -246,6 +266,13 @@ export default view("wb-lab", ({ model, root, mirror }) => {
     [count.hidden, why.hidden] = [!shown.has_ocloc, !shown.alternatives.length];
   }
 
+  function showAssembly(text) {
+    assembly.hidden = !text;
+    fill(assembly, markedAssembly(text));
+    const first = assembly.querySelector("mark");
+    assembly.scrollTo(0, first ? first.offsetTop - assembly.clientHeight / 3 : 0);
+  }
+
   function showResult(result) {
     const errors = result.draft?.source === editor.text ? result.diagnostics : [];
     fill(
@@ -257,7 +284,16 @@ export default view("wb-lab", ({ model, root, mirror }) => {
     if (errors.length) editor.reveal(errors[0].line, 5);
   }
 
-  const traits = ["listing", "shown", "draft", "result", "registers", "set_aside", "busy"];
+  const traits = [
+    "listing",
+    "shown",
+    "draft",
+    "result",
+    "registers",
+    "assembly",
+    "set_aside",
+    "busy",
+  ];
   const ask = mirror(traits, () => {
     const before = onScreen;
     onScreen = Object.fromEntries(traits.map((trait) => [trait, model.get(trait)]));
@@ -275,7 +311,11 @@ export default view("wb-lab", ({ model, root, mirror }) => {
       );
     if (shown.key !== before.shown?.key) editor.reveal(shown.entry_line);
     if (isNew("result")) showResult(result);
-    if (isNew("registers")) fill(registers, registerUse(onScreen.registers));
+    if (isNew("registers") || isNew("assembly")) {
+      const onOpen = (gpu) => ask("assembly", { gpu });
+      fill(registers, registerUse(onScreen.registers, onScreen.assembly.gpu, onOpen));
+    }
+    if (isNew("assembly")) showAssembly(onScreen.assembly.text ?? "");
     if (isNew("set_aside")) {
       const onTake = (key) => act("take", { aside: key });
       const onDiscard = (key) => ask("discard", { aside: key });

@@ -46,6 +46,10 @@ class StoredVerdicts:
         except (ValueError, LookupError, TypeError, AttributeError):
             return {}
 
+    def forget(self) -> None:
+        if self.file.read():
+            self.file.write(b"{}")
+
     def add(self, findings: Mapping[str, KernelCheck]) -> None:
         """Keep what other processes have stored meanwhile."""
         entries = {key: each._asdict() for key, each in {**self.read(), **findings}.items()}

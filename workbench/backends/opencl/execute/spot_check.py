@@ -35,7 +35,7 @@ _UNWRITTEN = 0xFF  # a NaN in every float
 
 # The ranges of floats and of integers. The later ones suit more ops: any index, any divisor.
 _RANGES: Sequence[tuple[tuple[float, float], tuple[int, int]]]
-_RANGES = (((-1, 1), (0, 16)), ((-1, 1), (0, 2)), ((0.25, 1), (1, 2)))
+_RANGES = (((-1, 1), (0, 16)), ((-1, 1), (0, 2)), ((0.25, 1), (1, 2)), ((-1, 1), (0, 1)))
 
 _Contents = dict[Storage, np.ndarray]
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.backends.opencl.codegen.source import KernelSource
+from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.intel_gpus import GPUS
 from workbench.ir import DeviceError, InputError
@@ -33,6 +34,12 @@ class IntelBuild(NamedTuple):
     spilled_bytes: int
     assembly: str
 
+    @property
+    def listing(self) -> str:
+        """The labels and instructions of `assembly`, without its declarations and comments."""
+        lines = (re.sub(r"\s*//.*", "", line) for line in self.assembly.splitlines())
+        return "\n".join(re.sub(r"(?<=[^\s)]) {3,}", "  ", line) for line in lines if line.strip())
+
     def instruction_count(self, instruction: str = r"[a-z]\w*") -> int:
         """How many instructions there are, or how many of one kind, such as "dpas"."""
         return len(re.findall(rf"^(?:\([^)]*\))?\s+{instruction}\b", self.assembly, re.MULTILINE))
@@ -41,6 +48,13 @@ class IntelBuild(NamedTuple):
         used = "" if self.live_registers is None else f"{self.live_registers} of "
         spills = f"{self.spilled_bytes} bytes spilled" if self.spilled_bytes else "no spills"
         return f"{self.gpu}: SIMD{self.lanes}, {used}{self.registers} registers, {spills}"
+
+
+def gpus_like(device: DeviceInfo) -> list[str]:
+    """Those of `GPUS` that the kernels of `device` are for. Each matrix unit has its own shapes."""
+    if device.emulates:
+        return [device.emulates]
+    return [name for name, gpu in GPUS.items() if device.matrix_lanes in (None, gpu.matrix_lanes)]
 
 
 def find_ocloc() -> str | None:
