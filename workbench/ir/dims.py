@@ -2,6 +2,9 @@
 
 A symbol stands for an extent, so it is never negative; it may be zero. `==` on dims means
 "provably equal". The provers return None when they cannot tell.
+
+On integers alone, the functions here only compute and compare. They never hash or convert one, so
+a backend can trace them.
 """
 
 from __future__ import annotations
@@ -147,6 +150,8 @@ def exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """The polynomial q with q * divisor == dividend, if there is one."""
     if divisor == 0:
         return None
+    if _are_integers(dividend, divisor):
+        return None if dividend % divisor else dividend // divisor
     leading, leading_coefficient = terms_of(divisor)[0]
     quotient: Dim = 0
     while dividend != 0:
@@ -230,6 +235,8 @@ FUNCTIONS: dict[str, Callable[..., Dim]] = {
 
 def is_at_most(left: Dim, right: Dim) -> bool | None:
     """Whether left <= right for every value of the symbols (True), or for none (False)."""
+    if _are_integers(left, right):
+        return bool(left <= right)  # type: ignore[operator]
     if _is_nonnegative(right - left):
         return True
     return False if _is_nonnegative(left - right - 1) else None
@@ -239,6 +246,8 @@ def are_equal(left: Dim, right: Dim) -> bool | None:
     """Whether left == right for every value of the symbols (True), or for none (False)."""
     if left == right:
         return True
+    if _are_integers(left, right):
+        return False
     return False if _is_nonnegative(left - right - 1) or _is_nonnegative(right - left - 1) else None
 
 
@@ -318,7 +327,14 @@ def _arguments(function: str, dim: Dim) -> tuple[Dim, ...]:
 
 
 def _flattened(function: str, dims: Iterable[Dim]) -> list[Dim]:
-    return list(dict.fromkeys(part for dim in dims for part in _arguments(function, dim) or (dim,)))
+    parts = [part for dim in dims for part in _arguments(function, dim) or (dim,)]
+    if _are_integers(*parts):
+        return [part for place, part in enumerate(parts) if part not in parts[:place]]
+    return list(dict.fromkeys(parts))
+
+
+def _are_integers(*dims: Dim) -> bool:
+    return SymbolicDim not in map(type, dims)
 
 
 def _caps(dim: Dim, other: Dim) -> bool:
@@ -326,9 +342,9 @@ def _caps(dim: Dim, other: Dim) -> bool:
     return other in arguments and all(a == other or is_at_most(1, a) for a in arguments)
 
 
-def _extreme(function: str, dims: Iterable[Dim], beats: Callable[[Dim, Dim], bool | None]) -> Dim:
+def _extreme(function: str, dims: Shape, beats: Callable[[Dim, Dim], bool | None]) -> Dim:
     kept: list[Dim] = []
-    for dim in _flattened(function, dims):
+    for dim in dims if _are_integers(*dims) else _flattened(function, dims):
         if not any(beats(other, dim) for other in kept):
             kept = [other for other in kept if not beats(dim, other)] + [dim]
     return kept[0] if len(kept) == 1 else _call(function, tuple(sorted(kept, key=repr)))

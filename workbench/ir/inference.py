@@ -23,10 +23,15 @@ from workbench.ir.types import TensorType
 _LONGEST_DIM_TEXT = 400  # past this, a formula proves nothing and only costs time
 
 
-def infer_types(op: Op, inputs: Types, name: str = "") -> tuple[TensorType, ...]:
-    """The output types of `op`, or a GraphError that names the node and its input types."""
+def infer_types(
+    op: Op, inputs: Types, name: str = "", *, contents: bool = True
+) -> tuple[TensorType, ...]:
+    """The output types of `op`, or a GraphError that names the node and its input types.
+
+    Without `contents`, it does not work out what small integer outputs hold.
+    """
     try:
-        return _infer(op, [t.with_layout(None) for t in inputs])
+        return _infer(op, [t.with_layout(None) for t in inputs], contents)
     except GraphError as error:
         subject = f"{op.label} node {name!r}" if name else op.label
         operands = ", ".join(map(repr, inputs))
@@ -65,7 +70,7 @@ def _operand_counts(method: Any) -> tuple[int, int | None]:
     return sum(p.default is p.empty for p in positional), None if variadic else len(positional)
 
 
-def _infer(op: Op, inputs: Types) -> tuple[TensorType, ...]:
+def _infer(op: Op, inputs: Types, contents: bool) -> tuple[TensorType, ...]:
     fewest, most = operand_counts(type(op))
     if len(inputs) < fewest or (most is not None and len(inputs) > most):
         span = f"{fewest} to {most}" if most else f"{fewest} or more"
@@ -78,7 +83,7 @@ def _infer(op: Op, inputs: Types) -> tuple[TensorType, ...]:
     outputs = tuple(map(_checked, inferred if isinstance(inferred, list | tuple) else [inferred]))
     if isinstance(op, Parameter | Constant):
         check_elements(outputs[0].dims or ())
-    if isinstance(op, Terminal) or not any(t.can_carry_content for t in outputs):
+    if not contents or isinstance(op, Terminal) or not any(t.can_carry_content for t in outputs):
         return outputs
     return _with_content(op, inputs, outputs)
 
@@ -98,7 +103,12 @@ def _tidy(dim: Dim) -> Dim:
     if isinstance(dim, SymbolicDim):
         return dim if len(repr(dim)) <= _LONGEST_DIM_TEXT else dims.unknown_dim()
     require(dim >= 0, f"an extent of the result would be {dim}")
-    return int(dim)
+    return _integer(dim)
+
+
+def _integer(number: Any) -> int:
+    """A NumPy number or a boolean, as an int. A size that a backend is tracing stays itself."""
+    return number if isinstance(number, int) and type(number) is not bool else int(number)
 
 
 def _with_content(op: Op, inputs: Types, outputs: tuple[TensorType, ...]) -> tuple[TensorType, ...]:
@@ -107,7 +117,7 @@ def _with_content(op: Op, inputs: Types, outputs: tuple[TensorType, ...]) -> tup
     if not all(t.can_carry_content for t in (*inputs, *outputs)):
         return outputs
     try:
-        if op.can_evaluate and all(t.integers is not None for t in inputs):
+        if op.can_evaluate and all(map(_is_all_known, inputs)):
             arrays = [_content_array(t).astype(t.dtype.widened.numpy) for t in inputs]
             contents = evaluate_op(op, arrays, [t.dtype for t in outputs])
         else:
@@ -118,6 +128,10 @@ def _with_content(op: Op, inputs: Types, outputs: tuple[TensorType, ...]) -> tup
         return outputs
     parts = contents if isinstance(contents, tuple | list) else (contents,)
     return tuple(_holding(t, np.ravel(part)) for t, part in zip(outputs, parts, strict=True))
+
+
+def _is_all_known(of: TensorType) -> bool:
+    return of.content is not None and all(type(item) in (int, bool) for item in of.content)
 
 
 def _content_array(of: TensorType) -> np.ndarray:
@@ -134,7 +148,11 @@ def _holding(output: TensorType, items: Sequence[Any] | np.ndarray) -> TensorTyp
             return (
                 item if output.dtype.bits >= 32 and len(repr(item)) <= _LONGEST_DIM_TEXT else None
             )
-        return int(item) if item is not None and low <= int(item) <= high else None
+        return _integer(item) if item is not None and low <= _integer(item) <= high else None
 
     content = tuple(map(kept, items))
-    return output if content and set(content) == {None} else output.with_content(content)
+    return (
+        output
+        if content and all(item is None for item in content)
+        else output.with_content(content)
+    )

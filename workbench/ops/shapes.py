@@ -139,7 +139,8 @@ class Reshape(Reshaping):
                 require(x.dims is None or axis < x.rank, f"there is no axis {axis} to copy")
                 entries[axis] = None if x.dims is None else x.dims[axis]
         fixed = [entry for entry in entries if isinstance(entry, int)]
-        require(fixed.count(-1) <= 1 and min(fixed, default=0) >= -1, f"{entries} is not a shape")
+        is_shape = fixed.count(-1) <= 1 and all(entry >= -1 for entry in fixed)
+        require(is_shape, f"{entries} is not a shape")
         open_axes = [axis for axis, entry in enumerate(entries) if entry in (None, -1)]
         rest = dims.product(entry for entry in entries if entry is not None and entry != -1)
         if x.dims is not None and len(open_axes) == 1 and rest != 0:

@@ -40,6 +40,8 @@ INPUT_RESERVES = Formula(tuple)
 """For each input, its `Reserve` if it has room to grow, and else None. Empty if none has."""
 DONATED_OUTPUTS = Formula(tuple)
 """The positions of the outputs that may take over the buffer of the input that they extend."""
+CALL = INPUT_SHAPES, INPUT_CONTENTS, INPUT_RESERVES, DONATED_OUTPUTS
+"""All formulas follow from these."""
 
 # Equal formulas are one object, so that the layers of a model share theirs.
 _formulas: weakref.WeakValueDictionary[Hashable, Formula] = weakref.WeakValueDictionary()
@@ -72,10 +74,14 @@ class GuardFailure(Exception):
     """The call at hand would have been planned differently."""
 
 
-def guard(observed: Any, value: Hashable) -> None:
+MISFITS = GuardFailure, WorkbenchError, ArithmeticError, IndexError
+"""What formulas raise on a call that they do not fit. Planning again names the node at fault."""
+
+
+def guard(observed: Any, value: Hashable, is_for_text: bool = False) -> None:
     """Record that the plan being traced holds only while the formula `observed` equals `value`."""
     if type(observed) is Formula and (sink := _guard_sink.get()):
-        sink(formula(_require_equal, observed, value))
+        sink(formula(require_same_text if is_for_text else require_equal, observed, value))
 
 
 def add_guards(guards: Iterable[Formula]) -> None:
@@ -95,9 +101,15 @@ def tracing(sink: Callable[[Formula], None]) -> Iterator[None]:
         _guard_sink.reset(token)
 
 
-def _require_equal(observed: Any, value: Any) -> None:
+def require_equal(observed: Any, value: Any) -> None:
+    """The function of a guard."""
     if observed != value:
         raise GuardFailure
+
+
+def require_same_text(observed: Any, value: Any) -> None:
+    """The function of a guard on a size that was spelled out, in a kernel or in a message."""
+    require_equal(observed, value)
 
 
 class Bindings:
@@ -110,12 +122,9 @@ class Bindings:
         reserves: Sequence[Any] = (),
         donated: tuple[int, ...] = (),
     ) -> None:
-        self._values: dict[Formula, Any] = {
-            INPUT_SHAPES: shapes,
-            INPUT_CONTENTS: contents,
-            INPUT_RESERVES: reserves,
-            DONATED_OUTPUTS: donated,
-        }
+        self.call = shapes, contents, reserves, donated
+        """The values of `CALL`."""
+        self._values: dict[Formula, Any] = dict(zip(CALL, self.call, strict=True))
 
     def __getitem__(self, wanted: Any) -> Any:
         """The value of a formula. Anything else is its own value."""
@@ -128,14 +137,15 @@ class Bindings:
             )
         return values[wanted]
 
-    def satisfy(self, steps: Iterable[Formula]) -> bool:
-        """Evaluate `steps`, which are in evaluation order. False if a guard among them fails.
+    def assume(self, wanted: Formula, value: Any) -> None:
+        """Take the value of a formula as known."""
+        self._values[wanted] = value
 
-        An error counts as a failure: planning again then reports it with the node's name.
-        """
+    def satisfy(self, steps: Iterable[Formula]) -> bool:
+        """Evaluate `steps`, which are in evaluation order. False if a guard among them fails."""
         try:
             self._evaluate(steps)
-        except (GuardFailure, WorkbenchError, ArithmeticError, IndexError):
+        except MISFITS:
             return False
         return True
 

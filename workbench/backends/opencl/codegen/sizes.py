@@ -48,6 +48,8 @@ def _comparison(operation: Callable[[Any, Any], bool]) -> Any:
             value, operand = other.value, other.formula
         elif type(other) is int:
             value = operand = other
+        elif other is None:
+            return NotImplemented
         else:
             return operation(int(self), other)
         outcome = operation(self.value, value)
@@ -58,9 +60,9 @@ def _comparison(operation: Callable[[Any, Any], bool]) -> Any:
     return method
 
 
-def _pinning(conversion: Callable[..., Any]) -> Any:
+def _pinning(conversion: Callable[..., Any], is_for_text: bool = False) -> Any:
     def method(self: DynamicSize, *arguments: Any) -> Any:
-        guard(self.formula, self.value)
+        guard(self.formula, self.value, is_for_text)
         return conversion(self.value, *arguments)
 
     return method
@@ -103,7 +105,8 @@ class DynamicSize:
 
     __int__ = __index__ = __trunc__ = __floor__ = __ceil__ = __pos__ = _pinning(int)
     __float__, __round__, __hash__ = _pinning(float), _pinning(round), _pinning(hash)
-    __repr__, __format__, __invert__ = _pinning(repr), _pinning(format), _pinning(operator.invert)
+    __repr__, __format__ = _pinning(repr, is_for_text=True), _pinning(format, is_for_text=True)
+    __invert__ = _pinning(operator.invert)
     __truediv__, __rtruediv__ = _pinning(operator.truediv), _pinning(lambda n, other: other / n)
     __pow__, __rpow__ = _pinning(pow), _pinning(lambda n, other: other**n)
     __getattr__ = _pinning(getattr)  # `bit_length` and the like

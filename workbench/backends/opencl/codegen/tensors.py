@@ -142,7 +142,7 @@ class TensorView:
         assert load, "a shape operand is known when the plan is made"
         if content and self.is_dense and load().dtype == self.dtype.numpy:
             placed = enumerate(map(int, load().flat[: self.size]))
-            return [dynamic(item, formula(_integer_at, content, at)) for at, item in placed]
+            return [dynamic(item, formula(integer_at, content, at)) for at, item in placed]
         items = map(int, np.asarray(self.value).flat)
         return list(items if self.is_constant else map(dynamic, items))
 
@@ -286,5 +286,5 @@ def _arrangement(
     return tuple(strides), block, count
 
 
-def _integer_at(array: np.ndarray, position: int) -> int:
+def integer_at(array: np.ndarray, position: int) -> int:
     return int(array.flat[position])

@@ -2,24 +2,61 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from workbench.backends.opencl.codegen.formulas import Bindings, Formula, in_evaluation_order
-from workbench.backends.opencl.codegen.sizes import dynamic, formula_of, varies
+import numpy as np
+
+from workbench.backends.opencl.codegen.formula_compiler import compile_formulas
+from workbench.backends.opencl.codegen.formulas import (
+    Bindings,
+    Formula,
+    formula,
+    in_evaluation_order,
+    tuple_of,
+)
+from workbench.backends.opencl.codegen.sizes import dynamic, formula_of, shape_formula, varies
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.plan.candidates import Site
 from workbench.backends.opencl.plan.kernel import Kernel
+from workbench.backends.opencl.plan.partial_evaluation import partially_evaluated
 from workbench.backends.opencl.plan.slots import Slots, assign_slots
-from workbench.ir import DeviceError, Ref
+from workbench.ir import DeviceError, DType, Ref
 
 MOST_BINDINGS = 32
 """How many sets of input shapes a stage remembers. A call that repeats one evaluates nothing."""
+_MOST_SHORTCUTS = 12  # of one plan
+
+
+class CallSizes(NamedTuple):
+    """All that launching a plan needs to know of one call. A plan has a formula for each item."""
+
+    scalars: tuple[Any, ...]
+    """The kernels' dynamic sizes, each once. So are `works` and `contents`."""
+    works: tuple[Any, ...]
+    contents: tuple[Any, ...]
+    """The arrays that the host computes for kernels to read."""
+    slots: tuple[Any, ...]
+    output_shapes: tuple[Any, ...]
+    host_outputs: tuple[Any, ...]
+    """The arrays of the outputs that the host computes."""
+    bytes: tuple[Any, ...]
+    """Of the largest buffer, and of all together."""
+
+
+@dataclass
+class _Shortcuts:
+    """A plan's formulas as compiled functions. Each holds for calls like its first."""
+
+    functions: list[Callable[..., Any]] = field(default_factory=list)
+    is_worthwhile: bool = False
+    """Whether a call has come before. A plan of fixed shapes never sees a second."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,8 +93,43 @@ class Plan:
         return Plan(kernels, inputs, outputs, assign_slots(temporaries, bindings), **fields)
 
     def fits(self, bindings: Bindings) -> bool:
-        """Whether it can run this call. If so, `bindings` now has all the sizes that it needs."""
-        return bindings.satisfy(self._steps)
+        """Whether it can run this call. It takes long, unless `fits_at_once`."""
+        if self.fits_at_once(bindings):
+            return True
+        if not bindings.satisfy(self._steps):
+            return False
+        shortcuts = self._shortcuts
+        if shortcuts.is_worthwhile and len(shortcuts.functions) < _MOST_SHORTCUTS:
+            reduced = partially_evaluated(self.guards, self._all_sizes, bindings)
+            shortcuts.functions.insert(0, compile_formulas(*reduced))
+        shortcuts.is_worthwhile = True
+        return True
+
+    def fits_at_once(self, bindings: Bindings) -> bool:
+        """Whether the call is like one that `fits` has seen. If so, `sizes_in` costs nothing."""
+        for function in self._shortcuts.functions:
+            if (sizes := function(*bindings.call)) is not None:
+                bindings.assume(self._all_sizes, sizes)
+                return True
+        return False
+
+    def sizes_in(self, bindings: Bindings) -> CallSizes:
+        return CallSizes._make(bindings[self._all_sizes])
+
+    @cached_property
+    def formulas(self) -> CallSizes:
+        scalars = (formula_of(n) for each in self.kernels for n in each.parameters.sizes.values())
+        counts = self._buffer_counts.items()
+        parts = (formula(operator.mul, size, count) for size, count in counts)
+        return CallSizes(
+            tuple(dict.fromkeys(scalars)),
+            tuple(dict.fromkeys(shape_formula(kernel.work) for kernel in self.kernels)),
+            tuple(dict.fromkeys(each.content for each in self.storages if each.content)),
+            tuple(self.slots.sizes),
+            tuple(shape_formula(view.shape) for view in self.outputs),
+            tuple(_elements_formula(view) for view in self.outputs if view.storage.load),
+            (formula(max, 0, 0, *self._buffer_sizes), formula(sum, formula(tuple_of, *parts))),
+        )
 
     def at(self, bindings: Bindings) -> Plan:
         """A copy with the sizes of one call, for people and tools to look at."""
@@ -89,14 +161,14 @@ class Plan:
 
     def require_room(self, bindings: Bindings, device: DeviceInfo) -> None:
         """Drivers allocate lazily, so running out would otherwise show later, even as an abort."""
-        for size, kernel in self._buffer_sizes.items():
+        largest, total = self.sizes_in(bindings).bytes
+        for size, kernel in self._buffer_sizes.items() if largest > device.max_buffer_bytes else ():
             if bindings[size] > device.max_buffer_bytes:
                 raise DeviceError(
                     f"{kernel.node} needs a buffer of {_mebibytes(bindings[size])}, but the "
                     f"largest that {device} can make in its memory is "
                     f"{_mebibytes(device.max_buffer_bytes)}."
                 )
-        total = sum(bindings[size] * count for size, count in self._buffer_counts.items())
         if total > device.memory_bytes:
             raise DeviceError(
                 f"The plan needs {_mebibytes(total)} of memory, but {device} has "
@@ -119,12 +191,15 @@ class Plan:
 
     @cached_property
     def _steps(self) -> list[Formula]:
-        return in_evaluation_order([*self.guards, *self._launch_formulas()])
+        return in_evaluation_order([*self.guards, self._all_sizes])
 
-    def _launch_formulas(self) -> Iterator[Any]:
-        for kernel in self.kernels:
-            yield from map(formula_of, (*kernel.work, *kernel.parameters.sizes.values()))
-        yield from (*self._buffer_sizes, *self.slots.sizes)
+    @cached_property
+    def _all_sizes(self) -> Formula:
+        return Formula(tuple_of, tuple(formula(tuple_of, *each) for each in self.formulas))
+
+    @cached_property
+    def _shortcuts(self) -> _Shortcuts:
+        return _Shortcuts()
 
 
 class Binder:
@@ -177,6 +252,20 @@ class Binder:
 
     def _plain(self, size: int) -> int:
         return int(self._bindings[formula_of(size)])
+
+
+def _elements_formula(view: TensorView) -> Formula:
+    """For a view of an array that the host has."""
+    assert view.storage.load
+    memory = view.storage.content or Formula(view.storage.load)
+    place = shape_formula(view.shape), shape_formula(view.strides), formula_of(view.offset)
+    return Formula(_elements, (memory, view.dtype, *place))
+
+
+def _elements(
+    memory: np.ndarray, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> np.ndarray:
+    return TensorView(dtype, shape, strides, Storage(memory.nbytes), offset).read_from(memory)
 
 
 def _mebibytes(nbytes: int) -> str:

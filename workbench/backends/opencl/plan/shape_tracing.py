@@ -91,7 +91,7 @@ class ShapeTracer:
     def evaluated(self, node: Node, operands: Sequence[TensorView]) -> list[Any]:
         """The arrays that a node of shape arithmetic gives, or formulas for them."""
         arrays = [
-            formula(_zeros, x.dtype, shape_formula(x.shape))
+            formula(zeros, x.dtype, shape_formula(x.shape))
             if node.op.reads_shapes_only
             else _content(x)
             for x in operands
@@ -99,7 +99,7 @@ class ShapeTracer:
         if Formula not in map(type, arrays):
             return evaluate_node(node, arrays)
         arguments = (each if type(each) is Formula else Tensor(each) for each in arrays)
-        outputs = formula(_evaluate, node.op, tuple(t.dtype for t in node.types), *arguments)
+        outputs = formula(evaluate, node.op, tuple(t.dtype for t in node.types), *arguments)
         try:
             self._bindings[outputs]
         except RunError:
@@ -110,7 +110,9 @@ class ShapeTracer:
 
 def _output_types(op: Op, inputs: Sequence[Any], count: int) -> list[Any]:
     if not isinstance(op, FusedKernel):
-        outputs = formula(_infer, op, *inputs)
+        outputs = (
+            formula(infer, op, *inputs) if Formula in map(type, inputs) else infer_types(op, inputs)
+        )
         return [formula(operator.getitem, outputs, index) for index in range(count)]
     # No two fused kernels are equal, but the ops in them are, and those can share formulas.
     types = {Ref(node.id): type for node, type in zip(op.body.parameters, inputs, strict=True)}
@@ -119,25 +121,26 @@ def _output_types(op: Op, inputs: Sequence[Any], count: int) -> list[Any]:
     return [types[node.inputs[0]] for node in op.body.results]
 
 
-def _infer(op: Op, *inputs: TensorType) -> Types:
-    return infer_types(op, inputs)
+def infer(op: Op, *inputs: TensorType) -> Types:
+    """The output types. What a kernel computes is never a shape, so its content is not needed."""
+    return infer_types(op, inputs, contents=False)
 
 
 def _content(view: TensorView) -> Any:
     """The formula for the elements of an operand, or the array itself if they are fixed."""
     load, content = view.storage.load, view.storage.content
     if load and content and view.is_dense and load().dtype == view.dtype.numpy:
-        return formula(_leading, content, shape_formula(view.shape))
+        return formula(leading, content, shape_formula(view.shape))
     return view.value
 
 
-def _leading(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def leading(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return array.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
-def _zeros(dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
+def zeros(dtype: DType, shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(np.zeros((), dtype.numpy), shape)
 
 
-def _evaluate(op: Op, dtypes: Sequence[DType], *operands: np.ndarray | Tensor) -> list[np.ndarray]:
+def evaluate(op: Op, dtypes: Sequence[DType], *operands: np.ndarray | Tensor) -> list[np.ndarray]:
     return evaluate_op(op, [x.array if isinstance(x, Tensor) else x for x in operands], dtypes)
