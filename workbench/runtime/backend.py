@@ -113,7 +113,7 @@ class Backend(ABC):
         """
         declared = TensorType.of(dtype, shape)
         return self._tensor(
-            declared, None if reserve is None else checked_reserve(declared, reserve)
+            declared, None if reserve in (None, {}) else checked_reserve(declared, reserve)
         )
 
     def wrap(self, memory: np.ndarray) -> DeviceTensor:

@@ -16,9 +16,9 @@ from workbench.ir.display import Displayable
 from workbench.ops.random import RandomStreams
 from workbench.rewrite import Trace
 from workbench.runtime.defaults import FedDefaults
-from workbench.runtime.inputs import bind_dims, prepare_inputs
+from workbench.runtime.inputs import InputSignature, bind_dims
 from workbench.runtime.profile import BufferUse, Event, Profile, Timing
-from workbench.runtime.tensors import DeviceTensor, HostTensor
+from workbench.runtime.tensors import DeviceTensor, HostTensor, serials_of
 
 if TYPE_CHECKING:
     from workbench.runtime.backend import Backend
@@ -51,7 +51,8 @@ class Executable(Displayable, ABC):
         self.backend, self.trace = backend, trace
         self.compile_seconds = 0.0  # a backend that builds kernels later adds that time here
         self.released = False
-        self._signature = trace.graph  # calls are checked against its inputs and outputs
+        self._signature = InputSignature(trace.graph)  # calls are checked against its graph
+        self._checked_tensors: object = None
         self._random, self._fed_defaults = RandomStreams(), FedDefaults(backend, trace)
 
     @property
@@ -183,13 +184,15 @@ class Executable(Displayable, ABC):
 
     def _checked(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         self._require_live()
-        return prepare_inputs(self._signature, inputs)
+        return self._signature.arrays(inputs)
 
     def _check_call(self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]) -> None:
-        graph = self._signature
-        _check_tensors("input", graph.parameters, inputs)
-        _check_tensors("output", graph.results, outputs)
-        bind_dims(graph, [tensor.shape or () for tensor in inputs])
+        # A tensor's type never changes, and one that has been written keeps a shape.
+        if (serials := serials_of(outputs, inputs)) is None or serials != self._checked_tensors:
+            _check_tensors("input", self._signature.graph.parameters, inputs)
+            _check_tensors("output", self._signature.graph.results, outputs)
+            self._checked_tensors = serials
+        self._signature.bind([tensor.shape or () for tensor in inputs])
 
     def __repr__(self) -> str:
         return f"Executable of {self.graph.name!r} for {self.backend.name}"

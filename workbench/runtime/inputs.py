@@ -9,25 +9,79 @@ import numpy as np
 
 from workbench.common.wording import plural
 from workbench.ir import DType, Graph, InputError, Node, SymbolicDim, TensorType, dims, suggest
+from workbench.ir.dims import Dim, Shape
 from workbench.ir.graph import require_graph
 from workbench.rewrite.defaults import inputs_with_defaults
 from workbench.runtime.conversion import as_array_of
 from workbench.runtime.extents import solve_extents, usual_extents
 
 
+class InputSignature:
+    """Checks calls against a graph's inputs. Inputs that are alike are checked once."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._nodes = graph, graph.parameters
+        types = (node.type.dtype for node in self._nodes)
+        self._dtypes = [None if each is DType.unknown else each.numpy for each in types]
+        numbers: dict[Shape | None, int] = {}
+        self._kinds = [numbers.setdefault(node.type.dims, len(numbers)) for node in self._nodes]
+        self._patterns = [
+            shape and [dims.symbol_name(dim) or dim for dim in shape] for shape in numbers
+        ]
+        """For each kind of input, its extents, with a bare symbol as its name."""
+
+    def arrays(self, arguments: Sequence[Any]) -> list[np.ndarray]:
+        """Arrays of the graph's input types, from arguments in order or from one dict by name."""
+        if len(arguments) == 1 and isinstance(arguments[0], Mapping):
+            arguments = _in_order(self.graph, arguments[0])
+        if len(arguments) != len(self._nodes):
+            names = ", ".join(self.graph.input_names[:8]) + ", ..." * (len(self._nodes) > 8)
+            count = plural(len(self._nodes), "input")
+            is_packed = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
+            hint = " If that list holds them, unpack it with `*`." if is_packed else ""
+            raise InputError(f"The graph takes {count} ({names}), but got {len(arguments)}.{hint}")
+        arrays = [
+            data if type(data) is np.ndarray and data.dtype is dtype else as_input(node, data)
+            for node, dtype, data in zip(self._nodes, self._dtypes, arguments, strict=True)
+        ]
+        self.bind([array.shape for array in arrays])
+        return arrays
+
+    def bind(self, shapes: Sequence[tuple[int, ...]]) -> dict[str, int]:
+        """The value of each symbol in the graph's input types, given the inputs' shapes."""
+        binding: dict[str, int] = {}
+        formulas: list[tuple[Any, Dim, int]] = []
+        cases = list(zip(self._kinds, shapes, strict=True))
+        for case in dict.fromkeys(cases):
+            pattern, shape = self._patterns[case[0]], case[1]
+            if pattern is None:
+                continue
+            if len(pattern) != len(shape):
+                raise _wrong_shape(self._nodes[cases.index(case)], shape)
+            for dim, extent in zip(pattern, shape, strict=True):
+                if not isinstance(dim, str):
+                    formulas += [(case, dim, extent)] if dim != extent else ()
+                elif binding.setdefault(dim, extent) != extent:
+                    raise self._conflict(self._nodes[cases.index(case)], shape, dim, binding[dim])
+        for case, formula, extent in formulas:
+            wanted = dims.substitute(formula, binding)
+            if not isinstance(wanted, SymbolicDim) and wanted != extent:
+                raise _wrong_shape(self._nodes[cases.index(case)], case[1])
+        return binding
+
+    def _conflict(self, node: Node, shape: Sequence[int], name: str, value: int) -> InputError:
+        symbol = dims.symbol(name)
+        first = next(each for each in self._nodes if symbol in (each.type.dims or ()))
+        return InputError(
+            f"Input {node.name!r} has shape {list(shape)}, but it is {node.type}, and "
+            f"{first.name!r} has {symbol} = {value}. If the two may differ, give "
+            "`load` the shapes of the inputs, with None for each extent that is free."
+        )
+
+
 def prepare_inputs(graph: Graph, arguments: Sequence[Any]) -> list[np.ndarray]:
     """Arrays of the graph's input types, from arguments in order or from one dict by name."""
-    if len(arguments) == 1 and isinstance(arguments[0], Mapping):
-        arguments = _in_order(graph, arguments[0])
-    if len(arguments) != len(graph.parameters):
-        names = ", ".join(graph.input_names[:8]) + ", ..." * (len(graph.parameters) > 8)
-        count = plural(len(graph.parameters), "input")
-        is_packed = len(arguments) == 1 and isinstance(arguments[0], list | tuple)
-        hint = " If that list holds them, unpack it with `*`." if is_packed else ""
-        raise InputError(f"The graph takes {count} ({names}), but got {len(arguments)}.{hint}")
-    arrays = [as_input(node, data) for node, data in zip(graph.parameters, arguments, strict=True)]
-    bind_dims(graph, [array.shape for array in arrays])
-    return arrays
+    return InputSignature(graph).arrays(arguments)
 
 
 def given_inputs(graph: Graph, inputs: Any) -> list[np.ndarray]:
@@ -37,31 +91,7 @@ def given_inputs(graph: Graph, inputs: Any) -> list[np.ndarray]:
 
 def bind_dims(graph: Graph, shapes: Sequence[Sequence[int]]) -> dict[str, int]:
     """The value of each symbol in the graph's input types, given the inputs' shapes."""
-    binding: dict[str, int] = {}
-    bound_by: dict[str, str] = {}
-    formulas = []
-    for node, shape in zip(graph.parameters, shapes, strict=True):
-        declared = node.type.dims
-        if declared is None or declared == shape:
-            continue
-        if len(declared) != len(shape):
-            raise _wrong_shape(node, shape)
-        for dim, extent in zip(declared, shape, strict=True):
-            if (name := dims.symbol_name(dim)) is None:
-                formulas.append((node, shape, dim, extent))
-            elif binding.setdefault(name, extent) != extent:
-                raise InputError(
-                    f"Input {node.name!r} has shape {list(shape)}, but it is {node.type}, and "
-                    f"{bound_by[name]!r} has {dim} = {binding[name]}. If the two may differ, give "
-                    "`load` the shapes of the inputs, with None for each extent that is free."
-                )
-            else:
-                bound_by.setdefault(name, node.name)
-    for node, shape, dim, extent in formulas:
-        wanted = dims.substitute(dim, binding)
-        if not isinstance(wanted, SymbolicDim) and wanted != extent:
-            raise _wrong_shape(node, shape)
-    return binding
+    return InputSignature(graph).bind(list(map(tuple, shapes)))
 
 
 def as_input(node: Node, data: Any) -> np.ndarray:

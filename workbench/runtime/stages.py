@@ -16,7 +16,6 @@ from workbench.ops.control import Loop
 from workbench.runtime.placement import (
     Assigner,
     Place,
-    Stage,
     assign,
     cut_into_stages,
     is_control_flow,
@@ -160,20 +159,20 @@ class PlacedGraph:
         values = self._constants | dict(zip(self._parameters, inputs, strict=True))
         wanted = {self._results[position]: each for position, each in (targets or {}).items()}
         for stage, runner, expired in zip(self.stages, self._runners, self._expired, strict=True):
-            operands = [self._received(stage, ref, values[ref], recorder) for ref in stage.inputs]
-            offered = {n: wanted[ref] for n, ref in enumerate(stage.outputs) if ref in wanted}
+            operands = [values[ref] for ref in stage.inputs]
+            if (place := stage.place) and recorder:
+                operands = [self._received(place, r, values[r], recorder) for r in stage.inputs]
+            elif place:
+                operands = list(map(place.receive, operands))
+            offered = {n: wanted[r] for n, r in enumerate(stage.outputs) if r in wanted}
             values.update(zip(stage.outputs, runner.run(operands, recorder, offered), strict=True))
             for ref in expired:
                 del values[ref]
         return [values[ref] for ref in self._results]
 
-    def _received(self, stage: Stage, ref: Ref, datum: Datum, recorder: Recorder | None) -> Datum:
-        if stage.place is None:
-            return datum
-        if recorder is None:
-            return stage.place.receive(datum)
-        start, target = recorder.now(), stage.place.name
-        received = stage.place.receive(datum)
+    def _received(self, place: Place, ref: Ref, datum: Datum, recorder: Recorder) -> Datum:
+        start, target = recorder.now(), place.name
+        received = place.receive(datum)
         transfer = self._transfers.get((ref, target))
         if transfer is not None or received is not datum:
             name = f"{self.graph.nodes[ref.node].name} to {target}"

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from workbench.ir import DType, InputError, TensorType, dims
 from workbench.runtime.conversion import as_array_of
+
+_serials = itertools.count()
 
 
 class DeviceTensor(ABC):
@@ -20,6 +23,8 @@ class DeviceTensor(ABC):
 
     def __init__(self, declared: TensorType, reserve: tuple[int, int] | None = None) -> None:
         self.declared, self.reserve = declared, reserve
+        self.serial = next(_serials)
+        """Lets a call remember the tensor without keeping it alive."""
         self.shape: tuple[int, ...] | None = declared.static_shape if declared.is_static else None
         if reserve:
             extents = list(declared.shape)
@@ -103,6 +108,16 @@ class HostTensor(DeviceTensor):
 
     def _read(self) -> np.ndarray:
         return self.array.copy()
+
+
+def serials_of(
+    outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]
+) -> tuple[list[int], list[int]] | None:
+    """What tells these tensors from those of another call. None if one is no tensor."""
+    try:
+        return [y.serial for y in outputs], [x.serial for x in inputs]
+    except AttributeError:
+        return None
 
 
 def checked_reserve(declared: TensorType, reserve: Mapping[int, int]) -> tuple[int, int]:

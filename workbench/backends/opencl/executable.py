@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from workbench.backends.opencl.codegen.sizes import round_up
 from workbench.backends.opencl.codegen.source import KernelSource
+from workbench.backends.opencl.driver.host_pool import HOST_POOL
 from workbench.backends.opencl.execute.device_place import DevicePlace
 from workbench.backends.opencl.execute.runner import DeviceRunner
 from workbench.backends.opencl.execute.tensor_call import TensorCall
@@ -165,6 +166,7 @@ class OpenCLExecutable(PlacedExecutable):
     def release(self) -> None:
         super().release()
         self.device.session.recycler.free_held()
+        HOST_POOL.free()
 
     def run_on_tensors(
         self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]

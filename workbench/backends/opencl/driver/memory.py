@@ -16,12 +16,12 @@ import pyopencl as cl
 from workbench.backends.opencl.codegen.sizes import round_up
 from workbench.backends.opencl.codegen.tensors import Storage
 from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.driver.host_pool import ALIGNMENT, HOST_POOL
 from workbench.backends.opencl.driver.packed_weights import has_room, packed_files
 from workbench.cache.store import SealedFile
 from workbench.common.threads import in_parallel
 from workbench.ir import Tensor
 
-_ALIGNMENT = 128
 _LEAST_BORROWED_ALIGNMENT = 16
 _PAGE = 4096  # integrated GPUs share memory in whole pages
 _HUGE_PAGE = 2 << 20
@@ -34,47 +34,64 @@ _MOST_POOLED_SHARE = 7 / 8  # of its largest buffer; the pool adds at most a six
 
 @dataclass(eq=False)
 class Allocation:
-    """A buffer, and the bytes of host memory that it is, if the device shares that."""
+    """Memory for kernels. Where the device shares the host's, it is the dense array `host`."""
 
-    buffer: cl.Buffer
+    device: Device
     nbytes: int
     host: np.ndarray | None = None
+    address: int = 0
+    """That of `host`."""
+    _buffer: cl.Buffer | None = None
+
+    @property
+    def buffer(self) -> cl.Buffer:
+        """Made on first use: a chain of kernels needs only the address."""
+        if self._buffer is None:
+            assert self.host is not None
+            host, access = _bytes_of(self.host), cl.mem_flags.READ_WRITE
+            lent = host.data
+            if not host.flags.writeable and self.address % ALIGNMENT == 0:
+                access = cl.mem_flags.READ_ONLY
+            elif not host.flags.writeable:
+                # Intel's runtime quietly copies a read-only buffer that is not fully aligned. No
+                # kernel writes to this one, so it may pass for writable; `host` keeps it alive.
+                lent = memoryview((ctypes.c_uint8 * host.size).from_address(self.address))
+            flags = access | cl.mem_flags.USE_HOST_PTR
+            self._buffer = cl.Buffer(self.device.session.context, flags, hostbuf=lent)
+        return self._buffer
 
 
 def allocate(device: Device, nbytes: int, arena: Arena | None = None) -> Allocation:
     """New memory of undefined content. What is in no `arena` is taken to be short-lived."""
-    context, flags = device.session.context, cl.mem_flags.READ_WRITE
     size = max(nbytes, 1)  # OpenCL has no empty buffers
     if not device.shares_host_memory:
+        context, flags = device.session.context, cl.mem_flags.READ_WRITE
         # The pool rounds sizes up, which could take a large buffer past the device's limit.
         is_pooled = arena is None and size <= device.max_buffer_bytes * _MOST_POOLED_SHARE
         buffer = _recycled(device, size) if is_pooled else cl.Buffer(context, flags, size)
-        return Allocation(buffer, nbytes)
-    alignment = _ALIGNMENT if device.kind == "cpu" else _PAGE
+        return Allocation(device, nbytes, _buffer=buffer)
+    if device.kind == "cpu" and not arena:
+        return Allocation(device, nbytes, *HOST_POOL.take(size))
+    alignment = ALIGNMENT if device.kind == "cpu" else _PAGE
     if device.kind != "cpu":
-        size = max(size, min(round_up(size, _ALIGNMENT), device.max_buffer_bytes))
+        size = max(size, min(round_up(size, ALIGNMENT), device.max_buffer_bytes))
     if arena and size >= _LEAST_ARENA_BYTES:
         host = arena.take(size, alignment)
     else:
         host = _aligned(np.empty(size + alignment, np.uint8), alignment)[:size]
-    buffer = cl.Buffer(context, flags | cl.mem_flags.USE_HOST_PTR, hostbuf=host)
-    return Allocation(buffer, nbytes, host)
+    return Allocation(device, nbytes, host, host.ctypes.data)
 
 
 def borrow(device: Device, array: np.ndarray) -> Allocation | None:
-    """A buffer that is the array's own memory, if the device and the array allow that."""
-    if not (array.size and array.flags.c_contiguous and _can_share(device, array)):
+    """Memory for kernels that is the array's own, if the device and the array allow that."""
+    if not (device.shares_host_memory and array.size and array.flags.c_contiguous):
         return None
-    host = _bytes_of(array)
-    access, lent = cl.mem_flags.READ_WRITE, host.data
-    if not array.flags.writeable and _is_aligned(array):
-        access = cl.mem_flags.READ_ONLY
-    elif not array.flags.writeable:
-        # Intel's runtime quietly copies a read-only buffer that is not fully aligned. No kernel
-        # writes to this one, so it may pass for writable; `host` keeps it alive.
-        lent = memoryview((ctypes.c_uint8 * host.size).from_address(host.ctypes.data))
-    buffer = cl.Buffer(device.session.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=lent)
-    return Allocation(buffer, array.nbytes, host)
+    address = array.ctypes.data
+    if device.kind == "cpu":
+        can_share = address % _LEAST_BORROWED_ALIGNMENT == 0
+    else:  # A GPU's driver pins whole pages, for writing, so it would refuse a read-only mapping.
+        can_share = array.flags.writeable and address % _PAGE == 0
+    return Allocation(device, array.nbytes, array, address) if can_share else None
 
 
 def upload(device: Device, array: np.ndarray, arena: Arena | None = None) -> Allocation:
@@ -87,14 +104,15 @@ def upload(device: Device, array: np.ndarray, arena: Arena | None = None) -> All
 def write(device: Device, allocation: Allocation, array: np.ndarray) -> None:
     """Copy `array` to the start of `allocation`."""
     if device.kind == "cpu" and allocation.host is not None:
-        np.copyto(allocation.host[: array.nbytes].view(array.dtype).reshape(array.shape), array)
+        np.ndarray(array.shape, array.dtype, allocation.host)[...] = array
     elif array.size:
         cl.enqueue_copy(device.session.queue, allocation.buffer, _bytes_of(array))
 
 
 def read(device: Device, allocation: Allocation, nbytes: int) -> np.ndarray:
     """The first `nbytes` on the host. Where the device shares them, this is not a copy."""
-    host = np.empty(nbytes, np.uint8) if allocation.host is None else allocation.host[:nbytes]
+    shared = allocation.host
+    host = np.empty(nbytes, np.uint8) if shared is None else _bytes_of(shared)[:nbytes]
     # A GPU's driver may keep a copy of shared memory. If it does not, this copies nothing.
     if nbytes and (allocation.host is None or device.kind != "cpu"):
         cl.enqueue_copy(device.session.queue, host, allocation.buffer)
@@ -216,17 +234,8 @@ def _recycled(device: Device, nbytes: int) -> Any:
     return recycler(nbytes)
 
 
-def _can_share(device: Device, array: np.ndarray) -> bool:
-    if not device.shares_host_memory:
-        return False
-    if device.kind == "cpu":
-        return array.ctypes.data % _LEAST_BORROWED_ALIGNMENT == 0
-    # A GPU's driver pins whole pages, for writing, so it would refuse a read-only mapped file.
-    return array.flags.writeable and array.ctypes.data % _PAGE == 0
-
-
 def _is_aligned(array: np.ndarray) -> bool:
-    return array.ctypes.data % _ALIGNMENT == 0
+    return array.ctypes.data % ALIGNMENT == 0
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:

@@ -77,13 +77,13 @@ class ProgramCache:
         if len(kernels) < 2:
             return [self._build_alone(kernel) for kernel in kernels]
         # Starting the compiler costs several times as much as compiling one small kernel.
-        renamed = [_renamed(kernel, f"_{index}") for index, kernel in enumerate(kernels)]
+        parts = [renamed(kernel, f"_{index}") for index, kernel in enumerate(kernels)]
         try:
-            program = self._program(KernelSource("".join(x.source for x in renamed), ""))
+            program = self._program(KernelSource("".join(x.source for x in parts), ""))
         except BuildError as error:
             log = error.log
         else:
-            return [(program, kernel.entry) for kernel in renamed]
+            return [(program, kernel.entry) for kernel in parts]
         built = [self._build_alone(kernel) for kernel in kernels]
         warnings.warn(
             f"{len(kernels)} kernels build one by one, which is slow, but not as one program. Two "
@@ -125,7 +125,7 @@ class ProgramCache:
         return store.SealedFile("programs", key_of(device, self._options, source))
 
 
-def _renamed(kernel: KernelSource, suffix: str) -> KernelSource:
+def renamed(kernel: KernelSource, suffix: str) -> KernelSource:
     """`kernel` with its file-scope names made unique and its macros undone at the end."""
     macros = dict.fromkeys(_MACRO.findall(kernel.source))
     found = ("".join(groups) for groups in _FILE_SCOPE_NAME.findall(kernel.source))

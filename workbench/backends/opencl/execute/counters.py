@@ -41,17 +41,15 @@ def _record_counters(
 ) -> None:
     """Run once, and add an event for each kernel."""
     began = recorder.now()
-    events = bound.run_timed(externals)
+    times = bound.run_timed(externals)
     with recorder.paused():
         plan, device = bound.plan, bound.device
+        kernels = [plan.kernels[each.position] for each in times]
         if recorder.owner is None:
-            recorder.buffers += _buffer_uses(plan, len(recorder.events or ()))
-        ticks = [(event.profile.start, event.profile.end) for event in events]
-        durations = [(end - start) * device.tick_seconds for start, end in ticks]
-        first_queued = events[0].profile.queued if events else 0
-        main = _main_kernels(plan.kernels, durations)
-        for kernel, (start, _), duration in zip(plan.kernels, ticks, durations, strict=True):
-            since = began + max(start - first_queued, 0) * device.tick_seconds
+            recorder.buffers += _buffer_uses(plan, kernels, len(recorder.events or ()))
+        main = _main_kernels(kernels, [each.duration for each in times])
+        for kernel, (_, start, duration) in zip(kernels, times, strict=True):
+            since = began + start
             work = _modelled_work(kernel, stage, bound, kernel in main)
             recorder.add(
                 Event(kernel.name, "kernel", kernel.node.id, since, duration, *work, str(device))
@@ -112,16 +110,18 @@ def _modelled_work(
     return 0, int(sum(min(t.size * t.dtype.itemsize, t.storage.nbytes) for t in tensors)), shapes
 
 
-def _buffer_uses(plan: Plan, first_event: int) -> Iterator[BufferUse]:
+def _buffer_uses(plan: Plan, kernels: Sequence[Kernel], first_event: int) -> Iterator[BufferUse]:
     """The slots are drawn end to end, as one pool."""
     offsets = [0, *itertools.accumulate(plan.slots.sizes)]
     positions: defaultdict[Storage, list[int]] = defaultdict(list)
-    for position, kernel in enumerate(plan.kernels):
+    for position, kernel in enumerate(kernels):
         for tensor in kernel.parameters.tensors:
             positions[tensor.storage].append(position)
     for storage, slot in plan.slots.number_of.items():
+        if storage not in positions:  # its kernels had no work
+            continue
         first, last = positions[storage][0], positions[storage][-1]
-        node = plan.kernels[first].node.id
+        node = kernels[first].node.id
         yield BufferUse(
             node, offsets[slot], int(storage.nbytes), first_event + first, first_event + last
         )

@@ -15,9 +15,10 @@ from workbench.backends.opencl.codegen.formulas import Bindings
 from workbench.backends.opencl.codegen.sizes import shape_formula
 from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTensor
 from workbench.backends.opencl.driver.memory import Allocation, Memory
-from workbench.backends.opencl.execute.binding import BoundPlan, KernelObjects, LoadedPlan
+from workbench.backends.opencl.execute.binding import BoundPlan, LoadedPlan
 from workbench.backends.opencl.execute.counters import run_recorded
 from workbench.backends.opencl.execute.first_use import awaits_check, may_lose_a_node, vetted
+from workbench.backends.opencl.execute.kernel_objects import KernelObjects
 from workbench.backends.opencl.execute.stored_plans import StoredPlans
 from workbench.backends.opencl.plan.donation import Reserve
 from workbench.backends.opencl.plan.kernel import Kernel
@@ -82,7 +83,7 @@ class _Call:
 
     @cached_property
     def kernels(self) -> Sequence[Kernel]:
-        return self.cached.plan.at(self.bindings).kernels
+        return [kernel for kernel in self.cached.plan.at(self.bindings).kernels if all(kernel.work)]
 
 
 class DeviceRunner(Runner):
@@ -226,7 +227,9 @@ class DeviceRunner(Runner):
         return Bindings(key.shapes, arrays, key.reserves, key.donated)
 
     def _plan_for(self, bindings: Bindings) -> _CachedPlan:
-        fitting = (each for each, _ in self._plans.newest_first() if each.plan.fits(bindings))
+        plans = [each for each, _ in self._plans.newest_first()]
+        tests = Plan.fits_at_once, Plan.fits
+        fitting = (each for fits in tests for each in plans if fits(each.plan, bindings))
         cached = next(fitting, None) or _CachedPlan(self._stored.plan(bindings))
         return self._plans.put(cached, cached)
 

@@ -12,7 +12,8 @@ from workbench.backends.opencl.codegen.sizes import value_of
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.device import Device
-from workbench.backends.opencl.execute.binding import BoundPlan, KernelObjects, LoadedPlan
+from workbench.backends.opencl.execute.binding import BoundPlan, LoadedPlan
+from workbench.backends.opencl.execute.kernel_objects import KernelObjects
 from workbench.backends.opencl.plan.candidates import Candidate, Declined, Site
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import Plan

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from workbench.backends.opencl.codegen.launch import Code, Launch
+from workbench.backends.opencl.codegen.sizes import varies
 from workbench.backends.opencl.codegen.source import KernelSource, assemble
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.plan.candidates import Selection
@@ -92,5 +93,6 @@ def assembled(candidate: str, family: str, launches: Sequence[Launch], node: Nod
     """A kernel for each of a candidate's launches that has any work."""
     # A kernel goes by its candidate's name, unless that launches several different ones.
     name = candidate if len({launch.entry_name for launch in launches}) == 1 else None
-    busy = (launch for launch in launches if all(launch.work))
+    # A dynamic size is left to each call, which skips the launch if it is zero.
+    busy = (launch for launch in launches if all(varies(n) or n for n in launch.work))
     return [Kernel(candidate, family, node, *assemble(launch, name)) for launch in busy]

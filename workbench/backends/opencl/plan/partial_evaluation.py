@@ -146,10 +146,10 @@ def _as_formula(traced: Any) -> Any:
         parts = map(_as_formula, (traced.dims, traced.content))
         return formula(TensorType, traced.dtype, *parts, traced.layout)
     if isinstance(traced, _Array):
-        dtype, shape, items = traced.type.dtype, traced.type.dims, traced.type.content
-        if items is None:
+        dtype, shape, content = traced.type.dtype, traced.type.dims, traced.type.content
+        if content is None:
             return _call(shape_tracing.zeros, dtype, _as_formula(shape))
-        return _call(_array, dtype.numpy, _as_formula(shape), _as_formula(items))
+        return _call(_array, dtype.numpy, _as_formula(shape), _as_formula(content))
     return traced
 
 

@@ -1,0 +1,61 @@
+"""The program of a chain: kernels turned into functions, behind one kernel that calls them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+
+from workbench.backends.opencl.codegen.launch import Code
+from workbench.backends.opencl.codegen.source import KernelSource, read_kernel_file
+from workbench.backends.opencl.driver.programs import renamed
+
+COUNTER_PITCH = 16
+"""How many 64-bit words lie between the counters of a chain's state."""
+
+_KERNEL = re.compile(r"^(?:VECTORISED )?kernel (?:TASK )?void (\w+)\(PARAMETERS\)", re.MULTILINE)
+_NEEDS_A_WORK_GROUP = re.compile(
+    r"\b(?:barrier|get_(?:local|group|num)_\w+|\w*sub_group\w*)\(|^\s*(?:__)?local\b", re.MULTILINE
+)
+_TASK_AS_WORK_ITEM = """\
+#define get_global_id(axis) task_number
+#define get_global_size(axis) task_count
+"""
+
+
+@functools.lru_cache(maxsize=1024)
+def can_call(source: str) -> bool:
+    """Whether a kernel, launched in groups of one, would do the same as a function."""
+    return bool(_KERNEL.search(source)) and not _NEEDS_A_WORK_GROUP.search(source)
+
+
+def chain_source(kernels: Mapping[KernelSource, Code], workers: int) -> KernelSource:
+    """`kernels` have their parameters. In a command, each goes by its position here."""
+    functions, cases = [], []
+    for number, (kernel, parameters) in enumerate(kernels.items()):
+        function = renamed(kernel._replace(source=_as_function(kernel.source)), f"_{number}")
+        are_pointers = [True] * len(parameters.tensors) + [False] * len(parameters.sizes)
+        are_pointers += [True, False] if parameters.fault else []
+        arguments = "".join(
+            f", {'(global void *)' * is_pointer}arguments[{place}]"
+            for place, is_pointer in enumerate(are_pointers)
+        )
+        functions.append(function.source)
+        cases.append(f"    case {number}: {function.entry}(task, tasks{arguments}); break;\n")
+    text = (
+        f"{''.join(functions)}"
+        "static void run_task(ulong number, ulong task, ulong tasks, const global ulong *arguments)"
+        f" {{\n    switch (number) {{\n{''.join(cases)}    }}\n}}\n"
+        f"#define WORKERS {workers}\n#define COUNTER_PITCH {COUNTER_PITCH}\n"
+        f"{read_kernel_file('cpu/chain.cl')}"
+    )
+    return KernelSource(text, "chain")
+
+
+def _as_function(source: str) -> str:
+    source = _KERNEL.sub(r"static __attribute__((noinline)) void \1(PARAMETERS)", source)
+    source = source.replace(
+        "#define PARAMETERS ", "#define PARAMETERS size_t task_number, size_t task_count, "
+    )
+    source = source.replace("#define ARGUMENTS ", "#define ARGUMENTS task_number, task_count, ")
+    return _TASK_AS_WORK_ITEM + source

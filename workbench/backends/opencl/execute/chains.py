@@ -1,0 +1,169 @@
+"""Chains: on a CPU, kernels that follow each other run in one launch.
+
+Intel's CPU runtime takes about 7 microseconds to queue a launch, hand it to its threads and join
+them, and a command buffer saves none of that. In a chain, `kernels_cl/cpu/chain.cl` calls the same
+kernels as functions, by a table of commands that holds their arguments.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from workbench.backends.opencl.codegen.source import KernelSource
+from workbench.backends.opencl.driver import memory
+from workbench.backends.opencl.driver.chain_source import COUNTER_PITCH, can_call, chain_source
+from workbench.backends.opencl.driver.device import Device
+from workbench.backends.opencl.driver.memory import Allocation
+from workbench.backends.opencl.driver.programs import BuildError
+from workbench.backends.opencl.driver.pyopencl_private import set_scalar_argument
+from workbench.backends.opencl.driver.verdicts import is_tried
+from workbench.backends.opencl.execute.arguments import Arguments, Supply
+from workbench.backends.opencl.plan.candidates import CANDIDATES, PORTABLE
+from workbench.backends.opencl.plan.kernel import Kernel
+from workbench.backends.opencl.plan.plan import CallSizes
+
+LEAST_SAVED_LAUNCHES = 12
+"""Fewer are not worth a program of their own, whose kernels no other plan can share."""
+_MOST_STRAYS = 4  # launches that run alone so that the others can use a program that is built
+_MOST_PROGRAMS = 8  # kept for one stage
+_TASKS, _STARTED, _FINISHED = 2, 3, 4  # the words of a command, as chain.cl has them
+
+
+class ChainProgram(NamedTuple):
+    handle: cl.Kernel
+    numbers: Mapping[KernelSource, int]
+    """What a command calls each of its kernels."""
+    state: Allocation
+
+
+def chain_for(
+    kernels: Sequence[Kernel], arguments: Arguments, device: Device, built: list[ChainProgram]
+) -> Chain | None:
+    """The chain of a plan's kernels, if one pays. A new program for it is added to `built`."""
+    if not runs_chains(device) or all(kernel.family == PORTABLE for kernel in kernels):
+        return None
+    links = {
+        n: kernel.original.without_sizes() for n, kernel in enumerate(kernels) if _fits(kernel)
+    }
+    if sum(position + 1 in links for position in links) < LEAST_SAVED_LAUNCHES:
+        return None
+    for program in built:
+        covered = {n: source for n, source in links.items() if source in program.numbers}
+        if len(links) - len(covered) <= _MOST_STRAYS:
+            return Chain(program, covered, arguments, device.compute_units)
+    parameters = {source: kernels[position].parameters for position, source in links.items()}
+    try:
+        [handle] = device.session.programs.kernels([chain_source(parameters, device.compute_units)])
+    except BuildError as error:
+        device.session.programs.kernels(list(parameters))  # names the kernel, if one is at fault
+        warnings.warn(f"Kernels run one by one, which is slower. {error!s:.1000}", stacklevel=2)
+        return None
+    state = memory.upload(device, np.zeros((2 + device.compute_units, COUNTER_PITCH), np.int64))
+    handle.set_arg(0, state.buffer)
+    program = ChainProgram(handle, dict(zip(parameters, itertools.count())), state)
+    built[:] = [program, *built][:_MOST_PROGRAMS]
+    return Chain(program, links, arguments, device.compute_units)
+
+
+def runs_chains(device: Device) -> bool:
+    """A chain reads host addresses and calls the C library, which OpenCL does not promise."""
+    is_intel_cpu = device.kind == "cpu" and "Intel" in device.platform and device.emulator is None
+    return is_intel_cpu and sys.platform == "linux" and is_tried(device)
+
+
+def _fits(kernel: Kernel) -> bool:
+    """Whether it is one of our own, unedited, whose work-items are whole tasks."""
+    selection = kernel.selection
+    candidate = selection and CANDIDATES[type(selection.site.op)].get(kernel.candidate)
+    is_ours = kernel.replacement is None and (not candidate or candidate.is_built_in)
+    return is_ours and kernel.group == (1,) and can_call(kernel.source)
+
+
+class Chain:
+    """The commands for the kernels at the positions of `links`."""
+
+    def __init__(
+        self,
+        program: ChainProgram,
+        links: Mapping[int, KernelSource],
+        arguments: Arguments,
+        workers: int,
+    ) -> None:
+        self._program, self._work = program, (workers,)
+        self.spans: dict[int, range] = {}
+        """The words of each kernel's command in the table, by the kernel's position."""
+        words: list[int] = []
+        pairs: dict[Supply, list[tuple[int, int]]] = {supply: [] for supply in Supply}
+        works = []
+        for position, source in links.items():
+            start, taken = len(words), arguments.of_kernel[position]
+            words += [_FINISHED + 1 + len(taken), program.numbers[source], 0, 0, 0]
+            works.append((start + _TASKS, arguments.work_of_kernel[position]))
+            for supply, number in taken:
+                pairs[supply].append((len(words), number))
+                words.append(number)  # which is all that a fault's code needs
+            self.spans[position] = range(start, len(words))
+        self._template = np.array(words, np.int64)
+        self._works, self._lasting, self._passing, self._scalars = (
+            _Patch(each)
+            for each in (works, pairs[Supply.LASTING], pairs[Supply.PASSING], pairs[Supply.SCALAR])
+        )
+        self._sizes: CallSizes | None = None
+        self._tables: list[np.ndarray] = []
+        self._address = 0
+
+    def set_lasting(self, buffers: Sequence[Allocation]) -> None:
+        self._lasting.apply(self._template, [buffers[n].address for n in self._lasting.numbers])
+
+    def set_changed(self, sizes: CallSizes, buffers: Sequence[Any]) -> None:
+        """Make the table for the next launches. Those that are queued keep theirs."""
+        template = self._template
+        if sizes is not self._sizes:
+            self._sizes = None  # in case of an interrupt
+            self._scalars.apply(template, [sizes.scalars[n] for n in self._scalars.numbers])
+            self._works.apply(template, [sizes.works[n][0] for n in self._works.numbers])
+            self._sizes = sizes
+        self._passing.apply(template, [buffers[n].address for n in self._passing.numbers])
+        self._tables.append(table := template.copy())
+        self._address = table.ctypes.data
+
+    def enqueue(self, queue: cl.CommandQueue, first: int, last: int) -> cl.Event:
+        """Queue the kernels from position `first` to `last`, both included."""
+        handle, address = self._program.handle, self._address
+        set_scalar_argument(handle, 1, np.int64(address + 8 * self.spans[first].start))
+        set_scalar_argument(handle, 2, np.int64(address + 8 * self.spans[last].stop))
+        return cl.enqueue_nd_range_kernel(queue, handle, self._work, (1,))
+
+    def forget_tables(self) -> None:
+        """The device is idle, so only the latest can be needed again."""
+        del self._tables[:-1]
+
+    def ask_for_times(self) -> None:
+        """Have the next launches note when each command starts and ends."""
+        self._tables[-1][[span.start + _STARTED for span in self.spans.values()]] = -1
+
+    def nanoseconds(self, position: int) -> tuple[int, int]:
+        """When a kernel started and ended, on a clock of the chain's own."""
+        command = self._tables[-1][self.spans[position].start :]
+        return int(command[_STARTED]), int(command[_FINISHED])
+
+
+class _Patch:
+    """Some words of a table, each of which takes the value with a certain number."""
+
+    def __init__(self, pairs: Sequence[tuple[int, int]]) -> None:
+        self._words, numbers = np.array(pairs, np.intp).reshape(-1, 2).T.copy()
+        distinct, self._places = np.unique(numbers, return_inverse=True)
+        self.numbers: list[int] = distinct.tolist()
+
+    def apply(self, table: np.ndarray, values: Sequence[int]) -> None:
+        """`values` are those of `numbers`."""
+        if values:
+            table[self._words] = np.array(values, np.int64)[self._places]
