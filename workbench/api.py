@@ -18,6 +18,7 @@ from workbench.runtime import Backend, Executable, Profile, create_backend
 
 if TYPE_CHECKING:
     from workbench.bench.saved_file import FileReport
+    from workbench.quantization import Quantization
     from workbench.reduction import Reduction
 
 
@@ -173,6 +174,43 @@ def optimize(
 
     source = _graph_or_trace(graph)
     return optimize_and_check(source, passes, check, inputs, skip, progress, max_error)
+
+
+def quantize(
+    graph: Graph | Trace,
+    kind: str = "int8",
+    calibration: Iterable[Any] | None = None,
+    max_error: float | None = None,
+    *,
+    metric: Callable[[Any, Any], Any] | None = None,
+    keep: str | Iterable[str] = (),
+    reduce_range: bool | None = None,
+    block_size: int = 32,
+    backend: str | Backend = "opencl",
+    progress: bool = True,
+) -> Quantization:
+    """Lower the precision to "int8", "dynamic", "int4" or "f16". A trace is taken as optimised.
+
+    `calibration` gives real samples, each a list or a dict of inputs. A third are held out, and
+    the error is measured on those, on `backend`. To stay within `max_error`, the layers that are
+    most sensitive for their cost get a wider type; if none will do, a `BudgetError` has the best.
+    The error is the norm of the change in each output over that output's norm, or else the mean of
+    `metric(outputs, float_outputs)`. What `keep` names, nodes, tensors or scopes, stays in f32.
+    """
+    from workbench.quantization.quantizing import quantize
+
+    return quantize(
+        _graph_or_trace(graph),
+        kind,
+        calibration,
+        max_error,
+        metric=metric,
+        keep=keep,
+        reduce_range=reduce_range,
+        block_size=block_size,
+        backend=backend,
+        progress=progress,
+    )
 
 
 def compile(

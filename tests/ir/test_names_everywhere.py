@@ -25,5 +25,5 @@ def test_a_kernel(key):
 
 def test_keep():
     graph = exported()
-    kept = set(graph.order) - set(LossyPass(keep=[TENSOR, "Relu"]).candidates(graph))
+    kept = map(graph.node, LossyPass(keep=[TENSOR, "Relu"]).kept(graph))
     assert {node.name for node in kept} == {NODE, "/block/relu", "/block/relu_1"}

@@ -199,7 +199,8 @@ def test_a_channel_with_next_to_no_weights_keeps_its_bias():
 
 def test_the_error_of_a_node_is_what_numpy_gives():
     w, x = weights(8, 4), np.abs(weights(5, 8))
-    trace = wb.optimize(parse("x: f32[5, 8]; y = MatMul(x, w)", w=w), "quantize_int8", inputs=[x])
+    graph = parse("x: f32[5, 8]; y = MatMul(x, w)", w=w)
+    trace = wb.optimize(graph, QuantizeInt8(reduce_range=False), inputs=[x])
     steps, step = np.abs(w).max(0) / 127, x.max() / 255
     rounded = (np.rint(x / step) * step) @ (np.rint(w / steps) * steps)
     assert node_errors(trace)[0].error == pytest.approx(relative_error(rounded, x @ w), rel=1e-2)

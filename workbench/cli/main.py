@@ -18,6 +18,7 @@ COMMANDS = {
     "compare": "find the layer where two models, or two engines, part",
     "reduce": "shrink a model for as long as it still fails",
     "optimize": "run passes on a model and save the result",
+    "quantize": "lower a model's precision, within an error budget",
     "bench": "time models, alone or beside other engines",
 }
 

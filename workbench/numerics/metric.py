@@ -68,8 +68,13 @@ def loss(actual: np.ndarray, expected: np.ndarray) -> float:
     The outliers are measured apart from the rest, and the worse figure counts. A mask may change
     its value as long as it still masks. A new NaN or infinity is infinitely wrong.
     """
+    return max(change / (norm or 1.0) for change, norm in loss_norms(actual, expected))
+
+
+def loss_norms(actual: np.ndarray, expected: np.ndarray) -> list[tuple[float, float]]:
+    """The two norms that `loss` divides: for the ordinary elements, and for the outliers."""
     if actual.shape != expected.shape:
-        return math.inf
+        return [(math.inf, 1.0)] * 2
     with np.errstate(all="ignore"):
         a, b = (np.atleast_1d(x).astype(np.float64) for x in (actual, expected))
         sizes = np.abs(b)
@@ -79,10 +84,10 @@ def loss(actual: np.ndarray, expected: np.ndarray) -> float:
         same_undefined = ~np.isfinite(b) & ((a == b) | (np.isnan(a) & np.isnan(b)))
         outliers = ~(ordinary | still_masks | same_undefined)
         found = [
-            float(np.linalg.norm(a[part] - b[part]) / (np.linalg.norm(b[part]) or 1.0))
+            (float(np.linalg.norm(a[part] - b[part])), float(np.linalg.norm(b[part])))
             for part in (ordinary, outliers)
         ]
-    return max(found) if all(map(math.isfinite, found)) else math.inf
+    return [pair if all(map(math.isfinite, pair)) else (math.inf, 1.0) for pair in found]
 
 
 def says_nothing(array: np.ndarray) -> str | None:

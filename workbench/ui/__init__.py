@@ -13,6 +13,7 @@ _MODULES = {
     "GraphView": "graph_view",
     "Inspector": "inspector",
     "KernelLab": "kernel_lab",
+    "QuantizationView": "quantization_view",
     "SourceView": "source_view",
     "Stepper": "stepper",
     "TreeView": "tree_view",

@@ -9,6 +9,7 @@ from IPython.display import display
 
 from workbench import analysis
 from workbench.comparison import Comparison
+from workbench.quantization import Quantization
 from workbench.rewrite import Trace
 from workbench.runtime import Profile
 from workbench.ui.comparison_view import ComparisonView
@@ -43,6 +44,10 @@ def show(item: Any) -> None:
         from workbench.ui.counters import Counters
 
         widget = Counters(item)
+    elif isinstance(item, Quantization):
+        from workbench.ui.quantization_view import QuantizationView
+
+        widget = QuantizationView(item)
     else:
         widget = explore(item)
     display(widget)

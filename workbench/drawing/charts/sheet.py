@@ -43,6 +43,14 @@ class Request(NamedTuple):
     window: tuple[float, float] | None = None
 
 
+class Page(NamedTuple):
+    """For a chart that is not of a profile."""
+
+    width: int = 860
+    dark: bool = False
+    rows: int = 0
+
+
 class Spot(NamedTuple):
     """A mark, in pixels from the top left. Picking it selects the first of `nodes`."""
 
@@ -95,7 +103,7 @@ def room_for(labels: Iterable[str], most: float) -> float:
 class Sheet:
     """`height` ends below the last axis; the `note` comes after that."""
 
-    def __init__(self, request: Request, title: str, height: float, note: str = "") -> None:
+    def __init__(self, request: Request | Page, title: str, height: float, note: str = "") -> None:
         self.width, self.dark, self.colours = request.width, request.dark, palette(request.dark)
         lines = textwrap.wrap(
             printable(note), int((self.width - 2 * MARGIN) / (4.9 * _font_stretch()))

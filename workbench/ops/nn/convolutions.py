@@ -73,10 +73,14 @@ class Convolution(WindowOp):
         self, x: np.ndarray, window: Sequence[Any]
     ) -> Iterator[tuple[tuple[slice, ...], np.ndarray]]:
         """As `window.columns`, after the data dilation."""
-        if any(step > 1 for step in self.data_dilations):
-            dense, x = x, np.zeros((*x.shape[:2], *(axis.extent for axis in window)), x.dtype)
-            spatial_slice(x, [slice(None, None, step) for step in self.data_dilations])[...] = dense
-        return columns(x, window, self.groups)
+        return columns(self.dilated(x, window), window, self.groups)
+
+    def dilated(self, x: np.ndarray, window: Sequence[Any]) -> np.ndarray:
+        if all(step == 1 for step in self.data_dilations):
+            return x
+        spaced = np.zeros((*x.shape[:2], *(axis.extent for axis in window)), x.dtype)
+        spatial_slice(spaced, [slice(None, None, step) for step in self.data_dilations])[...] = x
+        return spaced
 
     def gradient(self, call: Call, dy: Value) -> Adjoints:
         x, filters, *_ = call.inputs

@@ -35,14 +35,10 @@ class ConvertToF16(LossyPass):
 
     def run(self, module: Module) -> None:
         graph = module.snapshot()
-        from_data = _computed_from_data(graph)
-        wide = _beyond_f16(graph, from_data)
+        kept = self.kept(graph)
         halves: dict[int, int] = {}  # of constants, by id
-        for node in self.candidates(graph):
+        for node in (node for node in convertible(graph) if node.id not in kept):
             call = module.call(node.id)
-            is_wide = any(ref.node in wide for ref in node.inputs)
-            if is_wide or node.id not in from_data or not _can_convert(Value(call)):
-                continue
             with module.edit(self.name, "The node computes in f16.") as edit:
                 operands = []
                 for x in call.inputs:
@@ -56,6 +52,19 @@ class ConvertToF16(LossyPass):
                 for old, new in zip(call.outputs, narrow.outputs, strict=True):
                     edit.replace(old, ops.Convert(DType.f32)(new, name=f"{node.name}/to_f32"))
         RulePass(self.name, [merge_converts]).run(module)
+
+
+def convertible(graph: Graph) -> list[Node]:
+    """The nodes that become f16 unless they are kept."""
+    from_data = _computed_from_data(graph)
+    wide = _beyond_f16(graph, from_data)
+    return [
+        node
+        for node in graph.order
+        if node.id in from_data
+        and not any(ref.node in wide for ref in node.inputs)
+        and _can_convert(Value(graph.call(node.id)))
+    ]
 
 
 def _computed_from_data(graph: Graph) -> set[int]:

@@ -1,7 +1,10 @@
 // A chart that Python drew, with its marks made pickable (see drawing/charts/sheet.py).
 
 import { fill, h } from "./dom.js";
+import { update } from "./messages.js";
 
+const NARROWEST = 420;
+const RESIZE_DELAY = 120;
 const SHORTEST_DRAG = 6;
 const STEPS = { ArrowDown: 1, ArrowRight: 1, ArrowUp: -1, ArrowLeft: -1 };
 
@@ -155,6 +158,22 @@ export class Chart {
     tip.style.top = `${fitsBelow ? at.y + 18 : Math.max(scrollTop, at.y - 12 - tip.offsetHeight)}px`;
     tip.style.left = `${Math.max(0, Math.min(at.x + 12, this.picture.width - tip.offsetWidth - 4))}px`;
   }
+}
+
+/** Keeps the model's `width` at the room in `page`, until the function that it returns is called. */
+export function followWidth(model, page) {
+  let timer;
+  const resizes = new ResizeObserver(() => {
+    const width = Math.max(page.clientWidth, NARROWEST);
+    clearTimeout(timer);
+    if (!page.clientWidth || width === model.get("width")) return;
+    timer = setTimeout(() => update(model, { width }), RESIZE_DELAY);
+  });
+  resizes.observe(page);
+  return () => {
+    resizes.disconnect();
+    clearTimeout(timer);
+  };
 }
 
 function place(element, { x, y, width, height }) {

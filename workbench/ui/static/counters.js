@@ -1,6 +1,6 @@
 // The counters (see counters.py).
 
-import { Chart } from "./chart.js";
+import { Chart, followWidth } from "./chart.js";
 import { button, choice, fill, h } from "./dom.js";
 import { downloads, send, update } from "./messages.js";
 import { view } from "./view.js";
@@ -20,8 +20,6 @@ const EXPORTS = {
   ".trace.json": "Perfetto trace",
   ".svg": "This chart as SVG",
 };
-const NARROWEST = 420;
-const RESIZE_DELAY = 120;
 
 export default view("wb-counters", ({ model, root, watch }) => {
   const charts = choice("Chart", CHARTS, (chart) => update(model, { chart }));
@@ -60,17 +58,9 @@ export default view("wb-counters", ({ model, root, watch }) => {
   watch("chart", charts.set);
   watch("headline", (figures) => fill(headline, figures.map(figure)));
 
-  let timer;
-  const resizes = new ResizeObserver(() => {
-    const width = Math.max(page.clientWidth, NARROWEST);
-    clearTimeout(timer);
-    if (!page.clientWidth || width === model.get("width")) return;
-    timer = setTimeout(() => update(model, { width }), RESIZE_DELAY);
-  });
-  resizes.observe(page);
+  const stopFollowing = followWidth(model, page);
   return () => {
-    resizes.disconnect();
-    clearTimeout(timer);
+    stopFollowing();
     files.dispose();
   };
 });
