@@ -39,6 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the error allowed in each layer and output (default: by the element types)",
     )
     parser.add_argument(
+        "--tokens",
+        type=int,
+        metavar="N",
+        help="how many tokens two decoders generate; 0 compares one call (default: 32)",
+    )
+    parser.add_argument(
         "--json", nargs="?", const="-", metavar="FILE", help="write the report as JSON, or print it"
     )
     parser.add_argument("--save", metavar="FOLDER", help="write a reproducer of the first fault")
@@ -60,6 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
         reference=arguments.reference,
         backend=arguments.backend or (None if has_reference else "opencl"),
         shapes=dict(arguments.shape),
+        tokens=arguments.tokens,
     )
     text = json.dumps(report.to_dict(), indent=1) if arguments.json else ""
     if target:

@@ -20,6 +20,7 @@ def compare(
     backend: str | Backend | None = None,
     shapes: Mapping[str, Any] | None = None,
     other_extents: Any = False,
+    tokens: int | None = None,
 ) -> Comparison:
     """Find the layer where a model departs from a `reference`, or an engine from the interpreter.
 
@@ -28,7 +29,12 @@ def compare(
     list, a dict or a file of arrays; without it, valid ones are made up. `tolerance` is one bound
     on every error, in place of those that follow from the element types. `shapes` is for `load`.
     `other_extents` tries more sizes of the symbolic dims: True, or dicts such as `{"length": 9}`.
+
+    Two decoders also generate from the prompt, until they part or have made `tokens` tokens (32 by
+    default). Either may be a `Decoder`, and `inputs` may be the token ids alone.
     """
     from workbench.comparison.comparing import compare_sides  # `import workbench` stays quick
 
-    return compare_sides(executable, reference, inputs, backend, tolerance, shapes, other_extents)
+    return compare_sides(
+        executable, reference, inputs, backend, tolerance, shapes, other_extents, tokens
+    )

@@ -15,6 +15,7 @@ from workbench.common.files import as_path
 from workbench.comparison.engines import EngineCheck
 from workbench.comparison.extents import at_other_extents
 from workbench.comparison.forms import Form
+from workbench.comparison.generations import TOKENS, compare_generations, prompt_to_compare
 from workbench.comparison.judging import Judge
 from workbench.comparison.layers import LayerComparison
 from workbench.comparison.recordings import as_recorded, is_recording, is_test_folder, read_arrays
@@ -22,6 +23,7 @@ from workbench.comparison.reference import GraphReference, Reference
 from workbench.comparison.report import Comparison, OutputReport, TensorReport
 from workbench.comparison.sides import Side, as_side, counterparts, inputs_for
 from workbench.comparison.structure import downstream_of_random
+from workbench.decoding import Decoder
 from workbench.formats.pytorch import is_module
 from workbench.ir import DType, Graph, InputError, Node, Ref, Terminal, evaluate_graph
 from workbench.ir.evaluation import Arrays
@@ -41,6 +43,7 @@ def compare_sides(
     tolerance: float | None,
     shapes: Mapping[str, Any] | None,
     other_extents: Any = False,
+    tokens: int | None = None,
 ) -> Comparison:
     """The work of `compare`."""
     if is_test_folder(model):
@@ -53,11 +56,15 @@ def compare_sides(
         raise InputError(f"`tolerance` is a number from 0 up; got {tolerance!r:.60}.{hint}")
     inputs = read_arrays(inputs, "input")
     chosen = Interpreter() if backend is None else create_backend(backend)
+    if isinstance(model, Decoder) and backend is None and reference is None:
+        tokens = TOKENS if tokens is None else tokens
     side = as_side(model, "the model", inputs, shapes)
     if side.executable and backend is not None and reference is None:
         raise InputError("An executable has its backend; give its `.graph` to run it on another.")
     if reference is None and isinstance(model, Trace) and isinstance(chosen, Interpreter):
         reference = model.source
+    if tokens and (is_module(reference) or is_recording(reference) or other_extents):
+        raise InputError("`tokens` is for two models, or two engines, at the prompt's extents.")
     if is_module(reference):
         return _against_module(side.on(chosen), reference, inputs, tolerance, other_extents)
     if is_recording(reference):
@@ -75,7 +82,9 @@ def compare_sides(
         return _against_model(side, other, inputs, tolerance)
 
     if not other_extents:
-        return once(inputs)
+        if (prompt := prompt_to_compare(side, other, inputs, tokens)) is None:
+            return once(inputs)
+        return compare_generations(side, other, prompt, tokens, tolerance, once)
     arrays, _ = inputs_for(side.graph, (other or side).graph, inputs)
     return at_other_extents(side.graph, arrays, other_extents, once)
 

@@ -19,6 +19,7 @@ from workbench.numerics import Verdict, Verdicts
 
 if TYPE_CHECKING:
     from workbench.comparison.reproducer import Reproducer
+    from workbench.comparison.tokens import TokenComparison
 
 _MOST_NAMED = 12
 _MOST_RANKED = 5
@@ -194,7 +195,7 @@ class Comparison(Displayable):
     """`tensors` is in the order in which they were computed, and their nodes are `graph`'s.
 
     `metric` is "loss" if the two sides differ in precision, and else "distance". `labels` names
-    the two sides.
+    the two sides. `generation` has the tokens of two decoders.
     """
 
     tensors: Sequence[TensorReport]
@@ -206,6 +207,12 @@ class Comparison(Displayable):
     metric: str = "distance"
     labels: tuple[str, str] = ("the model", "the interpreter")
     trials: Sequence[Trial] = ()
+    generation: TokenComparison | None = None
+
+    @property
+    def first_bad_token(self) -> int | None:
+        """Of two decoders: the first generated token that differs, counting from 0."""
+        return self.generation.first_different if self.generation else None
 
     @property
     def first_bad(self) -> TensorReport | None:
@@ -249,6 +256,7 @@ class Comparison(Displayable):
             "wrong": verdicts.wrong,
             "not_checked": verdicts.not_checked,
             "first_bad": bad and bad.to_dict(),
+            "generation": self.generation and self.generation.to_dict(),
             "trials": [trial._asdict() for trial in self.trials],
             "outputs": [y._asdict() | {"error": _figure(y.error)} for y in self.outputs],
             "tensors": [row.to_dict() for row in self.tensors],
@@ -303,7 +311,7 @@ class Comparison(Displayable):
     @property
     def output_lines(self) -> list[str]:
         worst_first = sorted(self.outputs, key=lambda y: (y.verdict is Verdict.RIGHT, -y.error))
-        lines = list(map(repr, worst_first[:3]))
+        lines = [*(self.generation.lines if self.generation else ()), *map(repr, worst_first[:3])]
         if rest := worst_first[3:]:
             lines.append(f"The other outputs: {Verdicts.of((y.verdict, y.remark) for y in rest)}.")
         return lines

@@ -18,14 +18,15 @@ from workbench.common.files import as_path
 from workbench.comparison.cursor import Evaluate
 from workbench.comparison.peers import evaluate_with, run_on
 from workbench.comparison.structure import Structure
+from workbench.decoding import Decoder
 from workbench.formats.detection import detect_format
 from workbench.formats.loading import load_graph
 from workbench.ir import Graph, InputError, UnsupportedError, evaluate_node, suggest
 from workbench.ir.evaluation import Arrays
+from workbench.passes.compiling import compile_graph
 from workbench.rewrite import Trace
 from workbench.rewrite.defaults import inputs_with_defaults, with_required_inputs
 from workbench.runtime import Backend, Executable, Interpreter
-from workbench.runtime.defaults import with_defaults_assumed
 from workbench.runtime.inputs import given_inputs
 from workbench.runtime.interpreter import InterpretedGraph, require_runnable
 
@@ -85,13 +86,14 @@ class Side:
             return self
         if isinstance(backend, PeerBackend):
             return replace(self, peer=backend)
-        from workbench.passes import optimize
-
-        executable = backend.compile(optimize(with_defaults_assumed(self.graph)))
-        return replace(self, executable=executable, is_compiled_here=True)
+        return replace(self, executable=compile_graph(self.graph, backend), is_compiled_here=True)
 
 
 def as_side(item: Any, role: str, inputs: Any, shapes: Mapping[str, Any] | None) -> Side:
+    if isinstance(item, Decoder):  # Its own executable may give the last position's logits alone.
+        if item.executable.graph is not item.graph:
+            return Side(item.graph, role).on(item.executable.backend)
+        item = item.executable
     if isinstance(item, PeerExecutable) and isinstance(item.backend, PeerBackend):
         return Side(item.given.graph, role, item, item.backend)
     if isinstance(item, Executable):

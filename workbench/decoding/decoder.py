@@ -86,6 +86,11 @@ class Decoder:
         return self._text.length if self._text else 0
 
     @property
+    def room(self) -> int:
+        """How many more tokens fit."""
+        return self.max_length - self.length
+
+    @property
     def tokens(self) -> list[list[int]]:
         """For each row, all that was given and generated since the last `reset`."""
         rows = zip(self._text.prompt, self._text.later, strict=True) if self._text else ()

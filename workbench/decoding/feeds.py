@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -79,6 +79,20 @@ def first_pieces(rows: Sequence[np.ndarray], signature: Signature) -> list[Piece
     before_last = Piece(tokens[:, :-1], slots[:-1] < lengths[:, None] - 1)
     last = before_last.followed_by(np.array([row[-1:] for row in rows]))
     return [Piece(tokens[:, :-1], mask[:, :-1]), last]
+
+
+def plain_prompt(inputs: Any, signature: Signature) -> np.ndarray | None:
+    """The token ids among a model's inputs, if the others only say that they are a prompt."""
+    names = signature.input_names
+    if isinstance(inputs, Mapping):
+        inputs = [inputs[name] for name in names if name in inputs]
+    if not isinstance(inputs, list | tuple) or len(inputs) != len(names):
+        return None
+    tokens = np.asarray(inputs[signature.tokens.position])
+    if tokens.ndim != 2 or any(np.size(inputs[c.input]) for c in signature.caches if c.axis):
+        return None
+    usual = Piece(tokens, np.ones(tokens.shape, bool)).arrays(signature)
+    return tokens if all(np.array_equal(inputs[n], array) for n, array in usual.items()) else None
 
 
 def in_runs(piece: Piece, signature: Signature) -> list[Piece]:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from workbench.common.files import PathLike, as_path
 from workbench.common.wording import duration, printable
-from workbench.drawing.charts import CHARTS, Request, Sheet, draw_chart, draw_profile, naming
+from workbench.drawing.charts import CHARTS, Request, Sheet, draw_chart, naming, save_sheet
 from workbench.drawing.charts.sheet import Spot
 from workbench.profiling.breakdown import emulated_gpu, time_parts
 from workbench.profiling.export import WRITERS, save_profile
@@ -37,6 +37,9 @@ class Counters(View):
     versioned = frozenset({"pick"})
 
     chart = traitlets.Enum(tuple(CHARTS), "kernels").tag(sync=True)
+    phase = traitlets.Enum((), allow_none=True, help="Only a decoder's profile has phases.").tag(
+        sync=True
+    )
     rows = traitlets.Int(18, min=1, max=_MOST_ROWS, help="The most bars in a chart.")
     window = traitlets.Tuple(
         default_value=None, allow_none=True, help="The start and end, in seconds, of what is shown."
@@ -57,7 +60,7 @@ class Counters(View):
 
     def show(self, profile: Profile, baseline: Profile | None = None) -> None:
         """Turn to another profile, or set one to compare with."""
-        self._sheet = draw_chart(self.chart, self._request(profile, baseline))
+        self._sheet = self._draw(self._request(profile, baseline))
         is_other = profile is not getattr(self, "profile", None)
         self.profile, self.baseline = profile, baseline
         with self.hold_sync():
@@ -88,14 +91,13 @@ class Counters(View):
     def save(self, path: PathLike) -> None:
         """By ending: the chart in view as .svg or .png, or the counters as `wb.save` does."""
         if as_path(path).suffix.lower() in (".svg", ".png"):
-            request = self._request(self.profile, self.baseline)
-            draw_profile(path=path, chart=self.chart, **request._asdict())
+            save_sheet(self._sheet, path)
         else:
             save_profile(self.profile, path)
 
     def still(self) -> bytes:
         request = self._request(self.profile, self.baseline)._replace(width=_STILL_WIDTH)
-        picture = Image.open(io.BytesIO(draw_chart(self.chart, request).render("png")))
+        picture = Image.open(io.BytesIO(self._draw(request).render("png")))
         few_colours = picture.convert("RGB").quantize(_STILL_COLOURS, Image.Quantize.MAXCOVERAGE)
         few_colours.save(file := io.BytesIO(), "png")  # a third of the bytes, for the notebook
         return file.getvalue()
@@ -127,6 +129,9 @@ class Counters(View):
     def _request(self, profile: Profile, baseline: Profile | None) -> Request:
         dark = self.dark if self.theme == "auto" else self.theme == "dark"
         return Request(profile, baseline, dark, self.width, self.rows, self.window)
+
+    def _draw(self, request: Request) -> Sheet:
+        return draw_chart(self.chart, request)
 
     def _redraw(self, _: Any) -> None:
         self.show(self.profile, self.baseline)

@@ -9,6 +9,7 @@ from IPython.display import display
 
 from workbench import analysis
 from workbench.comparison import Comparison
+from workbench.decoding import DecoderProfile
 from workbench.quantization import Quantization
 from workbench.rewrite import Trace
 from workbench.runtime import Profile
@@ -19,9 +20,13 @@ from workbench.ui.view import View
 
 
 def explore(item: Any, inputs: Any = None, **options: Any) -> Explorer | View:
-    """The explorer, on the tab that suits `item`; for a diff or a comparison, its own view."""
+    """The explorer, on the tab that suits `item`; a diff and the like have their own views."""
     if isinstance(item, analysis.Diff):
         return DiffView(item, **options)
+    if isinstance(item, DecoderProfile):
+        from workbench.ui.decoder_counters import DecoderCounters
+
+        return DecoderCounters(item, **options)
     if isinstance(item, Comparison) and options.get("tab") == "source":
         return Explorer(item.graph, inputs, comparison=item, **options)
     if isinstance(item, Comparison):

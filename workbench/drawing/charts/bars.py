@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from workbench.common.wording import amount, duration, plural
+from workbench.decoding.profile import Phase
 from workbench.drawing.charts import naming
 from workbench.drawing.charts.rows import NOTHING, Bar, kernel_bars, op_bars, scope_bars
 from workbench.drawing.charts.sheet import MARGIN, TOP, Request, Sheet, room_for, show_durations
@@ -22,6 +24,7 @@ _BEFORE = "border"
 _SLIGHT_CHANGE = 0.03
 
 Cell = tuple[str, str]  # a figure and its colour
+Figures = Callable[[Bar], list[Cell]]
 
 
 def summary(request: Request) -> Sheet:
@@ -39,8 +42,8 @@ def summary(request: Request) -> Sheet:
         (), **{"a whole": "accent", "its parts": "elementwise"}, **_baseline_entry(request)
     )
     room = room_for((bar.row.label for bar in (*run, *compiling)), sheet.width) + _INDENT
-    _draw_bars(sheet, run, TOP, profile.profiled_latency.median, room)
-    _draw_bars(sheet, compiling, middle, profile.compile_seconds, room)
+    _draw_bars(sheet, run, TOP, _shares_of(profile.profiled_latency.median, sheet), room)
+    _draw_bars(sheet, compiling, middle, _shares_of(profile.compile_seconds, sheet), room)
     return sheet
 
 
@@ -65,6 +68,35 @@ def by_scope(request: Request) -> Sheet:
     return _bar_chart(request, "Time by scope", bars, total, hidden, note)
 
 
+def by_layer(request: Request, phase: Phase, bandwidth: float | None) -> Sheet:
+    """A decoder's layers in order, each beside the time that its bytes alone would take."""
+    bars = [Bar(row, "accent", plural(row.calls, "kernel")) for row in phase.layers]
+    note = f"{_method(request.profile)} Bytes are modelled."
+    legend = {"measured": "accent"}
+    if bandwidth:
+        note += " What a cache of the processor holds is read faster, so a share may pass 100%."
+        legend[f"its bytes at the device's {amount(bandwidth, 'B/s')}"] = _BEFORE
+        for bar in bars:
+            bar.before = Timing((bar.row.bytes / bandwidth,))
+            bar.tip = naming.describe_row(bar.row)
+    sheet = Sheet(request, f"{phase.title}, by layer", TOP + len(bars) * _ROW + _AXIS, note)
+    sheet.legend((), **legend)
+
+    def figures(bar: Bar) -> list[Cell]:
+        seconds = bar.row.time.median
+        rate = bar.row.bytes / seconds if seconds else 0
+        return [
+            (_time(seconds), "ink"),
+            (amount(bar.row.bytes, "B"), "muted"),
+            (amount(rate, "B/s") * (sheet.width >= 560), "muted"),
+            (f"{rate / bandwidth:.0%} of bandwidth" if bandwidth else "", "ink"),
+        ]
+
+    room = room_for((bar.row.label for bar in bars), 0.22 * sheet.width)
+    _draw_bars(sheet, bars, TOP, figures, room, "at the bandwidth")
+    return sheet
+
+
 def _ranking(request: Request, title: str, bars: Sequence[Bar], note: str) -> Sheet:
     shown, rest = bars[: request.rows], bars[request.rows :]
     total, left_out = (sum(bar.row.time.median for bar in part) for part in (bars, rest))
@@ -82,23 +114,31 @@ def _bar_chart(
     sheet.hidden_rows = hidden
     sheet.legend((bar.role for bar in bars), **_baseline_entry(request))
     room = room_for((bar.row.label for bar in bars), 0.22 * sheet.width)
-    _draw_bars(sheet, bars, TOP, total, room + _INDENT * max(bar.depth for bar in bars))
+    room += _INDENT * max(bar.depth for bar in bars)
+    _draw_bars(sheet, bars, TOP, _shares_of(total, sheet), room)
     return sheet
 
 
-def _draw_bars(sheet: Sheet, bars: Sequence[Bar], top: float, total: float, room: float) -> None:
-    """Labels on the left in `room`, and figures in columns on the right."""
+def _draw_bars(
+    sheet: Sheet,
+    bars: Sequence[Bar],
+    top: float,
+    figures: Figures,
+    room: float,
+    before: str = "baseline",
+) -> None:
+    """Labels on the left in `room`, and figures on the right. `before` names the thin bars."""
     asides = naming.without_common_scope([bar.aside for bar in bars])
     aside_room = room_for(asides, 0.46 * sheet.width - room)
     left = MARGIN + room + _GAP + (aside_room + _GAP if any(asides) else 0)
-    right = _draw_figures(sheet, [_figures(bar, total, sheet.width) for bar in bars], top)
+    right = _draw_figures(sheet, list(map(figures, bars)), top)
     _plot(sheet, sheet.axes(left, top, right, top + len(bars) * _ROW), bars, right - left)
     for index, bar in enumerate(bars):
         y, indent = top + index * _ROW, bar.depth * _INDENT
         sheet.text(MARGIN + indent, y + _ROW / 2, bar.row.label, room=room - indent)
         sheet.text(MARGIN + room + _GAP, y + _ROW / 2, asides[index], "muted", aside_room)
         tip = bar.tip or naming.describe_row(bar.row)
-        tip += f"\nbaseline {naming.timing_text(bar.before)}" if bar.before else ""
+        tip += f"\n{before} {naming.timing_text(bar.before)}" if bar.before else ""
         sheet.mark([(MARGIN - 6, y), (sheet.width - MARGIN + 6, y + _ROW)], tip, bar.row.nodes)
 
 
@@ -128,6 +168,10 @@ def _draw_figures(sheet: Sheet, lines: Sequence[Sequence[Cell]], top: float) -> 
                 sheet.text(right, top + (index + 0.5) * _ROW, text, role, room, ha="right")
             right -= room + _GAP
     return right - _GAP
+
+
+def _shares_of(total: float, sheet: Sheet) -> Figures:
+    return partial(_figures, total=total, width=sheet.width)
 
 
 def _figures(bar: Bar, total: float, width: float) -> list[Cell]:

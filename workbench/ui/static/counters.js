@@ -14,6 +14,7 @@ const CHARTS = {
   roofline: "Roofline",
   memory: "Memory",
 };
+const PHASES = { prompt: "Prompt", token: "Token" };
 const EXPORTS = {
   ".csv": "CSV",
   ".json": "JSON",
@@ -22,7 +23,10 @@ const EXPORTS = {
 };
 
 export default view("wb-counters", ({ model, root, watch }) => {
-  const charts = choice("Chart", CHARTS, (chart) => update(model, { chart }));
+  const isDecoder = Boolean(model.get("phase"));
+  const offered = isDecoder ? { layers: "Layers", ...CHARTS } : CHARTS;
+  const charts = choice("Chart", offered, (chart) => update(model, { chart }));
+  const phases = choice("Phase", PHASES, (phase) => update(model, { phase }));
   const files = downloads(model);
   const chart = new Chart({
     onPick: (node) => send(model, "pick", { node }),
@@ -34,7 +38,7 @@ export default view("wb-counters", ({ model, root, watch }) => {
   const page = h("div.wb-scroll", chart.element);
   const details = h("div.wb-details.wb-grow", { role: "status" });
   root.append(
-    h("div.wb-bar", charts.element, h("span.wb-grow"), exportMenu(files)),
+    h("div.wb-bar", isDecoder && phases.element, charts.element, h("span.wb-grow"), exportMenu(files)),
     headline,
     page,
     h("div.wb-foot", details, more, whole),
@@ -56,6 +60,7 @@ export default view("wb-counters", ({ model, root, watch }) => {
   watch("picture", refresh);
   watch("highlight", refresh);
   watch("chart", charts.set);
+  watch("phase", phases.set);
   watch("headline", (figures) => fill(headline, figures.map(figure)));
 
   const stopFollowing = followWidth(model, page);
