@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,13 +12,18 @@ from workbench.bench.settings import Settings
 from workbench.ir import Graph, InputError, TensorType, dims, with_input_shapes
 from workbench.runtime import prepare_inputs, random_inputs
 
+if TYPE_CHECKING:
+    from workbench.decoding.signature import Signature
+
+_PROMPT = 128
+
 Feed = dict[str, np.ndarray]
 Shapes = dict[str, tuple[int, ...]]
 
 
 def choose_inputs(graph: Graph, given: Feed | None, settings: Settings) -> tuple[Feed, list[str]]:
     """The inputs by name, and notes on what was made up."""
-    asked = {name: shape for name, shape in settings.shapes.items() if name in graph.input_names}
+    asked = {name: shape for name, shape in settings.shapes.items() if name in shape_names(graph)}
     shaped = with_input_shapes(graph, asked) if asked else graph
     arrays = (
         random_inputs(shaped, settings.seed) if given is None else prepare_inputs(graph, [given])
@@ -31,6 +38,34 @@ def choose_inputs(graph: Graph, given: Feed | None, settings: Settings) -> tuple
     elif wanted != shapes:
         notes.append("The given inputs are repeated or cut to fit the shapes asked for.")
     return {name: _fitted(name, feed[name], shape) for name, shape in wanted.items()}, notes
+
+
+def choose_prompt(
+    signature: Signature, given: Feed | None, settings: Settings
+) -> np.ndarray | None:
+    """A decoder's token ids, or None if the inputs or options describe one call instead."""
+    from workbench.decoding.feeds import made_up_prompt, plain_prompt
+
+    if settings.shapes or settings.mode != "copy" or not settings.tokens:
+        return None
+    name = signature.input_names[signature.tokens.position]
+    prompt: np.ndarray | None
+    if given is None:
+        room = (signature.context or math.inf) - settings.tokens - 1
+        prompt = made_up_prompt(signature, int(max(min(_PROMPT, room), 1)), settings.seed)
+    elif (
+        prompt := given[name] if set(given) == {name} else plain_prompt(given, signature)
+    ) is None:
+        return None
+    prompt = np.atleast_2d(prompt)
+    return _fitted(
+        name, prompt, (settings.batch or len(prompt), settings.prompt or prompt.shape[1])
+    )
+
+
+def shape_names(graph: Graph) -> list[str]:
+    """What --shape can set: the inputs, and the symbols of their shapes."""
+    return [*graph.input_names, *{name for node in graph.parameters for name in node.type.symbols}]
 
 
 def extents_of(graph: Graph, shapes: Mapping[str, Sequence[int | str]]) -> dict[str, int]:

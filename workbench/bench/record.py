@@ -52,6 +52,8 @@ def _model(model: ModelResult, report: Report) -> dict[str, Any]:
         "notes": model.notes,
         "engines": {name: _engine(engine) for name, engine in model.engines.items()},
         "ratio": model.ratio,
+        "token_ratio": model.token_ratio(),
+        "start_ratio": model.start_ratio,
         "memory_ratios": model.memory_ratios,
         "share_of_peak": report.share_of_peak(model),
         "agreements": [
@@ -60,6 +62,7 @@ def _model(model: ModelResult, report: Report) -> dict[str, Any]:
             for each in model.agreements
         ],
         "counters": _counters(model.counters) if model.counters else None,
+        "token_counters": _counters(model.token_counters) if model.token_counters else None,
         "sizing": {stage: _sizing(sizing) for stage, sizing in model.sizing.items()},
     }
 
@@ -68,8 +71,11 @@ def _engine(engine: EngineResult) -> dict[str, Any]:
     return {
         "version": engine.version,
         "device": engine.device,
+        "precision": engine.precision,
         "error": engine.error,
         "latency": timing_record(engine.latency) if engine.latency else None,
+        "token_latency": timing_record(engine.token_latency) if engine.token_latency else None,
+        "tokens": engine.tokens,
         "start": _start(engine.start),
         "empty_cache_start": _start(engine.empty_cache_start),
         "warm_cache_start": _start(engine.warm_cache_start),

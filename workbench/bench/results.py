@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import statistics
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from workbench.bench.settings import OWN_ENGINE, Settings
+from workbench.bench.settings import OWN_ENGINE, PLAIN_CALLS, Settings
 from workbench.bench.sizing import Sizing
 from workbench.numerics import Verdict
 from workbench.profiling.breakdown import Row
@@ -22,6 +23,11 @@ class Start(NamedTuple):
     @property
     def seconds(self) -> float:
         return sum(self.steps.values())
+
+    @property
+    def from_load(self) -> float:
+        """Without a peer's import, as ours is without `import workbench`."""
+        return self.seconds - self.steps.get("import", 0.0)
 
 
 class PairAgreement(NamedTuple):
@@ -56,12 +62,18 @@ class CounterTotals(NamedTuple):
 
 @dataclass
 class EngineResult:
-    """`idle_memory` is what the idle OpenCL runtime takes; in a peer, what our modules take."""
+    """`idle_memory` is what the idle OpenCL runtime takes; in a peer, what our modules take.
+
+    Of a decoder, `samples` are the prompt's, and `tokens` the greedy ones of each row.
+    """
 
     version: str = ""
     device: str = ""
+    precision: str = "f32"
     error: str | None = None
     samples: list[float] = field(default_factory=list)
+    token_samples: list[float] = field(default_factory=list)
+    tokens: list[list[int]] = field(default_factory=list)
     start: Start | None = None
     empty_cache_start: Start | None = None
     warm_cache_start: Start | None = None
@@ -71,6 +83,10 @@ class EngineResult:
     @property
     def latency(self) -> Timing | None:
         return Timing(tuple(self.samples)) if self.samples and not self.error else None
+
+    @property
+    def token_latency(self) -> Timing | None:
+        return Timing(tuple(self.token_samples)) if self.token_samples and not self.error else None
 
     @property
     def memory(self) -> int:
@@ -87,6 +103,7 @@ class ModelResult:
     engines: dict[str, EngineResult] = field(default_factory=dict)
     agreements: list[PairAgreement] = field(default_factory=list)
     counters: CounterTotals | None = None
+    token_counters: CounterTotals | None = None
     sizing: dict[str, Sizing] = field(default_factory=dict)
 
     @property
@@ -95,18 +112,44 @@ class ModelResult:
         return {name: timing.median for name, timing in timings.items() if timing}
 
     @property
+    def peers(self) -> dict[str, EngineResult]:
+        """Those that ran."""
+        ours = (OWN_ENGINE, PLAIN_CALLS)
+        return {name: self.engines[name] for name in self.latencies if name not in ours}
+
+    @property
+    def like_peers(self) -> dict[str, EngineResult]:
+        """Those that multiply in our precision. If none does, all of them."""
+        own = self.engines.get(OWN_ENGINE, EngineResult()).precision.split()[0]
+        return {
+            name: peer for name, peer in self.peers.items() if peer.precision == own
+        } or self.peers
+
+    @property
     def ratio(self) -> float | None:
-        """Our latency over the faster peer's."""
-        peers = self.latencies
-        own = peers.pop(OWN_ENGINE, None)
-        return own / min(peers.values()) if own and peers else None
+        """Our latency over that of the faster of `like_peers`."""
+        return self._over_peers(OWN_ENGINE, lambda engine: engine.latency and engine.latency.median)
+
+    def token_ratio(self, name: str = OWN_ENGINE) -> float | None:
+        return self._over_peers(name, lambda e: e.token_latency and e.token_latency.median)
+
+    @property
+    def start_ratio(self) -> float | None:
+        """From loading to the first result, with our caches warm if that was timed."""
+        return self._over_peers(
+            OWN_ENGINE, lambda e: (start := e.warm_cache_start or e.start) and start.from_load
+        )
+
+    def _over_peers(self, name: str, figure: Callable[[EngineResult], Any]) -> float | None:
+        own = figure(self.engines[name]) if name in self.engines else None
+        best = min(filter(None, map(figure, self.like_peers.values())), default=None)
+        return own / best if own and best else None
 
     @property
     def memory_ratios(self) -> dict[str, float]:
         """Our peak memory, less the idle runtime, over each peer's own."""
-        timed = {name: self.engines[name].memory for name in self.latencies}
-        own = timed.pop(OWN_ENGINE, None)
-        return {name: own / memory for name, memory in timed.items() if own}
+        own = OWN_ENGINE in self.latencies and self.engines[OWN_ENGINE].memory
+        return {name: own / peer.memory for name, peer in self.peers.items() if own}
 
     @property
     def flop_rate(self) -> float | None:
@@ -130,7 +173,9 @@ class ModelResult:
     @property
     def is_confirmed(self) -> bool:
         """Whether we ran, and some peer gave our outputs."""
-        return not self.error and any(pair.ok for pair in self._own_pairs)
+        return not self.error and any(
+            pair.ok for pair in self._own_pairs if PLAIN_CALLS not in pair.engines
+        )
 
     @property
     def _own_pairs(self) -> list[PairAgreement]:

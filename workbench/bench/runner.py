@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 
 from workbench.bench.agreement import compare_outputs
-from workbench.bench.engines import FirstResult, OwnEngine, PeerEngine, Problem
+from workbench.bench.decoders import genai_config_of, stage_for_genai
+from workbench.bench.engines import FirstResult, OwnEngine, PeerEngine
 from workbench.bench.inputs import Feed
+from workbench.bench.problem import Problem, Reader
 from workbench.bench.record import is_report
-from workbench.bench.results import EngineResult, ModelResult, Report, Start
-from workbench.bench.settings import OWN_ENGINE, Settings
+from workbench.bench.results import EngineResult, ModelResult, PairAgreement, Report, Start
+from workbench.bench.settings import GENAI, OWN_ENGINE, PLAIN_CALLS, Settings
 from workbench.formats.detection import detect_format
 from workbench.ir import InputError, TensorType, WorkbenchError
 from workbench.runtime.worker import Worker, WorkerFailure
@@ -30,6 +32,9 @@ _CACHE_VARIABLES = (
     "NEO_CACHE_DIR",
     "CUDA_CACHE_PATH",
 )
+
+Recipe = tuple[Any, ...]
+"""An engine's class and its arguments."""
 
 
 def find_models(paths: Iterable[Path]) -> dict[Path, str]:
@@ -51,8 +56,12 @@ def _files_below(folder: Path) -> Iterator[Path]:
     for parent, folders, files in os.walk(folder):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(files):
-            if name.lower().endswith(MODEL_ENDINGS) and not name.startswith("."):
+            if name.lower().endswith(MODEL_ENDINGS) and not _is_no_model(name):
                 yield Path(parent, name)
+
+
+def _is_no_model(name: str) -> bool:
+    return name.startswith(".") or name.endswith((".genai.json", "genai_config.json"))
 
 
 class Benchmark:
@@ -78,46 +87,49 @@ class Benchmark:
     def _measure(
         self, path: Path, given: Feed | None, result: ModelResult, stack: ExitStack
     ) -> None:
-        settings, is_onnx = self._settings, detect_format(path) == "onnx"
-        recipe = (OwnEngine, path, given, settings, self._is_alone)
+        settings = self._settings
         self._progress("loading")
-        own = stack.enter_context(self._worker())
-        own.create(*recipe)
-        problem: Problem = own.call("problem")
-        result.inputs = {name: repr(TensorType.of_array(x)) for name, x in problem.feed.items()}
-        result.notes += problem.notes
-        if settings.iterations:
-            contest = _Contest(result, self._progress)
-            contest.enter(OWN_ENGINE, own)
-            if settings.peers and not is_onnx:
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.onnx")
+        with self._worker() as reader:
+            reader.create(Reader, path, given, settings, self._is_alone)
+            problem: Problem = reader.call("problem")
+            result.inputs = {name: repr(TensorType.of_array(x)) for name, x in problem.feed.items()}
+            result.notes += problem.notes
+            result.sizing["loaded"] = reader.call("sizing")
+            if not settings.iterations:
+                return
+            for_peers = path
+            if settings.peers and detect_format(path) != "onnx":
+                for_peers = _scratch_folder(stack) / "model.onnx"
                 result.notes.append("The peers run our export of this model to ONNX.")
-                self._export(recipe, path)
-            for peer in settings.peers:
-                worker = stack.enter_context(self._worker())
-                worker.create(PeerEngine, peer, path, problem, settings)
-                contest.enter(peer, worker)
-            result.agreements = compare_outputs(
-                contest.outputs, problem.output_names, settings.tolerance, problem.quantized
-            )
-            contest.run(settings.round_sizes)
-        # Only now that the peak memory is read.
-        result.sizing["loaded"] = own.call("loaded_sizing")
-        if settings.iterations:
-            self._inspect(own, result)
-            stack.close()
-            if settings.startup:
-                self._time_starts(recipe, result.engines[OWN_ENGINE])
+                reader.call("export", for_peers)
+        recipes: dict[str, Recipe] = {OWN_ENGINE: (OwnEngine, path, problem, settings)}
+        if settings.plain_calls and problem.signature:
+            recipes[PLAIN_CALLS] = (*recipes[OWN_ENGINE], True)
+        for peer in settings.peers:
+            model = _for_genai(for_peers, problem, result, stack) if peer == GENAI else for_peers
+            if model:
+                recipes[peer] = (PeerEngine, peer, model, problem, settings)
+        contest = _Contest(result, self._progress)
+        workers = {name: stack.enter_context(self._worker()) for name in recipes}
+        for name, recipe in recipes.items():
+            contest.enter(name, workers[name], recipe)
+        result.agreements = _agreements(contest.outputs, result, problem, settings.tolerance)
+        contest.run(settings.round_sizes)
+        self._inspect(workers[OWN_ENGINE], result)  # only now that the peak memory is read
+        stack.close()
+        if settings.startup:
+            self._time_starts(recipes[OWN_ENGINE], result.engines[OWN_ENGINE])
 
     def _inspect(self, own: Worker, result: ModelResult) -> None:
         self._progress("reading the counters")
-        result.counters = own.call("counters")
+        result.counters, *of_token = own.call("counters")
+        result.token_counters = next(iter(of_token), None)
         result.sizing["compiled"] = own.call("compiled_sizing")
         if self.report.peaks is None:
             self._progress("measuring the device's peaks")
             self.report.peaks = own.call("peaks")
 
-    def _time_starts(self, recipe: tuple[Any, ...], engine: EngineResult) -> None:
+    def _time_starts(self, recipe: Recipe, engine: EngineResult) -> None:
         """The first process fills a new cache folder for the second."""
         with tempfile.TemporaryDirectory(prefix="workbench-cache-") as folder:
 
@@ -129,14 +141,33 @@ class Benchmark:
 
             engine.empty_cache_start, engine.warm_cache_start = start("empty"), start("warm")
 
-    def _export(self, recipe: tuple[Any, ...], path: Path) -> None:
-        """In another process, so as not to count towards our peak memory."""
-        with self._worker() as exporter:
-            exporter.create(*recipe)
-            exporter.call("export", path)
-
     def _worker(self, environment: dict[str, str] | None = None) -> Worker:
         return Worker(environment, self._settings.timeout)
+
+
+def _scratch_folder(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+
+def _for_genai(path: Path, problem: Problem, result: ModelResult, stack: ExitStack) -> Path | None:
+    if not problem.signature:
+        result.notes.append(f"{GENAI} is left out, as it only decodes.")
+    elif (config := genai_config_of(path)) is None:
+        result.notes.append(f"{GENAI} is left out, as the model has no genai_config.json.")
+    else:
+        stage_for_genai(path, config, folder := _scratch_folder(stack))
+        return folder
+    return None
+
+
+def _agreements(
+    outputs: dict[str, list[np.ndarray]], result: ModelResult, problem: Problem, tolerance: float
+) -> list[PairAgreement]:
+    if problem.signature and len({y[0].argmax(1).tobytes() for y in outputs.values()}) > 1:
+        result.notes.append("The first tokens differ, so only the prompt's logits are compared.")
+        outputs = {name: arrays[:1] for name, arrays in outputs.items()}
+    precisions = {name: engine.precision for name, engine in result.engines.items()}
+    return compare_outputs(outputs, problem.output_names, tolerance, problem.narrow, precisions)
 
 
 class _Contest:
@@ -147,12 +178,14 @@ class _Contest:
         self._engines, self._progress = result.engines, progress
         self._workers: dict[str, Worker] = {}
 
-    def enter(self, name: str, worker: Worker) -> None:
+    def enter(self, name: str, worker: Worker, recipe: Recipe) -> None:
         self._progress(f"starting {name}")
         self._engines[name], self._workers[name] = EngineResult(), worker
         with self._turn_of(name) as engine:
+            worker.create(*recipe)
             first: FirstResult = worker.call("first_result")
             engine.version, engine.device = first.version, first.device
+            engine.precision = first.precision
             engine.start, engine.idle_memory = first.start, first.idle_memory
             self.outputs[name] = first.outputs
 
@@ -163,7 +196,11 @@ class _Contest:
             first = index % len(entries)  # no engine always follows the same one
             for name, worker in entries[first:] + entries[:first]:
                 with self._turn_of(name) as engine:
-                    engine.samples += worker.call("run_round", iterations)
+                    samples, generated = worker.call("run_round", iterations)
+                    engine.samples += samples
+                    if generated:
+                        engine.token_samples += generated.samples
+                        engine.tokens = generated.tokens.tolist()
                     engine.peak_memory = worker.call("peak_memory")
 
     @contextmanager

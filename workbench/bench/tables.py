@@ -5,8 +5,10 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from workbench.bench.results import CounterTotals, EngineResult, ModelResult, Report, Start
-from workbench.bench.settings import OWN_ENGINE
+from workbench.bench.settings import OWN_ENGINE, PLAIN_CALLS
 from workbench.bench.sizing import Amount, Sizing
 from workbench.common.wording import amount, duration, plural, printable, table
 from workbench.numerics import Verdict
@@ -26,6 +28,8 @@ _MODES = {
 def model_text(model: ModelResult, report: Report, statistics: bool, detail: bool) -> str:
     """All that is known of one model, with its sizing and timing detail if asked for."""
     inputs = ", ".join(f"{name}: {type}" for name, type in model.inputs.items())
+    if model.token_counters:  # the caches would fill the screen
+        inputs = inputs.partition("], ")[0].removesuffix("]") + "], and an empty KV cache"
     sections = [[_clipped(inputs), *model.notes] if inputs else []]
     if model.latencies:
         sections += [list(_engine_lines(model)), list(_finding_lines(model, report))]
@@ -36,6 +40,10 @@ def model_text(model: ModelResult, report: Report, statistics: bool, detail: boo
             _time_table("op", model.counters.by_op, model.counters),
             _time_table("op and operands", model.counters.by_shape, model.counters),
         ]
+    if model.token_counters and detail:
+        sections.append(
+            _time_table("op, in a token", model.token_counters.by_op, model.token_counters)
+        )
     if model.failure:
         sections.append([f"FAILED: {line}" for line in model.failure.splitlines()[:12]])
     body = "\n\n".join("\n".join(map(printable, lines)) for lines in sections if lines)
@@ -69,7 +77,19 @@ def summary_text(report: Report) -> str:
 
 def _summary_table(models: Sequence[ModelResult], report: Report) -> list[str]:
     engines = (OWN_ENGINE, *report.settings.peers)
-    header = ["model", *engines, "ratio", "of peak", "kernels", "memory", "empty", "warm", ""]
+    header = [
+        "model",
+        *engines,
+        "ratio",
+        "a token",
+        "ratio",
+        "of peak",
+        "kernels",
+        "memory",
+        "empty",
+        "warm",
+        "",
+    ]
     rows = []
     for model in models:
         own = model.engines[OWN_ENGINE]
@@ -80,6 +100,8 @@ def _summary_table(models: Sequence[ModelResult], report: Report) -> list[str]:
                 model.name,
                 *(duration(model.latencies[e]) if e in model.latencies else "-" for e in engines),
                 f"{model.ratio:.2f}" if model.ratio else "",
+                duration(own.token_latency.median) if own.token_latency else "",
+                f"{ratio:.2f}" if (ratio := model.token_ratio()) else "",
                 _percent(report.share_of_peak(model)),
                 _percent(model.counters.kernel_share if model.counters else None),
                 amount(own.memory, "B") + (f" ({memory_ratio:.2f})" if memory_ratio else ""),
@@ -91,11 +113,15 @@ def _summary_table(models: Sequence[ModelResult], report: Report) -> list[str]:
 
 
 def _engine_lines(model: ModelResult) -> Iterator[str]:
-    header = ["engine", "latency", "spread", "best", "first result", "peak memory"]
+    timed = "prompt" if model.token_counters else "latency"
+    header = ["engine", "precision", timed, "spread", "best", "a token", "spread"]
+    header += ["first result", "peak memory"]
     rows = [
         [
             f"{name} {engine.version}".strip(),
+            engine.precision,
             *map(duration, (latency.median, latency.spread, min(latency.samples))),
+            *(map(duration, (t.median, t.spread)) if (t := engine.token_latency) else ("", "")),
             duration(engine.start.seconds),
             amount(engine.peak_memory, "B"),
         ]
@@ -109,18 +135,54 @@ def _engine_lines(model: ModelResult) -> Iterator[str]:
 
 
 def _finding_lines(model: ModelResult, report: Report) -> Iterator[str]:
-    if model.ratio:
-        yield f"Latency: {model.ratio:.2f} times the faster peer's."
+    yield from _ratio_lines(model)
     for (first, second), error, output, verdict, summary in model.agreements:
         finding = {
-            Verdict.RIGHT: f"agree; error {error:.1e} in {output!r}",
+            Verdict.RIGHT: f"agree; {_measure(error, summary)} in {output!r}",
             Verdict.WRONG: f"DIFFER; error {error:.1e} in {output!r}: {summary}",
             Verdict.NOT_CHECKED: f"were NOT CHECKED, as {summary}",
         }[verdict]
         yield f"Outputs: {first} and {second} {finding}."
+    yield from _token_lines(model, report)
     if model.counters:
         yield from _counter_lines(model, model.counters, report)
     yield from _cost_lines(model, model.engines[OWN_ENGINE])
+
+
+def _measure(error: float, summary: str) -> str:
+    return f"{'loss' if summary.startswith('it loses') else 'error'} {error:.1e}"
+
+
+def _ratio_lines(model: ModelResult) -> Iterator[str]:
+    if not model.ratio:
+        return
+    own, timed = model.engines[OWN_ENGINE], "The prompt" if model.token_counters else "Latency"
+    yield f"{timed}: {model.ratio:.2f} times the faster peer's."
+    for name, peer in model.peers.items():
+        if peer.precision != own.precision.split()[0]:
+            ratio = model.latencies[OWN_ENGINE] / model.latencies[name]
+            counts = "" if name in model.like_peers else ", which is left out of that"
+            yield f"Not like with like: {ratio:.2f} times {name}'s in {peer.precision}{counts}."
+    for name, way in ((OWN_ENGINE, ""), (PLAIN_CALLS, " by plain calls")):
+        if token_ratio := model.token_ratio(name):
+            yield f"A token{way}: {token_ratio:.2f} times the faster peer's."
+
+
+def _token_lines(model: ModelResult, report: Report) -> Iterator[str]:
+    if not (counters := model.token_counters):
+        return
+    ours = np.array(model.engines[OWN_ENGINE].tokens)
+    for name, peer in model.peers.items():
+        differ = np.flatnonzero((ours != peer.tokens).any(0))
+        found = f"part from {name}'s at token {differ[0]}" if differ.size else f"are {name}'s"
+        yield f"Our {plural(ours.shape[1], 'greedy token')} {found}."
+    moved = sum(row.bytes for row in counters.by_op)
+    rate = moved / counters.latency.median
+    share = f", {_percent(rate / report.peaks['bandwidth'])} of the peak" if report.peaks else ""
+    yield (
+        f"A token: {counters.kernels:,} kernels, {_percent(counters.kernel_share)} of its time, "
+        f"move {amount(moved, 'B')} (modelled) at {amount(rate, 'B/s')}{share}."
+    )
 
 
 def _counter_lines(model: ModelResult, counters: CounterTotals, report: Report) -> Iterator[str]:
@@ -153,6 +215,10 @@ def _cost_lines(model: ModelResult, own: EngineResult) -> Iterator[str]:
     for caches, start in starts.items():
         if start:
             yield f"First result, caches {caches}: {_start_text(start)}."
+    if model.start_ratio:
+        caches = "warm" if own.warm_cache_start else "as they were"
+        ratio = f"{model.start_ratio:.2f} times the faster peer's"
+        yield f"From load to first result, caches {caches}: {ratio}."
 
 
 def _start_text(start: Start) -> str:

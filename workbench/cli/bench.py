@@ -40,6 +40,12 @@ def _add_subject_options(add: Callable[..., object]) -> None:
     add("-b", "--backend", help="NAME or NAME:config (default: %(default)s)")
     add("--device", help="a position or part of a name from `workbench devices`")
     add("--target", help="the kernel family: intel-gpu, gpu or cpu")
+    add("--emulate", metavar="GPU", help="run the kernels of skl, tgllp, dg2 or pvc on this device")
+    add(
+        "--precision",
+        choices=("f32", "bf16"),
+        help="of products, ours and OpenVINO's (default: f32)",
+    )
     add("--no-optimize", dest="optimize", action="store_false", help="skip the general passes")
     add("--tune", action="store_true", help="run the autotuner before timing")
     add("--inputs", metavar="FILE.npz", help="default: NAME.inputs.npz beside a model, or random")
@@ -53,6 +59,11 @@ def _add_timing_options(group: argparse._ArgumentGroup) -> None:
     count("-i", "--iterations", help="timed runs; 0 only sizes the model (default: %(default)s)")
     count("-w", "--warmup", help="full runs before each round (default: %(default)s)")
     count("--rounds", help="turns that each engine takes, with --vs (default: %(default)s)")
+    count("--prompt", help="a decoder's prompt, in tokens (default: that of its inputs, or 128)")
+    count("--tokens", help="decoded in each round; 0 times one plain call (default: %(default)s)")
+    group.add_argument(
+        "--plain-calls", action="store_true", help="also decode by passing the cache in and out"
+    )
     mode = functools.partial(
         group.add_mutually_exclusive_group().add_argument, dest="mode", action="store_const"
     )

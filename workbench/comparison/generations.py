@@ -13,7 +13,7 @@ from workbench.comparison.report import Comparison, OutputReport
 from workbench.comparison.sides import Side
 from workbench.comparison.tokens import TokenComparison
 from workbench.decoding import Decoder
-from workbench.decoding.feeds import plain_prompt
+from workbench.decoding.feeds import made_up_prompt, plain_prompt
 from workbench.decoding.layers import layers_of
 from workbench.decoding.sampling import whole_number
 from workbench.decoding.signature import Signature, find_signature, signature_if_decoder
@@ -43,8 +43,7 @@ def prompt_to_compare(side: Side, other: Side | None, inputs: Any, tokens: int |
     if not (other or tokens):
         return None
     if inputs is None:
-        shape = signature.tokens.shape[0] or 1, _SAMPLE_PROMPT
-        return np.random.default_rng(0).integers(0, signature.vocabulary or 2, shape)
+        return made_up_prompt(signature, _SAMPLE_PROMPT)
     prompts = (plain_prompt(inputs, each) for each in signatures if each)
     prompt = next((each for each in prompts if each is not None), None)
     if prompt is None and tokens:
@@ -92,7 +91,7 @@ def compare_generations(
     culprit = report.first_bad
     if not culprit and judge.is_lossy and found.first_different is not None:
         culprit = next(iter(report.ranking), None)
-    layer = culprit and layers_of(report.graph, ours.signature).get(culprit.node.id)
+    layer = layers_of(report.graph, ours.signature).get(culprit.node.id) if culprit else None
     return replace(report, outputs=outputs, generation=replace(found, culprit=culprit, layer=layer))
 
 

@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from workbench.ir import Dim, DType, Graph, InputError, Node, Ref
 
 # What sets the name of a cache's input apart from that of its output.
@@ -29,8 +31,9 @@ class Cache(NamedTuple):
     batch_axis: int | None
     axis: int | None
 
-    def empty_shape(self, batch: int) -> tuple[int, ...]:
-        return tuple(batch if n == self.batch_axis else size for n, size in enumerate(self.shape))
+    def empty(self, batch: int) -> np.ndarray:
+        shape = [batch if axis == self.batch_axis else n for axis, n in enumerate(self.shape)]
+        return np.zeros(shape, self.dtype.numpy)
 
 
 def find_caches(graph: Graph, batches: Collection[Dim]) -> tuple[Cache, ...]:

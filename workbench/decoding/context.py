@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.decoding.caches import Cache
-from workbench.decoding.feeds import Piece
+from workbench.decoding.feeds import Piece, last_logits
 from workbench.decoding.signature import Signature
 from workbench.runtime import DeviceTensor, Executable, Profile
 
@@ -22,15 +22,14 @@ class Context:
         self._outputs = [tensor(type.dtype) for type in graph.output_types]
         for cache in signature.caches:
             reserve = {} if cache.axis is None else {cache.axis: max_length}
-            kept = tensor(cache.dtype, cache.empty_shape(batch), reserve=reserve)
+            kept = tensor(cache.dtype, cache.empty(batch).shape, reserve=reserve)
             self._inputs[cache.input] = self._outputs[cache.output] = kept
 
     def run(self, piece: Piece) -> np.ndarray:
         """The logits of its last position."""
         self._write(piece)
         self._executable.call(self._outputs, self._inputs)
-        logits = self._outputs[self._signature.logits].read()
-        return np.array(logits[:, -1] if logits.ndim == 3 else logits, np.float32, copy=None)
+        return last_logits(self._outputs[self._signature.logits].read())
 
     def profile(self, piece: Piece, iterations: int, warmup: int) -> Profile:
         """Of running `piece`, which is not added to the cache."""
@@ -60,9 +59,7 @@ class Context:
 
     def clear(self) -> None:
         caches = (cache for cache in self._signature.caches if cache.axis is None)
-        self.cut_back(
-            0, {c.input: np.zeros(c.empty_shape(self.batch), c.dtype.numpy) for c in caches}
-        )
+        self.cut_back(0, {cache.input: cache.empty(self.batch) for cache in caches})
 
     def _tensor(self, cache: Cache) -> DeviceTensor:
         return self._inputs[cache.input]

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.common.wording import plural
 from workbench.decoding.context import Context
-from workbench.decoding.feeds import Piece, first_pieces, in_runs
+from workbench.decoding.feeds import Piece, first_pieces, in_runs, made_up_prompt
 from workbench.decoding.last_position import for_decoding
 from workbench.decoding.profile import DecoderProfile
 from workbench.decoding.sampling import Sampler, whole_number
@@ -59,6 +59,7 @@ class Decoder:
         backend: str | Backend | None = None,
         *,
         roles: Mapping[str, str] | None = None,
+        optimize: bool | None = None,
         **options: Any,
     ) -> None:
         wanted = MAX_LENGTH if max_length is None else whole_number("max_length", max_length, 1)
@@ -71,8 +72,9 @@ class Decoder:
         self.max_length = min(wanted, self.signature.context or wanted)
         if not isinstance(model, Executable):
             chosen = create_backend(backend or "opencl", **options)
-            model = compile_graph(for_decoding(graph, self.signature), chosen, not chosen.is_peer)
-        elif backend or options:
+            optimize = not chosen.is_peer if optimize is None else optimize
+            model = compile_graph(for_decoding(graph, self.signature), chosen, optimize)
+        elif backend or options or optimize is not None:
             raise InputError(
                 "An executable is compiled already, so it takes no backend or options."
             )
@@ -295,11 +297,8 @@ class Decoder:
 
     def _checked_prompt(self, token_ids: Any) -> list[np.ndarray]:
         if token_ids is None:
-            shape = (
-                self.signature.tokens.shape[0] or 1,
-                min(_SAMPLE_PROMPT, -(-self.max_length // 2)),
-            )
-            token_ids = np.random.default_rng(0).integers(0, self.signature.vocabulary or 2, shape)
+            length = min(_SAMPLE_PROMPT, (self.max_length + 1) // 2)
+            token_ids = made_up_prompt(self.signature, length)
         return as_rows(token_ids, self.signature)
 
     def _require_room(self, count: int, used: int | None = None) -> None:

@@ -17,6 +17,10 @@ class Piece(NamedTuple):
     tokens: np.ndarray
     mask: np.ndarray
 
+    @staticmethod
+    def of(prompt: np.ndarray) -> Piece:
+        return Piece(prompt, np.ones(prompt.shape, bool))
+
     @property
     def past(self) -> int:
         return self.mask.shape[1] - self.tokens.shape[1]
@@ -62,7 +66,7 @@ def first_pieces(rows: Sequence[np.ndarray], signature: Signature) -> list[Piece
     lengths = np.array([len(row) for row in rows])
     longest, slots = lengths.max(), np.arange(lengths.max())
     if lengths.min() == longest:
-        return [Piece(np.stack(rows), np.ones((len(rows), longest), bool))]
+        return [Piece.of(np.stack(rows))]
     if signature.padding is None:
         raise InputError(
             "The prompts differ in length, but the model takes no mask and positions for each row, "
@@ -91,8 +95,18 @@ def plain_prompt(inputs: Any, signature: Signature) -> np.ndarray | None:
     tokens = np.asarray(inputs[signature.tokens.position])
     if tokens.ndim != 2 or any(np.size(inputs[c.input]) for c in signature.caches if c.axis):
         return None
-    usual = Piece(tokens, np.ones(tokens.shape, bool)).arrays(signature)
+    usual = Piece.of(tokens).arrays(signature)
     return tokens if all(np.array_equal(inputs[n], array) for n, array in usual.items()) else None
+
+
+def made_up_prompt(signature: Signature, length: int, seed: int = 0) -> np.ndarray:
+    shape = signature.tokens.shape[0] or 1, length
+    return np.random.default_rng(seed).integers(0, signature.vocabulary or 2, shape)
+
+
+def last_logits(logits: np.ndarray) -> np.ndarray:
+    """As f32 of (batch, vocabulary), from those of every position or of the last alone."""
+    return np.asarray(logits[:, -1] if logits.ndim == 3 else logits, np.float32)
 
 
 def in_runs(piece: Piece, signature: Signature) -> list[Piece]:

@@ -37,9 +37,6 @@ class Counters(View):
     versioned = frozenset({"pick"})
 
     chart = traitlets.Enum(tuple(CHARTS), "kernels").tag(sync=True)
-    phase = traitlets.Enum((), allow_none=True, help="Only a decoder's profile has phases.").tag(
-        sync=True
-    )
     rows = traitlets.Int(18, min=1, max=_MOST_ROWS, help="The most bars in a chart.")
     window = traitlets.Tuple(
         default_value=None, allow_none=True, help="The start and end, in seconds, of what is shown."

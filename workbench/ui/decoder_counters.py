@@ -27,7 +27,7 @@ class DecoderCounters(Counters):
     def _turn_to_phase(self, _: Any = None) -> None:
         with self.hold_sync():
             self.profile = self._phases.phases[self.phase].profile
-            self.window = None  # it was a part of the other run
+            self.set_trait("window", None)  # it was a part of the other run
             self.show(self.profile)
 
     def _draw(self, request: Request) -> Sheet:

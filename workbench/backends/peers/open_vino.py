@@ -1,4 +1,4 @@
-"""OpenVINO as a backend, at its best settings for latency in float32."""
+"""OpenVINO as a backend, at its best settings for latency."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from workbench.backends.peers.adapter import PeerBackend
 from workbench.backends.peers.raw_data import from_raw, to_raw
 from workbench.backends.peers.sessions import Feed, PeerSession, import_peer
 from workbench.backends.peers.tracing.reports import EngineOp, EngineRun, Span
-from workbench.ir import DType, Graph, InputError, RunError
+from workbench.ir import DType, Graph, InputError, RunError, suggest
 
-# Left to itself, it computes in bf16 or f16 if it can.
-_SETTINGS = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+_PRECISIONS = ("f32", "bf16", "f16", "default")
+_PRECISION = "INFERENCE_PRECISION_HINT"
 # It reports each kernel's mean over all runs so far, in whole microseconds. A run's own time is
 # told from two such means, with an error that grows with their count, so the count starts anew.
 _MOST_RUNS_IN_A_MEAN = 25
@@ -43,9 +43,23 @@ class _Compiled(NamedTuple):
 
 
 class OpenVinoBackend(PeerBackend):
-    """`device` is one of OpenVINO's, such as "CPU", "GPU" or "GPU.1"."""
+    """`device` is one of OpenVINO's, such as "CPU", "GPU" or "GPU.1".
+
+    At its "default" `precision` it computes in bf16 or f16 where the device can.
+    """
 
     name = "openvino"
+
+    def __init__(self, device: str = "CPU", precision: str = "f32") -> None:
+        if precision not in _PRECISIONS:
+            hint = suggest(str(precision), _PRECISIONS)
+            raise InputError(f"OpenVINO has no precision {precision!r:.60}. {hint}")
+        super().__init__(device)
+        self.precision = precision
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"precision": self.precision}
 
     @classmethod
     def devices(cls) -> list[str]:
@@ -58,9 +72,10 @@ class OpenVinoBackend(PeerBackend):
     def _open(
         self, model: Path, shapes: Mapping[str, Sequence[int]], extents: Mapping[str, int]
     ) -> PeerSession:
-        run = self._compile(model, shapes).run
+        compiled, _, run = self._compile(model, shapes)
         version = import_peer(self.name).get_version().partition("-")[0]
-        return PeerSession(run, version, self.device)
+        precision = compiled.get_property(_PRECISION).get_type_name()
+        return PeerSession(run, version, self.device, precision)
 
     def _list_kernels(self, model: Path, graph: Graph) -> list[EngineOp]:
         return _ops_of(self._compile(model, {}, counts=True).model)
@@ -96,7 +111,9 @@ class OpenVinoBackend(PeerBackend):
         types = {name: _raw_type(port) for port in network.inputs for name in port.get_names()}
         if shapes:
             network.reshape({name: list(shape) for name, shape in shapes.items() if name in types})
-        settings = _SETTINGS | ({"PERF_COUNT": "YES"} if counts else {})
+        settings = {"PERFORMANCE_HINT": "LATENCY"} | ({"PERF_COUNT": "YES"} if counts else {})
+        if self.precision != "default":
+            settings[_PRECISION] = self.precision
         compiled = core.compile_model(network, self.device, settings)
         request, output_types = compiled.create_infer_request(), [*map(_raw_type, compiled.outputs)]
         lock = threading.Lock()  # a request takes one call at a time

@@ -21,19 +21,22 @@ class PeerSession(NamedTuple):
     """`run` takes the inputs by name and gives new arrays, in the order of the model's outputs.
 
     Arrays have the model's element types, with one element to a byte where those are narrower.
+    `precision` is the type in which the engine multiplies the model's f32 values.
     """
 
     run: Callable[[Feed], list[np.ndarray]]
     version: str
     device: str
+    precision: str = "f32"
 
 
 def import_peer(name: str, is_alone: bool = False) -> ModuleType:
-    """The package "onnxruntime" or "openvino", with its telemetry off.
+    """The package "onnxruntime", "onnxruntime_genai" or "openvino", with its telemetry off.
 
     `is_alone` promises that this process will use no OpenCL, so OpenVINO keeps its own oneTBB.
     """
-    if name == "onnxruntime":
+    is_onnx_runtime = name.startswith("onnxruntime")
+    if is_onnx_runtime:
         # It reads this as it loads, and by then has made a device id and started its uploader.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     elif name not in sys.modules:
@@ -47,6 +50,6 @@ def import_peer(name: str, is_alone: bool = False) -> ModuleType:
         raise UnsupportedError(
             f"{name} cannot be imported ({error}): `pip install {name}`."
         ) from None
-    if name == "onnxruntime":
+    if is_onnx_runtime:
         package.disable_telemetry_events()  # for Windows' tracing, and after an earlier import
     return package
