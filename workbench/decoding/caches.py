@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.ir import Dim, DType, Graph, InputError, Node, Ref
+from workbench.ir.types import may_equal
 
 # What sets the name of a cache's input apart from that of its output.
 _TENSES = re.compile(
@@ -52,9 +53,12 @@ def _may_be_cache(node: Node) -> bool:
 
 
 def _may_continue(past: Node, present: Node) -> bool:
-    return past.type.plain().is_compatible(present.type.plain()) or (
-        past.type.dtype is present.type.dtype and past.type.rank == len(present.type.dims or ())
-    )
+    """It may grow along one axis, but not the last, which would make logits a candidate."""
+    before, after = past.type.shape, present.type.dims or past.type.shape
+    if past.type.dtype is not present.type.dtype or len(before) != len(after):
+        return False
+    fits = list(map(may_equal, before, after))
+    return fits[-1] and fits.count(False) <= 1
 
 
 def _pairs_by_name(inputs: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, Node]:

@@ -21,7 +21,7 @@ class Context:
         self._inputs = [tensor(node.type.dtype) for node in graph.parameters]
         self._outputs = [tensor(type.dtype) for type in graph.output_types]
         for cache in signature.caches:
-            reserve = {} if cache.axis is None else {cache.axis: max_length}
+            reserve = None if cache.axis is None else {cache.axis: max_length}
             kept = tensor(cache.dtype, cache.empty(batch).shape, reserve=reserve)
             self._inputs[cache.input] = self._outputs[cache.output] = kept
 
