@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import workbench as wb
+from tests.decoding.models import NO_POSITIONS
 from workbench.cache import settings
 from workbench.cli import bench
 from workbench.ir import Op
@@ -61,6 +62,7 @@ def readers_folder(tmp_path, monkeypatch):
     onnx.save(model, "before.onnx")
     norm.attribute.append(onnx.helper.make_attribute("epsilon", 0.5))
     onnx.save(model, "after.onnx")
+    onnx.save(NO_POSITIONS.grouped_query_form(), "decoder.onnx")
     # The engines get this model right, so reducing it needs a stand-in for one with a fault.
     monkeypatch.setattr(
         "workbench.reduction.disagrees",
