@@ -76,7 +76,7 @@ def test_the_environment_chooses_unless_an_argument_does(monkeypatch):
 
 
 def test_with_no_device_the_message_says_what_to_install(monkeypatch, capsys):
-    monkeypatch.setattr(discovery, "_intel_runtime_library", lambda: None)
+    monkeypatch.setattr(discovery, "intel_runtime_library", lambda: None)
     monkeypatch.setattr(discovery, "_discover", tuple)
     with pytest.raises(DeviceError, match=r"No OpenCL device.*install"):
         wb.compile(doubling())
@@ -135,7 +135,7 @@ def run(backend):
 
 
 needs_intel_runtime = pytest.mark.skipif(
-    sys.platform != "linux" or not discovery._intel_runtime_library(),
+    sys.platform != "linux" or not discovery.intel_runtime_library(),
     reason="it needs Intel's CPU runtime on Linux",
 )
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from types import FunctionType
+from typing import NamedTuple
 
 from blake3 import blake3
 
@@ -19,32 +20,56 @@ _LIBRARIES = ("numpy", "scipy", "ml_dtypes", "onnx")
 _reasons_to_stop: list[str] = []
 
 
+class _Marks(NamedTuple):
+    path: str
+    size: int
+    modified_at: int
+    changed_at: int
+
+
 def stop_caching(reason: str) -> None:
     """From now on this process may compute other results than the next, for no cause in a key."""
     _reasons_to_stop.append(reason)
 
 
 def installation_key() -> bytes:
-    """Raises `Uncacheable` if the code that runs may not be the code on disk."""
+    """Raises `Uncacheable` if this process may compute other results than its files would."""
     if _reasons_to_stop:
         raise Uncacheable(_reasons_to_stop[0])
-    if name := next(_patched_names(), None):
-        raise Uncacheable(f"{name} has been replaced in this process")
-    marks = []
-    for path in (path for package in _PACKAGES for path in _source_files(_folder_of(package))):
-        status = os.stat(path)
-        if max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0) > IMPORTED_AT_NS:
-            raise Uncacheable(f"{path} has changed since the workbench was imported")
-        marks.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return blake3(repr((sys.version, _library_marks(), sorted(marks))).encode()).digest()
+    if patched := _patched_function():
+        raise Uncacheable(f"{patched.__qualname__} has been patched into the workbench")
+    return _files_key()
+
+
+def require_unchanged() -> None:
+    """Before storing: a file that was edited meanwhile may have been read in either state."""
+    _source_marks()
+    installation_key()
 
 
 @functools.cache
-def _library_marks() -> list[tuple[str, int, int]]:
-    """Installing a library writes its files anew. Asking for its version would import it."""
+def _files_key() -> bytes:
+    # Installing a library writes its files anew. Asking for its version would import it.
     specs = filter(None, map(find_spec, _LIBRARIES))
-    found = [(spec.origin, os.stat(spec.origin)) for spec in specs if spec.origin]
-    return [(path, status.st_size, status.st_ctime_ns) for path, status in found]
+    libraries = [_marks(spec.origin) for spec in specs if spec.origin]
+    return blake3(repr((sys.version, libraries, _source_marks())).encode()).digest()
+
+
+def _source_marks() -> list[_Marks]:
+    paths = (path for package in _PACKAGES for path in _source_files(_folder_of(package)))
+    found = sorted(map(_marks, paths))
+    for each in found:
+        if each.changed_at > IMPORTED_AT_NS:
+            stop_caching(reason := f"{each.path} has changed since the workbench was imported")
+            raise Uncacheable(reason)
+    return found
+
+
+def _marks(path: str) -> _Marks:
+    status = os.stat(path)
+    # `touch` and `cp -p` can set mtime back, but not ctime. Windows has no ctime.
+    changed_at = status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns
+    return _Marks(path, status.st_size, status.st_mtime_ns, changed_at)
 
 
 @functools.cache
@@ -62,28 +87,26 @@ def _source_files(folder: str) -> Iterator[str]:
                 yield from _source_files(entry.path)
 
 
-def _patched_names() -> Iterator[str]:
-    """The functions and methods of our modules that a user's code has taken the place of."""
+def _patched_function() -> FunctionType | None:
+    """A user's function that stands in one of our modules or classes, if there is one."""
     for name, module in list(sys.modules.items()):
         if not name.startswith("workbench."):
             continue
-        for label, item in list(vars(module).items()):
-            if type(item) is FunctionType:
-                if _is_users(item):
-                    yield f"{name}.{label}"
-            elif isinstance(item, type) and item.__module__ == name:
-                for member, method in vars(item).items():
-                    if type(method) is FunctionType and _is_users(method):
-                        yield f"{name}.{label}.{member}"
-
-
-def _is_users(function: FunctionType) -> bool:
-    return _is_users_module(function.__globals__.get("__name__"))
+        own = vars(module)
+        classes = [x for x in list(own.values()) if isinstance(x, type) and x.__module__ == name]
+        for namespace in (own, *map(vars, classes)):
+            for item in list(namespace.values()):
+                is_imported = type(item) is FunctionType and item.__globals__ is not own
+                if is_imported and _is_users_module(item.__globals__.get("__name__")):
+                    return item
+    return None
 
 
 @functools.cache
 def _is_users_module(name: str | None) -> bool:
+    if name == "__main__":
+        return True
     if name is None or name.partition(".")[0] in ("workbench", *sys.stdlib_module_names):
-        return name == "__main__"
+        return False
     path = getattr(sys.modules.get(name), "__file__", None)
-    return name == "__main__" or bool(path and "-packages" not in path)
+    return bool(path and "-packages" not in path)

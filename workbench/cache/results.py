@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import marshal
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from workbench.cache import store
-from workbench.cache.installation import installation_key
+from workbench.cache.installation import installation_key, require_unchanged
 from workbench.cache.keys import key_of
 from workbench.cache.objects import Uncacheable
-from workbench.cache.snapshots import restored, snapshot
+from workbench.cache.snapshots import anchors_in, restored, snapshot
+from workbench.common.collector import collector_paused
 from workbench.ir import Graph
 
 # A smaller model takes less time than its entries would.
@@ -58,25 +58,27 @@ class StoredResult:
         if (anchors := anchors_for(note)) is None:
             return None
         self.seal = self._file.seal(content)
-        with _no_collection():
+        with collector_paused():
             return restored(body, anchors)
 
     def write(self, result: Any, anchors: Sequence[Any], note: Any = None) -> None:
         """`note` is plain data on what else the result depends on, which no key could hold."""
-        with unless_uncacheable(self._file.kind), _no_collection():
-            installation_key()  # The code may have changed while the result was computed.
+        with unless_uncacheable(self._file.kind), collector_paused():
+            require_unchanged()
             content = marshal.dumps((note, snapshot(result, anchors)))
             if self._file.write(content):
                 self.seal = self._file.seal(content)
 
 
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """Making many objects sets off Python's collector again and again, and none is garbage."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def cached_edit(edit: Callable[..., Graph], graph: Graph, *arguments: Any) -> Graph:
+    """`edit(graph, *arguments)`, for a graph that is about to be compiled."""
+    key = full_key("graphs", edit, graph, arguments) if is_worth_caching(graph) else None
+    if key is None:
+        return edit(graph, *arguments)
+    entry, anchors = StoredResult("graphs", key), list(anchors_in(graph))
+    edited: Graph | None = entry.read(lambda note: anchors)
+    if edited is None:
+        entry.write(edited := edit(graph, *arguments), anchors)
+    if entry.seal and edited is not graph:
+        edited.cache_key = entry.seal
+    return edited

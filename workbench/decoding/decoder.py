@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from workbench.cache.results import cached_edit
 from workbench.common.wording import plural
 from workbench.decoding.context import Context
 from workbench.decoding.feeds import Piece, first_pieces, in_runs, made_up_prompt
@@ -73,7 +74,8 @@ class Decoder:
         if not isinstance(model, Executable):
             chosen = create_backend(backend or "opencl", **options)
             optimize = not chosen.is_peer if optimize is None else optimize
-            model = compile_graph(for_decoding(graph, self.signature), chosen, optimize)
+            edited = cached_edit(for_decoding, graph, self.signature)
+            model = compile_graph(edited, chosen, optimize)
         elif backend or options or optimize is not None:
             raise InputError(
                 "An executable is compiled already, so it takes no backend or options."

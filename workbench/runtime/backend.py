@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from workbench.common.collector import collector_paused
 from workbench.ir import DType, Graph, InputError, StoredCall, TensorType, suggest
 from workbench.rewrite import Pass, PassRecord, Trace, run_passes
 from workbench.runtime.defaults import with_defaults_assumed
@@ -28,6 +29,8 @@ _registered: dict[str, type[Backend] | str] = {
     "onnxruntime": "workbench.backends.peers:OnnxRuntimeBackend",
     "openvino": "workbench.backends.peers:OpenVinoBackend",
 }
+# What a backend can do on another thread while its modules are imported.
+_HEAD_STARTS = {"opencl": "workbench.backends.opencl_loader:start_loading_drivers"}
 
 
 class FollowUp(Pass):
@@ -148,6 +151,7 @@ def backend_class(name: str) -> type[Backend]:
     return pkgutil.resolve_name(found) if isinstance(found, str) else found
 
 
+@collector_paused()  # for the imports
 def create_backend(spec: str | Backend, **options: Any) -> Backend:
     """A backend from "NAME" or "NAME:config". Options that are None are left out."""
     options = {key: value for key, value in options.items() if value is not None}
@@ -156,6 +160,8 @@ def create_backend(spec: str | Backend, **options: Any) -> Backend:
     if not isinstance(spec, str):
         raise InputError(f"`backend` is a name, or a Backend with no other options; got {spec!r}.")
     name, _, config = spec.partition(":")
+    if head_start := _HEAD_STARTS.get(name.lower()):
+        pkgutil.resolve_name(head_start)()
     kind, arguments = backend_class(name), [config] if config else []
     try:
         inspect.signature(kind).bind(*arguments, **options)

@@ -6,6 +6,7 @@ from typing import Any
 
 import traitlets
 
+from workbench.common.collector import collector_paused
 from workbench.drawing.describe import shape_text
 from workbench.drawing.export import still_of
 from workbench.drawing.heat import graph_accents
@@ -13,7 +14,6 @@ from workbench.drawing.picture import Picture, hierarchy_of
 from workbench.drawing.svg import to_svg
 from workbench.drawing.theme import family_of, palette
 from workbench.ir import Graph, InputError, Node, suggest
-from workbench.ui.collector import collector_paused
 from workbench.ui.node_view import NodeView, Pick
 from workbench.ui.places import carry_over
 from workbench.ui.search import SearchIndex

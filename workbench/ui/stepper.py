@@ -13,6 +13,7 @@ import traitlets
 from IPython import get_ipython
 
 from workbench.analysis.summaries import constant_bytes
+from workbench.common.collector import collector_paused
 from workbench.common.wording import amount, duration, plural
 from workbench.drawing.comparison import Side, close_up, sides_of_rewrite
 from workbench.ir import InputError, Step
@@ -20,7 +21,6 @@ from workbench.numerics import Verdict
 from workbench.passes.library import BACKEND_ONLY, select_passes
 from workbench.rewrite import PassRecord, Trace
 from workbench.rewrite.lineage import counterparts
-from workbench.ui.collector import collector_paused
 from workbench.ui.node_view import Subject
 from workbench.ui.outcomes import verdicts_of
 from workbench.ui.pipeline import PassList

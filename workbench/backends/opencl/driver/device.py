@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from workbench.backends.opencl.driver.disk_cache import processor_flags
 from workbench.backends.opencl.driver.programs import ProgramCache
 from workbench.backends.opencl.driver.pyopencl_private import device_integers
 from workbench.backends.opencl.driver.workers import pinning_new_workers
+from workbench.backends.opencl_loader import check_not_forked
 from workbench.ir import DeviceError
 
 _INTEL_VENDOR_ID = 0x8086
@@ -150,19 +150,6 @@ class Session:
 
 _sessions: dict[tuple[cl.Device, str | None], Session] = {}
 _sessions_lock = threading.RLock()
-_process_with_drivers: int | None = None
-
-
-def check_not_forked() -> None:
-    """Raise in a child forked after the drivers were loaded, where any launch would hang."""
-    global _process_with_drivers
-    if _process_with_drivers is None:
-        _process_with_drivers = os.getpid()
-    elif _process_with_drivers != os.getpid():
-        raise DeviceError(
-            "OpenCL cannot be used in a process that was forked after its parent began to use it. "
-            'Start workers with multiprocessing.get_context("spawn").'
-        )
 
 
 def _sub_group_sizes(handle: cl.Device, extensions: frozenset[str]) -> tuple[int, ...]:

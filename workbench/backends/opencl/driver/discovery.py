@@ -9,19 +9,21 @@ import platform
 import threading
 import warnings
 from collections.abc import Callable
-from importlib import metadata
 
 import numpy as np
 import pyopencl as cl
 
-from workbench.backends.installed import installed_files
 from workbench.backends.opencl.codegen.source import KernelSource, read_kernel_file
-from workbench.backends.opencl.driver.device import Device, check_not_forked
+from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.programs import BuildError
-from workbench.backends.tbb import load_newest_tbb, loaded_tbb
+from workbench.backends.opencl_loader import (
+    check_not_forked,
+    intel_runtime_library,
+    start_loading_drivers,
+)
+from workbench.backends.tbb import loaded_tbb
 from workbench.ir import DeviceError
 
-_INTEL_RUNTIME_LIBRARIES = ("libintelocl.so", "intelocl64.dll")
 _POCL_PLATFORM = "Portable Computing Language"
 _discovery_lock = threading.Lock()
 
@@ -145,7 +147,7 @@ def _is_pocl(device: Device) -> bool:
 
 @functools.cache
 def _discover() -> tuple[Device, ...]:
-    _prepare_drivers()
+    start_loading_drivers().join()
     try:
         platforms = cl.get_platforms()
     except cl.Error:  # The loader reports having no driver as an error.
@@ -163,18 +165,6 @@ def _preference(device: Device) -> tuple[int, bool, int]:
     if device.kind == "gpu":
         return (0 if device.is_intel else 1), device.shares_host_memory, -device.compute_units
     return (2 if device.kind == "cpu" else 3), _is_pocl(device), -device.compute_units
-
-
-def _prepare_drivers() -> None:
-    """Set what the loader and the drivers read once, when platforms are first listed."""
-    load_newest_tbb()
-    library = _intel_runtime_library()
-    known = [path for path in os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep) if path]
-    if library and library not in known:
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*known, library])
-    # Unpinned, PoCL's threads often share a core. It pins to the first cores, so all must be ours.
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
-        os.environ.setdefault("POCL_AFFINITY", "1")
 
 
 def _why_intel_runtime_is_missing() -> str | None:
@@ -195,7 +185,7 @@ def _tbb_conflict() -> str | None:
     """What to tell the user if another library's oneTBB keeps Intel's runtime from loading."""
     if not _lacks_intel_runtime() or (tbb := loaded_tbb()) is None:
         return None
-    is_its_own = os.path.dirname(tbb) == os.path.dirname(_intel_runtime_library() or "")
+    is_its_own = os.path.dirname(tbb) == os.path.dirname(intel_runtime_library() or "")
     if is_its_own or "tbb" not in (_load_failure() or ""):
         return None
     package = "OpenVINO" if "openvino" in tbb.parts else "another library"
@@ -207,23 +197,13 @@ def _tbb_conflict() -> str | None:
 
 def _lacks_intel_runtime() -> bool:
     is_listed = any(each.kind == "cpu" and "Intel" in each.platform for each in list_devices())
-    return not is_listed and _intel_runtime_library() is not None
+    return not is_listed and intel_runtime_library() is not None
 
 
 @functools.cache
 def _load_failure() -> str | None:
     try:
-        ctypes.CDLL(_intel_runtime_library())
+        ctypes.CDLL(intel_runtime_library())
     except OSError as error:
         return str(error)
     return None
-
-
-@functools.cache
-def _intel_runtime_library() -> str | None:
-    """The path of the CPU runtime that pip installed, whose own `.icd` file names a wrong one."""
-    try:
-        files = installed_files(metadata.distribution("intel-opencl-rt"), _INTEL_RUNTIME_LIBRARIES)
-    except metadata.PackageNotFoundError:
-        return None
-    return next(map(os.path.realpath, files.values()), None)

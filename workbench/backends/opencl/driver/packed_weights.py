@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from workbench.backends.opencl.codegen.tensors import Storage
 from workbench.cache import results, store
+from workbench.cache.installation import require_unchanged
 from workbench.cache.keys import key_of
 from workbench.ir import Tensor
 
@@ -32,7 +33,11 @@ def packed_files(storages: Sequence[Storage]) -> dict[Storage, store.SealedFile]
 def has_room(storages: Sequence[Storage]) -> bool:
     """Make room for these, if they may be stored."""
     sizes = [store.sealed_size(storage.nbytes) for storage in storages]
-    return bool(sizes) and store.make_room(_KIND, sum(sizes))
+    if sizes:
+        with results.unless_uncacheable(_KIND):
+            require_unchanged()
+            return store.make_room(_KIND, sum(sizes))
+    return False
 
 
 def _takes_work(constant_key: object) -> bool:

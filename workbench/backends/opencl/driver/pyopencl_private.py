@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
+
+from workbench.backends.opencl_loader import loader
 
 
 def new_program(context: cl.Context, content: str | bytes) -> Any:
@@ -44,10 +45,8 @@ def device_integers(device: cl.Device, query: int) -> tuple[int, ...]:
 
     A device that does not know the query gives none.
     """
-    # Elsewhere than on Windows, a library also gives the functions of those that it links to.
-    loader = ctypes.CDLL("OpenCL" if sys.platform == "win32" else cl._cl.__file__)
     answer, size = (ctypes.c_uint64 * 32)(), ctypes.c_size_t()
-    failure = loader.clGetDeviceInfo(
+    failure = loader().clGetDeviceInfo(
         ctypes.c_void_p(device.int_ptr),
         ctypes.c_uint(query),
         ctypes.c_size_t(ctypes.sizeof(answer)),

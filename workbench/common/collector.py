@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector out of a layout."""
+"""Keeps Python's garbage collector out of work that makes many objects and little garbage."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A layout's many small objects would set off full collections, each longer than a step."""
+    """The objects of a layout or an import would set off full collections, each as long as it."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
