@@ -15,18 +15,16 @@ import numpy as np
 from blake3 import blake3
 
 from workbench.cache.objects import (
-    Uncacheable,
     bytes_of,
     has_global_name,
     has_plain_state,
     origins_of,
+    refusing_on_error,
     require_our_class,
     state_of,
 )
-from workbench.ir import FormatError, Graph, Tensor
+from workbench.ir import Graph, Tensor
 
-# What pickling raises for a lock, a handle, a very deep object or an empty cell.
-PICKLING_ERRORS = (pickle.PicklingError, TypeError, AttributeError, RecursionError, ValueError)
 _SETS = (set, frozenset)
 _MEMOIZED = type(functools.cache(id))
 
@@ -34,10 +32,8 @@ _MEMOIZED = type(functools.cache(id))
 def key_of(*parts: Any) -> bytes:
     """Equal in two processes if `parts` are alike. Raises `Uncacheable`."""
     digest = blake3()
-    try:
+    with refusing_on_error():
         _Hasher(SimpleNamespace(write=digest.update)).dump(parts)
-    except (*PICKLING_ERRORS, FormatError) as error:
-        raise Uncacheable(str(error).rstrip(".")) from error
     return digest.digest()
 
 

@@ -6,10 +6,11 @@ here. Both refuse a user's classes and functions, since nothing tells when those
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -23,6 +24,15 @@ _LIBRARIES = frozenset({"workbench", "numpy", "ml_dtypes", *sys.stdlib_module_na
 
 class Uncacheable(Exception):
     """The message says why, in words that `wb.cache.info()` shows."""
+
+
+@contextlib.contextmanager
+def refusing_on_error() -> Iterator[None]:
+    """Pickling may raise anything for a lock, a handle or a very deep object."""
+    try:
+        yield
+    except Exception as error:
+        raise Uncacheable(str(error).rstrip(".") or type(error).__name__) from error
 
 
 def require_ours(module: str | None, name: str) -> None:

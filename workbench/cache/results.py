@@ -57,9 +57,10 @@ class StoredResult:
         note, body = marshal.loads(content)
         if (anchors := anchors_for(note)) is None:
             return None
-        self.seal = self._file.seal(content)
-        with collector_paused():
-            return restored(body, anchors)
+        with unless_uncacheable(self._file.kind), collector_paused():
+            result, self.seal = restored(body, anchors), self._file.seal(content)
+            return result
+        return None
 
     def write(self, result: Any, anchors: Sequence[Any], note: Any = None) -> None:
         """`note` is plain data on what else the result depends on, which no key could hold."""

@@ -15,13 +15,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from workbench.cache.keys import PICKLING_ERRORS
 from workbench.cache.objects import (
     Uncacheable,
     bytes_of,
     has_global_name,
     has_plain_state,
     origins_of,
+    refusing_on_error,
     require_our_class,
     state_of,
 )
@@ -31,18 +31,17 @@ from workbench.ir import Constant, Graph
 def snapshot(result: Any, anchors: Sequence[Any]) -> bytes:
     """Raises `Uncacheable`."""
     file = io.BytesIO()
-    try:
+    with refusing_on_error():
         _Pickler(file, anchors).dump(result)
-    except PICKLING_ERRORS as error:
-        raise Uncacheable(str(error).rstrip(".")) from error
     return file.getvalue()
 
 
 def restored(content: bytes, anchors: Sequence[Any]) -> Any:
-    """This runs code, so `content` must come from a `SealedFile`."""
+    """This runs code, so `content` must come from a `SealedFile`. Raises `Uncacheable`."""
     unpickler = _Unpickler(io.BytesIO(content))
     unpickler.persistent_load = anchors.__getitem__  # type: ignore[method-assign]
-    return unpickler.load()
+    with refusing_on_error():
+        return unpickler.load()
 
 
 def anchors_in(graph: Graph) -> Iterator[Any]:

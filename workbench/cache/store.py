@@ -126,13 +126,13 @@ class SealedFile(CacheFile):
         super().__init__(kind, f"{key.hex()[:32]}.bin")
         self._key = key
 
-    @property
-    def nbytes(self) -> int | None:
-        """The size of the content, if there is a file."""
-        try:
-            return max(self.path.stat().st_size - _SEAL_BYTES, 0)
-        except OSError:
-            return None
+    def stored_bytes(self) -> int:
+        """The size of the content, for `read_into`. It is 0, and a miss, if there is no entry."""
+        size = 0
+        with contextlib.suppress(OSError):
+            size = max(self.path.stat().st_size - _SEAL_BYTES, 0)
+        activity[self.kind].misses += not size
+        return size
 
     def read(self) -> bytes:
         content = b""

@@ -20,6 +20,7 @@ COMMANDS = {
     "optimize": "run passes on a model and save the result",
     "quantize": "lower a model's precision, within an error budget",
     "bench": "time models, alone or beside other engines",
+    "cache": "show or clear the disk cache",
 }
 
 

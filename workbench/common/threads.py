@@ -1,11 +1,15 @@
-"""Work on several cores, for functions that spend their time outside Python's lock."""
+"""Work on several cores, for functions that spend their time outside Python's lock.
+
+No thread outlives its call. `concurrent.futures` would refuse work once the main thread has ended.
+"""
 
 from __future__ import annotations
 
 import os
+import threading
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,9 +18,43 @@ _MOST_THREADS = 4  # reading and hashing are bound by memory beyond that
 
 
 def in_parallel(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`function` of each item, in order. No thread outlives the call."""
-    count = min(len(items), os.cpu_count() or 1, _MOST_THREADS)
-    if count < 2:
-        return list(map(function, items))
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(function, items))
+    """`function` of each item, in order."""
+    pending, results = deque(enumerate(items)), {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    position, item = pending.popleft()
+                except IndexError:
+                    return
+                results[position] = function(item)
+        finally:
+            pending.clear()  # After an error or an interrupt, the other threads stop too.
+
+    side_by_side(*[work] * max(min(len(items), os.cpu_count() or 1, _MOST_THREADS), 1))
+    return [results[position] for position in range(len(items))]
+
+
+def side_by_side(here: Callable[[], Any], *others: Callable[[], Any]) -> list[Any]:
+    """What each call gives. The first runs on this thread, and its error goes before theirs."""
+    results: list[Any] = [None] * len(others)
+    errors: list[BaseException] = []
+
+    def call(position: int) -> None:
+        try:
+            results[position] = others[position]()
+        except BaseException as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=call, args=(n,)) for n in range(len(others))]
+    for thread in threads:
+        thread.start()
+    try:
+        first = here()
+    finally:
+        for thread in threads:
+            thread.join()
+    if errors:
+        raise errors[0]
+    return [first, *results]

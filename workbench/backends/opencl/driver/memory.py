@@ -181,7 +181,7 @@ class Memory:
 
     def _from_disk(self, files: Mapping[Storage, SealedFile]) -> dict[Storage, Allocation]:
         """The constants whose entries are there and intact."""
-        sizes = ((storage, file.nbytes) for storage, file in files.items())
+        sizes = ((storage, file.stored_bytes()) for storage, file in files.items())
         found = {
             storage: allocate(self.device, nbytes, self._arena)
             for storage, nbytes in sizes

@@ -6,27 +6,30 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
 from workbench.backends.opencl.codegen.formulas import Bindings
+from workbench.backends.opencl.codegen.sizes import value_of
 from workbench.backends.opencl.codegen.tensors import Storage, TensorView
 from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.driver.workers import make_way_for_workers
 from workbench.backends.opencl.execute.arguments import Arguments
-from workbench.backends.opencl.execute.chains import chain_for
+from workbench.backends.opencl.execute.chains import Chain, chain_for
 from workbench.backends.opencl.execute.kernel_objects import ArgumentSetter, KernelObjects
 from workbench.backends.opencl.execute.watchdog import SlicedEvent, Watchdog, enqueue_in_slices
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import CallSizes, Plan
+from workbench.common.threads import side_by_side
 from workbench.ir import Cost, DeviceError, RunError
 
 NO_FAULT = np.iinfo(np.int32).max
+_LEAST_THREAD_BYTES = 2 << 20  # of constants
 
 Externals = Sequence[Allocation | None]
 """The caller's buffer for each input and then each output. None for one that the host computes."""
@@ -63,15 +66,15 @@ class LoadedPlan:
         self.plan, self.pool, self._objects = plan, pool, objects
         device, kernels = pool.device, plan.kernels
         self.arguments = Arguments(plan)
-        self.chain = chain_for(kernels, self.arguments, device, objects.chain_programs)
-        chained = self.chain.spans if self.chain else {}
-        alone = {n: kernel for n, kernel in enumerate(kernels) if n not in chained}
-        handles = objects.for_launches(list(alone.values()), device.session.programs)
-        self.handles = dict(zip(alone, handles, strict=True))
+        build, fill = self._build, partial(pool.all_filled, self.arguments.constants)
+        # Each keeps one core busy, and mostly outside Python's lock.
+        is_large = sum(value_of(x.nbytes) for x in self.arguments.constants) > _LEAST_THREAD_BYTES
+        built, filled = side_by_side(build, fill) if is_large else (build(), fill())
+        self.chain: Chain | None = built[0]
+        self.handles: dict[int, cl.Kernel] = built[1]
         """Of the kernels that are not in the chain, by position."""
-        for kernel, handle in zip(alone.values(), handles, strict=True):
-            if math.prod(kernel.group or ()) > (limit := largest_group(handle, device)):
-                raise GroupTooLarge(kernel, limit)
+        self._constants = list(filled.values())
+        chained = self.chain.spans if self.chain else {}
         self.groups = [kernel.group for kernel in kernels]
         self.launches: list[tuple[int, int]] = []
         """The positions of the first and the last kernel of each launch."""
@@ -84,9 +87,18 @@ class LoadedPlan:
         self._setter = ArgumentSetter(self.handles, kernels, self.arguments)
         self._can_fault = any(kernel.parameters.fault for kernel in kernels)
         self._fault = memory.upload(device, np.array([NO_FAULT], np.int32))
-        self._constants = list(pool.all_filled(self.arguments.constants).values())
         self._token = object()
         self._slot_sizes: Sequence[int] | None = None
+
+    def _build(self) -> tuple[Chain | None, dict[int, cl.Kernel]]:
+        device, kernels, objects = self.pool.device, self.plan.kernels, self._objects
+        chain = chain_for(kernels, self.arguments, device, objects.chain_programs)
+        alone = {n: kernel for n, kernel in enumerate(kernels) if not (chain and n in chain.spans)}
+        handles = objects.for_launches(list(alone.values()), device.session.programs)
+        for kernel, handle in zip(alone.values(), handles, strict=True):
+            if math.prod(kernel.group or ()) > (limit := largest_group(handle, device)):
+                raise GroupTooLarge(kernel, limit)
+        return chain, dict(zip(alone, handles, strict=True))
 
     def set_arguments(self, sizes: CallSizes, passing: Sequence[Allocation | None]) -> None:
         """`passing` has the call's contents, and then its externals."""

@@ -35,26 +35,35 @@ class StoredPlans:
         if fitting := next((plan for plan in self._known if plan.fits(bindings)), None):
             return fitting
         while len(self._known) < _MOST_PLANS:
-            entry = StoredResult(_KIND, key_of(key, len(self._known)))
-            plan: Plan | None = entry.read(lambda note: self._anchors)
+            plan: Plan | None = self._entry(len(self._known)).read(lambda note: self._anchors)
             if plan is None:
-                self._known.append(plan := self._planner.plan(bindings))
-                if self._current_key() == key:  # Planning may have set a kernel aside.
-                    entry.write(plan, self._anchors)
-                return plan
+                break
             self._known.append(plan)
             if plan.fits(bindings):
                 return plan
-        return self._planner.plan(bindings)
+        plan = self._planner.plan(bindings)
+        if len(self._known) <= _MOST_PLANS:  # If all entries are taken, the last gives way, once.
+            self._entry(min(len(self._known), _MOST_PLANS - 1)).write(plan, self._anchors)
+            self._known.append(plan)
+        return plan
+
+    def _entry(self, number: int) -> StoredResult:
+        return StoredResult(_KIND, key_of(self._key, number))
 
     def _current_key(self) -> bytes | None:
+        """It changes with the user's choices, and with what the device has shown of the kernels."""
         stage, selector = self._planner.graph, self._planner.selector
         if not is_worth_caching(stage) or self._planner.edits:
             return None
+        whole = self._whole.derived(_key_of_graph)
         cut = [(node.id, node.op.label, *map(tuple, node.inputs)) for node in stage.order]
-        return full_key(_KIND, self._whole, cut, selector)
+        return whole and full_key(_KIND, whole, cut, selector)
 
     @cached_property
     def _anchors(self) -> list[Any]:
         stage = self._planner.graph
         return [*anchors_in(self._whole), *stage.order, self._planner.selector.device]
+
+
+def _key_of_graph(graph: Graph) -> bytes | None:
+    return full_key(_KIND, graph)
