@@ -89,8 +89,10 @@ def test_an_edited_graph():
     ids=str,
 )
 def test_the_options(options):
+    graph = model()
+
     def compiled(**options):
-        executable = wb.compile(model(), **options)
+        executable = wb.compile(graph, **options)
         return wb.to_text(executable.trace.graph), [each.source for each in executable.kernels]
 
     default, chosen = compiled(), compiled(**options)
@@ -103,9 +105,9 @@ def test_the_options(options):
 
 @pytest.mark.parametrize("change", [{"driver": "newer"}, {"compute_units": 61}], ids=str)
 def test_the_device(change):
-    executable = wb.compile(model())
+    executable = wb.compile(graph := model())
     assert executable.kernels
-    other = wb.compile(model(), device=dataclasses.replace(executable.device, **change))
+    other = wb.compile(graph, device=dataclasses.replace(executable.device, **change))
     assert other.kernels and not other.trace.passes[-1].is_cached and "plans" not in hits()
 
 

@@ -86,12 +86,13 @@ def test_a_graph_built_in_memory_is_known_by_its_content():
 
 
 def test_a_trace_is_carried_on_from_the_cache():
-    executables = [wb.compile(wb.optimize(model(), skip="fold_constants")) for _ in range(2)]
+    graph = model()
+    executables = [wb.compile(wb.optimize(graph, skip="fold_constants")) for _ in range(2)]
     for executable in executables:
         assert_right(executable(X))
     assert described(executables[0]) == described(executables[1])
     assert {p.is_cached for p in executables[1].trace.passes if p.backend} == {True}
-    assert not wb.compile(wb.optimize(model())).trace.passes[-1].is_cached
+    assert not wb.compile(wb.optimize(graph)).trace.passes[-1].is_cached
 
 
 def test_each_plan_of_a_stage_is_found_again():

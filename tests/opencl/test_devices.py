@@ -14,7 +14,6 @@ import pytest
 import workbench as wb
 from tests.support import require
 from workbench.backends.opencl.codegen.source import KernelSource
-from workbench.backends.opencl.driver import device as device_module
 from workbench.backends.opencl.driver import discovery, programs
 from workbench.backends.opencl.driver.discovery import choose_device, list_devices
 from workbench.backends.opencl.driver.programs import BuildError, ProgramCache
@@ -102,7 +101,7 @@ def test_the_devices_command_marks_the_device_in_use(capsys):
 def test_a_forked_child_gets_an_error_and_not_a_hang(monkeypatch):
     executable = wb.compile(doubling())
     with monkeypatch.context() as patch, pytest.raises(DeviceError, match="spawn"):
-        patch.setattr(device_module.os, "getpid", lambda: -1)
+        patch.setattr(os, "getpid", lambda: -1)
         executable([1, 2, 3])
 
 
