@@ -5,6 +5,13 @@
 #include "common/sums.cl"
 #include "gpu/unroll.cl"
 
+// The elements and the sums are floats, unless the operands' file says otherwise.
+#ifndef MULTIPLY_ADD
+#define SUM float
+#define MULTIPLY_ADD(sums, left, right) sums += (left) * (right)
+#endif
+#define SUM4 JOIN(SUM, 4)
+
 #define ITEMS_ACROSS (TILE_COLUMNS / ITEM_COLUMNS)
 #define ITEMS_DOWN (TILE_ROWS / ITEM_ROWS)
 #define GROUP (ITEMS_ACROSS * ITEMS_DOWN)
@@ -13,7 +20,7 @@
     UNROLLED for (int row = 0; row < ITEM_ROWS; row++) \
         UNROLLED for (int quad = 0; quad < QUADS; quad++)
 
-// The slabs have the depth outermost. Four floats of padding spread a column over the banks.
+// The slabs have the depth outermost. Four elements of padding spread a column over the banks.
 #define A_PITCH (TILE_ROWS + 4)
 #define B_PITCH (TILE_COLUMNS + 4)
 #define A_LOADS (TILE_ROWS * SLAB / GROUP)
@@ -44,33 +51,33 @@ INLINE Tile this_tile(PARAMETERS) {
 }
 
 // Rows and columns past the edge repeat the last one, and their results are dropped.
-INLINE void fetch(PARAMETERS, const Tile tile, const INDEX first, float *from_a, float *from_b) {
+INLINE void fetch(PARAMETERS, const Tile tile, const INDEX first, SUM *from_a, SUM *from_b) {
     UNROLLED for (int load = 0; load < A_LOADS; load++) {
         const INDEX k = first + A_K(load), row = min(tile.row + A_ROW(load), ROWS - 1);
-        from_a[load] = k < tile.end ? ELEMENT_OF_A(tile.batch, row, k) : 0.0f;
+        from_a[load] = k < tile.end ? ELEMENT_OF_A(tile.batch, row, k) : 0;
     }
     UNROLLED for (int load = 0; load < B_LOADS; load++) {
         const INDEX k = first + B_K(load), column = min(tile.column + B_COLUMN(load), COLUMNS - 1);
-        from_b[load] = k < tile.end ? ELEMENT_OF_B(tile.batch, k, column) : 0.0f;
+        from_b[load] = k < tile.end ? ELEMENT_OF_B(tile.batch, k, column) : 0;
     }
 }
 
-INLINE void multiply_slabs(float4 sums[ITEM_ROWS][QUADS], local const float4 *rows,
-                           local const float4 *columns) {
+INLINE void multiply_slabs(SUM4 sums[ITEM_ROWS][QUADS], local const SUM4 *rows,
+                           local const SUM4 *columns) {
     UNROLLED for (int k = 0; k < SLAB; k++)
         UNROLLED for (int row = 0; row < ITEM_ROWS; row += 4) {
-            const float4 left = rows[k * (A_PITCH / 4) + row / 4];
+            const SUM4 left = rows[k * (A_PITCH / 4) + row / 4];
             UNROLLED for (int quad = 0; quad < QUADS; quad++) {
-                const float4 right = columns[k * (B_PITCH / 4) + quad * ITEMS_ACROSS];
-                sums[row][quad] += left.x * right;
-                sums[row + 1][quad] += left.y * right;
-                sums[row + 2][quad] += left.z * right;
-                sums[row + 3][quad] += left.w * right;
+                const SUM4 right = columns[k * (B_PITCH / 4) + quad * ITEMS_ACROSS];
+                MULTIPLY_ADD(sums[row][quad], left.x, right);
+                MULTIPLY_ADD(sums[row + 1][quad], left.y, right);
+                MULTIPLY_ADD(sums[row + 2][quad], left.z, right);
+                MULTIPLY_ADD(sums[row + 3][quad], left.w, right);
             }
         }
 }
 
-INLINE void store_sum(PARAMETERS, const Tile tile, const float sum, const INDEX row,
+INLINE void store_sum(PARAMETERS, const Tile tile, const SUM sum, const INDEX row,
                       const INDEX column) {
     if (row >= ROWS || column >= COLUMNS) return;
 #ifdef STORE_PARTIAL
@@ -83,29 +90,29 @@ INLINE void store_sum(PARAMETERS, const Tile tile, const float sum, const INDEX 
 }
 
 __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void product_tiled(PARAMETERS) {
-    local float4 a_slab[SLAB * A_PITCH / 4], b_slab[SLAB * B_PITCH / 4];
-    local float *a_floats = (local float *)a_slab, *b_floats = (local float *)b_slab;
+    local SUM4 a_slab[SLAB * A_PITCH / 4], b_slab[SLAB * B_PITCH / 4];
+    local SUM *a_elements = (local SUM *)a_slab, *b_elements = (local SUM *)b_slab;
     const int across = get_local_id(0) % ITEMS_ACROSS, down = get_local_id(0) / ITEMS_ACROSS;
     const Tile tile = this_tile(ARGUMENTS);
 
-    float4 sums[ITEM_ROWS][QUADS], totals[ITEM_ROWS][QUADS];
+    SUM4 sums[ITEM_ROWS][QUADS], totals[ITEM_ROWS][QUADS];
     int terms = 0;
-    FOR_SUMS(row, quad) sums[row][quad] = totals[row][quad] = 0.0f;
+    FOR_SUMS(row, quad) sums[row][quad] = totals[row][quad] = 0;
 
-    float from_a[A_LOADS], from_b[B_LOADS];
+    SUM from_a[A_LOADS], from_b[B_LOADS];
     fetch(ARGUMENTS, tile, tile.start, from_a, from_b);
     ROLLED for (INDEX first = tile.start; first < tile.end; first += SLAB) {
         UNROLLED for (int load = 0; load < A_LOADS; load++)
-            a_floats[A_K(load) * A_PITCH + A_ROW(load)] = from_a[load];
+            a_elements[A_K(load) * A_PITCH + A_ROW(load)] = from_a[load];
         UNROLLED for (int load = 0; load < B_LOADS; load++)
-            b_floats[B_K(load) * B_PITCH + B_COLUMN(load)] = from_b[load];
+            b_elements[B_K(load) * B_PITCH + B_COLUMN(load)] = from_b[load];
         barrier(CLK_LOCAL_MEM_FENCE);
         // The next slabs travel from memory while these are multiplied.
         fetch(ARGUMENTS, tile, first + SLAB, from_a, from_b);
         if (tile.row + down * ITEM_ROWS < ROWS)
             multiply_slabs(sums, a_slab + down * (ITEM_ROWS / 4), b_slab + across);
         if (LONG_SUM && ends_run(&terms, SLAB))
-            FOR_SUMS(row, quad) CARRY(float4, totals[row][quad], sums[row][quad]);
+            FOR_SUMS(row, quad) CARRY(SUM4, totals[row][quad], sums[row][quad]);
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (LONG_SUM) FOR_SUMS(row, quad) sums[row][quad] += totals[row][quad];
@@ -121,7 +128,7 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void product_tiled(PAR
         barrier(CLK_LOCAL_MEM_FENCE);
         ROLLED for (int load = 0; load < ITEM_COLUMNS; load++) {
             const int line = SLOT(load) / TILE_COLUMNS, column = SLOT(load) % TILE_COLUMNS;
-            store_sum(ARGUMENTS, tile, b_floats[line * B_PITCH + column],
+            store_sum(ARGUMENTS, tile, b_elements[line * B_PITCH + column],
                       tile.row + line * ITEM_ROWS + turn, tile.column + column);
         }
         barrier(CLK_LOCAL_MEM_FENCE);

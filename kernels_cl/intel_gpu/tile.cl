@@ -6,8 +6,6 @@
 
 #define TILE_COLUMNS (BLOCKS * LANES)
 #define TILE_SIZE (TILE_ROWS * TILE_COLUMNS)
-#define TILE_ID (THREAD_ID / SLICES)
-#define SLICE ((int)(THREAD_ID % SLICES))
 #define FOR_TILE(row, block)                           \
     UNROLLED for (int row = 0; row < TILE_ROWS; row++) \
         UNROLLED for (int block = 0; block < BLOCKS; block++)

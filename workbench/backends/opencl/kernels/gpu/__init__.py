@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workbench.backends.opencl.kernels.gpu import (  # noqa: F401 (they register candidates)
     attention,
+    integers,
     matmul,
     reorder,
     rows,
@@ -15,10 +16,9 @@ from workbench.backends.opencl.passes.attention_heads import read_heads_in_place
 from workbench.backends.opencl.passes.layouts import AssignLayouts
 from workbench.backends.opencl.plan.family import Family
 
-# No kernel prefers a layout, but the pass also folds transposes into the kernels before them.
 FAMILY = Family(
     "gpu",
     elides_concats=True,
     before_fusion=lambda device: [read_heads_in_place],
-    after_fusion=lambda device: [AssignLayouts(lambda *node: None, ["gpu"])],
+    after_fusion=lambda device: [AssignLayouts(integers.layout_preference, ["gpu"])],
 )

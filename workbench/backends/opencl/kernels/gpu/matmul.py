@@ -65,7 +65,9 @@ _TILES = {name: _Tile(*map(int, name.split("x"))) for name in _SHAPES.split()}
 
 
 @dataclass(frozen=True)
-class _Product:
+class TiledProduct:
+    """What `gpu/product_tiled.cl` multiplies."""
+
     sizes: dict[str, int]
     typical_shape: tuple[int, int, int]
     """The numbers of batches, rows and columns that the tile is chosen for."""
@@ -74,8 +76,9 @@ class _Product:
     loading: list[Code]
     """Defines `ELEMENT_OF_A` and `ELEMENT_OF_B`."""
     storing: list[Code]
-    """Defines `STORE_RESULT`, which may read `bias`."""
-    bias: dict[str, TensorView] = field(default_factory=dict)
+    """Defines `STORE_RESULT`, which may read `terms`."""
+    terms: dict[str, TensorView] = field(default_factory=dict)
+    sum_type: DType = DType.f32
 
 
 @gpu_kernel(ops.MatMul, priority=Priority.GOOD)
@@ -83,7 +86,7 @@ def matmul_tiled(op: ops.MatMul, site: Site) -> list[Launch] | Declined:
     """GEMM: a work-group multiplies tiles in local memory, with up to 8 x 8 sums in each item."""
     matrices = Matrices.of(op, site)
     a, b = matrices.a, matrices.b
-    product = _Product(
+    product = TiledProduct(
         matrices.sizes,
         (typical(matrices.batch_shape, 1), typical(matrices.row_shape), typical(b.shape[-1:])),
         {"a": a, "b": b},
@@ -94,7 +97,7 @@ def matmul_tiled(op: ops.MatMul, site: Site) -> list[Launch] | Declined:
         [*matrices.addresses, Code('#include "gpu/matmul_operands.cl"\n')],
         [matrices.store],
     )
-    return _tiled(product, site)
+    return tiled_launches(product, site)
 
 
 @gpu_kernel(ops.Convolution, priority=Priority.GOOD, check=check_volumes)
@@ -110,7 +113,7 @@ def conv_tiled(op: ops.Convolution, site: Site) -> list[Launch] | Declined:
         "COLUMNS": images * math.prod(space),
     }
     store = site.store("STORE_FEATURE", {"feature": [1], "pixel": [0, *range(2, output.rank)]})
-    product = _Product(
+    product = TiledProduct(
         sizes,
         (op.groups, typical([sizes["ROWS"]]), typical([images], 1) * typical(space, 1024)),
         {"data": window.data, "filters": filters},
@@ -119,7 +122,7 @@ def conv_tiled(op: ops.Convolution, site: Site) -> list[Launch] | Declined:
         [*window.bias_code, store, Code('#include "gpu/conv_result.cl"\n')],
         window.bias,
     )
-    return _tiled(product, site)
+    return tiled_launches(product, site)
 
 
 @gpu_kernel(ops.MatMul, priority=Priority.FAST)
@@ -150,7 +153,7 @@ def _by_column(weights: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(weights.mT)
 
 
-def _tiled(product: _Product, site: Site) -> list[Launch] | Declined:
+def tiled_launches(product: TiledProduct, site: Site) -> list[Launch] | Declined:
     device, sizes = site.device, product.sizes
     tile = _TILES[site.option("tile", _best_tile(product, device), _TILES)]
     if refusal := tile.refusal(device):
@@ -160,28 +163,30 @@ def _tiled(product: _Product, site: Site) -> list[Launch] | Declined:
     sizes = sizes | {"SPLITS": splits}
     item_rows, item_columns = tile.item
     tiling = {"TILE_ROWS": tile.rows, "TILE_COLUMNS": tile.columns, "SLAB": _SLAB}
-    tiling |= summing(sizes["DEPTH"] // splits)
+    tiling |= summing(sizes["DEPTH"] // splits if product.sum_type.is_float else 0)
     multiply = Launch(
         "gpu/product_tiled.cl",
         work=(tiles * splits * tile.group,),
         group=(tile.group,),
-        reads=product.operands | product.bias,
+        reads=product.operands | product.terms,
         sizes=sizes,
         defines=product.defines | tiling | {"ITEM_ROWS": item_rows, "ITEM_COLUMNS": item_columns},
         code=[*product.loading, *product.storing],
+        width=1,
     )
     if always_equal(splits, 1):
         return [multiply]
     # A call that needs no split launches an idle sum, so that every call has the same kernels.
     results = computed(_summed, splits, sizes["BATCHES"] * sizes["ROWS"] * sizes["COLUMNS"])
-    partial = site.scratch(DType.f32, (splits, results))
+    partial = site.scratch(product.sum_type, (splits, results))
     add = Launch(
         "gpu/sum_splits.cl",
         work=(results,),
         group=(largest_group(device),),
-        reads={"partial": partial, **product.bias},
+        reads={"partial": partial, **product.terms},
         sizes=sizes,
         code=product.storing,
+        width=1,
     )
     return [replace(multiply, writes={"partial": partial}), add]
 
@@ -190,7 +195,7 @@ def _summed(splits: int, results: int) -> int:
     return results if splits > 1 else 1
 
 
-def _best_tile(product: _Product, device: DeviceInfo) -> str:
+def _best_tile(product: TiledProduct, device: DeviceInfo) -> str:
     """The tile with the least work, padding and loads included, that leaves no unit idle."""
     batches, rows, columns = product.typical_shape
     splits = max(1, _most_splits(typical([product.sizes["DEPTH"]])))
@@ -214,7 +219,7 @@ def _most_splits(depth: int) -> int:
     return computed(min, _MOST_SPLITS, depth // _LEAST_SPLIT_DEPTH)
 
 
-def _splits(product: _Product, tile: _Tile, device: DeviceInfo) -> int:
+def _splits(product: TiledProduct, tile: _Tile, device: DeviceInfo) -> int:
     """Into how many parts to cut the depth, so that a small product still fills the device."""
     batches, rows, depth, columns = (
         product.sizes[n] for n in ("BATCHES", "ROWS", "DEPTH", "COLUMNS")

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from workbench import ops
-from workbench.backends.opencl.codegen.addressing import offset_macro
+from workbench.backends.opencl.codegen.addressing import Coordinates, offset_macro
 from workbench.backends.opencl.codegen.launch import Code
 from workbench.backends.opencl.codegen.sizes import always_equal, varies
 from workbench.backends.opencl.codegen.tensors import TensorView
@@ -27,12 +27,14 @@ class Matrices:
     a: TensorView
     b: TensorView
     shares_b: bool
+    coordinates: Coordinates
+    """The axes of the output that "batch", "row" and "column" run over."""
     store: Code
     """Defines `STORE_RESULT(value, batch, row, column)`."""
 
     @staticmethod
     def of(op: ops.MatMul, site: Site) -> Matrices:
-        left, right = site.inputs
+        left, right = site.inputs[:2]
         # An operand that is a vector leaves the output without that axis.
         batch_rank = site.output.rank - (left.rank > 1) - (right.rank > 1)
         a = as_matrices(left, op.transpose_a, is_row=True)
@@ -48,7 +50,7 @@ class Matrices:
         batch = site.output.shape[:batch_rank]
         a = a.broadcast_to((*batch, *a.shape[-2:]))
         b = b if shares_b else b.broadcast_to((*batch, *b.shape[-2:]))
-        return Matrices(a, b, shares_b, site.store("STORE_RESULT", coordinates))
+        return Matrices(a, b, shares_b, coordinates, site.store("STORE_RESULT", coordinates))
 
     @property
     def batch_shape(self) -> Sequence[int]:

@@ -21,6 +21,7 @@ Sliding = ops.Convolution | ops.MaxPool | ops.AvgPool
 
 # With fewer features in a group, tiles of a matrix product would be mostly padding.
 LEAST_FEATURES_FOR_A_PRODUCT = 8
+VARIABLE_FILTERS = Declined("the filters are not constant, so they cannot be reordered beforehand")
 
 
 class Axis(NamedTuple):

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from workbench.backends.opencl.kernels.intel_gpu import (  # noqa: F401 (they register candidates)
     attention,
     convolutions,
     matmul,
+    matrix_products,
     rows,
 )
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import FAMILY_NAME
@@ -20,6 +23,6 @@ FAMILY = Family(
     elides_concats=True,
     before_fusion=lambda device: [read_heads_in_place],
     after_fusion=lambda device: [
-        AssignLayouts(convolutions.layout_preference, [FAMILY_NAME, "gpu"])
+        AssignLayouts(partial(convolutions.layout_preference, device), [FAMILY_NAME, "gpu"])
     ],
 )

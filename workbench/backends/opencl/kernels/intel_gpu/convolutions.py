@@ -8,8 +8,15 @@ from workbench import ops
 from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.codegen.sizes import always_divides, always_equal, ceil_div
 from workbench.backends.opencl.codegen.tensors import TensorView
+from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.backends.opencl.kernels.gpu import integers
 from workbench.backends.opencl.kernels.gpu.occupancy import FLOATS, even_tile, typical
-from workbench.backends.opencl.kernels.gpu.windows import Window3D, check_planes, check_volumes
+from workbench.backends.opencl.kernels.gpu.windows import (
+    VARIABLE_FILTERS,
+    Window3D,
+    check_planes,
+    check_volumes,
+)
 from workbench.backends.opencl.kernels.intel_gpu.sub_groups import (
     LANES,
     SubGroupTile,
@@ -26,13 +33,15 @@ _MOST_FIRST_LAYER_CHANNELS = 4
 _LONGEST_PLANAR_LINE = 8
 _MOST_LINE_TAPS = 7
 _MOST_PLANAR_TAPS = 16
-_VARIABLE_FILTERS = Declined("the filters are not constant, so they cannot be reordered beforehand")
 
 
-def layout_preference(op: Op, inputs: Types, output: TensorType) -> LayoutPreference | None:
+def layout_preference(
+    device: DeviceInfo, op: Op, inputs: Types, output: TensorType
+) -> LayoutPreference | None:
     """Convolutions write blocks of 16 features, and all but a first layer read them."""
-    if not isinstance(op, ops.Convolution) or inputs[0].dtype not in FLOATS:
-        return None
+    dtypes = (*FLOATS, DType.bf16) if device.matrix_lanes else FLOATS
+    if not isinstance(op, ops.Convolution) or inputs[0].dtype not in dtypes:
+        return integers.layout_preference(op, inputs, output)
     if check_volumes(op, inputs):
         return None
     blocked = Layout("blocked16", tuple(range(output.rank)), ((1, LANES),))
@@ -46,7 +55,7 @@ def depthwise_blocked(op: ops.Convolution, site: Site) -> Launch | Declined:
     if refusal := window.not_depthwise():
         return refusal
     if not filters.is_constant:
-        return _VARIABLE_FILTERS
+        return VARIABLE_FILTERS
     return _slide(window, site, {"weights": _packed(site, 1, LANES, depth_block=1)})
 
 
@@ -58,7 +67,7 @@ def pool_blocked(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Declined
     return _slide(Window3D.of(op, site), site, {})
 
 
-@intel_kernel(ops.Convolution, priority=Priority.BEST, check=check_volumes)
+@intel_kernel(ops.Convolution, priority=Priority.FAST, check=check_volumes)
 def conv_first_layer(op: ops.Convolution, site: Site) -> Launch | Declined:
     """Reads a few planar channels with a pixel in each lane, and writes blocks of features."""
     window = Window3D.of(op, site)
@@ -73,7 +82,7 @@ def conv_first_layer(op: ops.Convolution, site: Site) -> Launch | Declined:
     return _convolve("intel_gpu/conv_first_layer.cl", window, site, tile, 1, {})
 
 
-@intel_kernel(ops.Convolution, priority=Priority.BEST, check=check_volumes)
+@intel_kernel(ops.Convolution, priority=Priority.FAST, check=check_volumes)
 def conv_1x1(op: ops.Convolution, site: Site) -> Launch | Declined:
     """Takes all pixels of an image as one line, and fetches 4 of them with each block read."""
     window = Window3D.of(op, site)
@@ -119,7 +128,7 @@ def _convolve(
     defines: dict[str, int],
 ) -> Launch | Declined:
     if not site.inputs[1].is_constant:
-        return _VARIABLE_FILTERS
+        return VARIABLE_FILTERS
     sizes, z, y, x = window.sizes, window.z, window.y, window.x
     weights = _packed(site, sizes["GROUPS"], tile.columns, depth_block)
     panels = sizes["IMAGES"] * sizes["GROUPS"] * ceil_div(sizes["GROUP_FEATURES"], tile.columns)

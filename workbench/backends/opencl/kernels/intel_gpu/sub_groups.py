@@ -63,8 +63,8 @@ def _unfit(device: DeviceInfo, dtype: DType) -> Declined | None:
     return beyond_limits(device, LANES)
 
 
-def group_size(device: DeviceInfo) -> int:
-    return min(_SUB_GROUPS_A_GROUP * LANES, largest_group(device))
+def group_size(device: DeviceInfo, lanes: int = LANES) -> int:
+    return min(_SUB_GROUPS_A_GROUP * lanes, largest_group(device))
 
 
 def has_whole_blocks(tensor: TensorView) -> bool:
@@ -121,9 +121,7 @@ class SubGroupTile:
         """A launch of `tiles` tiles. Each sums `terms`, in `steps` that sub-groups may share."""
         group = group_size(site.device)
         has_room = beyond_limits(site.device, group, group * self.rows * self.blocks) is None
-        most = group // LANES if has_room else 1
-        slices = site.option("slices", 0, (n for n in (1, 2, 4, 8) if n <= most))
-        slices = slices or _slices(site.device, tiles, steps, most)
+        slices = choose_slices(site, tiles, steps, group // LANES if has_room else 1)
         fields["sizes"] = {**fields["sizes"], "SLICES": slices}
         fields["defines"] = {
             **fields["defines"],
@@ -137,10 +135,12 @@ class SubGroupTile:
         return Launch(file, work=(tiles * slices * LANES,), group=(group,), **fields)
 
 
-def _slices(device: DeviceInfo, tiles: int, steps: int, most: int) -> int:
+def choose_slices(site: Site, tiles: int, steps: int, most: int) -> int:
     """How many sub-groups should share a tile, so that a small product still fills the device."""
+    if chosen := site.option("slices", 0, (n for n in (1, 2, 4, 8) if n <= most)):
+        return chosen
     useful = computed(min, most, steps // _LEAST_STEPS_A_SLICE)
     if most == 1 or (not varies(steps) and useful <= 1):
         return 1
-    wanted = computed(min, useful, items_to_fill(device) // (tiles * LANES))
+    wanted = computed(min, useful, items_to_fill(site.device) // (tiles * LANES))
     return computed(power_of_two_above, wanted)
