@@ -9,20 +9,12 @@
 // OPERANDS names the elements: BYTES as in dot4.cl, F16 or BF16. With DPAS the step is one
 // instruction of the matrix unit. The plain definition below is what an emulation runs instead,
 // and for bytes it is also the kernel of GPUs that have only dp4a.
+#include "gpu/fragments.cl"
 #include "intel_gpu/sub_group.cl"
 
 #define BYTES 1
 #define F16 2
 #define BF16 3
-
-#ifndef HEIGHT
-#define HEIGHT 8
-#endif
-#if HEIGHT == 1
-#define COLUMN_OF(type) type
-#else
-#define COLUMN_OF(type) JOIN(type, HEIGHT)
-#endif
 
 #if LANES == 8
 #define SHARE int

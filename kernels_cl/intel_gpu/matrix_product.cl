@@ -5,6 +5,7 @@
 // and the padding, and tiles run across the ends of lines and images with no waste.
 // A sub-group keeps ROW_PARTS x COLUMN_PARTS fragments of LANES rows by 8 columns.
 #include "common/sums.cl"
+#include "gpu/slices.cl"
 #include "gpu/steps.cl"
 #include "intel_gpu/matrix.cl"
 

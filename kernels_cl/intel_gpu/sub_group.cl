@@ -11,9 +11,6 @@
 #define SUB_GROUP_ID ((int)sub_group_broadcast(get_sub_group_id(), 0u))
 // Unsigned, which makes the divisions that take it apart cheaper.
 #define THREAD_ID ((uint)get_group_id(0) * (GROUP / LANES) + SUB_GROUP_ID)
-// With too few tiles to fill the device, SLICES sub-groups share one, each for a part of the depth.
-#define TILE_ID (THREAD_ID / SLICES)
-#define SLICE ((int)(THREAD_ID % SLICES))
 #define SUB_GROUP_KERNEL                              \
     __attribute__((intel_reqd_sub_group_size(LANES))) \
     __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel

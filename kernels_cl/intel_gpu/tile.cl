@@ -2,6 +2,7 @@
 // features, one of each block in each lane. With too few tiles to fill the device, SLICES
 // sub-groups of a work-group share a tile, and each sums a part of the depth.
 #include "common/sums.cl"
+#include "gpu/slices.cl"
 #include "intel_gpu/block_read.cl"
 
 #define TILE_COLUMNS (BLOCKS * LANES)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workbench.backends.opencl.kernels.gpu import (  # noqa: F401 (they register candidates)
     attention,
+    block_quantized,
     integers,
     matmul,
     reorder,

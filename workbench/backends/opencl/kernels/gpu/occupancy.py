@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from functools import partial
 
-from workbench.backends.opencl.codegen.sizes import ceil_div, varies
+from workbench.backends.opencl.codegen.sizes import ceil_div, computed, varies
 from workbench.backends.opencl.device_info import DeviceInfo
-from workbench.backends.opencl.plan.candidates import Declined, kernel
+from workbench.backends.opencl.plan.candidates import Declined, Site, kernel
 from workbench.ir import DType
 
 FLOATS = (DType.f32, DType.f16)
@@ -20,7 +20,9 @@ _LARGEST_GROUP = 256  # the most that AMD's and Intel's drivers all allow
 # multiprocessor, which hides its latencies from about 16 warps on.
 _INTEL_ITEMS_A_UNIT = 112
 _ITEMS_A_UNIT = 512
+_ITEMS_A_THREAD = 16
 _TYPICAL_LENGTH = 128
+_LEAST_STEPS_A_SLICE = 2
 
 gpu_kernel = partial(kernel, family="gpu", dtypes=FLOATS, epilogue=True, any_layout=True)
 
@@ -74,3 +76,14 @@ def beyond_limits(device: DeviceInfo, group: int, local_floats: int = 0) -> Decl
             f"and the device has {device.local_memory_bytes}"
         )
     return None
+
+
+def choose_slices(site: Site, tiles: int, steps: int, most: int) -> int:
+    """How many sub-groups should share a tile, so that a small product still fills the device."""
+    if chosen := site.option("slices", 0, (n for n in (1, 2, 4, 8) if n <= most)):
+        return chosen
+    useful = computed(min, most, steps // _LEAST_STEPS_A_SLICE)
+    if most == 1 or (not varies(steps) and useful <= 1):
+        return 1
+    wanted = computed(min, useful, items_to_fill(site.device) // (tiles * _ITEMS_A_THREAD))
+    return computed(power_of_two_above, wanted)

@@ -249,6 +249,7 @@ def convolution_in_steps(
         images = site.arranged(images, in_blocks(images.dtype, images.rank))
     window = Window3D.of(op, replace(site, inputs=(images, filters)))
     data = Operand.of_window(window.flattened() if window.is_pointwise else window)
+    bias = zip(["bias"], site.inputs[2:], strict=False)
     count, _, *space = site.output.shape
     product = StepProduct(
         site,
@@ -260,7 +261,7 @@ def convolution_in_steps(
         {"batch": [], "row": [0, *range(2, images.rank)], "column": [1]},
         is_grouped=True,
         zero=_data_zero(site, ()),
-        terms={"bias": site.dense(bias) for bias in site.inputs[2:] if not is_integer},
+        terms={} if is_integer else {name: site.dense(x) for name, x in bias},
     )
 
     def grouped(filters: np.ndarray) -> np.ndarray:

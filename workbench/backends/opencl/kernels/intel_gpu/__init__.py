@@ -6,6 +6,7 @@ from functools import partial
 
 from workbench.backends.opencl.kernels.intel_gpu import (  # noqa: F401 (they register candidates)
     attention,
+    block_quantized,
     convolutions,
     matmul,
     matrix_products,

@@ -9,7 +9,11 @@ from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.codegen.sizes import always_divides, ceil_div
 from workbench.backends.opencl.kernels.gpu.integers import integer_convolution, integer_matmul
 from workbench.backends.opencl.kernels.gpu.matrices import FEW_ROWS, Matrices
-from workbench.backends.opencl.kernels.gpu.occupancy import beyond_limits, power_of_two_above
+from workbench.backends.opencl.kernels.gpu.occupancy import (
+    beyond_limits,
+    choose_slices,
+    power_of_two_above,
+)
 from workbench.backends.opencl.kernels.gpu.steps import (
     BYTES,
     WIDEST_TILE,
@@ -25,7 +29,6 @@ from workbench.backends.opencl.kernels.intel_gpu.matrix_units import (
     dpas,
     unit_kernel,
 )
-from workbench.backends.opencl.kernels.intel_gpu.sub_groups import choose_slices
 from workbench.backends.opencl.kernels.sums import summing
 from workbench.backends.opencl.plan.candidates import Declined, Site
 from workbench.ir import DType

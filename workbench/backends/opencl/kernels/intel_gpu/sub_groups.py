@@ -14,19 +14,17 @@ from workbench.backends.opencl.codegen.sizes import (
     always_divides,
     always_equal,
     ceil_div,
-    computed,
     round_up,
-    varies,
 )
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.kernels.gpu.occupancy import (
     beyond_limits,
+    choose_slices,
     even_tile,
     gpu_kernel,
     items_to_fill,
     largest_group,
-    power_of_two_above,
     typical,
 )
 from workbench.backends.opencl.kernels.sums import summing
@@ -37,7 +35,6 @@ FAMILY_NAME = "intel-gpu"
 LANES = 16
 
 _SUB_GROUPS_A_GROUP = 8
-_LEAST_STEPS_A_SLICE = 2
 
 Lowering = Callable[[Any, Site], Any]
 
@@ -133,14 +130,3 @@ class SubGroupTile:
             "MAY_SLICE": not always_equal(slices, 1),
         }
         return Launch(file, work=(tiles * slices * LANES,), group=(group,), **fields)
-
-
-def choose_slices(site: Site, tiles: int, steps: int, most: int) -> int:
-    """How many sub-groups should share a tile, so that a small product still fills the device."""
-    if chosen := site.option("slices", 0, (n for n in (1, 2, 4, 8) if n <= most)):
-        return chosen
-    useful = computed(min, most, steps // _LEAST_STEPS_A_SLICE)
-    if most == 1 or (not varies(steps) and useful <= 1):
-        return 1
-    wanted = computed(min, useful, items_to_fill(site.device) // (tiles * LANES))
-    return computed(power_of_two_above, wanted)
