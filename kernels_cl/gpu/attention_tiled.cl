@@ -2,7 +2,6 @@
 // keys and values through it. An item owns ITEM_QUERIES queries, and of their scores and their
 // results every ACROSS-th column.
 #include "gpu/unroll.cl"
-#include "gpu/online_softmax.cl"
 
 #define GROUP (TILE_QUERIES / ITEM_QUERIES * ACROSS)
 #define ITEM_KEYS (TILE_KEYS / ACROSS)
@@ -56,7 +55,9 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
     local float4 weights[TILE_QUERIES * WEIGHT_PITCH];
     local float exchange[TILE_QUERIES][ACROSS];
     const INDEX tiles = CEIL_DIV(QUERIES, TILE_QUERIES), id = get_group_id(0);
-    const INDEX batch = id / tiles, first_query = id % tiles * TILE_QUERIES;
+    const INDEX first_query = id % tiles * TILE_QUERIES;
+    const INDEX split = id / tiles % SPLITS, batch = id / tiles / SPLITS;
+    const Keys seen = keys_of(ARGUMENTS, batch, split, first_query, TILE_QUERIES);
     const int across = get_local_id(0) % ACROSS, mine = get_local_id(0) / ACROSS * ITEM_QUERIES;
 
     float sums[ITEM_QUERIES][ITEM_COLUMNS] = {{0.0f}}, totals[ITEM_QUERIES] = {0.0f};
@@ -66,8 +67,8 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
     STAGE(query_tile, PITCH * 4, TILE_QUERIES, QUADS * 4, first_query, QUERIES, DEPTH,
           LOAD_Q(Q_AT(batch, row, column)))
 
-    ROLLED for (INDEX first_key = 0; first_key < KEYS; first_key += TILE_KEYS) {
-        STAGE(stream, PITCH * 4, TILE_KEYS, QUADS * 4, first_key, KEYS, DEPTH,
+    ROLLED for (INDEX first_key = seen.first; first_key < seen.end; first_key += TILE_KEYS) {
+        STAGE(stream, PITCH * 4, TILE_KEYS, QUADS * 4, first_key, seen.end, DEPTH,
               LOAD_K(K_AT(batch, row, column)))
         barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -76,7 +77,7 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
         UNROLLED for (int query = 0; query < ITEM_QUERIES; query++) {
             float highest = greatest[query];
             UNROLLED for (int key = 0; key < ITEM_KEYS; key++) {
-                scores[query][key] = score_of(ARGUMENTS, scores[query][key], batch,
+                scores[query][key] = score_of(ARGUMENTS, seen, scores[query][key], batch,
                                               first_query + mine + query,
                                               first_key + key * ACROSS + across);
                 highest = fmax(highest, scores[query][key]);
@@ -85,7 +86,7 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        STAGE(stream, VALUE_PITCH, TILE_KEYS, VALUE_PITCH, first_key, KEYS, COLUMNS,
+        STAGE(stream, VALUE_PITCH, TILE_KEYS, VALUE_PITCH, first_key, seen.end, COLUMNS,
               LOAD_V(V_AT(batch, row, column)))
         UNROLLED for (int query = 0; query < ITEM_QUERIES; query++) {
             float highest = -INFINITY;
@@ -119,7 +120,7 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
             const INDEX row = first_query + mine + query, column = step * ACROSS + across;
             const float sum = whole_sum(sums[query][step], carried_sums[query][step]);
             if (row < QUERIES && column < COLUMNS)
-                STORE_RESULT(weighted_mean(sum, total), batch, row, column);
+                finish(ARGUMENTS, sum, total, greatest[query], batch, split, row, column);
         }
     }
 }

@@ -4,11 +4,7 @@
 // lies in one block, so its sum is scaled once:
 //   sum x (level - zero) scale = (unit * sum staged level - zero * sum x) * scale.
 // A sub-group keeps ROW_PARTS x COLUMN_PARTS fragments of HEIGHT rows by LANES columns.
-#if SUB_GROUPS
-#include "intel_gpu/matrix.cl"
-#else
-#include "gpu/dot_step.cl"
-#endif
+// Its steps are those of intel_gpu/matrix.cl or of dot_step.cl, whichever the launch includes.
 #include "gpu/packed_levels.cl"
 #include "gpu/slices.cl"
 

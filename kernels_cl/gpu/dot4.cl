@@ -10,6 +10,11 @@
 #define PACKED_DOT dot_4x8packed_ss_int
 #endif
 
+#if DOT_PRODUCT && !defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+// The compiler declares it only for OpenCL C 3.0, and kernels are built as 1.2.
+int __attribute__((overloadable)) PACKED_DOT(uint a, uint b);
+#endif
+
 INLINE int dot4(const uint a, const uint b, const int sum) {
 #if DOT_PRODUCT && defined(cl_khr_integer_dot_product)
     return sum + PACKED_DOT(a, b);

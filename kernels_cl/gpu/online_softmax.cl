@@ -1,16 +1,8 @@
 // The online softmax of flash attention. Keys arrive a tile at a time, and no scores are stored.
 #include "common/sums.cl"
 
-// A product of a query and a key, scaled and masked. Keys past the end get no weight.
-INLINE float score_of(PARAMETERS, const float product, const INDEX batch, const INDEX query,
-                      const INDEX key) {
-    if (key >= KEYS) return -INFINITY;
-#ifdef LOAD_MASK
-    const float added = LOAD_MASK(MASK_AT(batch, min(query, QUERIES - 1), key));
-    return MASK_OVERWRITES && added <= SWAMPING ? added : product * SCALE + added;
-#else
-    return product * SCALE;
-#endif
+INLINE float masked(const float score, const float added) {
+    return MASK_OVERWRITES && added <= SWAMPING ? added : score + added;
 }
 
 // exp(score - greatest), except that it is 0 and not NaN while all keys so far are masked out.
@@ -37,7 +29,8 @@ INLINE float whole_sum(const float sum, const float carried_sum) {
     return LONG_SUM ? carried_sum + sum : sum;
 }
 
-// The total is 0 or NaN just where the weights of a plain softmax would be NaN.
+// The total is 0 or NaN just where the weights of a plain softmax would be NaN. All columns share
+// its inverse: a correctly rounded division takes an Intel GPU over a hundred instructions.
 INLINE float weighted_mean(const float sum, const float total) {
-    return ZERO_NAN_WEIGHTS && !(total > 0.0f) ? 0.0f * sum : sum / total;
+    return ZERO_NAN_WEIGHTS && !(total > 0.0f) ? 0.0f * sum : sum * (1.0f / total);
 }

@@ -1,14 +1,17 @@
 // Flash attention in registers. A sub-group owns TILE_QUERIES queries and takes the keys
 // 16 at a time. While it scores them each lane holds a key, and then a column of the values.
 #include "intel_gpu/block_read.cl"
-#include "gpu/online_softmax.cl"
 
 #define BLOCKS CEIL_DIV(COLUMNS, LANES)
 #define FOR_QUERIES(query) UNROLLED for (int query = 0; query < TILE_QUERIES; query++)
 
 // 16 elements of a row, one in each lane, with zeros past its `end`.
+// The queries of a cache of halves are floats, which `read_block` does not take.
 #if BLOCK_READS
-#define READ_ROW(pointer, AT, LOAD, row, first, end) read_block(pointer + AT(batch, row, first))
+#define READ_ROW(pointer, AT, LOAD, row, first, end)                                         \
+    (sizeof(pointer[0]) == sizeof(K_STORED)                                                  \
+         ? read_block((global const K_STORED *)pointer + AT(batch, row, first))              \
+         : LOAD(AT(batch, row, (first) + LANE)))
 #else
 #define READ_ROW(pointer, AT, LOAD, row, first, end) \
     ((first) + LANE < (end) ? LOAD(AT(batch, row, (first) + LANE)) : 0.0f)
@@ -55,21 +58,23 @@ INLINE void add_values(PARAMETERS, float sums[TILE_QUERIES][BLOCKS], const float
 SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
     const uint id = THREAD_ID;
     const INDEX tiles = CEIL_DIV(QUERIES, TILE_QUERIES);
-    const INDEX batch = id / tiles, first_query = id % tiles * TILE_QUERIES;
+    const INDEX first_query = id % tiles * TILE_QUERIES;
+    const INDEX split = id / tiles % SPLITS, batch = id / tiles / SPLITS;
     if (batch >= BATCHES) return;
+    const Keys seen = keys_of(ARGUMENTS, batch, split, first_query, TILE_QUERIES);
 
     float sums[TILE_QUERIES][BLOCKS] = {{0.0f}}, totals[TILE_QUERIES] = {0.0f};
     float carried_sums[TILE_QUERIES][BLOCKS] = {{0.0f}}, carried_totals[TILE_QUERIES] = {0.0f};
     float greatest[TILE_QUERIES];
     FOR_QUERIES(query) greatest[query] = -INFINITY;
 
-    ROLLED for (INDEX first_key = 0; first_key < KEYS; first_key += LANES) {
+    ROLLED for (INDEX first_key = seen.first; first_key < seen.end; first_key += LANES) {
         float weights[TILE_QUERIES] = {0.0f};
-        const INDEX key = min(first_key + LANE, KEYS - 1);
+        const INDEX key = min(first_key + LANE, seen.end - 1);
         multiply_key(ARGUMENTS, weights, batch, first_query, key);
         FOR_QUERIES(query) {
-            const float score =
-                score_of(ARGUMENTS, weights[query], batch, first_query + query, first_key + LANE);
+            const float score = score_of(ARGUMENTS, seen, weights[query], batch,
+                                         first_query + query, first_key + LANE);
             const float highest = fmax(greatest[query], sub_group_reduce_max(score));
             const float fading = weight_of(greatest[query], highest);
             greatest[query] = highest;
@@ -81,7 +86,7 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
                 fade(&sums[query][block], &carried_sums[query][block], for_values(fading));
         }
         // Written out, as Intel's compiler does not unroll so long a loop.
-        const int keys = LANES_BEFORE(KEYS, first_key);
+        const int keys = min((INDEX)LANES, seen.end - first_key);
         add_values(ARGUMENTS, sums, weights, batch, key, keys, 0);
         if (keys > 4) add_values(ARGUMENTS, sums, weights, batch, key, keys, 4);
         if (keys > 8) add_values(ARGUMENTS, sums, weights, batch, key, keys, 8);
@@ -94,7 +99,7 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
             const INDEX row = first_query + query, column = block * LANES + LANE;
             const float sum = whole_sum(sums[query][block], carried_sums[query][block]);
             if (row < QUERIES && column < COLUMNS)
-                STORE_RESULT(weighted_mean(sum, total), batch, row, column);
+                finish(ARGUMENTS, sum, total, greatest[query], batch, split, row, column);
         }
     }
 }

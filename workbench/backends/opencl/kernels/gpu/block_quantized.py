@@ -12,14 +12,20 @@ import numpy as np
 from workbench import ops
 from workbench.backends.opencl.codegen.addressing import offset_macro
 from workbench.backends.opencl.codegen.launch import Code, Launch
-from workbench.backends.opencl.codegen.sizes import always_divides, ceil_div, round_up, varies
+from workbench.backends.opencl.codegen.sizes import (
+    always_divides,
+    always_equal,
+    ceil_div,
+    round_up,
+    varies,
+)
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.gpu import workgroup_reduce
 from workbench.backends.opencl.kernels.gpu.integers import lacks_dot_product
 from workbench.backends.opencl.kernels.gpu.matmul import TiledProduct, tiled_launches
 from workbench.backends.opencl.kernels.gpu.matrices import FEW_ROWS, is_adjacent_along
 from workbench.backends.opencl.kernels.gpu.occupancy import (
-    FLOATS,
+    FLOATS_AND_BF16,
     beyond_limits,
     choose_slices,
     gpu_kernel,
@@ -31,14 +37,12 @@ from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
 from workbench.ops.block_quantized import unpack_bits
 
-DTYPES = (*FLOATS, DType.bf16)
-
 STEP_LEVELS = 32
 _LONGEST_SPAN = 128
 _HEIGHT = 8
 _LANES = 32
 
-_block_kernel = partial(gpu_kernel, ops.BlockQuantizedMatMul, dtypes=DTYPES)
+_block_kernel = partial(gpu_kernel, ops.BlockQuantizedMatMul, dtypes=FLOATS_AND_BF16)
 
 
 @dataclass(frozen=True)
@@ -105,9 +109,9 @@ class BlockProduct:
         }
 
     def in_spans(
-        self, lanes: int, group: int, most_row_parts: int, unit: Mapping[str, int | str]
+        self, steps: str, lanes: int, group: int, most_row_parts: int, unit: Mapping[str, int | str]
     ) -> list[Launch] | Declined:
-        """The launches of `gpu/block_product.cl`. `unit` has the defines for its steps."""
+        """The launches of `gpu/block_product.cl`. `unit` has the defines of the file `steps`."""
         site, sizes, rounds = self.site, self.sizes, self.op.may_round_to_int8
         # One token gets a kernel of its own, at the cost of a second plan if the rows vary.
         height = 1 if sizes["ROWS"] == 1 else _HEIGHT
@@ -147,7 +151,7 @@ class BlockProduct:
             reads=staged | self.weights,
             sizes=sizes | {"SLICES": slices},
             defines={**self.defines, **defines, **tiling, **unit, "UNSIGNED_BYTES": rounds},
-            code=[self.store],
+            code=[self.store, Code(f'#include "{steps}"\n')],
         )
         return [stage, multiply]
 
@@ -167,7 +171,7 @@ def block_gemv(op: ops.BlockQuantizedMatMul, site: Site) -> Launch | Declined:
     # As if by words of four levels, so that a member's share is about one step.
     by_quad = site.scratch(DType.u32, (ceil_div(sizes["DEPTH"], 4), max(2, sizes["COLUMNS"])))
     team = workgroup_reduce.plan(site, by_quad, [0], workgroup_reduce.LOCAL_MEMORY)
-    is_adjacent = x.block is None and is_adjacent_along(x, [x.rank - 1])
+    is_adjacent = x.block is None and always_equal(x.strides[-1], 1)
     rows = sizes["ROWS"]
     return team.launch(
         "gpu/block_gemv.cl",
@@ -194,8 +198,8 @@ def block_matmul_dot_product(op: ops.BlockQuantizedMatMul, site: Site) -> list[L
         return product
     group = largest_group(site.device)
     lanes = min(_LANES, group)
-    unit = {"LANES": lanes, "GROUP": group, "SUB_GROUPS": False, "DOT_PRODUCT": True}
-    return product.in_spans(lanes, group, 1, unit)
+    unit = {"LANES": lanes, "GROUP": group, "DOT_PRODUCT": True}
+    return product.in_spans("gpu/dot_step.cl", lanes, group, 1, unit)
 
 
 @_block_kernel(priority=Priority.GOOD)

@@ -97,3 +97,13 @@ def is_adjacent_along(tensor: TensorView, axes: Iterable[int]) -> bool:
     """Whether successive elements along `axes` mostly lie side by side."""
     runs = tensor.strided_axes(axes)
     return bool(runs) and (runs[-1].block > 1 or always_equal(runs[-1].stride, 1))
+
+
+def starts_on_words(tensor: TensorView, axis: int) -> bool:
+    """Whether each line along `axis` starts at a multiple of 4 bytes.
+
+    A dynamic stride is guarded: it is as a rule a multiple of the line's own fixed length.
+    """
+    steps = (stride for at, stride in enumerate(tensor.strides) if at != axis)
+    in_word = 4 // tensor.dtype.itemsize
+    return in_word <= 1 or all(step % in_word == 0 for step in (tensor.offset, *steps))

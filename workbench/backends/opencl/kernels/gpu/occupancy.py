@@ -12,6 +12,7 @@ from workbench.backends.opencl.plan.candidates import Declined, Site, kernel
 from workbench.ir import DType
 
 FLOATS = (DType.f32, DType.f16)
+FLOATS_AND_BF16 = (*FLOATS, DType.bf16)
 _FLOAT_BYTES = 4
 _DRIVERS_LOCAL_BYTES = 64  # NVIDIA's driver adds a few bytes of its own to each kernel's
 _LARGEST_GROUP = 256  # the most that AMD's and Intel's drivers all allow

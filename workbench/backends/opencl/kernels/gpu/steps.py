@@ -18,7 +18,7 @@ from workbench.backends.opencl.codegen.addressing import Coordinates, offset_mac
 from workbench.backends.opencl.codegen.launch import Code, Launch
 from workbench.backends.opencl.codegen.sizes import always_divides, always_equal, ceil_div, round_up
 from workbench.backends.opencl.codegen.tensors import TensorView
-from workbench.backends.opencl.kernels.gpu.matrices import Matrices
+from workbench.backends.opencl.kernels.gpu.matrices import Matrices, starts_on_words
 from workbench.backends.opencl.kernels.gpu.occupancy import largest_group, typical
 from workbench.backends.opencl.kernels.gpu.windows import (
     LEAST_FEATURES_FOR_A_PRODUCT,
@@ -181,8 +181,7 @@ def step_stride(tensor: TensorView, axis: int) -> int | None:
     is_adjacent = tensor.block is None and always_equal(tensor.strides[axis], 1)
     if not is_blocked and not (is_adjacent and always_divides(length, tensor.shape[axis])):
         return None
-    others = (n for at, n in enumerate(tensor.strides) if at != axis)
-    if any(n % (length // STEP_WORDS) != 0 for n in (tensor.offset, *others)):
+    if not starts_on_words(tensor, axis):
         return None
     return tensor.strides[axis] if is_blocked else length
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from workbench import ops
 from workbench.backends.opencl.codegen.launch import Launch
 from workbench.backends.opencl.kernels.gpu.block_quantized import (
-    DTYPES,
     MUST_NOT_ROUND,
     STEP_LEVELS,
     BlockProduct,
 )
+from workbench.backends.opencl.kernels.gpu.occupancy import FLOATS_AND_BF16
 from workbench.backends.opencl.kernels.intel_gpu.matrix_units import (
     MatrixUnit,
     dp4a,
@@ -20,7 +20,7 @@ from workbench.backends.opencl.plan.candidates import Declined, Site
 from workbench.ir import DType
 
 
-@unit_kernel(dpas, ops.BlockQuantizedMatMul, dtypes=DTYPES)
+@unit_kernel(dpas, ops.BlockQuantizedMatMul, dtypes=FLOATS_AND_BF16)
 def block_matmul_dpas(
     op: ops.BlockQuantizedMatMul, site: Site, unit: MatrixUnit
 ) -> list[Launch] | Declined:
@@ -34,7 +34,7 @@ def block_matmul_dpas(
     return _multiply(op, site, unit, DType.f16)
 
 
-@unit_kernel(dp4a, ops.BlockQuantizedMatMul, dtypes=DTYPES)
+@unit_kernel(dp4a, ops.BlockQuantizedMatMul, dtypes=FLOATS_AND_BF16)
 def block_matmul_dp4a(
     op: ops.BlockQuantizedMatMul, site: Site, unit: MatrixUnit
 ) -> list[Launch] | Declined:
@@ -48,5 +48,5 @@ def _multiply(
     product = BlockProduct.of(op, site, STEP_LEVELS)
     if isinstance(product, Declined):
         return product
-    defines = unit.defines(operands) | {"SUB_GROUPS": True}
-    return product.in_spans(unit.lanes, unit.group, 2, defines)
+    defines = unit.defines(operands)
+    return product.in_spans("intel_gpu/matrix.cl", unit.lanes, unit.group, 2, defines)

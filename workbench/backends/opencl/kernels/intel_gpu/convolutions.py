@@ -10,7 +10,12 @@ from workbench.backends.opencl.codegen.sizes import always_divides, always_equal
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.kernels.gpu import integers
-from workbench.backends.opencl.kernels.gpu.occupancy import FLOATS, even_tile, typical
+from workbench.backends.opencl.kernels.gpu.occupancy import (
+    FLOATS,
+    FLOATS_AND_BF16,
+    even_tile,
+    typical,
+)
 from workbench.backends.opencl.kernels.gpu.windows import (
     VARIABLE_FILTERS,
     Window3D,
@@ -39,7 +44,7 @@ def layout_preference(
     device: DeviceInfo, op: Op, inputs: Types, output: TensorType
 ) -> LayoutPreference | None:
     """Convolutions write blocks of 16 features, and all but a first layer read them."""
-    dtypes = (*FLOATS, DType.bf16) if device.matrix_lanes else FLOATS
+    dtypes = FLOATS_AND_BF16 if device.matrix_lanes else FLOATS
     if not isinstance(op, ops.Convolution) or inputs[0].dtype not in dtypes:
         return integers.layout_preference(op, inputs, output)
     if check_volumes(op, inputs):

@@ -23,6 +23,7 @@ from workbench.backends.opencl.kernels.gpu.steps import (
 )
 from workbench.backends.opencl.kernels.gpu.windows import check_volumes
 from workbench.backends.opencl.kernels.intel_gpu.matrix_units import (
+    FRAGMENT_ROWS,
     HALVES,
     MatrixUnit,
     dp4a,
@@ -30,17 +31,17 @@ from workbench.backends.opencl.kernels.intel_gpu.matrix_units import (
     unit_kernel,
 )
 from workbench.backends.opencl.kernels.sums import summing
+from workbench.backends.opencl.lowered_ops import MixedConvolution, MixedMatMul
 from workbench.backends.opencl.plan.candidates import Declined, Site
 from workbench.ir import DType
 from workbench.ops.quantization import IntegerConvolution, IntegerMatMul
 
-_FRAGMENT_COLUMNS = 8
 _STORED_TOGETHER = 4
 
 Launches = list[Launch] | Declined
 
 
-@unit_kernel(dpas, ops.MatMul, dtypes=HALVES)
+@unit_kernel(dpas, (ops.MatMul, MixedMatMul), dtypes=HALVES)
 def matmul_dpas(op: ops.MatMul, site: Site, unit: MatrixUnit) -> Launches:
     """GEMM of f16 or bf16 on the matrix units, summed in f32."""
     if site.inputs[0].dtype is DType.f16 and not Matrices.of(op, site).too_many_rows():
@@ -48,7 +49,7 @@ def matmul_dpas(op: ops.MatMul, site: Site, unit: MatrixUnit) -> Launches:
     return matmul_in_steps(op, site, partial(_multiply, unit))
 
 
-@unit_kernel(dpas, ops.Convolution, dtypes=HALVES, check=check_volumes)
+@unit_kernel(dpas, (ops.Convolution, MixedConvolution), dtypes=HALVES, check=check_volumes)
 def conv_dpas(op: ops.Convolution, site: Site, unit: MatrixUnit) -> Launches:
     """Convolution of f16 or bf16 as an implicit GEMM on the matrix units, summed in f32."""
     return convolution_in_steps(op, site, partial(_multiply, unit))
@@ -84,7 +85,7 @@ def _multiply(unit: MatrixUnit, product: StepProduct) -> Launches:
     _, typical_rows, typical_columns = product.typical_shape
     # Eight fragments of sums take half of the registers, and a long sum has two of each.
     widest = WIDEST_TILE // 2 if long_sum["LONG_SUM"] else WIDEST_TILE
-    fitting = min(widest, max(_FRAGMENT_COLUMNS, power_of_two_above(typical_columns)))
+    fitting = min(widest, max(FRAGMENT_ROWS, power_of_two_above(typical_columns)))
     heights = unit.lanes, 2 * unit.lanes
     rows = site.option("rows", heights[typical_rows > unit.lanes], heights)
     columns = site.option("columns", fitting, (8, 16, 32))
@@ -104,7 +105,7 @@ def _multiply(unit: MatrixUnit, product: StepProduct) -> Launches:
             **product.defines,
             **long_sum,
             "ROW_PARTS": rows // unit.lanes,
-            "COLUMN_PARTS": columns // _FRAGMENT_COLUMNS,
+            "COLUMN_PARTS": columns // FRAGMENT_ROWS,
             "PADDED": data.has_padding,
             "RAGGED": dtype in HALVES and data.is_ragged,
         },

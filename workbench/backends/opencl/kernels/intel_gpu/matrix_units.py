@@ -13,6 +13,7 @@ from workbench.backends.opencl.plan.candidates import Declined, Priority, Site
 from workbench.ir import DType
 
 HALVES = (DType.f16, DType.bf16)
+FRAGMENT_ROWS = 8  # of the operand `a`
 
 _DP4A_LANES = 8  # a row of a step is then one word in each lane
 
@@ -51,6 +52,11 @@ def dp4a(device: DeviceInfo) -> MatrixUnit | Declined:
         return Declined(f"the device has no sub-groups of {_DP4A_LANES}")
     group = group_size(device, _DP4A_LANES)
     return beyond_limits(device, _DP4A_LANES) or MatrixUnit(_DP4A_LANES, group, False)
+
+
+def why_no_bf16(device: DeviceInfo) -> str | None:
+    unit = dpas(device)
+    return unit.reason if isinstance(unit, Declined) else None
 
 
 def unit_kernel(

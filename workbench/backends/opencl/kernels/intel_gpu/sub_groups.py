@@ -18,6 +18,7 @@ from workbench.backends.opencl.codegen.sizes import (
 )
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.device_info import DeviceInfo
+from workbench.backends.opencl.kernels.gpu.matrices import starts_on_words
 from workbench.backends.opencl.kernels.gpu.occupancy import (
     beyond_limits,
     choose_slices,
@@ -66,11 +67,9 @@ def group_size(device: DeviceInfo, lanes: int = LANES) -> int:
 
 def has_whole_blocks(tensor: TensorView) -> bool:
     """Whether block reads can fetch the last axis, 16 elements at a time."""
-    steps = (tensor.offset, *tensor.strides[:-1])
-    # A block read starts at a multiple of 4 bytes.
-    is_aligned = tensor.dtype is DType.f32 or all(always_divides(2, step) for step in steps)
     is_adjacent = tensor.block is None and always_equal(tensor.strides[-1], 1)
-    return is_aligned and is_adjacent and always_divides(LANES, tensor.shape[-1])
+    is_whole = is_adjacent and always_divides(LANES, tensor.shape[-1])
+    return is_whole and starts_on_words(tensor, tensor.rank - 1)
 
 
 def in_panels(filters: np.ndarray, width: int, depth_block: int) -> np.ndarray:
