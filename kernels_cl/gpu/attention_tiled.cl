@@ -94,9 +94,9 @@ __attribute__((reqd_work_group_size(GROUP, 1, 1))) kernel void attention_tiled(P
                 highest = fmax(highest, exchange[mine + query][other]);
             const float fading = weight_of(greatest[query], highest);
             greatest[query] = highest;
-            fade(&totals[query], &carried_totals[query], fading);
+            FADE(float, totals[query], carried_totals[query], fading);
             UNROLLED for (int column = 0; column < ITEM_COLUMNS; column++)
-                fade(&sums[query][column], &carried_sums[query][column], for_values(fading));
+                FADE(float, sums[query][column], carried_sums[query][column], for_values(fading));
             local float *line = (local float *)(weights + (mine + query) * WEIGHT_PITCH);
             UNROLLED for (int key = 0; key < ITEM_KEYS; key++) {
                 const float weight = weight_of(scores[query][key], highest);

@@ -17,13 +17,14 @@ INLINE float for_values(const float weight) {
 }
 
 // Multiplies a sum over the keys so far by `fading`. A long one is carried first.
-INLINE void fade(float *sum, float *carried_sum, const float fading) {
-    if (LONG_SUM) {
-        CARRY(float, *carried_sum, *sum);
-        *carried_sum *= fading;
-    }
-    *sum *= fading;
-}
+#define FADE(type, sum, carried_sum, fading) \
+    do {                                     \
+        if (LONG_SUM) {                      \
+            CARRY(type, carried_sum, sum);   \
+            carried_sum *= (fading);         \
+        }                                    \
+        sum *= (fading);                     \
+    } while (0)
 
 INLINE float whole_sum(const float sum, const float carried_sum) {
     return LONG_SUM ? carried_sum + sum : sum;

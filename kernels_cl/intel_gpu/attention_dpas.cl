@@ -10,7 +10,7 @@
 
 #define STEPS CEIL_DIV(DEPTH, 16)
 #define TILE_COLUMNS (FRAGMENTS * 8)
-#define FOR_COLUMNS(column) UNROLLED for (int column = 0; column < TILE_COLUMNS; column++)
+#define FOR_PARTS(part) UNROLLED for (int part = 0; part < FRAGMENTS; part++)
 #define FOR_KEYS(key) UNROLLED for (int key = 0; key < 16; key++)
 
 // 16 floats as the elements of a step.
@@ -53,7 +53,8 @@ SUB_GROUP_KERNEL void attention_dpas(PARAMETERS) {
     ROLLED for (int step = 0; step < STEPS; step++)
         queries[step][get_local_id(0)] = read_query(ARGUMENTS, batch, query, step);
 
-    float sums[TILE_COLUMNS] = {0.0f}, carried_sums[TILE_COLUMNS] = {0.0f};
+    float8 sums[FRAGMENTS], carried_sums[FRAGMENTS];
+    FOR_PARTS(part) sums[part] = carried_sums[part] = 0.0f;
     float total = 0.0f, carried_total = 0.0f, greatest = -INFINITY;
 
     ROLLED for (INDEX first_key = seen.first; first_key < seen.end; first_key += 16) {
@@ -73,8 +74,7 @@ SUB_GROUP_KERNEL void attention_dpas(PARAMETERS) {
         }
         const float fading = weight_of(greatest, highest);
         greatest = highest;
-        fade(&total, &carried_total, fading);
-        FOR_COLUMNS(column) fade(&sums[column], &carried_sums[column], for_values(fading));
+        FADE(float, total, carried_total, fading);
         FOR_KEYS(key) {
             // A few bits less than `exp` gives, which the rounding to 16 bits drops anyway.
             const float weight = native_exp(scores[key] - (highest == -INFINITY ? 0.0f : highest));
@@ -85,21 +85,24 @@ SUB_GROUP_KERNEL void attention_dpas(PARAMETERS) {
         const uint8 weights = narrowed(vload16(0, scores));
         const SHARE kept = kept_values(min(seen.end - first_key, (INDEX)16));
         from = values + ((batch * PADDED_KEYS + first_key) / 16 * PADDED_COLUMNS + first_column) * 8;
-        UNROLLED for (int part = 0; part < FRAGMENTS; part++) {
+        FOR_PARTS(part) {
+            FADE(float8, sums[part], carried_sums[part], for_values(fading));
             const SHARES a = READ_ROWS(from + part * 64) & kept;
-            vstore8(multiply_step(a, weights, vload8(part, sums)), part, sums);
+            sums[part] = multiply_step(a, weights, sums[part]);
         }
     }
 
     if (first_query + LANE >= QUERIES) return;
     total = whole_sum(total, carried_total);
-    FOR_COLUMNS(column) sums[column] = whole_sum(sums[column], carried_sums[column]);
+    if (LONG_SUM) FOR_PARTS(part) sums[part] += carried_sums[part];
     // Storing 8 columns and moving the others down keeps the epilogue's code short.
     const INDEX end = min(first_column + TILE_COLUMNS, (INDEX)COLUMNS);
     ROLLED for (INDEX first = first_column; first < end; first += 8) {
+        float part[8];
+        vstore8(sums[0], 0, part);
         UNROLLED for (int column = 0; column < 8; column++)
             if (COLUMNS % 8 == 0 || first + column < COLUMNS)
-                finish(ARGUMENTS, sums[column], total, greatest, batch, split, query, first + column);
-        FOR_COLUMNS(column) if (column >= 8) sums[column - 8] = sums[column];
+                finish(ARGUMENTS, part[column], total, greatest, batch, split, query, first + column);
+        FOR_PARTS(next) if (next > 0) sums[next - 1] = sums[next];
     }
 }

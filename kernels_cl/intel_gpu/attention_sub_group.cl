@@ -80,10 +80,10 @@ SUB_GROUP_KERNEL void attention_sub_group(PARAMETERS) {
             greatest[query] = highest;
             const float weight = weight_of(score, highest);
             weights[query] = for_values(weight);
-            fade(&totals[query], &carried_totals[query], fading);
+            FADE(float, totals[query], carried_totals[query], fading);
             totals[query] += weight;
             UNROLLED for (int block = 0; block < BLOCKS; block++)
-                fade(&sums[query][block], &carried_sums[query][block], for_values(fading));
+                FADE(float, sums[query][block], carried_sums[query][block], for_values(fading));
         }
         // Written out, as Intel's compiler does not unroll so long a loop.
         const int keys = min((INDEX)LANES, seen.end - first_key);
