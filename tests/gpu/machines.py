@@ -10,6 +10,8 @@ from workbench.backends.opencl.driver.discovery import list_devices
 from workbench.backends.opencl.kernels.families import load_family
 from workbench.backends.opencl.plan.candidates import CANDIDATES
 from workbench.backends.opencl.plan.planner import Planner
+from workbench.ir import DType
+from workbench.ops import BlockQuantizedMatMul
 from workbench.rewrite import run_passes
 
 TARGETS = ("intel-gpu", "gpu")
@@ -32,8 +34,11 @@ def compiled(graph, target, **limits):
 
 
 def planned(graph, target, shapes=None, **limits):
+    return planned_for(graph, OpenCLBackend(device_for(target, **limits), target), shapes)
+
+
+def planned_for(graph, backend, shapes=None):
     """The kernels that a compile would choose, with nothing built."""
-    backend = OpenCLBackend(device_for(target, **limits), target)
     final = run_passes(graph, backend.passes()).graph
     bindings = Bindings(shapes or [node.type.static_shape for node in final.parameters])
     return Planner(final, backend.selector).plan(bindings).at(bindings).kernels
@@ -43,4 +48,14 @@ def candidates_of(family):
     load_family(family)
     return {
         c.name for by_name in CANDIDATES.values() for c in by_name.values() if c.family == family
+    }
+
+
+def float_candidates_of(family):
+    """Those for models in plain f32. test_matrix_units.py has the others."""
+    return candidates_of(family) & {
+        name
+        for op, by_name in CANDIDATES.items()
+        for name, c in by_name.items()
+        if op is not BlockQuantizedMatMul and (c.dtypes is None or DType.f32 in c.dtypes)
     }

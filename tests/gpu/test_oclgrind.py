@@ -14,12 +14,12 @@ import pytest
 from tests.support import require
 
 
-def oclgrind(tmp_path, *arguments):
+def oclgrind(tmp_path, *arguments, options=""):
     """The kernels that ran, and Oclgrind's complaints."""
     log = tmp_path / "oclgrind.log"
     command = [require(shutil.which("oclgrind"), "oclgrind"), "--data-races", "--uniform-writes"]
     # Oclgrind 21.10 does not know the marker that LLVM leaves of an inlined `restrict`.
-    command += ["--build-options", "-cl-std=CL1.2 -Drestrict=", "--log", log]
+    command += ["--build-options", f"-cl-std=CL1.2 -Drestrict= {options}", "--log", log]
     done = subprocess.run(
         [*command, sys.executable, "-m", "tests.gpu.under_oclgrind", *arguments],
         cwd=Path(__file__).parents[2],
@@ -44,6 +44,15 @@ def test_no_race_and_no_bad_access(tmp_path, family, kind):
     ran, complaints = oclgrind(tmp_path, family, kind)
     assert complaints == ""
     assert kernels_in(family) - set(ran) == set()
+
+
+@pytest.mark.parametrize("gpu", ["dg2", pytest.param("pvc", marks=pytest.mark.long)])
+def test_the_addresses_of_the_kernels_on_matrix_units(tmp_path, gpu):
+    header = Path(__file__).with_name("sub_group_addresses.h")
+    ran, complaints = oclgrind(tmp_path, "intel-gpu", gpu, options=f"-include {header}")
+    assert complaints == ""
+    names = "matrix_product", "attention_dpas", "attention_sub_group"
+    assert set(ran) >= {"gpu/block_product.cl", *(f"intel_gpu/{name}.cl" for name in names)}
 
 
 def test_a_race_and_a_stray_write_would_be_noticed(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.gpu.machines import candidates_of, planned
+from tests.gpu.machines import float_candidates_of, planned
 from tests.support import require
 from workbench import ops
 from workbench.backends.opencl.codegen.source import KernelSource
@@ -58,7 +58,7 @@ def spills(kernels, gpu):
 @pytest.mark.parametrize("dtype", [DType.f32, pytest.param(DType.f16, marks=pytest.mark.long)])
 def test_full_size_layers_do_not_spill(gpu, dtype):
     kernels = full_size_layers(dtype)
-    assert {kernel.candidate for kernel in kernels} == candidates_of("intel-gpu")
+    assert {kernel.candidate for kernel in kernels} == float_candidates_of("intel-gpu")
     assert spills(kernels, gpu) == {}
 
 

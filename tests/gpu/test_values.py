@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.gpu.machines import TARGETS, candidates_of, compiled, device_for
+from tests.gpu.machines import TARGETS, float_candidates_of, compiled, device_for
 from tests.support import DATA
 from workbench import ops
 from workbench.bench import kernel_cases
@@ -20,7 +20,9 @@ def assert_right(cases, executable, f32_tolerance=1e-4):
         cases.graph.output_names, executable(*cases.inputs), expected, strict=True
     ):
         assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), name
-        allowed = {"float32": f32_tolerance, "float16": 8e-3}.get(wanted.dtype.name, 0)
+        allowed = {"float32": f32_tolerance, "float16": 8e-3, "bfloat16": 3e-2}.get(wanted.dtype.name, 0)
+        if allowed:
+            actual, wanted = np.float64(actual), np.float64(wanted)
         finite = np.abs(wanted[np.isfinite(wanted)].astype(np.float64))
         typical = finite[finite < 1e4].mean() if allowed else 0
         np.testing.assert_allclose(actual, wanted, allowed, allowed * typical, err_msg=name)
@@ -31,7 +33,7 @@ def test_every_kernel_on_random_shapes(target):
     cases = Cases.draw(KINDS, Sampler(0))
     executable = compiled(cases.graph, target)
     assert_right(cases, executable)
-    assert {kernel.candidate for kernel in executable.kernels} >= candidates_of(target)
+    assert {kernel.candidate for kernel in executable.kernels} >= float_candidates_of(target)
 
 
 @pytest.mark.parametrize("target", TARGETS)
