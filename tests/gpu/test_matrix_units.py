@@ -151,7 +151,7 @@ def test_the_padding_of_a_block_never_reaches_a_sum(rng):
     first, second = (np.float16(rng.normal(size=(16, n, 1, 1))) for n in (3, 9))
     graph = wb.Graph([x], [ops.convolution(ops.convolution(x, first[:9]), second)])
     executable = compiled(graph, "dg2")
-    writer = [kernel for kernel in executable.kernels if kernel.name == "matrix_product"][0]
+    writer = next(kernel for kernel in executable.kernels if kernel.name == "matrix_product")
     start = writer.source.rindex("{", 0, writer.source.rindex("local SUM shared")) + 1
     poison = "for (int i = 0; i < 240; i++) if (i % 16 > 8) vstore_half(NAN, i, result);"
     executable.replace_kernel(writer, writer.source[:start] + poison + writer.source[start:])
@@ -176,7 +176,9 @@ def test_a_long_sum_on_the_matrix_units_loses_nothing():
     weights = np.ones((2**17, 8), np.float32)
     weights[:16] = 2.0**24  # beside which 16 ones are lost
     graph = wb.Graph([x], [x @ weights])
-    executable = wb.compile(graph, device=replace(emulating("dg2"), compute_units=1), precision="bf16")
+    executable = wb.compile(
+        graph, device=replace(emulating("dg2"), compute_units=1), precision="bf16"
+    )
     executable.choose_kernel(executable.kernels[-1].node, "matmul_dpas", slices=1)
     [y] = executable(np.ones((8, 2**17), np.float32))
     np.testing.assert_allclose(y, 2**28 + 2**17 - 16, atol=512)
@@ -321,7 +323,9 @@ def test_a_unit_that_is_not_used_says_why(name, gpu, dtype, loser, reason):
 
 def test_bf16_precision_runs_on_the_matrix_units_or_says_why_not():
     x = wb.parameter("x", "f32", (1, 2, 20, 32))
-    y = ops.convolution(ops.attention(x, x, x @ np.eye(32, dtype="f4")), np.ones((8, 2, 1, 1), "f4"))
+    y = ops.convolution(
+        ops.attention(x, x, x @ np.eye(32, dtype="f4")), np.ones((8, 2, 1, 1), "f4")
+    )
     backend = OpenCLBackend(emulating("dg2"), precision="bf16")
     used = {kernel.candidate for kernel in planned_for(wb.Graph([x], [y]), backend)}
     assert used >= {"matmul_dpas", "attention_dpas", "conv_dpas"} and backend.why_no_bf16 is None

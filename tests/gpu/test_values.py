@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.gpu.machines import TARGETS, float_candidates_of, compiled, device_for
+from tests.gpu.machines import TARGETS, compiled, device_for, float_candidates_of
 from tests.support import DATA
 from workbench import ops
 from workbench.bench import kernel_cases
@@ -20,7 +20,9 @@ def assert_right(cases, executable, f32_tolerance=1e-4):
         cases.graph.output_names, executable(*cases.inputs), expected, strict=True
     ):
         assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), name
-        allowed = {"float32": f32_tolerance, "float16": 8e-3, "bfloat16": 3e-2}.get(wanted.dtype.name, 0)
+        allowed = {"float32": f32_tolerance, "float16": 8e-3, "bfloat16": 3e-2}.get(
+            wanted.dtype.name, 0
+        )
         if allowed:
             actual, wanted = np.float64(actual), np.float64(wanted)
         finite = np.abs(wanted[np.isfinite(wanted)].astype(np.float64))

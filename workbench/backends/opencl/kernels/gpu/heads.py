@@ -10,7 +10,7 @@ from typing import Any
 from workbench import ops
 from workbench.backends.opencl.codegen.addressing import offset_macro
 from workbench.backends.opencl.codegen.launch import Code, Launch
-from workbench.backends.opencl.codegen.sizes import always_equal, ceil_div, computed, varies
+from workbench.backends.opencl.codegen.sizes import ceil_div, computed, varies
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.gpu.occupancy import items_to_fill, largest_group, typical
 from workbench.backends.opencl.kernels.portable import cached_attention as cache
@@ -133,7 +133,7 @@ class Heads:
 
 @dataclass(frozen=True)
 class _CacheHeads(Heads):
-    """`gpu/cache_operands.cl` says what the batches and the queries are."""
+    """`gpu/cache_heads.cl` says what the batches and the queries are."""
 
     append: Launch
 
@@ -157,33 +157,20 @@ class _CacheHeads(Heads):
     def _completed(self, staging: list[Launch], launch: Launch) -> list[Launch]:
         op, site, sizes = self.op, self.site, launch.sizes
         splits = computed(_splits, self.keys, items_to_fill(site.device) // launch.work[0])
-        queries = computed(_merged, splits, sizes["BATCHES"] * self.queries)
+        queries = sizes["BATCHES"] * self.queries
         parts = {"parts": site.scratch(DType.f32, (splits, queries, self.columns + 2))}
-        reads, writes = cache.operands(op, site, cache.WEIGHING), {"y": site.output}
-        shared = cache.launch_fields(op, site, reads, writes, {**sizes, "SPLITS": splits})
-        code = [*shared["code"], Code('#include "gpu/cache_operands.cl"\n')]
-        attend = replace(
-            launch,
-            work=(launch.work[0] * splits,),
-            reads={**launch.reads, **reads},
-            writes=writes | parts,
-            sizes=shared["sizes"],
-            defines={**launch.defines, **shared["defines"]},
-            code=[*launch.code, *code],
-            fault=shared["fault"],
-        )
-        if always_equal(splits, 1):
-            return [self.append, *staging, attend]
-        # A call that needs no split launches an idle merge, so that all have the same kernels.
-        merge = replace(
-            attend,
-            file="gpu/merge_splits.cl",
+        reads, sizes = cache.operands(op, site, cache.WEIGHING), {**sizes, "SPLITS": splits}
+        shared = cache.launch_fields(op, site, reads, {}, sizes, launch.defines)
+        shared["reads"] = {**launch.reads, **reads}
+        shared["writes"] = parts
+        shared["code"] += [*launch.code, Code('#include "gpu/cache_operands.cl"\n')]
+        attend = replace(launch, work=(launch.work[0] * splits,), **shared)
+        defines = {"COLUMNS": self.columns, **self.summing}
+        merge = Launch(
+            "gpu/merge_splits.cl",
             work=(queries * self.columns,),
             group=(min(64, largest_group(site.device)),),
-            reads=reads | parts,
-            writes=writes,
-            defines={"COLUMNS": self.columns, **self.summing, **shared["defines"]},
-            code=code,
+            **cache.launch_fields(op, site, reads | parts, {"y": site.output}, sizes, defines),
         )
         return [self.append, *staging, attend, merge]
 
@@ -191,7 +178,3 @@ class _CacheHeads(Heads):
 def _splits(keys: int, to_fill: int) -> int:
     worthwhile = min(to_fill, keys // _LEAST_SPLIT_KEYS, _MOST_SPLITS)
     return max(1, worthwhile, ceil_div(keys, LONGEST_PLAIN_SUM))
-
-
-def _merged(splits: int, queries: int) -> int:
-    return queries if splits > 1 else 1
