@@ -322,9 +322,9 @@ def test_a_unit_that_is_not_used_says_why(name, gpu, dtype, loser, reason):
 
 
 def test_bf16_precision_runs_on_the_matrix_units_or_says_why_not():
-    x = wb.parameter("x", "f32", (1, 2, 20, 32))
+    x = wb.parameter("x", "f32", (1, 16, 20, 32))
     y = ops.convolution(
-        ops.attention(x, x, x @ np.eye(32, dtype="f4")), np.ones((8, 2, 1, 1), "f4")
+        ops.attention(x, x, x @ np.eye(32, dtype="f4")), np.ones((8, 16, 1, 1), "f4")
     )
     backend = OpenCLBackend(emulating("dg2"), precision="bf16")
     used = {kernel.candidate for kernel in planned_for(wb.Graph([x], [y]), backend)}
@@ -337,7 +337,7 @@ def test_a_prompt_and_a_token_share_the_packed_weights():
     graph, keys = wb.Graph([x], [weights.product(x, 4)]), []
     for rows in (1, 9, 500):
         kernel = planned_for(graph, backend_for("dg2"), [(rows, 256)])[-1]
-        constants = {name: x for name, x in kernel.reads.items() if x.is_constant}
+        constants = {name: x for name, x in kernel.parameters.reads.items() if x.is_constant}
         assert constants["levels"].storage.load().nbytes == 64 * 256 // 2
         keys.append(([x.storage.constant_key[0] for x in constants.values()], kernel.source))
     assert keys[0][0] == keys[1][0] and keys[1] == keys[2]
