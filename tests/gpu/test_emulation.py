@@ -4,14 +4,17 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import workbench as wb
 from tests.gpu.machines import device_for
 from tests.support import require
 from workbench import ops
+from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.emulation import emulating
+from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.intel_gpus import GPUS
 from workbench.backends.opencl.tools.intel_compiler import find_ocloc
 from workbench.ir import DeviceError, InputError
@@ -98,3 +101,41 @@ def test_the_lab_builds_for_the_emulated_gpu_with_its_options():
     assert own.gpu == "pvc" and own.instruction_count("madm") > 0
     assert on_xe_lp.instruction_count("madm") == 0 < on_xe_lp.instruction_count("math.inv")
     assert own.instruction_count() < len(own.listing.splitlines())
+
+
+DIVISIONS = """
+#define HALF(n) ((n) / 2)
+#define LOOSE 41 * 2
+#define RATIO(a, b) \\
+    (a) / (b)
+#if HALF(8) != 4
+#error
+#endif
+kernel void divisions(global float *x) {
+    float kept[12 / 3] = {x[0], x[1]};  // 41 / 41
+    const int n = kept[1];
+    x[0] = kept[0] / kept[1];
+    x[1] = kept[0] / n;
+    x[2] = RATIO(n, -(float)n);
+    x[3] = ((float2)(kept[0]) / (float2)(4.1e+1f, 1.0f)).x;
+    x[4] = (int)kept[0] / 2 + n / (n / 20) % 7;
+    x[5] = 2 * kept[0] / LOOSE;
+}"""
+
+
+@pytest.mark.parametrize("gpu", ["tgllp", "dg2"])
+def test_xe_lp_multiplies_by_the_inverse_where_floats_are_divided(gpu):
+    session, x = emulating(gpu).session, np.full(6, 41, np.float32)
+    [kernel] = session.programs.kernels([KernelSource(DIVISIONS, "divisions")])
+    buffer = cl.Buffer(session.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=x)
+    kernel(session.queue, (1,), None, buffer)
+    one = x[0] * (1 / x[0]) if gpu == "tgllp" else 1
+    cl.enqueue_copy(session.queue, x, buffer)
+    assert x.tolist() == [one, one, -one, one, 26, 4] and (one < 1) == (gpu == "tgllp")
+
+
+def test_a_build_error_under_emulation_is_of_the_text_as_written():
+    faulty = KernelSource("kernel void k(global float *x) {\n*x = *x / y; }", "k")
+    with pytest.raises(BuildError, match="2:11: error") as caught:
+        emulating("tgllp").session.programs.kernels([faulty])
+    assert caught.value.kernel == faulty

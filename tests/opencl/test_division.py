@@ -13,6 +13,8 @@ from workbench import ops
 from workbench.backends.opencl.codegen.expressions import EXPRESSIONS
 from workbench.backends.opencl.driver import programs
 from workbench.backends.opencl.driver.discovery import choose_device
+from workbench.backends.opencl.driver.emulation import emulating
+from workbench.backends.opencl.driver.inexact_division import inexact
 
 _TINY = np.finfo(np.float32).smallest_normal
 
@@ -29,9 +31,9 @@ def build_with(monkeypatch, options, edit=str):
 
 @pytest.fixture
 def inexact_device(monkeypatch):
-    """The compiler turns `a / b` into a product with an estimated inverse, and sqrt is too low."""
+    """It turns `a / b` into a product with the inverse, and its sqrt is too low."""
     lower_roots = partial(re.sub, r"\bsqrt\(\w+\)", r"(\g<0> * 0.9999998f)")
-    build_with(monkeypatch, b"-w -cl-fast-relaxed-math", lower_roots)
+    build_with(monkeypatch, b"-w", lambda source: inexact(lower_roots(source)))
 
 
 def any_floats(problems, count):
@@ -77,18 +79,18 @@ def test_whole_quotients_roots_and_means_are_whole(target):
         np.testing.assert_array_equal(result.ravel(), whole)
 
 
-@pytest.mark.parametrize("device", ["as it is", "corrected", "inexact"])
+@pytest.mark.parametrize("device", ["as it is", "corrected", "inexact", "emulated"])
 def test_any_quotient_and_root_has_the_bits_of_numpy(device, monkeypatch, request):
     problems = Problems("portable")
     a, b = any_floats(problems, 1 << 16), any_floats(problems, 1 << 16)
     if device == "corrected":
         build_with(monkeypatch, b"-w")
-    if device == "inexact":  # whose build option also gives up infinities
+    if device == "inexact":
         request.getfixturevalue("inexact_device")
-        a, b = (abs(np.frexp(np.nan_to_num(x, nan=1))[0]) * 1000 for x in (a, b))
-    else:
-        edges = np.float32([0, -0.0, 1, -3, 1e-42, _TINY, 3e38, np.inf, -np.inf, np.nan])
-        a[:100], b[:100] = np.repeat(edges, 10), np.tile(edges, 10)
+    if device == "emulated":
+        monkeypatch.setattr("tests.opencl.families.choose_device", lambda: emulating("tgllp"))
+    edges = np.float32([0, -0.0, 1, -3, 1e-42, _TINY, 3e38, np.inf, -np.inf, np.nan])
+    a[:100], b[:100] = np.repeat(edges, 10), np.tile(edges, 10)
     x, y = problems.given(a), problems.given(b)
     results = problems.compile([x / y, ops.Reciprocal()(y), ops.sqrt(x)])(a, b)
     with np.errstate(all="ignore"):

@@ -14,6 +14,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.driver.disk_cache import processor_flags
+from workbench.backends.opencl.driver.inexact_division import InexactPrograms
 from workbench.backends.opencl.driver.programs import ProgramCache
 from workbench.backends.opencl.driver.pyopencl_private import device_integers
 from workbench.backends.opencl.driver.workers import pinning_new_workers
@@ -123,7 +124,7 @@ class Device(DeviceInfo):
     def __str__(self) -> str:
         if self.emulator is None:
             return super().__str__()
-        return f"{self.emulates} emulated (times are not that GPU's) on {self.emulator}"
+        return f"emulated {self.emulates} (times are not that GPU's, but those of {self.real.name})"
 
 
 class Session:
@@ -144,7 +145,8 @@ class Session:
     def emulating(self, device: Device) -> Session:
         """This session, but with programs that are built with the options of `device`."""
         session = copy.copy(self)
-        session.programs = ProgramCache(self.context, device)
+        programs = ProgramCache if device.rounds_division else InexactPrograms
+        session.programs = programs(self.context, device)
         return session
 
 

@@ -38,7 +38,7 @@ class IntelBuild(NamedTuple):
     def listing(self) -> str:
         """The labels and instructions of `assembly`, without its declarations and comments."""
         lines = (re.sub(r"\s*//.*", "", line) for line in self.assembly.splitlines())
-        return "\n".join(re.sub(r"(?<=[^\s)]) {3,}", "  ", line) for line in lines if line.strip())
+        return "\n".join(line[:8] + re.sub(" +", " ", line[8:]) for line in lines if line.strip())
 
     def instruction_count(self, instruction: str = r"[a-z]\w*") -> int:
         """How many instructions there are, or how many of one kind, such as "dpas"."""
