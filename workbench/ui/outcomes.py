@@ -7,6 +7,7 @@ from typing import Any
 
 from workbench.common.wording import duration, plural, printable
 from workbench.ir import Step
+from workbench.profiling.breakdown import emulated_gpu
 from workbench.rewrite import Trace
 from workbench.ui.inputs import extents_text
 from workbench.ui.session import Session
@@ -21,7 +22,8 @@ def run_outcome(session: Session) -> str:
     if (profile := state.subject.profile) is None or state.latest is None:
         return ""
     sizes = f" at {extents_text(profile.extents)}" if profile.extents else ""
-    parts = [f"{duration(profile.latency.median)} a run{sizes}"]
+    run = "an emulated run" if emulated_gpu(profile) else "a run"
+    parts = [f"{duration(profile.latency.median)} {run}{sizes}"]
     if before := state.baseline:
         changed = state.latest.changes_since(before)
         which = (

@@ -25,6 +25,7 @@ from workbench.drawing.scopes import Group
 from workbench.ir import Constant, Graph, Node, NodePath, Ref, Terminal, WorkbenchError
 from workbench.ir.paths import all_paths, control_bodies, graph_at, with_control_bodies
 from workbench.ir.provenance import Origin, ancestry, sources
+from workbench.profiling.breakdown import emulated_gpu
 from workbench.profiling.costs import modelled_cost
 from workbench.rewrite.lineage import counterpart_paths, rewrites_of, selection_of, source_nodes
 from workbench.ui.inputs import extents_text
@@ -131,9 +132,8 @@ class Inspection:
         timed = [node for node in nodes if is_timed and node.id in self.heat]
         if seconds := seconds_of(self.heat, (node.id for node in timed)):
             is_whole = len(nodes) == len(self.graph.order)
-            totals.append(
-                row("time in nodes", duration(seconds)) if is_whole else self._time(seconds)
-            )
+            whole = row("time in nodes", duration(seconds), self._emulation)
+            totals.append(whole if is_whole else self._time(seconds))
         timed.sort(key=self._seconds, reverse=True)
         slowest = (self._link(n, duration(self._seconds(n))) for n in timed[:SLOWEST_SHOWN])
         counts = Counter(node.op.label for node in working)
@@ -150,7 +150,13 @@ class Inspection:
     def _time(self, seconds: float, note: str = "") -> Row:
         share = seconds / seconds_of(self.heat, self.heat)
         percent = f"{share:.1%}" if share >= 0.001 else "<0.1%"
-        return row("time", f"{duration(seconds)} ({percent})", note)
+        notes = note, self._emulation
+        return row("time", f"{duration(seconds)} ({percent})", "; ".join(filter(None, notes)))
+
+    @property
+    def _emulation(self) -> str:
+        gpu = self.subject.profile and emulated_gpu(self.subject.profile)
+        return f"emulated: not {gpu}'s" if gpu else ""
 
     def _forward_nodes(self, node: Node) -> Section:
         origins = sources(filter(_is_gradient, ancestry([node.origin])))
