@@ -81,3 +81,11 @@ def test_a_long_integer_sum_is_shared_out_when_the_batch_is_symbolic():
     executable = wb.compile(wb.Graph([x], [ops.sum(x, 1)]), emulate="dg2")
     assert executable(np.full((1, 300_000), 3, np.int32))[0].tolist() == [900_000]
     assert executable.kernels[0].work[0] >= 1024
+
+
+def test_a_softmax_too_long_for_one_work_item_runs_as_its_parts():
+    x = wb.parameter("x", "f64", (1, 2_100_000))
+    with pytest.warns(UserWarning, match="softmax.*watchdog"):
+        executable = wb.compile(wb.Graph([x], [ops.softmax(x)]), emulate="pvc")
+    np.testing.assert_allclose(executable(np.ones((1, 2_100_000)))[0], 1 / 2_100_000)
+    assert executable.host_nodes == [] and len(executable.kernels) > 1

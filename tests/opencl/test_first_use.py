@@ -168,6 +168,19 @@ def test_a_core_op_with_no_candidate_left_runs_on_the_host(miscompile, rng, rows
     assert on_host.node.op.label == "CumSum" and "wrong values" in on_host.reason
 
 
+def test_a_last_candidate_that_only_a_call_meets_says_to_compile_again(miscompile, rng):
+    miscompile("gpu/running_totals.cl", "earlier < item", "earlier + 1 < item")
+    miscompile("portable/cumulative.cl", "count = 0", "count = 1")
+    x = wb.parameter("x", "i32", ("length",))
+    graph, ones = wb.Graph([x], [ops.cumsum(x[40:], 0)]), np.ones(5040, np.int32)
+    executable = wb.compile(graph, device=untried(), target="gpu")  # on an empty slice
+    with pytest.warns(UserWarning), pytest.raises(wb.WorkbenchError, match="Compile the graph"):
+        executable(ones)
+    with pytest.warns(UserWarning):
+        [sums] = wb.compile(graph, device=untried(), target="gpu")(ones)
+    np.testing.assert_array_equal(sums, np.arange(1, 5001))
+
+
 def test_a_large_node_is_checked_on_a_smaller_one(row_sums, monkeypatch):
     runs = mock.Mock(wraps=spot_check._run)
     monkeypatch.setattr(spot_check, "_run", runs)

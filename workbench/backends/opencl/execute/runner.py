@@ -26,7 +26,7 @@ from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
 from workbench.backends.opencl.plan.planner import Planner, Replacements
 from workbench.backends.opencl.plan.selection import Selector
 from workbench.common.lru import LruCache
-from workbench.ir import DeviceError, Graph, RunError, TensorType
+from workbench.ir import DeviceError, Graph, RunError, TensorType, UnsupportedError
 from workbench.ir.evaluation import Datum
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import Runner
@@ -256,6 +256,11 @@ class DeviceRunner(Runner):
             if cached.loaded:
                 return call, cached.loaded
             self.invalidate()
+            try:
+                self._call(key)
+            except UnsupportedError as error:
+                advice = "Compile the graph again, and that node will run on the host."
+                raise UnsupportedError(f"{error} {advice}") from None
 
     def _sample_key(self, extent: int) -> _Key | None:
         types: list[TensorType] = [

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyopencl as cl
@@ -51,10 +52,16 @@ class Watchdog:
         from workbench.backends.opencl.kernels.gpu.occupancy import items_to_fill
 
         self._kernels, self._resident = kernels, items_to_fill(device)
-        pairs = (formula(tuple_of, _flops_of(k), _elements_of(k)) for k in kernels)
+        launches = Counter(kernel.node for kernel in kernels)
         self._efforts: dict[Any, list[int]] = {}
-        for position, pair in enumerate(pairs):  # The layers of a model share their formulas.
-            self._efforts.setdefault(pair, []).append(position)
+        for position, kernel in enumerate(kernels):  # The layers of a model share their formulas.
+            flops, elements = _flops_of(kernel), _elements_of(kernel.parameters.tensors)
+            # A kernel may touch only a few elements of an operand, as a gather does, or of an
+            # output that another launch has filled.
+            is_alone = launches[kernel.node] == 1 and kernel.family == PORTABLE
+            written = _elements_of(kernel.parameters.writes.values() if is_alone else ())
+            effort = formula(tuple_of, flops, elements, written)
+            self._efforts.setdefault(effort, []).append(position)
 
     def slices(self, bindings: Bindings) -> dict[int, list[Slice]]:
         """For each launch of this call that is too long, by its position."""
@@ -73,13 +80,16 @@ class Watchdog:
 
     def _long_launches(self, bindings: Bindings) -> Iterator[tuple[int, list[Slice], bool]]:
         for effort, positions in self._efforts.items():
-            flops, elements = bindings[effort]
+            flops, elements, written = bindings[effort]
             operations = flops + elements * _OPERATIONS_AN_ELEMENT
             for position in positions if operations > OPERATIONS_AN_ITEM else ():
                 kernel = self._kernels[position]
                 work = bindings[shape_formula(kernel.work)]
+                if not all(work):
+                    continue
                 slices = self._cut(kernel, work, operations)
-                each_item = flops / len(slices) / self._busy_items(kernel, work)
+                certain = flops + written * _OPERATIONS_AN_ELEMENT
+                each_item = certain / len(slices) / self._busy_items(kernel, work)
                 yield position, slices, each_item > _HOPELESS * OPERATIONS_AN_ITEM
 
     def _busy_items(self, kernel: Kernel, work: Sizes) -> int:
@@ -131,8 +141,8 @@ def _can_be_cut(source: str) -> bool:
     return knows_its_group and not _SEES_THE_WHOLE_LAUNCH.search(source)
 
 
-def _elements_of(kernel: Kernel) -> Any:
-    return formula_of(sum(tensor.size for tensor in kernel.parameters.tensors))
+def _elements_of(tensors: Iterable[TensorView]) -> Any:
+    return formula_of(sum(tensor.size for tensor in tensors))
 
 
 def _flops_of(kernel: Kernel) -> Any:
