@@ -28,7 +28,7 @@ _LEAST_CHUNK = 256  # a place with fewer updates takes each in turn, and so gets
 
 
 class _Updates(NamedTuple):
-    count: int
+    total: int
     turns: int
     """How many of them a work-item of the portable kernel would take."""
     depth: int
@@ -88,7 +88,10 @@ def scatter_by_sorting(op: Scatter, site: Site) -> list[Launch] | Declined:
     count, turns, depth, addressing = _Updates.of(op, site)
     if turns <= LONGEST_WALK:
         return Declined("so few updates are as quickly taken in turn")
-    defines = {"WIDE_KEYS": False, "COMBINED": combination(op.reduction, y.dtype)}
+    defines: dict[str, int | str] = {
+        "WIDE_KEYS": False,
+        "COMBINED": combination(op.reduction, y.dtype),
+    }
     key_code = [addressing, Code('#include "gpu/update_keys.cl"\n')]
     launches, keys, _ = sort_rows(
         site, 1, count, count, key_code, defines, reads={"indices": indices}, fault=BAD_INDEX
