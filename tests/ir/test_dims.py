@@ -59,6 +59,15 @@ def test_a_symbol_may_be_zero_but_not_negative():
     assert dims.minimum(a, 2**63 - 1) == a
 
 
+def test_a_cap_that_one_axis_proves_idle_is_dropped_from_the_others():
+    rows = dims.minimum(a + b, 512) - dims.minimum(a, 512)
+    assert dims.broadcast_dims([(rows, b), (dims.minimum(a + b, 512), a + b)]) == (b, a + b)
+    for unproved in (dims.minimum(b, 512), b), (dims.minimum(a + b, 600), a + b), (a + b, 1):
+        assert dims.broadcast_dims([(rows, b), unproved])[0] == dims.broadcast_dim(rows, b)
+    # A cap of 1 broadcasts with anything.
+    assert dims.broadcast_dims([(dims.minimum(a, 1), a), (dims.minimum(a, 1), 1)])[1] != a
+
+
 def test_broadcasting_is_not_a_maximum():
     assert dims.substitute(dims.broadcast_dim(a, b), {"a": 0, "b": 1}) == 0
     assert dims.broadcast_dim(a, dims.minimum(a, 512)) == a

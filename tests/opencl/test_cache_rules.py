@@ -53,6 +53,14 @@ def tiled(x):
     return spread.reshape(x.shape[0], HEADS, *x.shape[2:])
 
 
+def cut_from_a_buffer(scores):
+    """The causal mask of older exports of GPT-2, whose extents are capped by the buffer's."""
+    new, total = scores.shape[2:]
+    bounds = (ops.shape_tensor(each, scores) for each in ([total - new, 0], [total, total]))
+    seen = ops.Slice((0, 1))(np.tri(16, dtype=bool), *bounds)
+    return ops.select(seen, scores, np.finfo(np.float32).min)
+
+
 def layer(for_q=turned, for_k=None, repeat=repeated, scores=lambda s: s * 0.3, mask=None):
     inputs = [wb.parameter(name, "f32", shape) for name, shape in SHAPES.items()]
     x, angles, added, past_k, past_v = inputs
@@ -101,6 +109,7 @@ def extras_of(graph):
         ),
         ({"for_k": lambda x, t: ops.rms_norm(turned(x, t), GAIN)}, "k_gain mask"),
         ({"for_q": lambda x, t: ops.rms_norm(turned(x, t), GAIN)}, "q_gain k_gain mask"),
+        ({"scores": cut_from_a_buffer}, "cosines sines mask"),
         # These only look alike.
         ({"for_q": lambda x, t: by_members(x, t, ops.add)}, "mask"),
         ({"for_k": lambda x, t: turned(x, t * 2)}, "mask"),

@@ -12,7 +12,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import TypeAlias
@@ -223,6 +223,33 @@ def broadcast_dim(*dims: Dim) -> Dim:
     # min(n, 512) broadcasts with n only by being equal to it, or by being 1.
     kept = [dim for dim in stretched if not any(_caps(dim, other) for other in stretched)]
     return kept[0] if len(kept) == 1 else _call("broadcast", tuple(sorted(kept, key=repr)))
+
+
+def broadcast_dims(columns: Sequence[Sequence[Dim]]) -> tuple[Dim, ...]:
+    """`broadcast_dim` on each axis, which also uses what another axis proves.
+
+    If n broadcasts with min(n, 512), then n is at most 512. That settles the extents of a causal
+    mask that was cut from a buffer, as `buffer[n - new : n, :n]`.
+    """
+    extents = tuple(broadcast_dim(*column) for column in columns)
+    for column in (column for column in columns if not _are_integers(*column)):
+        for capped, bounded in itertools.permutations(_flattened("broadcast", column), 2):
+            caps = set(_arguments("min", capped)) - {bounded} if _caps(capped, bounded) else set()
+            for cap in (cap for cap in caps if isinstance(cap, int) and cap > 1):
+                extents = tuple(_uncapped(extent, bounded, cap) for extent in extents)
+    return extents
+
+
+def _uncapped(dim: Dim, bounded: Dim, cap: int) -> Dim:
+    """`dim`, given that bounded <= cap."""
+
+    def value(atom: Atom) -> Dim:
+        arguments = [_uncapped(argument, bounded, cap) for argument in atom.arguments]
+        if atom.name == "min" and any(is_at_most(a, bounded) for a in arguments if a != cap):
+            arguments = [argument for argument in arguments if argument != cap]
+        return FUNCTIONS[atom.name](*arguments) if arguments else from_atom(atom)
+
+    return sum((c * product(map(value, monomial)) for monomial, c in terms_of(dim)), start=0)
 
 
 FUNCTIONS: dict[str, Callable[..., Dim]] = {

@@ -177,7 +177,7 @@ def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
     padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
     if all(shape == padded[0] for shape in padded):
         return padded[0]
-    return tuple(dims.broadcast_dim(*column) for column in zip(*padded, strict=True))
+    return dims.broadcast_dims(list(zip(*padded, strict=True)))
 
 
 def normalize_axis(axis: int, rank: int) -> int:
