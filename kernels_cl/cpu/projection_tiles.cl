@@ -8,66 +8,87 @@
 #include "cpu/projection_weights.cl"
 
 #define TILE_ROW(r) UNROLL for (int r = 0; r < TALLEST_TILE; r++) if (r < rows)
+#define TILE_PANEL(v) UNROLL for (int v = 0; v < STREAMS; v++) if (v < vectors)
 
 #if INT8
+// vnni.cl or maddubs.cl stands before this file. 16 bits hold a group's sums of 4-bit levels.
+#if VNNI
+#define dotsv intv
+#define FIRST_DOTS(offset) (offset)
+#define ADD_QUADS multiply_add_bytes
+#define WHOLE_DOTS(dots, offset) (dots)
+#else
+#define dotsv pairsv
+#define FIRST_DOTS(offset) 0
+#define ADD_QUADS multiply_add_byte_pairs
+#define WHOLE_DOTS(dots, offset) (add_pairs(dots) + (offset))
+#endif
+
+#define GROUP_SCALE(r) x[(r) * PITCH + GROUP / 4]
+#define GROUP_SUM(r) x[(r) * PITCH + GROUP / 4 + 1]
+#define OFFSET(r) (HAS_ZEROS ? 0 : as_int(GROUP_SUM(r)))
+
 // Add one group of each row, at `x`, times that part of a record.
-INLINE void add_group(int rows, int vectors, floatv sums[TALLEST_TILE][VECTORS],
-                      const global float *x, const Panel records[VECTORS], int group) {
+INLINE void add_group(int rows, int vectors, floatv sums[TALLEST_TILE][STREAMS],
+                      const global float *x, const Panel records[STREAMS], int group) {
     const uint mask = ((1u << BITS) - 1) * 0x01010101;
-    intv dots[TALLEST_TILE][VECTORS];
-    TILE_ROW(r) EACH_VECTOR(v) dots[r][v] = HAS_ZEROS ? 0 : as_int(x[r * PITCH + GROUP / 4 + 1]);
+    dotsv dots[TALLEST_TILE][STREAMS];
+    TILE_ROW(r) TILE_PANEL(v) dots[r][v] = FIRST_DOTS(OFFSET(r));
     UNROLL for (int quad = 0; quad < GROUP / 4; quad++) {
         const int index = group * (GROUP / PER_WORD) + quad / (8 / BITS);
-        intv levels[VECTORS];
-        EACH_VECTOR(v) levels[v] =
+        intv levels[STREAMS];
+        TILE_PANEL(v) levels[v] =
             VECTOR(as_int)(words_at(records[v], index) >> (quad % (8 / BITS) * BITS) & mask);
-        TILE_ROW(r) EACH_VECTOR(v) dots[r][v] =
-            multiply_add_bytes(levels[v], as_int(x[r * PITCH + quad]), dots[r][v]);
+        TILE_ROW(r) TILE_PANEL(v) dots[r][v] =
+            ADD_QUADS(levels[v], as_int(x[r * PITCH + quad]), dots[r][v]);
     }
-    EACH_VECTOR(v) TILE_ROW(r) {
-        floatv dot = VECTOR(convert_float)(dots[r][v]);
-        if (HAS_ZEROS) dot = fma(-zeros_of(records[v]), x[r * PITCH + GROUP / 4 + 1], dot);
-        sums[r][v] = fma(dot, scales_of(records[v]) * x[r * PITCH + GROUP / 4], sums[r][v]);
+    TILE_PANEL(v) TILE_ROW(r) {
+        floatv dot = VECTOR(convert_float)(WHOLE_DOTS(dots[r][v], OFFSET(r)));
+        if (HAS_ZEROS) dot = fma(-zeros_of(records[v]), GROUP_SUM(r), dot);
+        sums[r][v] = fma(dot, scales_of(records[v]) * GROUP_SCALE(r), sums[r][v]);
     }
 }
 
-INLINE void add_block(int rows, int vectors, floatv sums[TALLEST_TILE][VECTORS],
-                      const global float *staged_rows, const Panel records[VECTORS], int block) {
+INLINE void add_block(int rows, int vectors, floatv sums[TALLEST_TILE][STREAMS],
+                      const global float *staged_rows, const Panel records[STREAMS], int block) {
     const global float *x = staged_rows + block * (BLOCK_SIZE / GROUP * GROUP_WORDS);
-    ROLLED for (int group = 0; group < BLOCK_SIZE / GROUP; group++)
+    ROLLED for (int group = 0; group < BLOCK_SIZE / GROUP; group++) {
+        TILE_PANEL(v) prefetch_part(records[v], group, BLOCK_SIZE / GROUP);
         add_group(rows, vectors, sums, x + group * GROUP_WORDS, records, group);
+    }
 }
 #else
 // Each block is summed on its own, so the error grows with the number of blocks alone.
-INLINE void add_block(int rows, int vectors, floatv sums[TALLEST_TILE][VECTORS],
-                      const global float *staged_rows, const Panel records[VECTORS], int block) {
+INLINE void add_block(int rows, int vectors, floatv sums[TALLEST_TILE][STREAMS],
+                      const global float *staged_rows, const Panel records[STREAMS], int block) {
     const global float *x = staged_rows + block * BLOCK_SIZE;
-    floatv parts[TALLEST_TILE][VECTORS];
-    TILE_ROW(r) EACH_VECTOR(v) parts[r][v] = 0.0f;
-    ROLLED for (int index = 0; index < BLOCK_SIZE / PER_WORD; index++)
-        UNROLL for (int place = 0; place < PER_WORD; place++) EACH_VECTOR(v) {
+    floatv parts[TALLEST_TILE][STREAMS];
+    TILE_ROW(r) TILE_PANEL(v) parts[r][v] = 0.0f;
+    ROLLED for (int index = 0; index < BLOCK_SIZE / PER_WORD; index++) {
+        TILE_PANEL(v) prefetch_part(records[v], index, BLOCK_SIZE / PER_WORD);
+        UNROLL for (int place = 0; place < PER_WORD; place++) TILE_PANEL(v) {
             const floatv weight = WEIGHTS_OF(records[v], index, place);
             TILE_ROW(r) parts[r][v] =
                 fma(weight, x[r * PITCH + index * PER_WORD + place], parts[r][v]);
         }
-    EACH_VECTOR(v) TILE_ROW(r) sums[r][v] = fma(parts[r][v], scales_of(records[v]), sums[r][v]);
+    }
+    TILE_PANEL(v) TILE_ROW(r) sums[r][v] = fma(parts[r][v], scales_of(records[v]), sums[r][v]);
 }
 #endif
 
 // A taller tile has registers for fewer panels, and takes them in turns.
-INLINE void multiply_tile(int rows, const global float *x, const Panel panels[VECTORS],
+INLINE void multiply_tile(int rows, int count, const global float *x, const Panel panels[STREAMS],
                           floatv *results) {
-    const int vectors = LESSER(VECTORS, TILE_SUMS / rows);
-    ROLLED for (int first = 0; first < VECTORS; first += vectors) {
-        floatv sums[TALLEST_TILE][VECTORS];
-        TILE_ROW(r) EACH_VECTOR(v) sums[r][v] = 0.0f;
+    const int vectors = LESSER(count, TILE_SUMS / rows);
+    ROLLED for (int first = 0; first < count; first += vectors) {
+        floatv sums[TALLEST_TILE][STREAMS];
+        TILE_ROW(r) TILE_PANEL(v) sums[r][v] = 0.0f;
         ROLLED for (int block = 0; block < BLOCKS; block++) {
-            Panel records[VECTORS];
-            EACH_VECTOR(v) records[v] = panels[first + v] + block * RECORD_BYTES;
-            EACH_VECTOR(v) prefetch_record(panels[first + v], block);
+            Panel records[STREAMS];
+            TILE_PANEL(v) records[v] = panels[first + v] + block * RECORD_BYTES;
             add_block(rows, vectors, sums, x, records, block);
         }
-        TILE_ROW(r) EACH_VECTOR(v) results[r * VECTORS + first + v] = sums[r][v];
+        TILE_ROW(r) TILE_PANEL(v) results[r * VECTORS + first + v] = sums[r][v];
     }
 }
 
@@ -108,18 +129,16 @@ static __attribute__((noinline)) void multiply_expanded(int rows, const global f
     const int step = LESSER(CEIL_DIVIDE(RECORD_BYTES, BLOCK_SIZE * turns), CACHE_LINE);
     ROLLED for (int block = 0; block < BLOCKS; block += CHUNK_BLOCKS) {
         const int blocks = LESSER(CHUNK_BLOCKS, BLOCKS - block), depth = blocks * BLOCK_SIZE;
-        const long next = stream_offset((long)(block + blocks) * RECORD_BYTES);
+        const long next = (long)(block + blocks) * RECORD_BYTES;
         expand_chunk(expanded, panels, block, blocks);
-        ROLLED for (int row = 0, tile = 0; row < rows; tile++) {
-            const Panel wanted = panels[tile % VECTORS] + next + tile / VECTORS * depth * step;
-            const Lookahead ahead = {(const global char *)wanted, step};
-            const global float *left = x + row * PITCH + block * BLOCK_SIZE;
-            const int count = rows - row >= ROWS ? ROWS : rows - row >= 2 ? 2 : 1;
-            floatv *sums = results + row * VECTORS;
-            if (count == ROWS) add_tile(ROWS, left, expanded, depth, ahead, sums);
-            else if (count == 2) add_tile(2, left, expanded, depth, ahead, sums);
-            else add_tile(1, left, expanded, depth, ahead, sums);
-            row += count;
+        int row = 0, tile = 0;
+        UNROLL for (int size = 0; size < 3; size++) {
+            const int height = size == 0 ? ROWS : 3 - size;
+            ROLLED for (; row + height <= rows; row += height, tile++) {
+                const Panel wanted = panels[tile % VECTORS] + next + tile / VECTORS * depth * step;
+                add_tile(height, x + row * PITCH + block * BLOCK_SIZE, expanded, depth,
+                         (Lookahead){(const global char *)wanted, step}, results + row * VECTORS);
+            }
         }
     }
 }
@@ -137,5 +156,5 @@ INLINE void multiply_rows(int rows, const global float *x, const Panel panels[VE
     int row = 0;
     UNROLL for (int height = TALLEST_TILE; height > 0; height /= 2)
         ROLLED for (; row + height <= rows; row += height)
-            multiply_tile(height, x + row * PITCH, panels, results + row * VECTORS);
+            multiply_tile(height, VECTORS, x + row * PITCH, panels, results + row * VECTORS);
 }

@@ -51,26 +51,28 @@ INLINE floatv centred_level(uintv words, int place, floatv zeros) {
 INLINE floatv scales_of(Panel record) { return 1.0f; }
 #endif
 
-// From the start of a panel to what its reader needs `offset` bytes on. Past its end, that is in
-// the panel VECTORS further.
-INLINE long stream_offset(long offset) {
-    return offset + (ulong)offset / PANEL_BYTES * (VECTORS - 1) * PANEL_BYTES;
-}
-
 #define CACHE_LINE 64
 
-// Fetch a record's worth of a panel, PREFETCH_BYTES ahead of `block`.
-INLINE void prefetch_record(Panel panel, int block) {
-    const long offset = stream_offset((long)block * RECORD_BYTES + PREFETCH_BYTES);
-    UNROLL for (int line = 0; PREFETCH_BYTES && line < RECORD_BYTES; line += CACHE_LINE) {
-        PREFETCH(panel + offset + line);
+// Into the first-level cache, unlike PREFETCH: the weights are read at once, and once only.
+#if defined(__clang__) && CAN_PREFETCH
+#define FETCH(address) __builtin_prefetch((address), 0, 3)
+#else
+#define FETCH(address)
+#endif
+
+// A stream goes on from one panel into the next, so what it needs soon always lies just ahead.
+// Each of the `parts` in which a record is read fetches as much, and so spreads the requests.
+INLINE void prefetch_part(Panel record, int part, int parts) {
+    const int bytes = CEIL_DIVIDE(RECORD_BYTES, parts), lines = CEIL_DIVIDE(bytes, CACHE_LINE);
+    UNROLL for (int line = 0; line < lines; line++) {
+        FETCH(record + PREFETCH_BYTES + part * bytes + line * bytes / lines);
     }
 }
 
 // Set the first weights on their way while the rows are staged.
-INLINE void prefetch_start(Panel first) {
-    for (int line = 0; line < 4 * CACHE_LINE; line += CACHE_LINE)
-        UNROLL for (int v = 0; v < VECTORS; v++) {
-            PREFETCH(first + v * PANEL_BYTES + line);
+INLINE void prefetch_starts(const Panel panels[STREAMS]) {
+    for (int line = 0; line < PREFETCH_BYTES; line += CACHE_LINE)
+        UNROLL for (int v = 0; v < STREAMS; v++) {
+            PREFETCH(panels[v] + line);
         }
 }

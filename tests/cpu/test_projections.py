@@ -1,5 +1,7 @@
 """Linear layers on constant weights, from one row to many, against NumPy in f64."""
 
+from dataclasses import fields
+
 import numpy as np
 import pytest
 from scipy import special
@@ -44,17 +46,32 @@ def exact_in_int8(rng, rows, length):
     return levels * 2.0 ** rng.integers(-9, -6, (rows, -(-length // 32))).repeat(32, 1)[:, :length]
 
 
-@pytest.mark.parametrize("accuracy_level", [0, 4])
-def test_packed_weights_at_every_row_count(cases, accuracy_level):
-    inputs = [wb.parameter(f"x{n}", w.dtype, ("rows", w.length)) for n, w in enumerate(FORMS)]
-    outputs = [w.product(x, accuracy_level) for w, x in zip(FORMS, inputs, strict=True)]
-    executable, run = compiled(cases.device, inputs, outputs)
+@pytest.mark.parametrize("instruction", [None, "vnni", "maddubs"])
+def test_packed_weights_at_every_row_count(cases, instruction, request):
+    """Where the processor lacks the instruction, this tests what runs in its place."""
+
+    class Processor(type(cases.device)):
+        def why_no_instruction(self, name, width):
+            return cases.device.why_no_instruction(name, width) if name == instruction else "none"
+
+    device = Processor(**{f.name: getattr(cases.device, f.name) for f in fields(cases.device)})
+    is_sweep = request.node.get_closest_marker("long")
+    # Building takes the time, so each instruction and machine gets a part of the forms.
+    first = [None, "vnni", "maddubs"].index(instruction) + device.compute_units
+    forms = FORMS if is_sweep else FORMS[first % 3 :: 3]
+    inputs = [wb.parameter(f"x{n}", w.dtype, ("rows", w.length)) for n, w in enumerate(forms)]
+    outputs = [w.product(x, 4) for w, x in zip(forms, inputs, strict=True)]
+    executable, run = compiled(device, inputs, outputs)
     for rows in ROW_COUNTS:
-        arrays = [exact_in_int8(cases.rng, rows, w.length).astype(w.dtype) for w in FORMS]
-        for weights, x, y in zip(FORMS, arrays, run(*arrays), strict=True):
+        arrays = [exact_in_int8(cases.rng, rows, w.length).astype(w.dtype) for w in forms]
+        for weights, x, y in zip(forms, arrays, run(*arrays), strict=True):
             assert_near(y, x @ weights.matrix.T, 1e-3 if x.dtype == np.float16 else 3e-6)
-    assert len(projections(executable)) == len(candidates(executable)) == len(FORMS)
-    assert accuracy_level == 4 or set(candidates(executable)) == {"project_floats"}
+    best = {"vnni": "project_bytes", "maddubs": "project_byte_pairs"}.get(instruction)
+    has_it = best and not device.why_no_instruction(instruction, device.vector_width)
+    assert sorted(candidates(executable)) == sorted(
+        best if has_it and (instruction == "vnni" or w.bits < 8) else "project_floats"
+        for w in forms
+    )
 
 
 def test_floats_with_norms_gates_and_residuals(cases):

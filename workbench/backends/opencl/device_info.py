@@ -72,7 +72,7 @@ class DeviceInfo:
         return "intel-gpu" if self.is_intel and "cl_intel_subgroups" in self.extensions else "gpu"
 
     def why_no_instruction(self, name: str, width: int) -> str | None:
-        """Why kernels cannot use the CPU's "vnni" or "bf16" on `width` lanes; None if they can."""
+        """Why kernels cannot use a CPU's instruction, such as "vnni", on `width` lanes."""
         return "only a real device can be tested for its instructions"
 
     def __str__(self) -> str:

@@ -42,6 +42,12 @@ _INSTRUCTIONS = {
         (0xFF030201, 0x80010203, 7),
         (7 + 1 * 3 + 2 * 2 + 3 * 1 + 255 * -128) % 2**32,
     ),
+    "maddubs": _Instruction(
+        "products of pairs of bytes",
+        frozenset({"avx2"}),
+        (0x0F030201, 0x80010203, 7),
+        (7 + 1 * 3 + 2 * 2 + 3 * 1 + 15 * -128) % 2**32,
+    ),
     # 1.5 * 2 + -3 * 0.25 + (1 + 2^-20), which also shows that the sum keeps all its bits.
     "bf16": _Instruction(
         "bf16 products",

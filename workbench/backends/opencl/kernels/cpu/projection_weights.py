@@ -31,8 +31,8 @@ class Panels:
     bits: int
     block_size: int
     dtypes: tuple[DType, ...]
-    halves: tuple[int, ...]
-    """The order in which the panels of a gate's halves take turns; (0,) with no gate."""
+    halves: int
+    """The runs of columns that each start a panel: 2 with a gate, and else 1."""
 
     @staticmethod
     def of(op: Projection, given: Mapping[str, TensorView], width: int) -> Panels:
@@ -43,7 +43,7 @@ class Panels:
             bits=op.bits,
             block_size=op.block_size or _FLOAT_BLOCK,
             dtypes=tuple(each.dtype for each in _stored(given)),
-            halves=((1, 0) if op.gate_is_last else (0, 1)) if op.gate else (0,),
+            halves=2 if op.gate else 1,
         )
 
     @property
@@ -53,7 +53,7 @@ class Panels:
     @property
     def units(self) -> int:
         """The vectors in a row of the result."""
-        return ceil_div(self.columns // len(self.halves), self.width)
+        return ceil_div(self.columns // self.halves, self.width)
 
     @property
     def part_bytes(self) -> list[int]:
@@ -64,7 +64,7 @@ class Panels:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.units, len(self.halves), self.blocks, sum(self.part_bytes)
+        return self.halves, self.units, self.blocks, sum(self.part_bytes)
 
     @property
     def defines(self) -> dict[str, int | str]:
@@ -93,14 +93,14 @@ class Panels:
         words = aligned_zeros([ceil_div(nbytes, WORD_BYTES)], np.uint32)
         packed = words.view(np.uint8)[:nbytes].reshape(self.shape)
         rows = [array.reshape(self.columns, -1) for array in arrays]
-        half = self.columns // len(self.halves)
+        half = self.columns // self.halves
         step = max(_PIECE_BYTES * self.units // nbytes, 1)
-        for turn, which in enumerate(self.halves):
+        for which in range(self.halves):
             for unit in range(0, self.units, step):
                 start, stop = (
                     which * half + min(n * self.width, half) for n in (unit, unit + step)
                 )
-                self._fill(packed[unit : unit + step, turn], [each[start:stop] for each in rows])
+                self._fill(packed[which, unit : unit + step], [each[start:stop] for each in rows])
         packed.flags.writeable = False
         return packed
 
