@@ -4,6 +4,7 @@ import pytest
 
 import workbench as wb
 from tests.passes.support import onnx_model, weights
+from workbench.analysis.branches import inputs_for_other_branches
 from workbench.bench import saved_file
 from workbench.bench.saved_file import BadFileError, check_file, save_checked
 from workbench.cli.main import main
@@ -146,6 +147,13 @@ def test_a_file_is_run_on_the_branch_that_the_inputs_do_not_take(tmp_path):
     inputs = [weights(4), False]
     assert "in a branch not taken" in check_file(wrong, source, inputs).first_bad.summary
     assert check_file(source, source, inputs).ok
+
+
+def test_branches_behind_an_op_that_only_the_engine_knows_are_no_all_clear(tmp_path):
+    condition = "w = com.microsoft.Irfft<signal_ndim = 1>(x) s = ReduceMax(w) c = Equal(s, s)"
+    graph = wb.load(branching(tmp_path / "in.onnx", condition, "Exp"))
+    _, missed = inputs_for_other_branches(graph, [weights(4), np.array(False)])
+    assert "cannot tell which bodies" in missed
 
 
 def test_a_branch_that_no_run_reaches_is_no_all_clear(tmp_path):

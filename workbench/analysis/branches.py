@@ -62,8 +62,11 @@ def inputs_for_other_branches(graph: Graph, inputs: Arrays) -> tuple[list[Arrays
         return found, None
     try:
         coverage.run(graph, inputs)
-    except WorkbenchError:  # there is no telling which bodies run
-        return found, None
+    except WorkbenchError:
+        return (
+            found,
+            coverage.missed and "the interpreter cannot tell which bodies the inputs reach",
+        )
     for place, x in enumerate(inputs):
         if (
             coverage.missed
