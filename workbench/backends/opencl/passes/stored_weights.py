@@ -8,7 +8,7 @@ from workbench.ops.nn.convolution_backprop import ConvolutionBackpropData
 from workbench.ops.nn.recurrent import RecurrentLayer
 from workbench.passes.facts import is_pure
 from workbench.passes.folding import folded
-from workbench.rewrite import AnyOf, Declined, RulePass, rule
+from workbench.rewrite import AnyOf, Declined, Label, RulePass, fixed, rule
 
 _MOST_NODES = 48  # between the stored constants and the weights
 
@@ -29,6 +29,8 @@ def _follows_from_constants(weights: Value) -> bool:
         *(op.of("x", "weights", ...) for op in (ops.MatMul, ops.Convolution, RecurrentLayer)),
         RecurrentLayer.of("x", "other", "weights", ...),
         ConvolutionBackpropData.of("weights", ...),
+        # An embedding that is tied to the logits' weights, which each call would copy whole.
+        ops.Gather.of(Label("weights", ops.Transpose.of(fixed("table"))), ...),
     )
 )
 def expand_weights(weights: Value) -> dict[Value, Value] | Declined | None:
