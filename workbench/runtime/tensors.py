@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import DType, InputError, TensorType, dims
+from workbench.ir.types import may_equal
 from workbench.runtime.conversion import as_array_of
 
 _serials = itertools.count()
@@ -30,6 +31,8 @@ class DeviceTensor(ABC):
             extents = list(declared.shape)
             extents[reserve[0]] = dims.symbol("reserved")
             self.declared = declared.with_shape(extents)
+        placed = enumerate(self.declared.dims or ())
+        self._bound_axes = [(axis, dim) for axis, dim in placed if dims.symbol_name(dim) is None]
 
     @property
     def dtype(self) -> DType:
@@ -69,7 +72,10 @@ class DeviceTensor(ABC):
     def require_holds(self, shape: tuple[int, ...]) -> None:
         """Raise unless its declared type allows this shape."""
         declared = self.declared
-        if declared.dims is not None and not declared.is_compatible(declared.with_shape(shape)):
+        if declared.dims is not None and not (
+            len(shape) == len(declared.dims)
+            and all(may_equal(dim, shape[axis]) for axis, dim in self._bound_axes)
+        ):
             raise InputError(f"A tensor of {declared} cannot hold shape {list(shape)}.")
 
     def _cut(self, axis: int, shape: tuple[int, ...]) -> None:
@@ -112,10 +118,10 @@ class HostTensor(DeviceTensor):
 
 def serials_of(
     outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]
-) -> tuple[list[int], list[int]] | None:
+) -> tuple[int, ...] | None:
     """What tells these tensors from those of another call. None if one is no tensor."""
     try:
-        return [y.serial for y in outputs], [x.serial for x in inputs]
+        return len(outputs), *[each.serial for each in (*outputs, *inputs)]
     except AttributeError:
         return None
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from workbench.backends.opencl.codegen.sizes import round_up
@@ -12,11 +13,11 @@ from workbench.backends.opencl.execute.device_place import DevicePlace
 from workbench.backends.opencl.execute.runner import DeviceRunner
 from workbench.backends.opencl.execute.tensor_call import TensorCall
 from workbench.backends.opencl.plan.candidates import Choice
-from workbench.backends.opencl.plan.donation import find_extensions
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic
 from workbench.backends.opencl.plan.vetting import KernelCheck
 from workbench.backends.opencl.tools.capture import CapturedNode, capturing
+from workbench.common.lru import LruCache
 from workbench.ir import InputError, Node, Terminal
 from workbench.ir.finding import best_matches, no_such_node
 from workbench.rewrite import Trace
@@ -26,10 +27,13 @@ from workbench.runtime.inputs import bind_dims
 from workbench.runtime.placed_executable import PlacedExecutable, declined_nodes
 from workbench.runtime.recorder import Recorder
 from workbench.runtime.stages import PlacementTargets
+from workbench.runtime.tensors import serials_of
 
 if TYPE_CHECKING:
     from workbench.backends.opencl.backend import OpenCLBackend
     from workbench.backends.opencl.tools.tuning import TunedProblem
+
+_MOST_TENSOR_CALLS = 8  # sets of tensors whose roles are remembered
 
 
 class OpenCLExecutable(PlacedExecutable):
@@ -42,7 +46,7 @@ class OpenCLExecutable(PlacedExecutable):
         self._stopwatch, self._vetting = place.stopwatch, backend.selector.vetting
         super().__init__(backend, trace, PlacementTargets([place, Host()], backend.lowered))
         self.device, self.target = backend.device, backend.target
-        self._extensions = find_extensions(self.placed.graph)
+        self._tensor_calls: LruCache[object, TensorCall] = LruCache(_MOST_TENSOR_CALLS)
         for node, choice in backend.kernel_choices.items():
             name, options = (choice, {}) if isinstance(choice, str) else choice
             self._override(node, Choice(name, options))
@@ -172,7 +176,11 @@ class OpenCLExecutable(PlacedExecutable):
         self, outputs: Sequence[DeviceTensor], inputs: Sequence[DeviceTensor]
     ) -> None:
         with self._lock:
-            TensorCall(self.placed, self.device, self._extensions, outputs, inputs).run()
+            serials = serials_of(outputs, inputs)
+            call = self._tensor_calls.get(serials) or self._tensor_calls.put(
+                serials, TensorCall(self.placed.graph, self.device, outputs, inputs)
+            )
+            call.run(self.placed, outputs, inputs)
 
     def measure_call(
         self,
@@ -185,14 +193,13 @@ class OpenCLExecutable(PlacedExecutable):
         scratch = [y if y in inputs else self.backend.tensor(y.dtype) for y in outputs]
 
         def recorded() -> Recorder:
-            call.rehearse(recorder := Recorder(events=[]))
+            rehearse(recorder := Recorder(events=[]))
             return recorder
 
         with self._lock:
-            call = TensorCall(self.placed, self.device, self._extensions, scratch, inputs)
-            times = self._alternate(
-                call.rehearse, lambda: recorded().events or [], iterations, warmup
-            )
+            call = TensorCall(self.placed.graph, self.device, scratch, inputs)
+            rehearse = partial(call.rehearse, self.placed, scratch, inputs)
+            times = self._alternate(rehearse, lambda: recorded().events or [], iterations, warmup)
             extents = bind_dims(self.trace.graph, [tensor.shape or () for tensor in inputs])
             return Profile(self, *times, recorded().buffers, extents)
 

@@ -268,7 +268,9 @@ def _continues(outer: StridedAxis, inner: StridedAxis) -> bool:
     # A fixed stride can equal a dynamic span by chance, as at length 1. Merging the axes then
     # would give that one length a kernel of its own.
     span = inner.stride * inner.size
-    return varies(outer.stride) == varies(span) and outer.stride == span
+    # Axes that are kept apart are right for any strides, so only merging them needs a guard.
+    is_equal_now = value_of(outer.stride) == value_of(span)
+    return varies(outer.stride) == varies(span) and is_equal_now and outer.stride == span
 
 
 def _arrangement(

@@ -18,7 +18,7 @@ from workbench.runtime import DeviceTensor
 _MOST_IDLE_BYTES = 1 << 20  # that a tensor keeps beyond eight times its content
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class DeviceArray:
     """An array on a device. `numpy.asarray` gives its elements, without a copy if it can.
 
@@ -43,8 +43,9 @@ class DeviceArray:
         """For reading only: it may be the array's own memory."""
         dtype = DType.of(array.dtype)
         _require_fit(device, dtype, array.shape)
-        with device.reporting_failures():
-            allocation = memory.borrow(device, array) or memory.upload(device, array)
+        if (allocation := memory.borrow(device, array)) is None:
+            with device.reporting_failures():
+                allocation = memory.upload(device, array)
         return DeviceArray(device, dtype, array.shape, allocation)
 
     @property
@@ -54,7 +55,7 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         stored = self.reserve.padded(self.shape) if self.reserve else self.shape
         data = memory.read(self.device, self.allocation, math.prod(stored) * self.dtype.itemsize)
-        array = data.view(self.dtype.numpy).reshape(stored)
+        array = np.ndarray(stored, self.dtype.numpy, data)
         if self.reserve:
             array = array[tuple(map(slice, self.shape))]
         return np.array(array, dtype, copy=copy)
@@ -97,8 +98,8 @@ class OpenCLTensor(DeviceTensor):
             self._spare = self.data if was_spare or is_alike else None
         self.data, self.shape = data, data.shape
 
-    def with_room(self, shape: tuple[int, ...] | None = None) -> DeviceArray:
-        """`data`, moved if it cannot grow to `shape` where it lies; by default, grow by one."""
+    def make_room(self, shape: tuple[int, ...] | None = None) -> None:
+        """Move `data` if it cannot grow to `shape` where it lies; by default, grow by one."""
         assert self.reserve
         axis, data = self.reserve[0], self.data
         extent = data.shape[axis] + 1 if shape is None else shape[axis]
@@ -106,7 +107,6 @@ class OpenCLTensor(DeviceTensor):
             moved = self._reserved(data.shape, extent)
             moved.write(np.asarray(data))
             self.data, self._spare = moved, None
-        return self.data
 
     def _new(self, shape: tuple[int, ...]) -> DeviceArray:
         if self.reserve and self.shape is not None:

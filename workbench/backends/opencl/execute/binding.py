@@ -84,6 +84,8 @@ class LoadedPlan:
         self.watchdog = Watchdog(kernels, device) if device.kind == "gpu" else None
         self.output_dtypes = [view.dtype for view in plan.outputs]
         self.host_outputs = [n for n, view in enumerate(plan.outputs) if view.storage.load]
+        taken = {*self.host_outputs, *plan.donors}
+        self.fresh_outputs = [n for n in range(len(plan.outputs)) if n not in taken]
         self._setter = ArgumentSetter(self.handles, kernels, self.arguments)
         self._can_fault = any(kernel.parameters.fault for kernel in kernels)
         self._fault = memory.upload(device, np.array([NO_FAULT], np.int32))
@@ -139,6 +141,8 @@ class BoundPlan:
         self._sizes = sizes = loaded.plan.sizes_in(bindings)
         self.output_shapes: Sequence[tuple[int, ...]] = sizes.output_shapes
         self.output_dtypes, self.donors = loaded.output_dtypes, loaded.plan.donors
+        self.fresh_outputs = loaded.fresh_outputs
+        """The positions of the outputs that need memory of their own."""
         self.host_outputs = dict(zip(loaded.host_outputs, sizes.host_outputs, strict=True))
         """The outputs that the host computes, by position."""
         self._contents = [memory.upload(self.device, array) for array in sizes.contents]

@@ -53,7 +53,9 @@ class DevicePlace(Place):
 
     def receive(self, datum: Datum) -> DeviceArray:
         device = self.device
-        if isinstance(datum, DeviceArray) and datum.device.handle == device.handle:
+        if isinstance(datum, DeviceArray) and (
+            datum.device is device or datum.device.handle == device.handle
+        ):
             return datum
         return DeviceArray.of(device, np.asarray(datum))
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from workbench.backends.opencl.codegen.formulas import Bindings
-from workbench.backends.opencl.codegen.sizes import shape_formula
 from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTensor
-from workbench.backends.opencl.driver.memory import Allocation, Memory
+from workbench.backends.opencl.driver.memory import Memory
 from workbench.backends.opencl.execute.binding import BoundPlan, LoadedPlan
 from workbench.backends.opencl.execute.counters import run_recorded
 from workbench.backends.opencl.execute.first_use import awaits_check, may_lose_a_node, vetted
@@ -34,14 +33,9 @@ from workbench.runtime.stages import Runner
 MOST_PLANS = 32
 _SAMPLE_EXTENTS = (32, 256, 1)
 
-
-class Target(NamedTuple):
-    """The caller's tensor for an output."""
-
-    memory: Callable[[tuple[int, ...]], DeviceArray | None]
-    """Gives the memory for an output of this shape, or None to have it made."""
-    donor: OpenCLTensor | None = None
-    """The tensor, if it is also the input that this output extends, and has a reserve."""
+Target = OpenCLTensor | Callable[[tuple[int, ...]], DeviceArray | None]
+"""The caller's memory for an output: a tensor with a reserve, if that is also the input that the
+output extends. Any other is a function of the shape, which gives None to have the memory made."""
 
 
 class _Key(NamedTuple):
@@ -77,6 +71,7 @@ class _CachedPlan:
 class _Call:
     """One set of input shapes. Nothing is built or uploaded for it until it is run."""
 
+    key: _Key
     cached: _CachedPlan
     bindings: Bindings
     bound: BoundPlan | None = None
@@ -132,10 +127,10 @@ class DeviceRunner(Runner):
         if is_static and not self._planner.host_inputs and (key := self._sample_key(0)):
             # A RunError is for a run to report: this may be a branch that is never taken.
             with suppress(RunError), self._device.reporting_failures():
-                self._bound(key)
+                self._bound(self._call(key))
         elif self._awaits_check():
             with suppress(RunError, DeviceError), self._device.reporting_failures():
-                self._loaded_call(cast(_Key, self._latest))
+                self._loaded_call(self._call(cast(_Key, self._latest)))
 
     def _awaits_check(self) -> bool:
         """If a node is left with no kernel, only compiling can still give it to the host."""
@@ -153,68 +148,61 @@ class DeviceRunner(Runner):
     ) -> Sequence[Datum]:
         with self._device.reporting_failures():
             received = cast(list[DeviceArray], list(inputs))  # by `DevicePlace.receive`
-            bound = self.bound_plan(received, self._make_room(received, targets))
-            externals: list[Allocation | None] = [datum.allocation for datum in received]
-            outputs: list[Datum] = []
-            offered: DeviceArray | None
-            for position, shape in enumerate(bound.output_shapes):
-                if (on_host := bound.host_outputs.get(position)) is not None:
-                    outputs.append(on_host)
-                    externals.append(None)
-                    continue
-                if position in bound.donors:
-                    offered = replace(received[bound.donors[position]], shape=shape)
-                else:
-                    offered = targets[position].memory(shape) if position in targets else None
-                dtype = bound.output_dtypes[position]
-                outputs.append(output := offered or DeviceArray.empty(self._device, dtype, shape))
-                externals.append(output.allocation)
+            bound = self._bound_with_room(received, targets)
+            outputs: list[Any] = [None] * len(bound.output_shapes)
+            for position, input in bound.donors.items():
+                past, shape = received[input], bound.output_shapes[position]
+                outputs[position] = DeviceArray(
+                    past.device, past.dtype, shape, past.allocation, past.reserve
+                )
+            for position in bound.fresh_outputs:
+                dtype, shape = bound.output_dtypes[position], bound.output_shapes[position]
+                offered = _memory_of(targets[position], shape) if position in targets else None
+                outputs[position] = offered or DeviceArray.empty(self._device, dtype, shape)
+            externals = [each and each.allocation for each in (*received, *outputs)]
+            for position, array in bound.host_outputs.items():
+                outputs[position] = array
             if recorder is None:
                 bound.run(externals)
             else:
                 run_recorded(self.graph, bound, externals, recorder)
             return outputs
 
-    def bound_plan(self, inputs: Sequence[DeviceArray], donated: tuple[int, ...] = ()) -> BoundPlan:
+    def bound_plan(self, inputs: Sequence[DeviceArray]) -> BoundPlan:
         """The plan for these inputs, ready to launch."""
-        key = self._key(inputs, donated)
-        return self._call(key).bound or self._bound(key)
+        return self._bound(self._call(self._key(inputs, ())))
 
-    def _make_room(
+    def _bound_with_room(
         self, inputs: list[DeviceArray], targets: Mapping[int, Target]
-    ) -> tuple[int, ...]:
-        """Move each donated input that its output would outgrow. Gives those outputs' positions."""
+    ) -> BoundPlan:
+        """As `bound_plan`. A donated input that its output would outgrow is moved first."""
         donors = {
-            position: (donor, extension.input)
-            for position, extension in self._planner.extensions.items()
-            if position in targets
-            and (donor := targets[position].donor)
-            and donor.data is inputs[extension.input]
+            position: (donor, input)
+            for position, (_, input, _) in (self._planner.extensions.items() if targets else ())
+            if type(donor := targets.get(position)) is OpenCLTensor and donor.data is inputs[input]
         }
-        if not donors:
-            return ()
-        for donor, input in donors.values():
-            inputs[input] = donor.with_room()
         call = self._call(self._key(inputs, tuple(donors)))
         plan = call.cached.plan
-        for position in donors.keys() - plan.donors.keys():
-            donor, input = donors[position]
-            shape = call.bindings[shape_formula(plan.outputs[position].shape)]
-            inputs[input] = donor.with_room(shape)
-        return tuple(donors)
+        if len(plan.donors) < len(donors):
+            shapes = plan.sizes_in(call.bindings).output_shapes
+            for position, (donor, input) in donors.items():
+                donor.make_room(shapes[position])
+                inputs[input] = donor.data
+            call = self._call(self._key(inputs, tuple(donors)))
+        return self._bound(call)
 
     def _key(self, inputs: Sequence[DeviceArray], donated: tuple[int, ...]) -> _Key:
-        contents = tuple(np.asarray(inputs[n]).tobytes() for n in self._planner.host_inputs)
-        reserves = tuple(x.reserve for x in inputs)
-        shapes = tuple(x.shape for x in inputs)
-        return _Key(shapes, contents, reserves if any(reserves) else (), donated)
+        contents = [np.asarray(inputs[n]).tobytes() for n in self._planner.host_inputs]
+        shapes, reserves = [x.shape for x in inputs], [x.reserve for x in inputs]
+        return _Key(
+            tuple(shapes), tuple(contents), tuple(reserves if any(reserves) else ()), donated
+        )
 
     def _call(self, key: _Key) -> _Call:
         call = self._calls.get(key)
         if call is None:
-            with self._stopwatch.running():
-                bindings = self._bindings(key)
-                call = self._calls.put(key, _Call(self._plan_for(bindings), bindings))
+            bindings = self._bindings(key)
+            call = self._calls.put(key, _Call(key, self._plan_for(bindings), bindings))
         self._latest = key
         return call
 
@@ -228,36 +216,37 @@ class DeviceRunner(Runner):
 
     def _plan_for(self, bindings: Bindings) -> _CachedPlan:
         plans = [each for each, _ in self._plans.newest_first()]
-        tests = Plan.fits_at_once, Plan.fits
-        fitting = (each for fits in tests for each in plans if fits(each.plan, bindings))
-        cached = next(fitting, None) or _CachedPlan(self._stored.plan(bindings))
+        cached = next((each for each in plans if each.plan.fits_at_once(bindings)), None)
+        if cached is None:
+            with self._stopwatch.running():
+                fitting = (each for each in plans if each.plan.fits(bindings))
+                cached = next(fitting, None) or _CachedPlan(self._stored.plan(bindings))
         return self._plans.put(cached, cached)
 
-    def _bound(self, key: _Key) -> BoundPlan:
-        call, loaded = self._loaded_call(key)
-        with self._stopwatch.running():
+    def _bound(self, call: _Call) -> BoundPlan:
+        if call.bound is None:
+            call, loaded = self._loaded_call(call)
             call.bound = BoundPlan(loaded, call.bindings)
         return call.bound
 
-    def _loaded_call(self, key: _Key) -> tuple[_Call, LoadedPlan]:
+    def _loaded_call(self, call: _Call) -> tuple[_Call, LoadedPlan]:
         """Plans again for as long as loading shows that a kernel cannot be used as it is."""
         while True:
-            call = self._call(key)
             cached = call.cached
-            with self._stopwatch.running():
-                cached.plan.require_room(call.bindings, self._device)
-                if cached.loaded is None:
-                    load = partial(LoadedPlan, cached.plan, self.pool, self._objects)
-                    cached.loaded = vetted(
-                        load, cached.plan, call.bindings, self.selector, self._device
-                    )
-                    if cached.loaded:
-                        self._outdated.clear()
+            cached.plan.require_room(call.bindings, self._device)
             if cached.loaded:
+                return call, cached.loaded
+            with self._stopwatch.running():
+                load = partial(LoadedPlan, cached.plan, self.pool, self._objects)
+                cached.loaded = vetted(
+                    load, cached.plan, call.bindings, self.selector, self._device
+                )
+            if cached.loaded:
+                self._outdated.clear()
                 return call, cached.loaded
             self.invalidate()
             try:
-                self._call(key)
+                call = self._call(call.key)
             except UnsupportedError as error:
                 advice = "Compile the graph again, and that node will run on the host."
                 raise UnsupportedError(f"{error} {advice}") from None
@@ -272,3 +261,9 @@ class DeviceRunner(Runner):
             return None
         contents = tuple(np.array(t.integers, t.dtype.numpy).tobytes() for t in needed)
         return _Key(tuple(t.static_shape for t in types), contents)
+
+
+def _memory_of(target: Target, shape: tuple[int, ...]) -> DeviceArray | None:
+    if isinstance(target, OpenCLTensor):  # its op does not run in place at these extents
+        return target.destination(shape, is_also_input=True)
+    return target(shape)

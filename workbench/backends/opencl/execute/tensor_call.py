@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTensor
 from workbench.backends.opencl.execute.runner import Target
-from workbench.backends.opencl.plan.donation import Extension
+from workbench.backends.opencl.plan.donation import find_extensions
+from workbench.ir import Graph
 from workbench.ir.evaluation import Datum
 from workbench.runtime import DeviceTensor, HostTensor
 from workbench.runtime.recorder import Recorder
@@ -20,85 +22,105 @@ from workbench.runtime.stages import PlacedGraph
 
 
 class TensorCall:
-    """A graph with its tensors. One that is also an input changes only once a run has succeeded."""
+    """What a graph does with certain tensors. It does not hold them, so it can be kept for them.
+
+    A tensor that is also an input changes only once a run has succeeded.
+    """
 
     def __init__(
         self,
-        placed: PlacedGraph,
+        graph: Graph,
         device: Device,
-        extensions: Mapping[int, Extension],
         outputs: Sequence[DeviceTensor],
         inputs: Sequence[DeviceTensor],
     ) -> None:
-        self._placed, self._device = placed, device
-        self._outputs, self._inputs = list(outputs), list(inputs)
-        self._reads = Counter(inputs)
-        self._offered: dict[int, DeviceArray] = {}
+        self._device = device
+        reads = Counter(inputs)
         # A tensor that is given for several outputs gets the last.
-        self._written = {tensor: position for position, tensor in enumerate(outputs)}
-        self._targets = {
-            n: Target(partial(self._memory, n), self._donor(tensor, extensions.get(n)))
-            for tensor, n in self._written.items()
-        }
+        written = {tensor: position for position, tensor in enumerate(outputs)}
+        uses = Counter(node.inputs[0] for node in graph.results)
+        self._donated = [
+            position
+            for position, (value, input, overwrites) in find_extensions(graph).items()
+            if (tensor := outputs[position]) is inputs[input]
+            and (written[tensor], uses[value]) == (position, 1)
+            and tensor.reserve
+            and _lives_on(device, tensor)
+            and not (overwrites and reads[tensor] > 1)
+        ]
+        self._others = [n for n in written.values() if n not in self._donated]
 
-    def run(self) -> None:
-        results = self.rehearse()
-        adopted: dict[OpenCLTensor, DeviceArray] = {}
-        copies: dict[DeviceTensor, np.ndarray] = {}
-        for tensor, position in self._written.items():
-            result = results[position]
-            if not (isinstance(result, DeviceArray) and self._is_in_place(position, result)):
-                # It may be an input tensor, so it is copied before any of those is overwritten.
-                copies[tensor] = np.array(result)
+    def run(
+        self, placed: PlacedGraph, outputs: Sequence[Any], inputs: Sequence[DeviceTensor]
+    ) -> None:
+        offered: dict[int, DeviceArray] = {}
+        results = self.rehearse(placed, outputs, inputs, None, offered)
+        adopted = [n for n in self._donated if type(results[n]) is DeviceArray]
+        copied = [n for n in self._donated if type(results[n]) is not DeviceArray]
+        for position in self._others:
+            tensor, result = outputs[position], results[position]
+            if result is not offered.get(position):
+                copied += [] if result is _held(tensor) else [position]
             elif isinstance(tensor, OpenCLTensor):
-                adopted[tensor] = result
+                adopted.append(position)
             else:
                 np.asarray(result)  # a GPU's driver may hold the data until it is read
-            tensor.require_holds(result.shape)
-        for tensor, array in copies.items():
-            tensor.write(array)
-        for tensor, result in adopted.items():
-            tensor.adopt(result)
+        # A result may be an input tensor, so all are read before any tensor changes.
+        copies = {position: np.array(results[position]) for position in copied}
+        for position, array in copies.items():
+            outputs[position].require_holds(array.shape)
+        for position, array in copies.items():
+            outputs[position].write(array)
+        for position in adopted:
+            outputs[position].adopt(results[position])
 
-    def rehearse(self, recorder: Recorder | None = None) -> list[Datum]:
-        """Run, but let no tensor take its result."""
-        return self._placed.run(list(map(_datum, self._inputs)), recorder, self._targets)
+    def rehearse(
+        self,
+        placed: PlacedGraph,
+        outputs: Sequence[Any],
+        inputs: Sequence[DeviceTensor],
+        recorder: Recorder | None = None,
+        offered: dict[int, DeviceArray] | None = None,
+    ) -> list[Datum]:
+        """Run, but let no tensor take its result. `offered` gets the tensors' memory in use."""
 
-    def _donor(self, tensor: DeviceTensor, extension: Extension | None) -> OpenCLTensor | None:
-        if not (extension and tensor.reserve and tensor is self._inputs[extension.input]):
-            return None
-        if extension.overwrites and self._reads[tensor] > 1:
-            return None
-        return tensor if isinstance(tensor, OpenCLTensor) and self._is_here(tensor) else None
+        def memory_for(position: int, shape: tuple[int, ...]) -> DeviceArray | None:
+            array = _destination(self._device, outputs[position], shape, inputs)
+            if array and offered is not None:
+                offered[position] = array
+            return array
 
-    def _is_here(self, tensor: OpenCLTensor) -> bool:
-        return tensor.device.handle == self._device.handle
-
-    def _is_in_place(self, position: int, result: DeviceArray) -> bool:
-        tensor = self._outputs[position]
-        is_own = isinstance(tensor, OpenCLTensor) and result.allocation is tensor.data.allocation
-        return is_own or result is self._offered.get(position)
-
-    def _memory(self, position: int, shape: tuple[int, ...]) -> DeviceArray | None:
-        if array := self._destination(self._outputs[position], shape):
-            self._offered[position] = array
-        return array
-
-    def _destination(self, tensor: DeviceTensor, shape: tuple[int, ...]) -> DeviceArray | None:
-        """The memory of a caller's tensor, if kernels can write it directly."""
-        if isinstance(tensor, OpenCLTensor) and self._is_here(tensor):
-            return tensor.destination(shape, is_also_input=tensor in self._reads)
-        if not isinstance(tensor, HostTensor):
-            return None
-        read = (x.array for x in self._reads if isinstance(x, HostTensor))
-        if tensor in self._reads or any(np.may_share_memory(tensor.array, x) for x in read):
-            return None
-        tensor.resize(shape)
-        allocation = memory.borrow(self._device, tensor.array)
-        return DeviceArray(self._device, tensor.dtype, shape, allocation) if allocation else None
+        targets: dict[int, Target] = {n: partial(memory_for, n) for n in self._others}
+        for position in self._donated:
+            targets[position] = donor = outputs[position]
+            donor.make_room()  # or a token that fills it would be planned for once in vain
+        data = [x.data if type(x) is OpenCLTensor else _array_of(x) for x in inputs]
+        return placed.run(data, recorder, targets)
 
 
-def _datum(tensor: DeviceTensor) -> DeviceArray | np.ndarray:
-    if isinstance(tensor, OpenCLTensor):
-        return tensor.data
+def _lives_on(device: Device, tensor: DeviceTensor) -> bool:
+    return isinstance(tensor, OpenCLTensor) and tensor.device.handle == device.handle
+
+
+def _held(tensor: DeviceTensor) -> DeviceArray | None:
+    return tensor.data if isinstance(tensor, OpenCLTensor) else None
+
+
+def _array_of(tensor: DeviceTensor) -> np.ndarray:
     return tensor.array if isinstance(tensor, HostTensor) else tensor.read()
+
+
+def _destination(
+    device: Device, tensor: DeviceTensor, shape: tuple[int, ...], inputs: Sequence[DeviceTensor]
+) -> DeviceArray | None:
+    """The memory of a caller's tensor, if kernels can write it directly."""
+    if isinstance(tensor, OpenCLTensor):
+        return tensor.destination(shape, tensor in inputs) if _lives_on(device, tensor) else None
+    if not isinstance(tensor, HostTensor):
+        return None
+    read = (x.array for x in inputs if isinstance(x, HostTensor))
+    if tensor in inputs or any(np.may_share_memory(tensor.array, array) for array in read):
+        return None
+    tensor.resize(shape)
+    allocation = memory.borrow(device, tensor.array)
+    return DeviceArray(device, tensor.dtype, shape, allocation) if allocation else None
