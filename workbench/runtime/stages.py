@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ir import Constant, Graph, GraphError, Node, Origin, Ref, RunError
+from workbench.common.wording import plural
+from workbench.ir import Constant, Graph, GraphError, InputError, Node, Origin, Ref, RunError
 from workbench.ir.evaluation import Datum
 from workbench.ops.control import Loop
 from workbench.runtime.placement import (
@@ -105,6 +106,15 @@ class _ControlRunner(Runner):
         return self.bodies[body].run(inputs, recorder)
 
 
+class _Wiring(NamedTuple):
+    """How a stage is connected, by places in a run's list of values."""
+
+    operands: list[int]
+    results: list[tuple[int, int]]
+    """The position of an output of the stage, and the one that it has among the graph's."""
+    expired: list[int]
+
+
 class PlacedGraph:
     """A graph cut into stages, each prepared in its place."""
 
@@ -122,18 +132,28 @@ class PlacedGraph:
             else _ControlRunner(stage.nodes[0], placement)
             for stage in self.stages
         ]
-        self._parameters = [Ref(node.id) for node in self.graph.parameters]
-        self._results = [node.inputs[0] for node in self.graph.results]
-        read = [*(ref for stage in self.stages for ref in stage.inputs), *self._results]
-        self._constants = {
+        # A run keeps its values in a list: the constants, the inputs, and each stage's outputs.
+        results = [node.inputs[0] for node in self.graph.results]
+        read = [*(ref for stage in self.stages for ref in stage.inputs), *results]
+        constants = {
             ref: op.tensor.array
             for ref in read
             if isinstance(op := self.graph.nodes[ref.node].op, Constant)
         }
-        last_reader = {ref: n for n, stage in enumerate(self.stages) for ref in stage.inputs}
-        self._expired: list[list[Ref]] = [[] for _ in self.stages]
-        for ref in last_reader.keys() - set(self._results):
-            self._expired[last_reader[ref]].append(ref)
+        made = (ref for stage in self.stages for ref in stage.outputs)
+        refs = (*constants, *(Ref(node.id) for node in self.graph.parameters), *made)
+        places = {ref: place for place, ref in enumerate(refs)}
+        last_reader = {ref: stage for stage in self.stages for ref in stage.inputs}
+        result_of = {ref: position for position, ref in enumerate(results)}
+        self._constants, self._results = list(constants.values()), [places[r] for r in results]
+        self._wiring = [
+            _Wiring(
+                [places[ref] for ref in stage.inputs],
+                [(n, result_of[ref]) for n, ref in enumerate(stage.outputs) if ref in result_of],
+                [places[r] for r in stage.inputs if last_reader[r] is stage and r not in result_of],
+            )
+            for stage in self.stages
+        ]
 
     @property
     def runners(self) -> Iterator[Runner]:
@@ -156,19 +176,22 @@ class PlacedGraph:
         targets: Mapping[int, Any] | None = None,
     ) -> list[Datum]:
         """The outputs, which may be inputs, constants or each other. `targets` is by position."""
-        values = self._constants | dict(zip(self._parameters, inputs, strict=True))
-        wanted = {self._results[position]: each for position, each in (targets or {}).items()}
-        for stage, runner, expired in zip(self.stages, self._runners, self._expired, strict=True):
-            operands = [values[ref] for ref in stage.inputs]
+        if len(inputs) != len(self.graph.parameters):
+            has = plural(len(self.graph.parameters), "input")
+            raise InputError(f"The graph has {has}, but got {len(inputs)}.")
+        values: list[Any] = [*self._constants, *inputs]
+        for stage, runner, wiring in zip(self.stages, self._runners, self._wiring, strict=True):
+            operands = [values[place] for place in wiring.operands]
             if (place := stage.place) and recorder:
-                operands = [self._received(place, r, values[r], recorder) for r in stage.inputs]
+                pairs = zip(stage.inputs, operands, strict=True)
+                operands = [self._received(place, *pair, recorder) for pair in pairs]
             elif place:
                 operands = list(map(place.receive, operands))
-            offered = {n: wanted[r] for n, r in enumerate(stage.outputs) if r in wanted}
-            values.update(zip(stage.outputs, runner.run(operands, recorder, offered), strict=True))
-            for ref in expired:
-                del values[ref]
-        return [values[ref] for ref in self._results]
+            offered = {n: targets[y] for n, y in wiring.results if y in targets} if targets else {}
+            values += runner.run(operands, recorder, offered)
+            for expired in wiring.expired:
+                values[expired] = None
+        return [values[place] for place in self._results]
 
     def _received(self, place: Place, ref: Ref, datum: Datum, recorder: Recorder) -> Datum:
         start, target = recorder.now(), place.name

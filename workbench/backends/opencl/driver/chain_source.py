@@ -17,23 +17,27 @@ _KERNEL = re.compile(r"^(?:VECTORISED )?kernel (?:TASK )?void (\w+)\(PARAMETERS\
 _NEEDS_A_WORK_GROUP = re.compile(
     r"\b(?:barrier|get_(?:local|group|num)_\w+|\w*sub_group\w*)\(|^\s*(?:__)?local\b", re.MULTILINE
 )
-_TASK_AS_WORK_ITEM = """\
-#define get_global_id(axis) task_number
-#define get_global_size(axis) task_count
+_WORK_ITEM_AS_ARGUMENTS = """\
+#define get_global_id(axis) item_number
+#define get_global_size(axis) item_count
 """
 
 
 @functools.lru_cache(maxsize=1024)
 def can_call(source: str) -> bool:
-    """Whether a kernel, launched in groups of one, would do the same as a function."""
+    """Whether a kernel, called as a function for each of its work-items, would do the same."""
     return bool(_KERNEL.search(source)) and not _NEEDS_A_WORK_GROUP.search(source)
 
 
 def chain_source(kernels: Mapping[KernelSource, Code], workers: int) -> KernelSource:
-    """`kernels` have their parameters. In a command, each goes by its position here."""
+    """`kernels` have their groups and parameters. In a command, each goes by its position here.
+
+    A task is one work-group.
+    """
     functions, cases = [], []
     for number, (kernel, parameters) in enumerate(kernels.items()):
-        function = renamed(kernel._replace(source=_as_function(kernel.source)), f"_{number}")
+        [group] = kernel.group or ()
+        function = renamed(kernel._replace(source=_as_function(kernel.source, group)), f"_{number}")
         are_pointers = [True] * len(parameters.tensors) + [False] * len(parameters.sizes)
         are_pointers += [True, False] if parameters.fault else []
         arguments = "".join(
@@ -41,7 +45,10 @@ def chain_source(kernels: Mapping[KernelSource, Code], workers: int) -> KernelSo
             for place, is_pointer in enumerate(are_pointers)
         )
         functions.append(function.source)
-        cases.append(f"    case {number}: {function.entry}(task, tasks{arguments}); break;\n")
+        cases.append(
+            f"    case {number}: for (int item = 0; item < {group}; item++)\n"
+            f"        {function.entry}(task * {group} + item, tasks * {group}{arguments}); break;\n"
+        )
     text = (
         f"{''.join(functions)}"
         "static void run_task(ulong number, ulong task, ulong tasks, const global ulong *arguments)"
@@ -52,10 +59,12 @@ def chain_source(kernels: Mapping[KernelSource, Code], workers: int) -> KernelSo
     return KernelSource(text, "chain")
 
 
-def _as_function(source: str) -> str:
-    source = _KERNEL.sub(r"static __attribute__((noinline)) void \1(PARAMETERS)", source)
+def _as_function(source: str, group: int) -> str:
+    # One function of all tasks would be slow to compile; a call for each small item, slow to run.
+    inlining = "noinline" if group == 1 else "always_inline"
+    source = _KERNEL.sub(rf"static __attribute__(({inlining})) void \1(PARAMETERS)", source)
     source = source.replace(
-        "#define PARAMETERS ", "#define PARAMETERS size_t task_number, size_t task_count, "
+        "#define PARAMETERS ", "#define PARAMETERS size_t item_number, size_t item_count, "
     )
-    source = source.replace("#define ARGUMENTS ", "#define ARGUMENTS task_number, task_count, ")
-    return _TASK_AS_WORK_ITEM + source
+    source = source.replace("#define ARGUMENTS ", "#define ARGUMENTS item_number, item_count, ")
+    return _WORK_ITEM_AS_ARGUMENTS + source

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from workbench import ops
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.chain_source import COUNTER_PITCH, can_call, chain_source
@@ -49,9 +50,7 @@ def chain_for(
     """The chain of a plan's kernels, if one pays. A new program for it is added to `built`."""
     if not runs_chains(device) or all(kernel.family == PORTABLE for kernel in kernels):
         return None
-    links = {
-        n: kernel.original.without_sizes() for n, kernel in enumerate(kernels) if _fits(kernel)
-    }
+    links = {n: each.original._replace(work=()) for n, each in enumerate(kernels) if _fits(each)}
     if sum(position + 1 in links for position in links) < LEAST_SAVED_LAUNCHES:
         return None
     for program in built:
@@ -79,11 +78,17 @@ def runs_chains(device: Device) -> bool:
 
 
 def _fits(kernel: Kernel) -> bool:
-    """Whether it is one of our own, unedited, whose work-items are whole tasks."""
+    """Whether it is one of our own, unedited, and loses nothing as a function.
+
+    The runtime vectorises a launch across each group's items, which only arithmetic gains from.
+    """
     selection = kernel.selection
     candidate = selection and CANDIDATES[type(selection.site.op)].get(kernel.candidate)
     is_ours = kernel.replacement is None and (not candidate or candidate.is_built_in)
-    return is_ours and kernel.group == (1,) and can_call(kernel.source)
+    op = selection.site.op if selection else kernel.node.op
+    is_light = op.moves_data or isinstance(op, ops.Iota | ops.BlockQuantizedGather)
+    has_tasks = kernel.group == (1,) or (is_light and len(kernel.group or ()) == 1)
+    return is_ours and has_tasks and can_call(kernel.source)
 
 
 class Chain:
@@ -101,19 +106,23 @@ class Chain:
         """The words of each kernel's command in the table, by the kernel's position."""
         words: list[int] = []
         pairs: dict[Supply, list[tuple[int, int]]] = {supply: [] for supply in Supply}
-        works = []
+        shares: dict[tuple[int, int], int] = {}  # each pair of a work and a group, numbered
+        tasks = []
         for position, source in links.items():
             start, taken = len(words), arguments.of_kernel[position]
             words += [_FINISHED + 1 + len(taken), program.numbers[source], 0, 0, 0]
-            works.append((start + _TASKS, arguments.work_of_kernel[position]))
+            [group] = source.group or ()
+            share = shares.setdefault((arguments.work_of_kernel[position], group), len(shares))
+            tasks.append((start + _TASKS, share))
             for supply, number in taken:
                 pairs[supply].append((len(words), number))
                 words.append(number)  # which is all that a fault's code needs
             self.spans[position] = range(start, len(words))
         self._template = np.array(words, np.int64)
-        self._works, self._lasting, self._passing, self._scalars = (
+        self._shares = list(shares)
+        self._tasks, self._lasting, self._passing, self._scalars = (
             _Patch(each)
-            for each in (works, pairs[Supply.LASTING], pairs[Supply.PASSING], pairs[Supply.SCALAR])
+            for each in (tasks, pairs[Supply.LASTING], pairs[Supply.PASSING], pairs[Supply.SCALAR])
         )
         self._sizes: CallSizes | None = None
         self._tables: list[np.ndarray] = []
@@ -128,7 +137,7 @@ class Chain:
         if sizes is not self._sizes:
             self._sizes = None  # in case of an interrupt
             self._scalars.apply(template, [sizes.scalars[n] for n in self._scalars.numbers])
-            self._works.apply(template, [sizes.works[n][0] for n in self._works.numbers])
+            self._tasks.apply(template, [sizes.works[n][0] // group for n, group in self._shares])
             self._sizes = sizes
         self._passing.apply(template, [buffers[n].address for n in self._passing.numbers])
         self._tables.append(table := template.copy())
