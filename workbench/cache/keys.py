@@ -95,4 +95,4 @@ def _ordered(item: Any) -> Any:
     """A set's order differs between processes. One that lies deeper only makes keys differ."""
     if type(item) is dict:
         return {name: _ordered(x) if type(x) in _SETS else x for name, x in item.items()}
-    return ("set", sorted(map(key_of, item))) if type(item) in _SETS else item
+    return ("set", sorted(item, key=repr)) if type(item) in _SETS else item

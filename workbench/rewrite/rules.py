@@ -50,6 +50,11 @@ class Rule:
                 hint = suggest(name, known)
                 raise InputError(f"The pattern of rule {self.name} has no label {name!r}. {hint}")
 
+    @property
+    def cache_key(self) -> Any:
+        """If its module names it, the source that has its function has its pattern too."""
+        return self.function if self.function.__globals__.get(self.name) is self else None
+
     def replacements(self, call: StoredCall) -> Replacements | None:
         """A dry run: the values that the rule would replace at `call`. The graph is not touched."""
         root = Value(call)

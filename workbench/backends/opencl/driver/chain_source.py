@@ -13,10 +13,17 @@ from workbench.backends.opencl.driver.programs import renamed
 COUNTER_PITCH = 16
 """How many 64-bit words lie between the counters of a chain's state."""
 
-_KERNEL = re.compile(r"^(?:VECTORISED )?kernel (?:TASK )?void (\w+)\(PARAMETERS\)", re.MULTILINE)
-_NEEDS_A_WORK_GROUP = re.compile(
-    r"\b(?:barrier|get_(?:local|group|num)_\w+|\w*sub_group\w*)\(|^\s*(?:__)?local\b", re.MULTILINE
-)
+_KERNEL = re.compile(r"\n(?:VECTORISED )?kernel (?:TASK )?void (\w+)\(PARAMETERS\)")
+# Each starts with plain text, which `re` finds far faster than it tries alternatives.
+_SIGNS_OF_A_WORK_GROUP = [
+    re.compile(sign)
+    for sign in (
+        r"barrier\(",
+        r"get_(?:local|group|num)_\w+\(",
+        r"sub_group\w*\(",
+        r"\n\s*(?:__)?local\b",
+    )
+]
 _WORK_ITEM_AS_ARGUMENTS = """\
 #define get_global_id(axis) item_number
 #define get_global_size(axis) item_count
@@ -26,7 +33,8 @@ _WORK_ITEM_AS_ARGUMENTS = """\
 @functools.lru_cache(maxsize=1024)
 def can_call(source: str) -> bool:
     """Whether a kernel, called as a function for each of its work-items, would do the same."""
-    return bool(_KERNEL.search(source)) and not _NEEDS_A_WORK_GROUP.search(source)
+    needs_a_group = any(sign.search(source) for sign in _SIGNS_OF_A_WORK_GROUP)
+    return not needs_a_group and bool(_KERNEL.search(source))
 
 
 def chain_source(kernels: Mapping[KernelSource, Code], workers: int) -> KernelSource:
@@ -62,7 +70,7 @@ def chain_source(kernels: Mapping[KernelSource, Code], workers: int) -> KernelSo
 def _as_function(source: str, group: int) -> str:
     # One function of all tasks would be slow to compile; a call for each small item, slow to run.
     inlining = "noinline" if group == 1 else "always_inline"
-    source = _KERNEL.sub(rf"static __attribute__(({inlining})) void \1(PARAMETERS)", source)
+    source = _KERNEL.sub(rf"\nstatic __attribute__(({inlining})) void \1(PARAMETERS)", source)
     source = source.replace(
         "#define PARAMETERS ", "#define PARAMETERS size_t item_number, size_t item_count, "
     )

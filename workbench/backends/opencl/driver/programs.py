@@ -31,12 +31,12 @@ _MOST_LOG_CHARACTERS = 1000
 
 _Built = tuple[Any, str]  # a program, and the kernel's name in it
 
-_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
+# These start with a line break, which `re` finds far faster than it tries "^" at each character.
+_MACRO = re.compile(r"\n[ \t]*#[ \t]*define[ \t]+(\w+)")
 _FILE_SCOPE_NAME = re.compile(
-    r"^(?:static|inline|INLINE)\b(?:__attribute__\(\(.*?\)\)|[^(=;])*?(\w+)\((?!\()"
-    r"|^(?:typedef\b[^;{]*?|\} *)(\w+);"
-    r"|^(?:__)?constant\b[^=\[]*?(\w+) *[=\[]",
-    re.MULTILINE,
+    r"\n(?:(?:static|inline|INLINE)\b(?:__attribute__\(\(.*?\)\)|[^(=;])*?(\w+)\((?!\()"
+    r"|(?:typedef\b[^;{]*?|\} *)(\w+);"
+    r"|(?:__)?constant\b[^=\[]*?(\w+) *[=\[])"
 )
 
 
@@ -127,8 +127,9 @@ class ProgramCache:
 
 def renamed(kernel: KernelSource, suffix: str) -> KernelSource:
     """`kernel` with its file-scope names made unique and its macros undone at the end."""
-    macros = dict.fromkeys(_MACRO.findall(kernel.source))
-    found = ("".join(groups) for groups in _FILE_SCOPE_NAME.findall(kernel.source))
+    text = f"\n{kernel.source}"
+    macros = dict.fromkeys(_MACRO.findall(text))
+    found = ("".join(groups) for groups in _FILE_SCOPE_NAME.findall(text))
     names = [name for name in dict.fromkeys([kernel.entry, *found]) if name not in macros]
     before = "".join(f"#define {name} {name}{suffix}\n" for name in names)
     after = "".join(f"#undef {name}\n" for name in [*names, *macros])

@@ -47,13 +47,14 @@ class Selector:
     def cache_key(self) -> Any:
         """With what users may have registered. A graph with ops of their own is never cached."""
         members = self.family.members
-        competing = {
-            op.__qualname__: found
-            for op, named in list(CANDIDATES.items())
-            if op.is_built_in() and (found := [x for x in named.values() if x.family in members])
-        }
+        competing: dict[int, tuple[Candidate, list[str]]] = {}
+        for op, named in list(CANDIDATES.items()):
+            for each in named.values() if op.is_built_in() else ():
+                if each.family in members:
+                    competing.setdefault(id(each), (each, []))[1].append(op.__name__)
         expressions = [pair for pair in EXPRESSIONS.items() if pair[0].is_built_in()]
-        return vars(self), sorted(competing.items()), expressions
+        listed = ((sorted(ops), each.name, each) for each, ops in competing.values())
+        return vars(self), sorted(listed, key=lambda row: row[:2]), expressions
 
     def candidates(self, op: Op) -> list[Candidate]:
         """Best first."""
