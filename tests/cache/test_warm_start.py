@@ -14,8 +14,12 @@ import pytest
 import kernels_cl
 import workbench as wb
 from tests.cache.models import RESULT_KINDS, X, assert_right, expected, hits, model, saved, start
+from workbench import ops
 from workbench.cache import results, store
+from workbench.cache.keys import key_of
 from workbench.formats import onnx_file
+from workbench.ir import DType, Tensor
+from workbench.ir.tensor import BitsTensor
 
 SCRIPT = """
 import json, sys, numpy as np, workbench as wb
@@ -152,3 +156,21 @@ def test_new_processes_share_the_cache_until_a_kernel_file_changes(tmp_path):
     os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     [(y, misses, _)] = run(5)
     assert misses["plans"] and np.abs(y - expected()).max() > 1
+
+
+def test_narrow_constants_keep_their_type_and_their_key():
+    def graph():
+        x = y = wb.parameter("x", "bf16", (3,))
+        for step in range(40):
+            y = ops.maximum(y, wb.constant([step, -step, 0.5], "bf16") * 2)
+        return wb.Graph([x], [y])
+
+    for _ in range(2):
+        executable = wb.compile(graph(), "interpreter")
+        [y] = executable(np.full(3, -9, DType.bf16.numpy))
+        assert y.dtype == DType.bf16.numpy and list(y) == [78, 0, 1]
+    tensors = [n.op.tensor for n in executable.trace.graph.order if isinstance(n.op, ops.Constant)]
+    assert {type(tensor) for tensor in tensors} == {BitsTensor}
+    plain = Tensor(tensors[0].array)
+    assert plain == tensors[0] and hash(plain) == hash(tensors[0])
+    assert key_of(plain) == key_of(tensors[0]) != key_of(tensors[1])

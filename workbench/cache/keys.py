@@ -24,6 +24,7 @@ from workbench.cache.objects import (
     state_of,
 )
 from workbench.ir import Graph, Tensor
+from workbench.ir.tensor import BitsTensor
 
 _SETS = (set, frozenset)
 _MEMOIZED = type(functools.cache(id))
@@ -67,6 +68,8 @@ class _Hasher(pickle.Pickler):
             self._seen[id(item)] = len(self._seen), item
         if kind is FunctionType:
             return tuple, _function_parts(item)
+        if kind is Tensor or kind is BitsTensor:
+            return tuple, ("Tensor", item.cache_key or (item.type, item.bits))
         return tuple, (kind.__module__, kind.__qualname__, _parts(item))
 
 

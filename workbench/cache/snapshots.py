@@ -25,7 +25,8 @@ from workbench.cache.objects import (
     require_our_class,
     state_of,
 )
-from workbench.ir import Constant, Graph
+from workbench.ir import Constant, Graph, Tensor
+from workbench.ir.tensor import BitsTensor
 
 
 def snapshot(result: Any, anchors: Sequence[Any]) -> bytes:
@@ -81,6 +82,8 @@ class _Pickler(pickle.Pickler):
             return self._array(item)
         if reduce := _REDUCERS.get(kind):
             return reduce(item)
+        if kind is Tensor and item.array.dtype.type.__module__ == "ml_dtypes":
+            return BitsTensor, (item.type, item.bits), {"cache_key": item.cache_key}
         if kind is object:
             raise Uncacheable("it holds a token that has no meaning in another process")
         if not has_plain_state(kind):

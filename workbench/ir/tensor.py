@@ -39,6 +39,11 @@ class Tensor:
         return self._array
 
     @property
+    def bits(self) -> np.ndarray:
+        """The elements as unsigned integers of the same width."""
+        return self.array.view(f"u{self.type.dtype.itemsize}")
+
+    @property
     def nbytes(self) -> int:
         return math.prod(self.type.static_shape) * self.type.dtype.itemsize
 
@@ -54,7 +59,7 @@ class Tensor:
 
     def sample(self) -> bytes:
         """A few evenly spaced elements: enough to tell most weights apart without reading them."""
-        return self.array.flat[:: self._sample_step].tobytes()
+        return self.bits.flat[:: self._sample_step].tobytes()
 
     @property
     def _sample_step(self) -> int:
@@ -72,11 +77,28 @@ class Tensor:
             return self is other
         if self.type != other.type or hash(self) != hash(other):
             return False
-        bits = f"u{self.type.dtype.itemsize}"
-        return bool(np.array_equal(self.array.view(bits), other.array.view(bits)))
+        return bool(np.array_equal(self.bits, other.bits))
 
     def __repr__(self) -> str:
         return f"Tensor({self.type})"
+
+
+class BitsTensor(Tensor):
+    """Holds its `bits`, and views them in its own type only if asked for the array.
+
+    NumPy gets bf16 and the other narrow types from `ml_dtypes`, which is slow to import.
+    """
+
+    def __init__(self, type: TensorType, bits: np.ndarray) -> None:
+        self.type, self._array = type, _read_only(bits)
+
+    @property
+    def array(self) -> np.ndarray:
+        return self._array.view(self.type.dtype.numpy)
+
+    @property
+    def bits(self) -> np.ndarray:
+        return self._array
 
 
 class LazyTensor(Tensor):
