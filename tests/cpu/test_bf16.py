@@ -64,7 +64,7 @@ def test_activations_are_rounded_once_as_they_are_stored(tmp_path):
     executable = wb.compile(graph, device=cpu_device(), precision="bf16", check=True, inputs=[x])
     [y] = executable(x)
     assert 1e-4 < loss(y, wb.compile(graph, "interpreter")(x)[0]) < 0.01
-    nodes = [node for node in executable.graph.order if node.op.label.count("Convolution")]
+    nodes = [node for node in executable.trace.graph.order if node.op.label.count("Convolution")]
     assert [anchor_of(node)[0].label[:5] for node in nodes] == ["Convo", *["Mixed"] * 4]
     assert [node.type.dtype for node in nodes] == [*[DType.bf16] * 4, DType.f32]
     assert not any(kernel.candidate == "elementwise" for kernel in executable.kernels)
