@@ -4,6 +4,9 @@
 // broadcast, so they are read where they lie, and the softmax needs no step across lanes. A task
 // takes one panel of queries of one head through the keys a block at a time, rescaling what it
 // has summed whenever the running maximum grows.
+//
+// With BF16, a word is a pair: of the depth in queries and keys, and of the keys in weights and
+// values. DEPTH counts words, and the values were packed so beforehand.
 
 #include "cpu/attend_alone.cl"
 #include "cpu/finish.cl"
@@ -11,45 +14,71 @@
 #include "cpu/panel.cl"
 
 #define KEY_BLOCK (16 * ROWS)
+#define KEYS_A_WORD (BF16 ? 2 : 1)
+
+// Without a mask to add, the scale becomes part of the exponential.
+#define SCALES_FIRST (MASKED || !(SCALE > 1e-6f && SCALE < 1e6f))
+#define LATE_SCALE (SCALES_FIRST ? 1.0f : SCALE)
 
 // One head of an operand, with a row for each query or key.
 #define HEAD(buffer, NAME, head) \
     ((Matrix){buffer + NAME##_OFFSET(head), NAME##_ROW_STRIDE, NAME##_COLUMN_STRIDE})
 
-// Scale and mask the scores of the vector of queries from `query` on. Returns each one's largest.
-INLINE floatv mask_scores(PARAMETERS, floatv *scores, long head, long query, long key, int keys) {
+// Scale and mask the scores of the vectors of queries from `query` on.
+INLINE void mask_scores(PARAMETERS, int vectors, floatv *scores, long head, long query, long key,
+                        int keys) {
 #if MASKED
-    floatv added[KEY_BLOCK];
     Matrix part = from_element(HEAD(mask, MASK, head), query, key);
-    pack_vector(added, 1, transposed(part), keys, LANES(query, QUERIES));
-#endif
-    floatv largest = -INFINITY;
-    for (int k = 0; k < keys; k++) {
-        floatv score = scores[k * VECTORS] * SCALE;
-#if MASKED
-        score = with_mask(score, added[k]);
-#endif
-        scores[k * VECTORS] = score;
-        largest = score > largest ? score : largest;
+    if (MASK_ROW_STRIDE == 0) {  // as a mask of padding has
+        ROLLED for (int k = 0; k < keys; k++, scores += VECTORS) {
+            floatv added = *from_element(part, 0, k).start;
+            EACH_VECTOR(v) scores[v] = with_mask(scores[v] * SCALE, added);
+        }
+        return;
     }
-    return largest;
+    ROLLED for (int v = 0; v < vectors; v++) {
+        floatv added[KEY_BLOCK];
+        pack_vector(added, 1, transposed(from_element(part, v * WIDTH, 0)), keys,
+                    LANES(query + v * WIDTH, QUERIES));
+        for (int k = 0; k < keys; k++)
+            scores[k * VECTORS + v] = with_mask(scores[k * VECTORS + v] * SCALE, added[k]);
+    }
+#else
+    ROLLED for (int k = 0; k < keys; k++) EACH_VECTOR(v) scores[k * VECTORS + v] *= SCALE;
+#endif
 }
 
-// Turn one vector of queries' scores into weights, now that their largest so far is `after`, and
-// shrink what was summed while it was `before`.
-INLINE void weigh_scores(floatv *scores, int keys, floatv before, floatv after, floatv *sums,
-                         floatv *carried_sums, floatv *total, floatv *carried_total) {
-    floatv shift = softmax_shift(after), shrink = exp_of_negative(before - shift);
-    shrink_sum(total, carried_total, shrink);
-    floatv sum = *total;
-    for (int k = 0; k < keys; k++) {
-        floatv weight = exp_of_negative(scores[k * VECTORS] - shift);
-        scores[k * VECTORS] = for_values(weight);
-        sum += weight;
+// Turn a block of scores into weights, and give the factors that `shrink` the earlier blocks' sums.
+// The vectors of queries go side by side, which hides the latency of each one's maximum and total.
+INLINE void weigh_scores(int vectors, floatv *scores, int keys, floatv *largest, floatv *shrink,
+                         floatv *totals, floatv *carried_totals) {
+    floatv most[VECTORS], shift[VECTORS], sum[VECTORS];
+    EACH_VECTOR(v) most[v] = largest[v];
+    ROLLED for (int k = 0; k < keys; k++)
+        EACH_VECTOR(v) most[v] = GREATER(scores[k * VECTORS + v], most[v]);
+    EACH_VECTOR(v) {
+        shift[v] = softmax_shift(most[v]);
+        shrink[v] = softmax_weight(largest[v] - shift[v], LATE_SCALE);
+        largest[v] = most[v];
+        shrink_sum(totals + v, carried_totals + v, shrink[v]);
+        sum[v] = totals[v];
     }
-    *total = sum;
-    for (int d = 0; d < VALUE_DEPTH; d++)
-        shrink_sum(sums + d * VECTORS, carried_sums + d * VECTORS, for_values(shrink));
+    ROLLED for (int k = 0; k < keys; k++, scores += VECTORS) EACH_VECTOR(v) {
+        floatv weight = softmax_weight(scores[v] - shift[v], LATE_SCALE);
+        scores[v] = for_values(weight);
+        sum[v] += weight;
+    }
+    EACH_VECTOR(v) totals[v] = sum[v];
+}
+
+// Round the weights to bf16, two keys to a word, in place. A NaN among them shows in their total.
+INLINE void pair_weights(int vectors, floatv *weights, int keys) {
+    if (keys % 2) EACH_VECTOR(v) weights[keys * VECTORS + v] = 0.0f;
+    ROLLED for (int k = 0; k < keys; k += 2) EACH_VECTOR(v) {
+        VECTOR(uint) first = VECTOR(as_uint)(weights[k * VECTORS + v]) + 0x8000u;
+        VECTOR(uint) second = VECTOR(as_uint)(weights[(k + 1) * VECTORS + v]) + 0x8000u;
+        weights[k / 2 * VECTORS + v] = VECTOR(as_float)(first >> 16 | second & 0xffff0000u);
+    }
 }
 
 // A head's rows are short and far apart, which the processor does not foresee.
@@ -58,41 +87,55 @@ INLINE void prefetch_rows(Matrix matrix, int rows, int length) {
         for (int d = 0; d < length; d += 16) PREFETCH(from_element(matrix, r, d).start);
 }
 
+// The share of a panel's results that is fetched while the sums from `step` of the depth on are made.
+INLINE void prefetch_results(PARAMETERS, int vectors, long head, long first_query, int step) {
+    const int count = CEIL_DIVIDE(vectors * WIDTH * ROWS, VALUE_DEPTH);
+    const long first = first_query + step * vectors * WIDTH / VALUE_DEPTH;
+    ROLLED for (long query = first; query < LESSER(first + count, QUERIES); query++)
+        for (int d = 0; d < VALUE_DEPTH; d += PREFETCH_COLUMNS) {
+            PREFETCH_FINISH(head * QUERIES + query, d);
+        }
+}
+
 // The weighted sums of values, and the totals of the weights, for `vectors` vectors of queries.
 INLINE void attend(PARAMETERS, int vectors, long head, long first_query, floatv *sums,
                    floatv *totals) {
     floatv queries[DEPTH * VECTORS], scores[KEY_BLOCK * VECTORS], largest[VECTORS];
     floatv carried_sums[VALUE_DEPTH * VECTORS], carried_totals[VECTORS];
+    prefetch_rows(HEAD(all_keys, KEY, head), 2 * ROWS, DEPTH);
     ROLLED for (int v = 0; v < vectors; v++) {
         long query = first_query + v * WIDTH;
         Matrix part = from_element(HEAD(all_queries, QUERY, head), query, 0);
         pack_vector(queries + v, VECTORS, transposed(part), DEPTH, LANES(query, QUERIES));
         largest[v] = -INFINITY;
         totals[v] = carried_totals[v] = 0.0f;
-        for (int d = 0; d <= VALUE_DEPTH; d++) sums[d * VECTORS + v] = 0.0f;
     }
     if (LONG_SUM) clear_totals(VALUE_DEPTH, carried_sums);
     ROLLED for (long key = 0; key < KEYS; key += KEY_BLOCK) {
-        int count = LESSER(KEY_BLOCK, KEYS - key);
+        int count = LESSER(KEY_BLOCK, KEYS - key), words = CEIL_DIVIDE(count, KEYS_A_WORD);
         Matrix keys = from_element(HEAD(all_keys, KEY, head), key, 0);
-        Matrix values = from_element(HEAD(all_values, VALUE, head), key, 0);
-        prefetch_rows(keys, count, DEPTH);
-        prefetch_rows(values, count, VALUE_DEPTH);
-        ROLLED for (int k = 0; k < count;)
+        Matrix values = from_element(HEAD(all_values, VALUE, head), key / KEYS_A_WORD, 0);
+        // A few rows at a time, the fetches overlap with the products.
+        ROLLED for (int k = 0; k < count;) {
+            prefetch_rows(from_element(keys, k + 2 * ROWS, 0), ROWS, DEPTH);
+            prefetch_rows(from_element(values, k / KEYS_A_WORD, 0), ROWS, VALUE_DEPTH);
             k += multiply_some_rows(vectors, count - k, from_element(keys, k, 0), queries, DEPTH,
                                     0, false, scores + k * VECTORS, 0);
-        ROLLED for (int v = 0; v < vectors; v++) {
-            floatv before = largest[v];
-            floatv here =
-                mask_scores(ARGUMENTS, scores + v, head, first_query + v * WIDTH, key, count);
-            largest[v] = here > before ? here : before;
-            weigh_scores(scores + v, count, before, largest[v], sums + v, carried_sums + v,
-                         totals + v, carried_totals + v);
         }
-        ROLLED for (int d = 0; d < VALUE_DEPTH;)
+        if (SCALES_FIRST) mask_scores(ARGUMENTS, vectors, scores, head, first_query, key, count);
+        floatv shrink[VECTORS];
+        weigh_scores(vectors, scores, count, largest, shrink, totals, carried_totals);
+        if (BF16) pair_weights(vectors, scores, count);
+        ROLLED for (int d = 0; key > 0 && d < VALUE_DEPTH; d++) EACH_VECTOR(v) {
+            int at = d * VECTORS + v;
+            shrink_sum(sums + at, carried_sums + at, for_values(shrink[v]));
+        }
+        ROLLED for (int d = 0; d < VALUE_DEPTH;) {
+            if (key + KEY_BLOCK >= KEYS) prefetch_results(ARGUMENTS, vectors, head, first_query, d);
             d += multiply_some_rows(vectors, VALUE_DEPTH - d,
-                                    transposed(from_element(values, 0, d)), scores, count, 0, true,
-                                    sums + d * VECTORS, 0);
+                                    transposed(from_element(values, 0, d)), scores, words, 0,
+                                    key > 0, sums + d * VECTORS, 0);
+        }
     }
     if (LONG_SUM) ROLLED for (int v = 0; v < vectors; v++) {
         totals[v] += carried_totals[v];

@@ -58,6 +58,22 @@ INLINE floatv exp_of_negative(floatv x) {
     return vanishes ? (floatv)(0.0f) : fraction * power_of_two(power);
 }
 
+// e^(x * scale) for x <= 0 < scale, in fewer steps. Results vanish as above. The error of the
+// exponent grows with it, so this suits weights that are added to one of 1.
+INLINE floatv softmax_weight(floatv x, float scale) {
+    const float factor = scale * M_LOG2E_F, rounder = 12582912.0f + 127.0f;
+    floatv shifted = fma(x, (floatv)(factor), (floatv)(rounder));
+    floatv rest = fma(x, (floatv)(factor), rounder - shifted);
+    floatv sum = 1.32647272e-3f;  // |rest| <= 1 / 2
+    HORNER(sum, rest, 9.67151281e-3f);
+    HORNER(sum, rest, 5.55073374e-2f);
+    HORNER(sum, rest, 2.40222421e-1f);
+    HORNER(sum, rest, 6.93146978e-1f);
+    HORNER(sum, rest, 1.0f);
+    floatv weight = sum * VECTOR(as_float)(VECTOR(as_int)(shifted) << 23);
+    return x < -80.0f / scale ? (floatv)(0.0f) : weight;
+}
+
 // What an online softmax subtracts. While every score so far is masked, there is no maximum.
 INLINE floatv softmax_shift(floatv largest) {
     return largest == -INFINITY ? (floatv)(0.0f) : largest;

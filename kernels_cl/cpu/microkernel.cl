@@ -9,8 +9,12 @@
 
 #define PANEL_WIDTH (VECTORS * WIDTH)
 
-// The rows left over after the full tiles go through this smaller tile.
+// The rows left over after the full tiles go through this smaller tile. A launch that knows how
+// many they are says so.
+#ifndef EDGE_ROWS
 #define EDGE_ROWS LESSER(ROWS, 2)
+#define HAS_EDGE 1
+#endif
 
 #if INTEGERS
 // A word holds neighbours along the depth: two 16-bit integers, or four bytes as QUADS.
@@ -99,11 +103,25 @@ INLINE Lookahead look_ahead(const global void *next_panel, int rows) {
     return (Lookahead){(const global char *)next_panel, min(step, 64)};
 }
 
+// Where all the weights stay cached, it is the `rows` of the next tile that must be fetched, in the
+// course of `steps`.
+INLINE Lookahead look_ahead_at_rows(const global word *rows, long row_words, long steps) {
+    long step = CEIL_DIVIDE(ROWS * row_words * (long)sizeof(word), steps);
+    return (Lookahead){(const global char *)rows, LESSER(step, 64)};
+}
+
+// A narrow tile has too few instructions in a step to hide those of the loop.
+#if VECTORS == 1
+#define DEPTH_LOOP _Pragma("unroll 4")
+#else
+#define DEPTH_LOOP ROLLED
+#endif
+
 // sums[r] += left[r][k * stride] * panel[k], over k < depth. `ahead` may be null.
 INLINE void tile_accumulate(int rows, int vectors, wordv sums[ROWS][VECTORS],
                             const global word *left[ROWS], long stride,
                             const PANEL_SPACE wordv *panel, long depth, Lookahead *ahead) {
-    ROLLED for (long k = 0; k < depth; k++) {
+    DEPTH_LOOP for (long k = 0; k < depth; k++) {
         if (ahead) {
             PREFETCH(ahead->next);
             ahead->next += ahead->step;
@@ -162,7 +180,7 @@ INLINE void tile_multiply(int rows, int vectors, int count, Matrix matrix,
 
 // How many of the `remaining` rows the next tile takes.
 INLINE int tile_rows(long remaining) {
-    return remaining >= ROWS ? ROWS : LESSER(remaining, EDGE_ROWS);
+    return remaining >= ROWS || !HAS_EDGE ? ROWS : LESSER(remaining, EDGE_ROWS);
 }
 
 // Multiply the first of `remaining` rows, as many as one tile takes, and return how many.
@@ -170,7 +188,7 @@ INLINE int multiply_some_rows(int vectors, long remaining, Matrix matrix,
                               const PANEL_SPACE wordv *panel, long depth, Lookahead *ahead,
                               bool resume, wordv *kept, wordv *totals) {
     int count = tile_rows(remaining);
-    if (count == ROWS)
+    if (count == ROWS || !HAS_EDGE)
         tile_multiply(ROWS, vectors, ROWS, matrix, panel, depth, ahead, resume, kept, totals);
     else
         tile_multiply(EDGE_ROWS, vectors, count, matrix, panel, depth, ahead, resume, kept, totals);

@@ -26,15 +26,15 @@
 #endif
 
 // Transform all channels of one chunk of a patch into its row of each element's matrix.
-INLINE void transform_patch(PARAMETERS, Pixel patch, int chunk, global floatv *rows) {
-    const global float *pixels[ELEMENTS];
+INLINE void transform_patch(PARAMETERS, Pixel patch, int chunk, global transformedv *rows) {
+    const global INPUT_STORED *pixels[ELEMENTS];
     locate_pixels(ARGUMENTS, patch, chunk, pixels);
     ROLLED for (long c = 0; c < CHANNEL_VECTORS; c++) {
         int lanes = LANES(c * WIDTH, CHANNELS);
         floatv d[SIDE_Y][SIDE];
         ROLLED for (int i = 0; i < SIDE_Y; i++) {
             UNROLL for (int j = 0; j < SIDE_X; j++)
-                d[i][j] = load_lanes(pixels[i * SIDE_X + j] + c * WIDTH, 1, lanes);
+                d[i][j] = load_channels(pixels[i * SIDE_X + j] + c * WIDTH, lanes);
             if (TILE_X > 1) transform_input(d[i]);
         }
         COLUMN_LOOP for (int j = 0; j < SIDE_X; j++) {
@@ -42,7 +42,7 @@ INLINE void transform_patch(PARAMETERS, Pixel patch, int chunk, global floatv *r
             UNROLL for (int i = 0; i < SIDE_Y; i++) line[i] = d[i][j];
             if (TILE_Y > 1) transform_input(line);
             UNROLL for (int i = 0; i < SIDE_Y; i++)
-                rows[(i * SIDE_X + j) * PATCH_PITCH + c] = line[i];
+                rows[(i * SIDE_X + j) * PATCH_PITCH + c] = TRANSFORMED(line[i]);
         }
     }
 }
@@ -68,27 +68,29 @@ INLINE void finish_patch(PARAMETERS, Pixel patch, const floatv *products, long f
 }
 
 // For each element, multiply `count` transformed patches by one panel of weights.
-INLINE void multiply_patches(PARAMETERS, const global floatv *transformed, int count,
+INLINE void multiply_patches(PARAMETERS, const global transformedv *transformed, int count,
                              long panel_index, floatv *products) {
-    const long length = DEPTH * VECTORS;
+    const long length = DEPTH_WORDS * VECTORS;
     const global floatv *panel = (const global floatv *)weights + panel_index * ELEMENTS * length;
     ROLLED for (int element = 0; element < ELEMENTS; element++, panel += length) {
-        const global floatv *start = transformed + element * PATCH_PITCH;
-        Matrix patches = {(const global float *)start, DEPTH_VECTORS * WIDTH, 1};
+        const global transformedv *start = transformed + element * PATCH_PITCH;
+        const long pitch = DEPTH_VECTORS * sizeof(transformedv) / sizeof(word);
+        Matrix patches = {(const global word *)start, pitch, 1};
         floatv *sums = products + element * PRODUCT_PITCH;
         Lookahead ahead = look_ahead(panel + length, count);
         ROLLED for (int p = 0, rows; p < count; p += rows) {
             floatv totals[ROWS * VECTORS];
-            rows = multiply_some_rows(VECTORS, count - p, from_element(patches, p, 0), panel, DEPTH,
-                                      &ahead, false, sums + p * VECTORS, LONG_SUM ? totals : 0);
+            rows = multiply_some_rows(VECTORS, count - p, from_element(patches, p, 0), panel,
+                                      DEPTH_WORDS, &ahead, false, sums + p * VECTORS,
+                                      LONG_SUM ? totals : 0);
             if (LONG_SUM) add_totals(rows, sums + p * VECTORS, totals);
         }
     }
 }
 
 kernel TASK void winograd(PARAMETERS) {
-    global floatv *transformed =
-        (global floatv *)scratch + get_global_id(0) * ELEMENTS * PATCH_PITCH;
+    global transformedv *transformed =
+        (global transformedv *)scratch + get_global_id(0) * ELEMENTS * PATCH_PITCH;
     floatv products[ELEMENTS * PRODUCT_PITCH];
     // Patches are dealt in pairs, which is what an edge tile takes.
     long patches = IMAGES * PATCHES(Y) * PATCHES(X), pairs = CEIL_DIVIDE(patches, 2);

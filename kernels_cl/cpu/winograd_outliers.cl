@@ -5,8 +5,9 @@
 #include "cpu/winograd_patch.cl"
 
 #define LARGE_PRODUCT 4096.0f
-#define MOST_CANCELLATION 4096.0f  // the products of an ordinary patch add up to under 100 outputs
-#define RESTORING_ERROR 2e-6f      // of a tap, over the largest of its filter
+// The products of an ordinary patch add up to under 100 outputs. bf16 hides more than its precision.
+#define MOST_CANCELLATION (BF16 ? 128.0f : 4096.0f)
+#define RESTORING_ERROR 2e-6f  // of a tap, over the largest of its filter
 
 #define RUN_Y LESSER(SIDE_Y, 3)
 #define RUN_X LESSER(SIDE_X, 3)
@@ -65,6 +66,8 @@ INLINE void restore_filters(const global floatv *transformed, floatv taps[SIDE][
 #define EACH_OUTPUT(i, j) \
     UNROLL for (int i = 0; i < TILE_Y; i++) UNROLL for (int j = 0; j < TILE_X; j++)
 
+INLINE float load_channel(const global INPUT_STORED *input, long c) { return LOAD_INPUT(c); }
+
 INLINE void convolve_directly(PARAMETERS, Pixel patch, long feature, floatv outputs[][SIDE]) {
     const global floatv *panel = (const global floatv *)weights + feature % PANEL_WIDTH / WIDTH +
                                  feature / PANEL_WIDTH * ELEMENTS * DEPTH * VECTORS;
@@ -72,17 +75,26 @@ INLINE void convolve_directly(PARAMETERS, Pixel patch, long feature, floatv outp
     int terms = 0;
     EACH_OUTPUT(i, j) outputs[i][j] = sums[i][j] = 0.0f;
     ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        const global float *pixels[ELEMENTS];
+        const global INPUT_STORED *pixels[ELEMENTS];
         locate_pixels(ARGUMENTS, patch, chunk, pixels);
         const int taps_y = LESSER(RUN_Y, TAPS_Y - chunk / CHUNKS_X * 3);
         const int taps_x = LESSER(RUN_X, TAPS_X - chunk % CHUNKS_X * 3);
         ROLLED for (long c = 0; c < CHANNELS; c++) {
             floatv taps[SIDE][SIDE];
+#if BF16
+            // Rounded weights cannot be restored, so the filters come too: [tap][channel][feature].
+            for (int y = 0; y < taps_y; y++)
+                for (int x = 0; x < taps_x; x++) {
+                    long tap = (chunk / CHUNKS_X * 3 + y) * TAPS_X + chunk % CHUNKS_X * 3 + x;
+                    taps[y][x] = LOADV_FILTERS((tap * CHANNELS + c) * PANELS * PANEL_WIDTH + feature);
+                }
+#else
             restore_filters(panel + (chunk * CHANNEL_VECTORS * WIDTH + c) * VECTORS, taps);
+#endif
             ROLLED for (int y = 0; y < taps_y; y++)
                 ROLLED for (int x = 0; x < taps_x; x++)
                     EACH_OUTPUT(i, j)
-                        sums[i][j] += pixels[(i + y) * SIDE_X + j + x][c] * taps[y][x];
+                        sums[i][j] += load_channel(pixels[(i + y) * SIDE_X + j + x], c) * taps[y][x];
             // Behind the layer that made a NaN, all channels have it, so the first may settle it.
             if (c == 0) {
                 intv is_nan = -1;

@@ -13,6 +13,18 @@
 #define DEPTH_VECTORS (CHUNKS * CHANNEL_VECTORS)
 #define DEPTH ((DEPTH_VECTORS - CHANNEL_VECTORS) * WIDTH + CHANNELS)
 
+// With BF16, what is transformed is rounded again, and multiplied in pairs of channels.
+#if BF16
+#define DEPTH_WORDS CEIL_DIVIDE(DEPTH, 2)
+typedef VECTOR(ushort) transformedv;
+// A NaN that comes from bf16 has no low bits that could carry into its sign.
+#define TRANSFORMED(x) VECTOR(convert_ushort)((VECTOR(as_uint)(x) + 0x8000u) >> 16)
+#else
+#define DEPTH_WORDS DEPTH
+typedef floatv transformedv;
+#define TRANSFORMED(x) (x)
+#endif
+
 // Along AXIS: the number of patches, and the output position of step `step` in patch `at`.
 #define PATCHES(AXIS) (CEIL_DIVIDE(OUT_##AXIS, TILE_##AXIS * DILATION_##AXIS) * DILATION_##AXIS)
 #define PLACE(at, step, AXIS) \
@@ -69,11 +81,22 @@ INLINE void restore_taps(floatv *u) {
 }
 
 // Where the channels of each pixel of one chunk of a patch start.
-INLINE void locate_pixels(PARAMETERS, Pixel patch, int chunk, const global float **pixels) {
+INLINE void locate_pixels(PARAMETERS, Pixel patch, int chunk,
+                          const global INPUT_STORED **pixels) {
     ROLLED for (int i = 0; i < ELEMENTS; i++) {
         long y = PLACE(patch.y, chunk / CHUNKS_X * 3 + i / SIDE_X, Y) - PAD_Y;
         long x = PLACE(patch.x, chunk % CHUNKS_X * 3 + i % SIDE_X, X) - PAD_X;
-        const global float *pixel = input + INPUT_PIXEL(PIXEL_INDEX(patch.image, 0, y, x, IN));
-        pixels[i] = INSIDE(y, IN_Y) & INSIDE(x, IN_X) ? pixel : zeros;
+        const global INPUT_STORED *pixel =
+            input + INPUT_PIXEL(PIXEL_INDEX(patch.image, 0, y, x, IN));
+        pixels[i] = INSIDE(y, IN_Y) & INSIDE(x, IN_X) ? pixel : (const global INPUT_STORED *)zeros;
     }
+}
+
+// `count` channels of a pixel, which may be stored in bf16. The other lanes are zero.
+INLINE floatv load_channels(const global INPUT_STORED *input, int count) {
+    if (count == WIDTH) return LOADV_INPUT(0);
+    float lanes[WIDTH];
+    VECTOR(vstore)((floatv)(0.0f), 0, lanes);
+    EACH_LANE(lane, count) lanes[lane] = LOAD_INPUT(lane);
+    return VECTOR(vload)(0, lanes);
 }

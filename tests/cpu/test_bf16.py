@@ -5,7 +5,12 @@ import workbench as wb
 from tests.cpu.conftest import cpu_device
 from workbench import ops
 from workbench.backends.opencl.driver import instructions
-from workbench.backends.opencl.lowered_ops import MixedConvolution, MixedMatMul, anchor_of
+from workbench.backends.opencl.lowered_ops import (
+    MixedAttention,
+    MixedConvolution,
+    MixedMatMul,
+    anchor_of,
+)
 from workbench.ir import DType, InputError
 from workbench.numerics import loss
 
@@ -44,6 +49,32 @@ def test_convolutions_sum_in_f32(cases):
     cases.check(outputs, "conv_bf16")
 
 
+def test_attention_rounds_only_its_weights(cases):
+    x, _ = narrow(cases)
+    outputs = [
+        MixedAttention(0.2)(x(2, 70, 16), x(2, 101, 16), x(2, 101, 21)),
+        MixedAttention(0.2)(x(5, 6), x(6, 8).T, x(3, 8, 4), cases.input(5, 8)),
+    ]
+    cases.check(outputs, "attention_bf16", tolerance=3e-3)
+
+
+@pytest.mark.parametrize(("tile", "tolerance"), [(2, 1e-2), (4, 2e-5)])
+def test_winograd_keeps_outliers_in_their_windows(local_cases, tile, tolerance):
+    images = local_cases.weights(1, 19, 9, 10, dtype=BF16)
+    filters = wb.constant(local_cases.weights(40, 19, 3, 5, dtype=BF16))
+    y = MixedConvolution(pads_before=(1, 2))(local_cases.given(images), filters, name="layer")
+    executable = local_cases.compile([y])
+    executable.choose_kernel("layer", "conv_winograd", tile=tile)
+    local_cases.compare(executable, [images], tolerance)
+    [clean] = executable(images)
+    images[0, 3, 4, 4] = 1e30
+    [spoilt] = executable(images)
+    is_reached = np.zeros(clean.shape, bool)
+    is_reached[:, :, 3:6, 2:7] = True
+    assert np.abs(spoilt[is_reached]).min() > 1e20
+    assert loss(spoilt[~is_reached], clean[~is_reached]) < tolerance
+
+
 def residual_network():
     rng = np.random.default_rng(0)
     x = wb.parameter("x", "f32", ("batch", 3, 8, 8))
@@ -70,7 +101,7 @@ def test_activations_are_rounded_once_as_they_are_stored(tmp_path):
     assert not any(kernel.candidate == "elementwise" for kernel in executable.kernels)
 
     wb.save(executable, tmp_path / "model.wbg")
-    loaded = wb.load(tmp_path / "model.wbg")
+    loaded = wb.load_executable(tmp_path / "model.wbg")
     assert loaded.backend.precision == "bf16"
     np.testing.assert_allclose(loaded(x)[0], y, atol=0.05)
 

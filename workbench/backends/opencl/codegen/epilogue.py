@@ -17,6 +17,7 @@ from workbench.backends.opencl.codegen import element_types
 from workbench.backends.opencl.codegen.addressing import Coordinates, lane_stride, offset_expression
 from workbench.backends.opencl.codegen.expressions import Term, expression
 from workbench.backends.opencl.codegen.launch import Code
+from workbench.backends.opencl.codegen.requantizing import with_levels
 from workbench.backends.opencl.codegen.sizes import always_divides, always_equal
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.ir import DType, Op
@@ -69,7 +70,7 @@ class Epilogue:
         code = Code(writes={"result": output})
         axes = {f"at_{coordinate}": tuple(axes) for coordinate, axes in coordinates.items()}
         lanes, function = f"at_{along}", name.lower()
-        writer = _Writer(self, code, output, axes, lanes, aligned)
+        writer = _Writer(self._reduced(), code, output, axes, lanes, aligned)
         guard = []
         if ragged and width > 1:
             extent = math.prod(output.shape[axis] for axis in axes[lanes])
@@ -81,6 +82,18 @@ class Epilogue:
         names = ", ".join(["value"] * (writer.passed is not None) + list(axes))
         code.text += f"#define {name}({names}) {function}(ARGUMENTS, {names})\n"
         return code
+
+    def _reduced(self) -> Epilogue:
+        """The same values from cheaper steps, without those that nothing reads any more."""
+        first = len(self.operands)
+        steps = dict(enumerate(with_levels(self.operands, self.steps), first))
+        read = {first + len(steps) - 1}
+        for position in reversed(steps):
+            read.update(steps[position].operands if position in read else ())
+        kept = [position for position in steps if position in read]
+        place = {old: new for new, old in enumerate([*range(first), *kept])}.__getitem__
+        moved = (steps[at]._replace(operands=tuple(map(place, steps[at].operands))) for at in kept)
+        return Epilogue(self.operands, tuple(moved))
 
 
 def as_operand(tensor: TensorView) -> TensorView | np.ndarray:

@@ -17,6 +17,7 @@ import numpy as np
 from workbench import ops
 from workbench.backends.opencl.codegen import element_types
 from workbench.backends.opencl.codegen.launch import Code
+from workbench.backends.opencl.codegen.requantizing import Levels
 from workbench.ir import DType, Op
 
 
@@ -211,6 +212,8 @@ def expression(
         if element_types.is_narrow_float(dtype):
             code.include("common/narrow_floats.cl")
         return element_types.converted(operands[0].text, operands[0].dtype, dtype, width)
+    if isinstance(op, Levels):
+        return op.template(dtype).format(operands[0].text, **_fields(op, operands, width))
     form = overrides.get(type(op)) or EXPRESSIONS[type(op)]
     form = form(op, *operands) if callable(form) else form
     if isinstance(form, ByLane):

@@ -76,7 +76,7 @@ class _Grouper:
     def _grown(self, root: Node) -> list[int]:
         graph = self._graph
         epilogue: set[int] = set()
-        anchor: list[int] = []
+        producers: list[Node] = []  # that take an epilogue; the first becomes the anchor
         tensors: set[Ref] = set()
         # The latest node comes first, so that all of a node's users are settled before it is.
         pending = [-self._position[root.id]]
@@ -88,7 +88,8 @@ class _Grouper:
             ):
                 continue
             if not is_elementwise(node.op):
-                anchor = anchor or ([node.id] if self._takes_an_epilogue(node) else [])
+                if node not in producers and self._takes_an_epilogue(node):
+                    producers.append(node)
                 continue
             read = (tensors - {Ref(node.id)}) | {r for r in node.inputs if not self._is_literal(r)}
             if len(read) <= _MOST_TENSORS:
@@ -96,7 +97,25 @@ class _Grouper:
                 tensors = read
                 for ref in node.inputs:
                     heapq.heappush(pending, -self._position[ref.node])
-        return [*anchor, *epilogue]
+        for other in producers[1:]:
+            epilogue.difference_update(self._narrowing_chain(other, root))
+        return [*(node.id for node in producers[:1]), *epilogue]
+
+    def _narrowing_chain(self, producer: Node, root: Node) -> list[int]:
+        """The ops up to the last that leaves fewer bytes to store than `producer` does alone.
+
+        They are better off as its own epilogue, as when two quantized layers meet in an Add.
+        """
+        graph, node, chain, length = self._graph, producer, [], 0
+        while len(users := graph.dependents(node)) == 1 and users[0] is not root:
+            sources = {ref.node for ref in users[0].inputs} - {node.id}
+            if not all(isinstance(graph.nodes[id].op, Constant) for id in sources):
+                break
+            node = users[0]
+            chain.append(node.id)
+            if node.type.dtype.itemsize < producer.type.dtype.itemsize:
+                length = len(chain)
+        return chain[:length]
 
     def why_apart(self, node: Node, user: Node) -> str:
         """Why the elementwise `user` of a grouped graph's `node` runs in another kernel."""

@@ -17,6 +17,7 @@ from workbench.backends.opencl.kernels.cpu import (  # noqa: F401 (they register
     overlap_add,
     projection,
     recurrent,
+    reorder,
     rows,
     sliding,
     winograd,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from workbench import ops
 from workbench.backends.opencl.codegen.addressing import offset_macro
 from workbench.backends.opencl.codegen.launch import Launch
-from workbench.backends.opencl.codegen.sizes import always_equal, ceil_div, varies
+from workbench.backends.opencl.codegen.sizes import always_divides, always_equal, ceil_div, varies
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.operands import (
     as_f32,
@@ -26,9 +26,12 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
     task_launch,
 )
 from workbench.backends.opencl.kernels.cpu.tiles import (
+    CACHED_BYTES,
+    WORD_BYTES,
     Tile,
     choose_tile,
     packed_panels,
+    takes_all_panels,
     tiles_a_task,
 )
 from workbench.backends.opencl.kernels.cpu.windows import Window, check_images
@@ -37,6 +40,7 @@ from workbench.backends.opencl.plan.candidates import Priority, Site
 from workbench.ir import DType
 
 FEW_CHANNELS = 8  # up to this many, the run of one tap is too short to pay for its addressing
+_MOST_PARTS = 17  # their sums are added plainly, so they must be few
 
 
 def with_bias(site: Site) -> Site:
@@ -101,20 +105,34 @@ def direct_launch(
     groups: int,
     window: Window,
     tile: Tile,
+    padding: TensorView | None = None,
 ) -> Launch:
-    """Convolve the matrix `pixels`, which has a row of words for each pixel."""
+    """Convolve the matrix `pixels`, which has a row of words for each pixel.
+
+    `padding` is a line of taps of what lies outside the images, if that is not zeros.
+    """
     count, features = site.output.shape[0], site.output.shape[1] // groups
-    words = pixels.shape[1] // groups
+    words, rows = pixels.shape[1] // groups, count * math.prod(window.outputs)
+    depth, phases = math.prod(window.taps) * words, math.prod(window.spacing)
     is_padded = window.is_padded or window.is_spaced
     is_pointwise = not is_padded and all(always_equal(n, 1) for n in window.taps + window.strides)
-    most_tiles = tiles_a_task(site, math.prod(window.taps) * groups * words * features)
+    has_adjacent_taps = (
+        groups == 1 and pixels.is_contiguous and window.dilations[-1] == 1 and phases == 1
+    )
     run = words
-    if groups == 1 and pixels.is_contiguous and window.dilations[-1] == 1 and not is_padded:
+    if has_adjacent_taps and not is_padded:
         run, window = words * window.taps[-1], replace(window, taps=(*window.taps[:-1], 1))
-    phases = math.prod(window.spacing)
-    tiles = ceil_div(count * math.prod(window.outputs), phases * tile.rows)
-    tasks_a_block = phases * groups * tile.panels(features)
-    blocks = balanced_blocks(site.device, tiles, most_tiles, tasks_a_block)
+    if not is_pointwise:
+        tile = tile.within_lines(window.outputs[-1])
+    panels = groups * tile.panels(features)
+    is_cached = takes_all_panels(site, rows, depth, groups * features)
+    most_tiles = tiles_a_task(site, depth * groups * features)
+    parts = 1 if is_cached else _parts(window, run, tile)
+    tasks_a_block = phases * (1 if is_cached else panels)
+    blocks = balanced_blocks(
+        site.device, ceil_div(rows, phases * tile.rows), most_tiles, tasks_a_block
+    )
+    zeros = filled(run * window.taps[-1] if is_padded else 1) if padding is None else padding
     return task_launch(
         "conv",
         site.device,
@@ -122,12 +140,18 @@ def direct_launch(
         tile.width,
         {
             **tile.defines,
-            **summing(run * math.prod(window.taps) // phases if pixels.dtype.is_float else 0),
+            **(tile.edge_defines(rows) if phases == 1 else {}),
+            **summing(depth // (phases * parts) if pixels.dtype.is_float else 0),
             "INTEGERS": pixels.dtype.is_integer,
             "POINTWISE": is_pointwise,
             "PADDED": is_padded,
+            "ADJACENT_TAPS": has_adjacent_taps,
+            "WHOLE_LINES": phases == 1 and always_divides(tile.rows, window.outputs[-1]),
+            "CACHED_WEIGHTS": is_cached,
+            "PARTS": parts,
+            "MOST_TILES": most_tiles,
         },
-        reads={"input": pixels, "weights": weights, "zeros": filled(run if is_padded else 1)},
+        reads={"input": pixels, "weights": weights, "zeros": zeros},
         sizes={
             **window.sizes,
             **pixel_sizes(pixels),
@@ -137,8 +161,23 @@ def direct_launch(
             "FEATURES": features,
             "RUN": run,
             "BLOCKS": blocks,
+            "TASK_PANELS": panels if is_cached else 1,
         },
         code=finish_code(site, [1], tile.width),
+    )
+
+
+def _parts(window: Window, run: int, tile: Tile) -> int:
+    """Into how many parts a panel is cut, so that one stays cached while the next is fetched."""
+    if varies(run, *window.taps) or window.is_spaced:
+        return 1
+    lines, taps = math.prod(window.taps[:-1]), math.prod(window.taps)
+    wanted = ceil_div(taps * run * tile.panel_width * WORD_BYTES, CACHED_BYTES // 2)
+    if lines == 1 and (taps > 1 or window.is_padded):
+        return 1
+    whole = run if lines == 1 else lines
+    return next((n for n in range(wanted, _MOST_PARTS) if whole % n == 0), None) or (
+        lines if lines < _MOST_PARTS else 1
     )
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from workbench import ops
 from workbench.backends.opencl.codegen.addressing import offset_expression
 from workbench.backends.opencl.codegen.launch import Code, Launch
+from workbench.backends.opencl.codegen.sizes import always_equal
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.convolutions import direct_launch
 from workbench.backends.opencl.kernels.cpu.matmul import product_launch
@@ -114,7 +115,9 @@ def _convolve(op: IntegerConvolution, site: Site, per_word: int) -> list[Launch]
     if per_word == _QUADS and (declined := _unsuitable_for_quads(site, tile)):
         return declined
     zero_point, launches = _data_zero(site, images.shape[:1]), []
-    is_ready = images.lies_as(channels_last(images.rank)) and not window.is_padded and groups == 1
+    zero, padding = _fixed(zero_point), None
+    is_ready = images.lies_as(channels_last(images.rank)) and groups == 1
+    is_ready = is_ready and not (window.is_padded and zero is None)
     pixels = _as_quads(pixel_rows(site, images)) if is_ready and per_word == _QUADS else None
     if pixels is None:
         staging, pixels = stage(
@@ -122,6 +125,9 @@ def _convolve(op: IntegerConvolution, site: Site, per_word: int) -> list[Launch]
         )
         window = window.padded()
         launches.append(staging)
+    elif window.is_padded:
+        line = np.full(channels * window.taps[-1], zero, np.uint8)
+        padding = TensorView.of_array(line.view(np.int32))
 
     def pack(*arrays: np.ndarray) -> np.ndarray:
         grouped = _centred_filters(*arrays).reshape(groups, features, channels, -1)
@@ -130,7 +136,7 @@ def _convolve(op: IntegerConvolution, site: Site, per_word: int) -> list[Launch]
 
     key = ("filter words", per_word, groups, tile.panel_width)
     packed = site.pack(_weights(site), key, pack, DType.i32)
-    convolution = direct_launch(site, pixels, packed, groups, window, tile)
+    convolution = direct_launch(site, pixels, packed, groups, window, tile, padding)
     if per_word == _QUADS:
         convolution = _on_quads(convolution, site, zero_point, _centred_filters)
     return [*launches, convolution]
@@ -166,13 +172,23 @@ def _on_quads(
 
 def _zero_macro(zero_point: TensorView | None, shift: int = 0) -> Code:
     """Define DATA_ZERO(row) as the first operand's zero point, plus `shift`."""
-    code, zero = Code(), str(shift)
-    if zero_point is not None:
+    code, fixed = Code(), _fixed(zero_point)
+    zero = str(shift + (fixed or 0))
+    if zero_point is not None and fixed is None:
         code.reads["zero_point"] = zero_point
         rows = {"(row)": range(zero_point.rank)}
         zero += f" + zero_point[{offset_expression(code, 'zero_point', zero_point, rows)}]"
     code.text = f"#define DATA_ZERO(row) ({zero})\n"
     return code
+
+
+def _fixed(zero_point: TensorView | None) -> int | None:
+    """The zero point, if it is one number that no call changes."""
+    if zero_point is None:
+        return 0
+    if not (zero_point.is_constant and all(always_equal(step, 0) for step in zero_point.strides)):
+        return None
+    return int(np.asarray(replace(zero_point, shape=(), strides=()).value))
 
 
 def _as_quads(matrix: TensorView) -> TensorView | None:

@@ -24,6 +24,7 @@ from workbench.backends.opencl.kernels.cpu.tiles import (
     Tile,
     choose_tile,
     packed_panels,
+    takes_all_panels,
     tiles_a_task,
 )
 from workbench.backends.opencl.kernels.sums import summing
@@ -82,6 +83,7 @@ def product_launch(
     columns = site.output.shape[-1] if has_columns else 1
     rows, depth = left.shape[-2:]
     batch = _batch_shape(site, left, right)
+    is_cached = is_packed and not batch and takes_all_panels(site, rows, depth, columns)
     if is_packed:
         most_tiles = tiles_a_task(site, depth * columns)
         whole = CACHED_BYTES // (tile.panel_width * WORD_BYTES)
@@ -89,7 +91,9 @@ def product_launch(
     else:
         most_tiles = MOST_TILES
         depth_block = site.option("depth", _PRIVATE_DEPTH, among=(64, 128, 512))
-    tasks_a_block = math.prod(batch) * tile.panels(columns)
+    is_whole = not varies(depth) and depth <= depth_block
+    is_cached = is_cached and is_whole
+    tasks_a_block = math.prod(batch) * (1 if is_cached else tile.panels(columns))
     blocks = balanced_blocks(site.device, ceil_div(rows, tile.rows), most_tiles, tasks_a_block)
     sizes = {"M": rows, "K": depth, "N": columns, "BLOCKS": blocks}
     sizes |= {"LEFT_ROW_STRIDE": left.strides[-2], "LEFT_DEPTH_STRIDE": left.strides[-1]}
@@ -102,12 +106,14 @@ def product_launch(
         tile.width,
         {
             **tile.defines,
+            **tile.edge_defines(rows),
             **summing(depth if left.dtype.is_float else 0),
             "INTEGERS": left.dtype.is_integer,
             "PRIVATE_PANEL": not is_packed,
             "MOST_TILES": most_tiles,
             "DEPTH_BLOCK": depth_block,
-            "ONE_DEPTH_BLOCK": not varies(depth) and depth <= depth_block,
+            "ONE_DEPTH_BLOCK": is_whole,
+            "CACHED_WEIGHTS": is_cached,
         },
         reads={"left": left, "right": right},
         sizes=sizes,

@@ -18,6 +18,8 @@ from workbench.backends.opencl.passes.layouts import channels_last
 from workbench.backends.opencl.plan.candidates import Site
 from workbench.ir import DType, Layout, Op
 
+_CACHE_LINE = 64
+
 
 def as_f32(site: Site, tensor: TensorView) -> TensorView:
     """`tensor` as it lies if it is of f32, and else a widened copy."""
@@ -108,12 +110,18 @@ def finish_code(site: Site, column_axes: Sequence[int], width: int) -> list[Code
     vector = site.store("FINISH", coordinates, "column", width, expressions=VECTOR_EXPRESSIONS)
     prefetch = Code()
     spelt = {"(row)": row_axes, "(column)": column_axes}
-    fetches = [
-        f"PREFETCH({name} + {offset_expression(prefetch, f'ahead_{name}', tensor, spelt)})"
+    fetched = {
+        name: tensor
         for name, tensor in {**vector.reads, **vector.writes}.items()
         if tensor.shape == site.output.shape and _has_adjacent(tensor, column_axes)
+    }
+    fetches = [
+        f"PREFETCH({name} + {offset_expression(prefetch, f'ahead_{name}', tensor, spelt)})"
+        for name, tensor in fetched.items()
     ]
+    widest = max((tensor.dtype.itemsize for tensor in fetched.values()), default=1)
     prefetch.text = f"#define PREFETCH_FINISH(row, column) {'; '.join(fetches)}\n"
+    prefetch.text += f"#define PREFETCH_COLUMNS {_CACHE_LINE // widest}\n"
     is_long = any(type(step.op) in VECTOR_EXPRESSIONS for step in site.epilogue.steps)
     prefetch.text += f"#define LONG_EPILOGUE {int(is_long)}\n"
     return [FUNCTIONS, vector, site.store("FINISH_ONE", coordinates), prefetch]

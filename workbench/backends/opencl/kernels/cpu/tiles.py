@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from workbench.backends.opencl.codegen.sizes import ceil_div, round_up, varies
+from workbench.backends.opencl.codegen.sizes import always_divides, ceil_div, round_up, varies
 from workbench.backends.opencl.device_info import DeviceInfo
 from workbench.backends.opencl.kernels.cpu.tasks import vector_width
 from workbench.backends.opencl.plan.candidates import Site
@@ -22,6 +22,7 @@ _ALIGNMENT = 128  # bytes
 _MOST_ROWS = 8  # each row takes a general register for its address
 _MOST_VECTORS = 5
 WIDEST_PANEL = _MOST_VECTORS * 16
+_TYPICAL_ROWS = 256  # where their number varies
 _COST_OF_A_LOAD = 0.25  # in multiply-adds
 
 
@@ -40,6 +41,18 @@ class Tile:
     @property
     def defines(self) -> dict[str, int]:
         return {"ROWS": self.rows, "VECTORS": self.vectors}
+
+    def edge_defines(self, rows: int) -> dict[str, int]:
+        """The tile for what is left of so many rows, if that is the same in every call."""
+        if varies(rows):
+            return {}
+        return {"EDGE_ROWS": rows % self.rows or 1, "HAS_EDGE": rows % self.rows > 0}
+
+    def within_lines(self, length: int) -> Tile:
+        """With a row less, if tiles then never pass the end of a line of so many pixels."""
+        is_better = self.rows == _MOST_ROWS and not always_divides(self.rows, length)
+        fits = is_better and always_divides(self.rows - 1, length) and self.vectors > 1
+        return replace(self, rows=self.rows - 1) if fits else self
 
     def panels(self, columns: int) -> int:
         return ceil_div(columns, self.panel_width)
@@ -63,6 +76,21 @@ def choose_tile(site: Site, rows: int, columns: int, most_vectors: int = _MOST_V
 
     choices = range(1, min(registers // 5, most_vectors) + 1)
     return tile(site.option("vectors", min(choices, key=cost), among=choices))
+
+
+def takes_all_panels(site: Site, rows: int, depth: int, columns: int) -> bool:
+    """Whether a task should take each tile of its rows through all the panels.
+
+    That streams the activations once and in order, and suits weights that are small beside them.
+    """
+    if varies(depth, columns):
+        return False
+    typical = _TYPICAL_ROWS if varies(rows) else rows
+    weights = depth * columns
+    is_small = weights * WORD_BYTES <= CACHED_BYTES // 2 and 2 * weights < typical * (
+        depth + columns
+    )
+    return site.option("all_panels", is_small, among=(False, True))
 
 
 def tiles_a_task(site: Site, weight_words: int) -> int:

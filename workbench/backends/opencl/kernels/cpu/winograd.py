@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from workbench.backends.opencl.kernels.cpu.operands import (
     pixel_rows,
     pixel_sizes,
 )
+from workbench.backends.opencl.kernels.cpu.pairs import on_pairs, pair_panels
 from workbench.backends.opencl.kernels.cpu.staging import along_axes
 from workbench.backends.opencl.kernels.cpu.tasks import (
     balanced_blocks,
@@ -29,6 +31,7 @@ from workbench.backends.opencl.kernels.cpu.tasks import (
 from workbench.backends.opencl.kernels.cpu.tiles import CACHED_BYTES, WORD_BYTES, Tile, choose_tile
 from workbench.backends.opencl.kernels.cpu.windows import Extents, Window, check_images
 from workbench.backends.opencl.kernels.sums import summing
+from workbench.backends.opencl.lowered_ops import MixedConvolution
 from workbench.backends.opencl.plan.candidates import Declined, Site
 from workbench.ir import DType
 
@@ -38,7 +41,9 @@ _POINTS = {2: (1.0,), 4: (0.625, 1.5)}
 
 # The costs that decide the size of tile, in multiply-adds.
 _COST_OF_TRANSFORM = {1: 7, 2: 24}  # of an element, for a channel or feature, along so many axes
-_COST_OF_FETCH = 11  # of one weight, from memory
+_COST_OF_FETCH = 11  # of a word of weights, from memory
+_COST_OF_LONG_FETCH = 32  # for large filters where AVX-512 has sped up all but the memory
+_BF16_TILE = 2  # Tiles of 4 would amplify the rounding of bf16 too much, so they multiply in f32.
 _LARGEST_COST_SHARE = 0.85  # of direct convolution's, which rounds less and has smaller weights
 _TYPICAL_EXTENTS = {1: 128, 2: 32}  # by the number of axes, for those that vary
 
@@ -67,7 +72,7 @@ class _Patching(NamedTuple):
         return math.prod(ceil_div(extent, tile * step) * step for extent, tile, step in axes)
 
 
-@task_kernel(ops.Convolution, check=check_images)
+@task_kernel(ops.Convolution, MixedConvolution, check=check_images)
 def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
     """Winograd's minimal filtering: up to 4 times fewer products, and half along one axis."""
     images, filters = site.inputs[:2]
@@ -76,12 +81,13 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
     if not (filters.is_constant and is_plain and len(window.taps) <= 2 and max(window.taps) >= 3):
         return Declined("it takes constant 1D or 2D filters of 3 taps or more, no stride or groups")
     features, channels = filters.shape[:2]
-    costs = _cost_shares(site.device, window, images.shape[0], channels, features)
+    is_mixed = isinstance(op, MixedConvolution)
+    costs = _cost_shares(site.device, window, images.shape[0], channels, features, is_mixed)
     size = site.option("tile", min(costs, key=costs.__getitem__), among=costs)
     if costs[size] > _LARGEST_COST_SHARE and "tile" not in site.options:
         return Declined("the images have too few pixels or channels to repay the transforms")
 
-    patching = _Patching.of(window.taps, size)
+    patching, has_pairs = _Patching.of(window.taps, size), is_mixed and size == _BF16_TILE
     elements, chunks = patching.elements, math.prod(patching.chunks)
     patches_an_image = patching.patches(window.outputs, window.dilations)
     patches = images.shape[0] * patches_an_image
@@ -96,14 +102,26 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
         most_patches = 2 * ceil_div(ceil_div(patches, 2), blocks)
     workers = computed(min, site.device.compute_units, blocks * panels)
     pitch = chunks * round_up(channels, tile.width)
-    pixels = pixel_rows(site, images)
-    weights = site.pack(
-        filters,
-        ("winograd panels", size, tile.width, tile.vectors),
-        lambda array: _transformed_filters(array, patching, tile),
-        DType.f32,
-    )
-    return task_launch(
+    pixels = pixel_rows(site, images.as_bits() if is_mixed else images)
+    pixels = replace(pixels, dtype=DType.bf16) if is_mixed else pixels
+
+    def pack(array: np.ndarray) -> np.ndarray:
+        panels = _transformed_filters(array, patching, tile)
+        if not has_pairs:
+            return panels
+        matrices = panels.reshape(*panels.shape[:2], -1, tile.panel_width)
+        return pair_panels(matrices.astype(array.dtype), tile.panel_width)
+
+    key = ("winograd panels", size, tile.width, tile.vectors, has_pairs)
+    reads = {"weights": site.pack(filters, key, pack, DType.f32)}
+    if has_pairs:
+        spare = [(0, 0)] * (filters.rank - 1) + [(0, -features % tile.panel_width)]
+        reads["filters"] = site.pack(
+            filters.transposed((*range(2, filters.rank), 1, 0)),
+            ("features last", tile.panel_width),
+            lambda array: np.ascontiguousarray(np.pad(array, spare)),
+        )
+    launch = task_launch(
         "winograd",
         site.device,
         workers,
@@ -111,6 +129,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
         {
             **tile.defines,
             **summing(chunks * channels),
+            "BF16": has_pairs,
             "TILE": size,
             **along_axes("TILE", patching.tiles, 1),
             **along_axes("CHUNKS", patching.chunks, 1),
@@ -118,11 +137,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
             "FAR": _POINTS[size][-1],
             "MOST_PATCHES": most_patches,
         },
-        reads={
-            "input": pixels,
-            "weights": weights,
-            "zeros": filled(channels),
-        },
+        reads={"input": pixels, "zeros": filled(channels), **reads},
         writes={
             "scratch": site.scratch(
                 DType.f32, (workers, elements, most_patches * pitch + tile.width)
@@ -138,27 +153,34 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
         },
         code=finish_code(with_bias(site), [1], tile.width),
     )
+    return on_pairs(launch, site.device) if has_pairs else launch
 
 
 def _cost_shares(
-    device: DeviceInfo, window: Window, images: int, channels: int, features: int
+    device: DeviceInfo, window: Window, images: int, channels: int, features: int, is_mixed: bool
 ) -> dict[int, float]:
     """For each size of tile, its modelled cost over that of direct convolution."""
     # The choice must not change from call to call, so what varies is taken as typical.
     typical = _TYPICAL_EXTENTS[len(window.taps)]
     extents = tuple(typical if varies(extent) else extent for extent in window.outputs)
     images = 1 if varies(images) else images
-    pixels = max(images * math.prod(extents), _COST_OF_FETCH)
-    direct = math.prod(window.taps) * channels * features * pixels
+    weights = math.prod(window.taps) * channels * features
+    is_starved = vector_width(device) == 16 and weights * WORD_BYTES > CACHED_BYTES
+    fetch = _COST_OF_LONG_FETCH if is_starved else _COST_OF_FETCH
+    pixels = max(images * math.prod(extents), fetch)
+    direct = weights * pixels / (2 if is_mixed else 1)
 
-    def cost(patching: _Patching) -> int:
+    def cost(size: int) -> float:
+        patching = _Patching.of(window.taps, size)
         patches = images * patching.patches(extents, window.dilations)
         depth = patching.depth(channels, vector_width(device, features))
-        products = depth * features * max(patches, _COST_OF_FETCH)
+        products = (
+            depth * features * max(patches, fetch) / (2 if is_mixed and size == _BF16_TILE else 1)
+        )
         transform = _COST_OF_TRANSFORM[sum(tile > 1 for tile in patching.tiles)]
         return patching.elements * (products + patches * (depth + features) * transform)
 
-    return {size: cost(_Patching.of(window.taps, size)) / direct for size in _POINTS}
+    return {size: cost(size) / direct for size in _POINTS}
 
 
 def _filter_transform(size: int, taps: int, chunks: int) -> np.ndarray:
