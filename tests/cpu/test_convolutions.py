@@ -231,3 +231,24 @@ def test_random_gradients(cases, seed):
         outputs.append(convolution_backprop_data(filters, delta, x.shape, **window))
         outputs.append(convolution_backprop_filters(x, delta, filters.shape, **window))
     cases.compare(cases.compile(outputs), cases.arrays)
+
+
+def test_large_filters_in_parts_and_small_ones_all_at_once(local_cases):
+    x, w = local_cases.input, local_cases.weights
+    outputs = [
+        ops.convolution(x(1, 400, 5, 9), w(64, 400, 3, 3), strides=2, padding=1),
+        ops.convolution(x(1, 3000, 3, 5), w(64, 3000, 1, 1), strides=(1, 2)),
+        ops.convolution(x(2, 10, 11, 28), w(96, 10, 3, 3), strides=2, padding=1),
+        ops.convolution(x(1, 20, 15, 15), w(140, 10, 1, 1), groups=2),
+    ]
+    kernels = local_cases.check(outputs, "conv_direct").kernels
+    sources = [kernel.source for kernel in kernels if kernel.candidate == "conv_direct"]
+    assert sum("#define CACHED_WEIGHTS 1" in source for source in sources) == 2
+
+
+def test_channel_shuffles(cases):
+    outputs = []
+    for groups, length in [(4, 34), (3, 16), (2, 5)]:
+        images = cases.input(2, 3, 5, groups, length).transpose(0, 1, 2, 4, 3)
+        outputs.append(Reorder()(images))
+    cases.check(outputs, "reorder_interleaving", tolerance=0)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 import workbench as wb
 from workbench import ops
@@ -88,3 +89,44 @@ def test_dynamic_quantization(cases):
     executable = cases.compile([y for x in inputs for y in dynamic_quantize(x)])
     cases.compare(executable, cases.arrays, tolerance=0)
     assert {kernel.candidate for kernel in executable.kernels} == {"dynamic_quantize_vectors"}
+
+
+def test_padding_with_a_fixed_zero_point_needs_no_copy(local_cases):
+    x, w = local_cases.input, local_cases.weights
+    images = x(2, 9, 14, 12, dtype="u1").transpose(0, 3, 1, 2)
+    y = integer_convolution(images, w(32, 12, 3, 3, dtype="i1"), 77, 0, 1, 1)
+    executable = local_cases.check([y.transpose(0, 2, 3, 1)], best_of(local_cases, "conv"))
+    assert len(executable.kernels) == (1 if best_of(local_cases, "conv") == "conv_bytes" else 2)
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [("u1", 0), ("u1", 131), ("i1", -7)])
+def test_quantizing_without_a_division_gives_the_same_bits(local_cases, dtype, zero):
+    limits, outputs, expected = np.iinfo(dtype), [], []
+    for scale in np.float32([1, 0.066117354, 3, 1.9999999, 7e-9, 1e-25]):
+        ties = (np.arange(-300, 300, dtype=np.float32) + 0.5) * scale
+        near = [(ties.view(np.int32) + step).view(np.float32) for step in range(-2, 3)]
+        x = np.concatenate([*near, np.float32([np.inf, -np.inf, 3e38, -0.0, 1e-44, np.nan])])
+        with np.errstate(all="ignore"):
+            levels = np.nan_to_num(np.clip(np.rint(x / scale) + zero, limits.min, limits.max))
+        point = np.array(zero, dtype)
+        quantized = (ops.quantize(local_cases.given(x), scale, point) for _ in range(2))
+        outputs += [next(quantized), ops.dequantize(next(quantized), scale, point)]
+        expected += [levels.astype(dtype), (levels - zero) * scale]
+    executable = local_cases.compile(outputs)
+    for got, wanted in zip(executable(*local_cases.arrays), expected, strict=True):
+        np.testing.assert_array_equal(got, wanted)
+    assert "rint(" not in executable.kernels[2].source
+
+
+def test_quantized_layers_that_meet_in_a_sum_each_store_bytes(local_cases):
+    x, w = local_cases.input, local_cases.weights
+
+    def layer():
+        sums = integer_matmul(x(5, 8, dtype="u1"), w(8, 16, dtype="i1"))
+        levels = ops.quantize(ops.convert(sums, "f32"), np.float32(300), np.uint8(100))
+        return ops.dequantize(levels, np.float32(0.5), np.uint8(100))
+
+    executable = local_cases.compile([layer() + layer()])
+    local_cases.compare(executable, local_cases.arrays, tolerance=0)
+    stored = {kernel.node.id: str(kernel.node.type.dtype) for kernel in executable.kernels}
+    assert list(stored.values()) == ["u8", "f32"]
