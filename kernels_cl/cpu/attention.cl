@@ -87,7 +87,8 @@ INLINE void prefetch_rows(Matrix matrix, int rows, int length) {
         for (int d = 0; d < length; d += 16) PREFETCH(from_element(matrix, r, d).start);
 }
 
-// The share of a panel's results that is fetched while the sums from `step` of the depth on are made.
+// The share of a panel's results that is fetched while the sums from `step` of the depth on are
+// made.
 INLINE void prefetch_results(PARAMETERS, int vectors, long head, long first_query, int step) {
     const int count = CEIL_DIVIDE(vectors * WIDTH * ROWS, VALUE_DEPTH);
     const long first = first_query + step * vectors * WIDTH / VALUE_DEPTH;

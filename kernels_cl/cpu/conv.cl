@@ -6,8 +6,8 @@
 // line of taps where they follow each other in the input.
 //
 // A task takes a block of rows through TASK_PANELS panels. With one, the panel stays in the cache
-// while the rows stream past it, in PARTS along the depth if it is too large. With all of them, each
-// tile's rows are read once, and its results are written in the order in which they lie.
+// while the rows stream past it, in PARTS along the depth if it is too large. With all of them,
+// each tile's rows are read once, and its results are written in the order in which they lie.
 //
 // In a transposed convolution the input's pixels are SPACING apart, with zeros between. Output
 // pixels that far apart use the same taps. Each such *phase* is a product of its own, so that none
@@ -144,10 +144,13 @@ kernel TASK void conv(PARAMETERS) {
                 else
                     convolve_tile(ARGUMENTS, EDGE_ROWS, count, row, phase, part, channels, panel,
                                   ahead, kept);
-                ROLLED for (int r = 0; part == PARTS - 1 && r < count; r++) {
+                if (part < PARTS - 1) continue;
+                if (PHASES == 1)
+                    finish_rows(ARGUMENTS, kept, count, row, 1, base, feature, FEATURES);
+                else ROLLED for (int r = 0; r < count; r++) {
                     Pixel p = output_pixel(ARGUMENTS, row + r, phase);
-                    long at = PHASES > 1 ? PIXEL_INDEX(p.image, p.z, p.y, p.x, OUT) : row + r;
-                    finish_row(ARGUMENTS, kept + r * VECTORS, at, base, feature, FEATURES);
+                    long at = PIXEL_INDEX(p.image, p.z, p.y, p.x, OUT);
+                    finish_rows(ARGUMENTS, kept + r * VECTORS, 1, at, 0, base, feature, FEATURES);
                 }
             }
         }

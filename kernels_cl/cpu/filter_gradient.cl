@@ -54,8 +54,7 @@ kernel TASK void filter_gradient(PARAMETERS) {
     ROLLED for (int tile = 0; tile < tiles; tile++) {
         long channel = (first_tile + tile) / TAPS * ROWS, tap = (first_tile + tile) % TAPS;
         if (LONG_SUM) add_totals(ROWS, kept[tile], totals[tile]);
-        ROLLED for (int r = 0; r < ROWS && channel + r < CHANNELS; r++)
-            finish_row(ARGUMENTS, kept[tile] + r * VECTORS, (channel + r) * TAPS + tap, 0, feature,
-                       FEATURES);
+        finish_rows(ARGUMENTS, kept[tile], LESSER(ROWS, CHANNELS - channel), channel * TAPS + tap,
+                    TAPS, 0, feature, FEATURES);
     }
 }

@@ -12,14 +12,15 @@
 
 // Quads are multiplied with the data's zero point still in them.
 #if QUADS
-#define CENTRED(sums, row, column) ((sums) - DATA_ZERO(row) * VECTOR(vload)(0, column_sums + (column)))
+#define CENTRED(sums, row, column) \
+    ((sums) - DATA_ZERO(row) * VECTOR(vload)(0, column_sums + (column)))
 #else
 #define CENTRED(sums, row, column) (sums)
 #endif
 
 // One row of a panel that starts at column `start` of the `columns` that follow `base`.
-static FINISH_INLINING void finish_row(PARAMETERS, const wordv *sums, long row, long base,
-                                       long start, long columns) {
+INLINE void finish_row(PARAMETERS, const wordv *sums, long row, long base, long start,
+                       long columns) {
     int last_width = columns % PANEL_WIDTH;
     int width = last_width == 0 || start + PANEL_WIDTH <= columns ? PANEL_WIDTH : last_width;
     if (last_width != 0 && last_width < WIDTH && width == last_width) {
@@ -32,6 +33,13 @@ static FINISH_INLINING void finish_row(PARAMETERS, const wordv *sums, long row, 
         wordv vector = VECTOR(vload)(0, (const word *)sums + first);
         FINISH(CENTRED(vector, row, base + start + first), row, base + start + first);
     }
+}
+
+// The `count` rows of a stored tile, which lie `step` apart in the output.
+static FINISH_INLINING void finish_rows(PARAMETERS, const wordv *sums, int count, long row,
+                                        long step, long base, long start, long columns) {
+    ROLLED for (int r = 0; r < count; r++)
+        finish_row(ARGUMENTS, sums + r * VECTORS, row + r * step, base, start, columns);
 }
 
 // A tile touches a few lines of each of several rows, which the processor does not foresee.

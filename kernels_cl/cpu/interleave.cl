@@ -3,21 +3,13 @@
 
 #include "cpu/vector.cl"
 
-// Vector `part` of the RUNS that the vectors of `runs` make when they are interleaved.
-INLINE floatv interleaved(const floatv runs[RUNS], int part) {
-    const intv places = LANE_NUMBERS + part * WIDTH;
-    floatv result = 0.0f;
-    UNROLL for (int run = 0; run < RUNS; run++)
-        result = places % RUNS == run ? shuffle(runs[run], VECTOR(as_uint)(places / RUNS)) : result;
-    return result;
-}
-
 kernel TASK void interleave(PARAMETERS) {
     EACH_OF_SHARE(row, ROW_COUNT) EACH_WHOLE_VECTOR_OF(LENGTH, {
         floatv runs[RUNS];
         UNROLL for (int run = 0; run < RUNS; run++)
             runs[run] = VECTOR(vload)(0, input + INPUT_OFFSET(row, run) + start);
         UNROLL for (int part = 0; part < RUNS; part++)
-            VECTOR(vstore)(interleaved(runs, part), part, result + RESULT_OFFSET(row) + start * RUNS);
+            VECTOR(vstore)(interleaved(runs, RUNS, part), part,
+                           result + RESULT_OFFSET(row) + start * RUNS);
     });
 }

@@ -4,8 +4,8 @@
 // cache, DEPTH_BLOCK steps at a time, while the rows stream past it. Constant weights were packed
 // as panels at compile time; any other right operand is packed here, a piece at a time.
 //
-// With CACHED_WEIGHTS a task takes each of its tiles through all the panels instead, so that the rows
-// are read once, and the results are written in the order in which they lie.
+// With CACHED_WEIGHTS a task takes each of its tiles through all the panels instead, so that the
+// rows are read once, and the results are written in the order in which they lie.
 
 #include "cpu/finish_tile.cl"
 #include "cpu/panel.cl"
@@ -52,8 +52,7 @@ kernel TASK void matmul(PARAMETERS) {
                 multiply_some_rows(VECTORS, end_row - row, from_element(rows, row, k),
                                    panel + p * K * VECTORS, depth, ahead, k > 0, sums, totals);
                 if (LONG_SUM && is_last) add_totals(count, sums, totals);
-                ROLLED for (int r = 0; is_last && r < count; r++)
-                    finish_row(ARGUMENTS, sums + r * VECTORS, batch * M + row + r, 0, start, N);
+                if (is_last) finish_rows(ARGUMENTS, sums, count, batch * M + row, 1, 0, start, N);
             }
         }
     }

@@ -1,5 +1,5 @@
-// Packing bf16 matrices that are not constant as panels of pairs: [matrix][panel][pair][COLUMN_RUN].
-// What lies past the depth or the last column is zero.
+// Packing bf16 matrices that are not constant as panels of pairs:
+// [matrix][panel][pair][COLUMN_RUN]. What lies past the depth or the last column is zero.
 
 #include "cpu/vector.cl"
 
@@ -23,7 +23,8 @@ kernel TASK void pack_pairs(PARAMETERS) {
                 VECTOR(vstore)((low | high << 16) & kept, 0, target + c);
             }
             for (; c < count; c++)
-                target[c] = (first[c * COLUMN_STRIDE] | (uint)second[c * COLUMN_STRIDE] << 16) & kept;
+                target[c] =
+                    (first[c * COLUMN_STRIDE] | (uint)second[c * COLUMN_STRIDE] << 16) & kept;
             for (; c < COLUMN_RUN; c++) target[c] = 0;
         }
     }

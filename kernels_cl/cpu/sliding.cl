@@ -30,17 +30,28 @@ INLINE floatv spread(floatv groups, int channel) {
 
 #if DEPTHWISE
 #define COMBINE(sum, x, tap) fma(x, VECTOR(vload)(0, weights + (tap) * CHANNELS + channel), sum)
+#elif MAXIMUM && INTEGERS
+#define COMBINE(sum, x, tap) GREATER(sum, x)
 #elif MAXIMUM
 #define COMBINE(sum, x, tap) maximum(sum, x)
 #else
 #define COMBINE(sum, x, tap) (sum + x)
 #endif
 
-// Bytes are centred and summed as floats.
+// Bytes are centred and combined as floats. Their padding is known here unless the zero point
+// varies.
 #if INTEGERS
 #define CENTRED(pixel) (VECTOR(convert_float)(VECTOR(vload)(0, pixel)) - (float)DATA_ZERO(0))
+#if KNOWN_PADDING
+#define ELEMENT(pixel, is_inside) CENTRED(is_inside ? pixel : outside)
+#else
 #define ELEMENT(pixel, is_inside) (CENTRED(is_inside ? pixel : input) * (is_inside ? 1.0f : 0.0f))
-#define RESULT VECTOR(convert_int)
+#endif
+#if MAXIMUM
+#define RESULT(x) JOIN(convert_, INPUT_VECTOR)(JOIN(VECTOR(convert_int), _rte)(x))
+#else
+#define RESULT JOIN(VECTOR(convert_int), _rte)
+#endif
 #else
 #define ELEMENT(pixel, is_inside) load_groups(is_inside ? pixel : outside)
 #define RESULT
@@ -59,7 +70,7 @@ INLINE floatv spread(floatv groups, int channel) {
 INLINE void slide_tile(PARAMETERS, Pixel first, long channel) {
     floatv sums[PIXELS], totals[PIXELS];
     int terms = 0;
-    UNROLL for (int p = 0; p < PIXELS; p++) sums[p] = totals[p] = outside[0];
+    UNROLL for (int p = 0; p < PIXELS; p++) sums[p] = totals[p] = MAXIMUM ? outside[0] : 0.0f;
     ROLLED for (int line = 0; line < TAPS_Z * TAPS_Y; line++) {
         long z = SOURCE(first.z, line / TAPS_Y, Z), y = SOURCE(first.y, line % TAPS_Y, Y);
         if (!HAS_DATA(z, Z) || !HAS_DATA(y, Y)) continue;

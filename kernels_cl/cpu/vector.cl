@@ -125,3 +125,13 @@ INLINE void transpose_square(floatv square[WIDTH]) {
         UNROLL for (int i = 0; i < WIDTH; i++) square[i] = dealt[i];
     }
 }
+
+// Vector `part` of those that `count` vectors make when their lanes are interleaved.
+INLINE floatv interleaved(const floatv *vectors, int count, int part) {
+    const intv places = LANE_NUMBERS + part * WIDTH;
+    floatv result = 0.0f;
+    UNROLL for (int i = 0; i < count; i++)
+        result =
+            places % count == i ? shuffle(vectors[i], VECTOR(as_uint)(places / count)) : result;
+    return result;
+}

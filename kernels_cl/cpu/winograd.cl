@@ -92,14 +92,13 @@ kernel TASK void winograd(PARAMETERS) {
     global transformedv *transformed =
         (global transformedv *)scratch + get_global_id(0) * ELEMENTS * PATCH_PITCH;
     floatv products[ELEMENTS * PRODUCT_PITCH];
-    // Patches are dealt in pairs, which is what an edge tile takes.
-    long patches = IMAGES * PATCHES(Y) * PATCHES(X), pairs = CEIL_DIVIDE(patches, 2);
+    long patches = IMAGES * PATCHES(Y) * PATCHES(X);
     long transformed_block = -1;
 
     EACH_OF_SHARE(task, BLOCKS * PANELS) {
         long block = task / PANELS, panel_index = task % PANELS;
-        long first = 2 * SHARE_START(pairs, block, BLOCKS);
-        int count = LESSER(patches, 2 * SHARE_START(pairs, block + 1, BLOCKS)) - first;
+        long first = block_start(patches, block, BLOCKS);
+        int count = block_start(patches, block + 1, BLOCKS) - first;
         ROLLED for (int p = 0; p < count && block != transformed_block; p++) {
             Pixel patch = pixel_at(first + p, 1, PATCHES(Y), PATCHES(X));
             ROLLED for (int chunk = 0; chunk < CHUNKS; chunk++)

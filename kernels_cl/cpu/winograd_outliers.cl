@@ -5,7 +5,8 @@
 #include "cpu/winograd_patch.cl"
 
 #define LARGE_PRODUCT 4096.0f
-// The products of an ordinary patch add up to under 100 outputs. bf16 hides more than its precision.
+// The products of an ordinary patch add up to under 100 outputs. bf16 hides more than its
+// precision.
 #define MOST_CANCELLATION (BF16 ? 128.0f : 4096.0f)
 #define RESTORING_ERROR 2e-6f  // of a tap, over the largest of its filter
 
@@ -86,7 +87,8 @@ INLINE void convolve_directly(PARAMETERS, Pixel patch, long feature, floatv outp
             for (int y = 0; y < taps_y; y++)
                 for (int x = 0; x < taps_x; x++) {
                     long tap = (chunk / CHUNKS_X * 3 + y) * TAPS_X + chunk % CHUNKS_X * 3 + x;
-                    taps[y][x] = LOADV_FILTERS((tap * CHANNELS + c) * PANELS * PANEL_WIDTH + feature);
+                    taps[y][x] =
+                        LOADV_FILTERS((tap * CHANNELS + c) * PANELS * PANEL_WIDTH + feature);
                 }
 #else
             restore_filters(panel + (chunk * CHANNEL_VECTORS * WIDTH + c) * VECTORS, taps);
@@ -94,7 +96,8 @@ INLINE void convolve_directly(PARAMETERS, Pixel patch, long feature, floatv outp
             ROLLED for (int y = 0; y < taps_y; y++)
                 ROLLED for (int x = 0; x < taps_x; x++)
                     EACH_OUTPUT(i, j)
-                        sums[i][j] += load_channel(pixels[(i + y) * SIDE_X + j + x], c) * taps[y][x];
+                        sums[i][j] +=
+                            load_channel(pixels[(i + y) * SIDE_X + j + x], c) * taps[y][x];
             // Behind the layer that made a NaN, all channels have it, so the first may settle it.
             if (c == 0) {
                 intv is_nan = -1;

@@ -28,7 +28,7 @@ def test_winograd(cases):
     x, w = cases.input, cases.weights
     outputs = [
         ops.relu(convolution(x(2, 37, 18, 15), w(70, 37, 3, 3), w(70), padding=1)),
-        convolution(x(1, 256, 8, 8), w(200, 256, 3, 3)),
+        convolution(x(1, 96, 8, 8), w(120, 96, 3, 3)),
     ]
     executable = cases.check(outputs, "conv_winograd")
     sources = "".join(kernel.source for kernel in executable.kernels)
@@ -239,7 +239,7 @@ def test_large_filters_in_parts_and_small_ones_all_at_once(local_cases):
         ops.convolution(x(1, 400, 5, 9), w(64, 400, 3, 3), strides=2, padding=1),
         ops.convolution(x(1, 3000, 3, 5), w(64, 3000, 1, 1), strides=(1, 2)),
         ops.convolution(x(2, 10, 11, 28), w(96, 10, 3, 3), strides=2, padding=1),
-        ops.convolution(x(1, 20, 15, 15), w(140, 10, 1, 1), groups=2),
+        ops.convolution(x(1, 20, 25, 25), w(140, 10, 1, 1), groups=2),
     ]
     kernels = local_cases.check(outputs, "conv_direct").kernels
     sources = [kernel.source for kernel in kernels if kernel.candidate == "conv_direct"]

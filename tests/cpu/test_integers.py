@@ -109,7 +109,9 @@ def test_quantizing_without_a_division_gives_the_same_bits(local_cases, dtype, z
         with np.errstate(all="ignore"):
             levels = np.nan_to_num(np.clip(np.rint(x / scale) + zero, limits.min, limits.max))
         point = np.array(zero, dtype)
-        quantized = (ops.quantize(local_cases.given(x), scale, point) for _ in range(2))
+        quantized = (
+            ops.quantize(local_cases.given(x), scale, point, dtype=dtype) for _ in range(2)
+        )
         outputs += [next(quantized), ops.dequantize(next(quantized), scale, point)]
         expected += [levels.astype(dtype), (levels - zero) * scale]
     executable = local_cases.compile(outputs)
@@ -130,3 +132,8 @@ def test_quantized_layers_that_meet_in_a_sum_each_store_bytes(local_cases):
     local_cases.compare(executable, local_cases.arrays, tolerance=0)
     stored = {kernel.node.id: str(kernel.node.type.dtype) for kernel in executable.kernels}
     assert list(stored.values()) == ["u8", "f32"]
+
+
+def test_bytes_are_pooled_on_vectors(cases):
+    images = [cases.input(2, 9, 11, 20, dtype=each).transpose(0, 3, 1, 2) for each in ("u1", "i1")]
+    cases.check([ops.max_pool(x, (3, 3), strides=2, padding=1) for x in images], "pool_bytes")

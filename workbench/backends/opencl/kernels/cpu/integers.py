@@ -24,6 +24,7 @@ from workbench.backends.opencl.kernels.cpu.matmul import product_launch
 from workbench.backends.opencl.kernels.cpu.operands import as_words, pixel_rows
 from workbench.backends.opencl.kernels.cpu.sliding import (
     LEAST_CHANNELS,
+    padded_with,
     sliding_launch,
 )
 from workbench.backends.opencl.kernels.cpu.staging import sign_shift, stage
@@ -214,7 +215,8 @@ def conv_integers_depthwise(op: IntegerConvolution, site: Site) -> Launch | Decl
     )
     rows, reads = pixel_rows(site, images), {"weights": weights}
     launch = sliding_launch(site, rows, _window(op, site), "DEPTHWISE", reads, {})
-    return replace(launch, code=[*launch.code, _zero_macro(_data_zero(site, (1,)))])
+    zero_point = _data_zero(site, (1,))
+    return padded_with(launch, _fixed(zero_point), _zero_macro(zero_point))
 
 
 def _window(op: IntegerConvolution, site: Site) -> Window:

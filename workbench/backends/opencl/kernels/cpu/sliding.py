@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench import ops
-from workbench.backends.opencl.codegen.launch import Launch
+from workbench.backends.opencl.codegen.launch import Code, Launch
 from workbench.backends.opencl.codegen.sizes import ceil_div, varies
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.convolutions import in_groups, with_bias
@@ -80,6 +80,32 @@ def _as_floats(array: np.ndarray) -> np.ndarray:
 @task_kernel(ops.MaxPool, ops.AvgPool, check=check_images)
 def pool_channels(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Declined:
     """Pooling on a vector of channels and a few pixels at a time."""
+    return _pool(op, site)
+
+
+@task_kernel(ops.MaxPool, dtypes=(DType.u8, DType.i8), check=check_images)
+def pool_bytes(op: ops.MaxPool, site: Site) -> Launch | Declined:
+    """The same maximum, of quantized images."""
+    launch = _pool(op, site)
+    if isinstance(launch, Declined):
+        return launch
+    return padded_with(
+        launch, int(site.inputs[0].dtype.limits[0]), Code("#define DATA_ZERO(row) 0\n")
+    )
+
+
+def padded_with(launch: Launch, byte: int | None, zero_macro: Code) -> Launch:
+    """A `sliding_launch` over bytes, which reads `byte` outside the images if that is known."""
+    line = np.full(launch.width or 1, byte or 0, launch.reads["input"].dtype.numpy)
+    return replace(
+        launch,
+        defines={**launch.defines, "KNOWN_PADDING": byte is not None},
+        reads={**launch.reads, "outside": TensorView.of_array(line)},
+        code=[*launch.code, zero_macro],
+    )
+
+
+def _pool(op: ops.MaxPool | ops.AvgPool, site: Site) -> Launch | Declined:
     (images,) = site.inputs
     if varies(images.shape[1]) or images.shape[1] < LEAST_CHANNELS:
         return _TOO_FEW_CHANNELS
@@ -112,6 +138,7 @@ def sliding_launch(
         even_shares(site.device, tiles, site.output.size * math.prod(window.taps)),
         width,
         {
+            "MAXIMUM": False,
             kind: True,
             **summing(0 if kind == "MAXIMUM" else math.prod(window.taps)),
             "INTEGERS": rows.dtype.is_integer,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from workbench.backends.opencl.codegen.addressing import offset_macro
 from workbench.backends.opencl.codegen.launch import Launch
-from workbench.backends.opencl.codegen.sizes import round_up
+from workbench.backends.opencl.codegen.sizes import always_equal, round_up, varies
 from workbench.backends.opencl.codegen.tensors import TensorView
 from workbench.backends.opencl.kernels.cpu.tasks import even_shares, task_launch, vector_width
 from workbench.backends.opencl.plan.candidates import Site
@@ -15,6 +15,7 @@ from workbench.ir import DType
 
 AXES = "ZYX"
 _STAGED = {1: DType.f32, 2: DType.i16, 4: DType.u8}  # by the number of them in a word
+_MOST_PLANES = {1: 8, 2: 0, 4: 4}  # that are interleaved in registers, likewise
 
 
 def sign_shift(dtype: DType) -> int:
@@ -51,6 +52,7 @@ def stage(
         code.append(
             offset_macro("ZERO_POINT_OFFSET", zero_point, {"image": range(zero_point.rank)})
         )
+    is_planar = groups == 1 and images.rank > 2 and always_equal(images.strides[-1], 1)
     launch = task_launch(
         "stage",
         site.device,
@@ -58,6 +60,7 @@ def stage(
         vector_width(site.device),
         {
             "HAS_ZERO_POINT": zero_point is not None,
+            "PLANES": is_planar and not varies(channels) and channels <= _MOST_PLANES[per_word],
             "QUADS": staged.dtype is DType.u8,
             "SIGN_SHIFT": sign_shift(images.dtype),
         },

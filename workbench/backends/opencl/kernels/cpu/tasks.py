@@ -14,7 +14,7 @@ from workbench.ir import DType, Op, Types
 FAMILY_NAME = "cpu"
 FLOATS = (DType.f32, DType.f16, DType.bf16)
 
-_LEAST_TASK_ELEMENTS = 8192  # less is done sooner than another core wakes
+_LEAST_TASK_ELEMENTS = 4096  # less is done sooner than another core wakes
 _TASKS_A_CORE = 4
 _LEAST_BUSY_SHARE = 0.94
 

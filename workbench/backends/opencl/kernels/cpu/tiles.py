@@ -87,7 +87,7 @@ def takes_all_panels(site: Site, rows: int, depth: int, columns: int) -> bool:
         return False
     typical = _TYPICAL_ROWS if varies(rows) else rows
     weights = depth * columns
-    is_small = weights * WORD_BYTES <= CACHED_BYTES // 2 and 2 * weights < typical * (
+    is_small = weights * WORD_BYTES <= CACHED_BYTES // 2 and 4 * weights < typical * (
         depth + columns
     )
     return site.option("all_panels", is_small, among=(False, True))

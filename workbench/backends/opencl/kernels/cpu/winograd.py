@@ -97,9 +97,9 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
     tile = choose_tile(site, patches, features, most_vectors=2 if has_few else 4)
     most_patches = site.option("patches", 12 if is_cached else 32, among=(12, 24, 32, 50))
     panels = tile.panels(features)
-    blocks = balanced_blocks(site.device, ceil_div(patches, 2), most_patches // 2, panels)
-    if not varies(blocks):
-        most_patches = 2 * ceil_div(ceil_div(patches, 2), blocks)
+    tiles, most_tiles = ceil_div(patches, tile.rows), ceil_div(most_patches, tile.rows)
+    blocks = balanced_blocks(site.device, tiles, most_tiles, panels)
+    most_patches = tile.rows * (most_tiles if varies(blocks) else ceil_div(tiles, blocks))
     workers = computed(min, site.device.compute_units, blocks * panels)
     pitch = chunks * round_up(channels, tile.width)
     pixels = pixel_rows(site, images.as_bits() if is_mixed else images)
@@ -128,6 +128,7 @@ def conv_winograd(op: ops.Convolution, site: Site) -> Launch | Declined:
         tile.width,
         {
             **tile.defines,
+            **tile.edge_defines(patches),
             **summing(chunks * channels),
             "BF16": has_pairs,
             "TILE": size,
