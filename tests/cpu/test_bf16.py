@@ -1,8 +1,18 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import workbench as wb
+from tests.cpu.cases import Cases
 from tests.cpu.conftest import cpu_device
+from tests.support import require
 from workbench import ops
 from workbench.backends.opencl.driver import instructions
 from workbench.backends.opencl.lowered_ops import (
@@ -122,3 +132,46 @@ def test_a_device_without_the_instruction_says_so(monkeypatch):
 def test_an_unknown_precision_is_refused():
     with pytest.raises(InputError, match='"f32" or "bf16"'):
         wb.compile(residual_network()[0], precision="f16")
+
+
+NATIVE_BUILD = """
+import sys
+import pyopencl as cl
+from tests.cpu.conftest import cpu_device
+from workbench.backends.opencl.driver.pyopencl_private import build_program, new_program
+
+device = cpu_device("Intel").handle
+program = new_program(cl.Context([device]), sys.stdin.read())
+build_program(program, b"-w", device)
+[binary] = program.get_info(cl.program_info.BINARIES)
+open(sys.argv[1], "wb").write(binary[binary.rindex(b"\\x7fELF") :])
+"""
+
+
+def test_the_runtime_emits_the_instruction_without_spills(tmp_path):
+    """Intel's runtime builds for a processor that has it, whichever this one is."""
+    objdump = require(shutil.which("objdump"), "objdump")
+    cases = Cases(replace(cpu_device("Intel"), vector_width=16))
+    x, w = narrow(cases)
+    [kernel] = cases.compile([MixedMatMul()(x(12, 256), w(256, 128))]).kernels
+    subprocess.run(
+        [sys.executable, "-c", NATIVE_BUILD, tmp_path / "kernel.o"],
+        input=kernel.source.replace("#define NATIVE_BF16 0", "#define NATIVE_BF16 1").encode(),
+        env=os.environ | {"CL_CONFIG_CPU_TARGET_ARCH": "sapphirerapids"},
+        cwd=Path(__file__).parents[2],
+        check=True,
+    )
+    listing = subprocess.check_output([objdump, "-d", tmp_path / "kernel.o"], text=True)
+    [loop] = [block for block in re.split(r"\tj\w+ ", listing) if "vdpbf16ps" in block]
+    loop = loop[loop.rindex("prefetch") :]
+    assert loop.count("vdpbf16ps") == 24
+    assert len(re.findall(r"\tv", loop)) == 24 + 4 + 6  # and a load of each operand, no more
+
+
+def test_the_probe_expects_what_the_definition_gives():
+    device, instruction = cpu_device(), instructions._INSTRUCTIONS["bf16"]
+    probe = instructions.probe_source("bf16", 8)
+    plain = probe._replace(source=probe.source.replace("NATIVE_BF16 1", "NATIVE_BF16 0"))
+    words = instructions.run_probe(device, plain, instruction.words)
+    assert (words[:8] == instruction.expected).all()
+    assert words[:1].view(np.float32) == 1.5 * 2 - 3 * 0.25 + 1 + 2**-20

@@ -164,19 +164,19 @@ class MixedProduct(FusedOp, abstract=True):
         return self.plain(**self.attributes).flops(inputs, outputs)
 
 
-class MixedMatMul(MixedProduct, ops.MatMul):
+class MixedMatMul(MixedProduct, ops.MatMul):  # type: ignore[misc]
     """A MatMul of bf16 operands, summed in f32."""
 
     plain = ops.MatMul
 
 
-class MixedConvolution(MixedProduct, ops.Convolution):
+class MixedConvolution(MixedProduct, ops.Convolution):  # type: ignore[misc]
     """A Convolution of bf16 data and filters, summed in f32."""
 
     plain = ops.Convolution
 
 
-class MixedAttention(MixedProduct, ops.Attention):
+class MixedAttention(MixedProduct, ops.Attention):  # type: ignore[misc]
     """Attention on bf16 queries, keys and values. The softmax and the sums are in f32."""
 
     plain = ops.Attention

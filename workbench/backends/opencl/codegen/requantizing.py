@@ -79,15 +79,15 @@ class _Chain:
         if not clamp or clamp.dtype is not DType.f32 or self._readers(clamped) > 1:
             return
         x, *bounds = clamp.operands
-        low, high = map(self._number, bounds)
+        saturates = tuple(map(self._number, bounds)) == conversion.dtype.limits
         x, zero = self._without(x, ops.Add, 0)
         rounding = self._step(x, ops.Round)
-        if not rounding or (low, high) != conversion.dtype.limits or zero not in range(-128, 256):
+        if not rounding or not saturates or zero not in range(-128, 256):
             return
         x, divisor = self._without(rounding.operands[0], ops.Divide, 1)
         if _DIVISORS[0] < divisor < _DIVISORS[1]:
-            (low, high), zero = conversion.dtype.limits, int(zero)
-            levels = Levels(divisor, int(low) - zero, int(high) - zero, -zero, zero)
+            least, most = (int(limit - zero) for limit in conversion.dtype.limits)
+            levels = Levels(divisor, least, most, -int(zero), int(zero))
             self._put(clamped, clamp._replace(op=levels, operands=(x,), dtype=DType.i32))
 
     def dequantize(self, position: int, step: ElementwiseStep) -> None:

@@ -108,6 +108,20 @@ def probe_source(name: str, width: int) -> KernelSource:
     return assemble(launch)[0]
 
 
+def run_probe(device: Device, source: KernelSource, operands: tuple[int, ...]) -> np.ndarray:
+    """The words that a probe leaves, in this process."""
+    session = device.session
+    [kernel] = session.programs.kernels([source])
+    words = np.zeros(16, np.uint32)
+    words[:3] = operands
+    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    buffer = cl.Buffer(session.context, flags, hostbuf=words)
+    kernel.set_arg(0, buffer)
+    cl.enqueue_nd_range_kernel(session.queue, kernel, (1,), (1,))
+    cl.enqueue_copy(session.queue, words, buffer)
+    return words
+
+
 class _Probe:
     """Lives in the child. Once it is made, nothing but the compiler can go wrong."""
 
@@ -116,16 +130,8 @@ class _Probe:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # an abort is an answer, and needs no dump
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # nor should the user see its message
-        self._session = list_devices()[position].session
+        self._device = list_devices()[position]
+        self._device.session  # noqa: B018 (opens it now)
 
     def run(self, source: KernelSource, operands: tuple[int, ...]) -> np.ndarray:
-        session = self._session
-        [kernel] = session.programs.kernels([source])
-        words = np.zeros(16, np.uint32)
-        words[:3] = operands
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        buffer = cl.Buffer(session.context, flags, hostbuf=words)
-        kernel.set_arg(0, buffer)
-        cl.enqueue_nd_range_kernel(session.queue, kernel, (1,), (1,))
-        cl.enqueue_copy(session.queue, words, buffer)
-        return words
+        return run_probe(self._device, source, operands)

@@ -7,18 +7,12 @@ decides what is multiplied in bf16, and `store_in_bf16` which activations exist 
 from __future__ import annotations
 
 from workbench import ops
-from workbench.backends.opencl.lowered_ops import (
-    MixedAttention,
-    MixedConvolution,
-    MixedMatMul,
-    MixedProduct,
-    Projection,
-)
+from workbench.backends.opencl.lowered_ops import MixedProduct
 from workbench.ir import DType, Edit, Module, StoredCall, Value, dims
 from workbench.passes.folding import folded
 from workbench.rewrite import Pass
 
-_MIXED = {mixed.plain: mixed for mixed in (MixedMatMul, MixedConvolution, MixedAttention)}
+_MIXED = {mixed.plain: mixed for mixed in MixedProduct.__subclasses__()}
 _MOVES = (ops.Reshaping, ops.Transpose, ops.Split, ops.Slice, ops.Concat)
 
 # A shorter sum gains nothing, and is often no layer at all: RoPE multiplies positions by
@@ -37,7 +31,7 @@ class MultiplyInBf16(Pass):
             call = module.call(id)
             if not _gains(call):
                 continue
-            mixed: type[MixedProduct] = _MIXED[type(call.op)]
+            mixed = _MIXED[type(call.op)]
             with module.edit(self.name, "The operands are rounded to bf16.") as edit:
                 operands = list(call.inputs)
                 for position, x in enumerate(operands[: mixed.factors]):
