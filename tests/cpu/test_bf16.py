@@ -163,7 +163,7 @@ def test_the_runtime_emits_the_instruction_without_spills(tmp_path):
     )
     listing = subprocess.check_output([objdump, "-d", tmp_path / "kernel.o"], text=True)
     [loop] = [block for block in re.split(r"\tj\w+ ", listing) if "vdpbf16ps" in block]
-    loop = loop[loop.rindex("prefetch") :]
+    loop = loop[loop.rindex("xor") :].partition("\n")[2]  # past the clearing of the sums
     assert loop.count("vdpbf16ps") == 24
     assert len(re.findall(r"\tv", loop)) == 24 + 4 + 6  # and a load of each operand, no more
 

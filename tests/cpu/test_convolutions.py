@@ -238,7 +238,7 @@ def test_large_filters_in_parts_and_small_ones_all_at_once(local_cases):
     outputs = [
         ops.convolution(x(1, 400, 5, 9), w(64, 400, 3, 3), strides=2, padding=1),
         ops.convolution(x(1, 3000, 3, 5), w(64, 3000, 1, 1), strides=(1, 2)),
-        ops.convolution(x(2, 10, 11, 28), w(96, 10, 3, 3), strides=2, padding=1),
+        ops.convolution(x(2, 10, 41, 28), w(96, 10, 3, 3), strides=2, padding=1),
         ops.convolution(x(1, 20, 25, 25), w(140, 10, 1, 1), groups=2),
     ]
     kernels = local_cases.check(outputs, "conv_direct").kernels

@@ -7,7 +7,7 @@ decides what is multiplied in bf16, and `store_in_bf16` which activations exist 
 from __future__ import annotations
 
 from workbench import ops
-from workbench.backends.opencl.lowered_ops import MixedProduct
+from workbench.backends.opencl.lowered_ops import MixedProduct, Projection
 from workbench.ir import DType, Edit, Module, StoredCall, Value, dims
 from workbench.passes.folding import folded
 from workbench.rewrite import Pass
