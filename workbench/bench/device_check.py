@@ -19,13 +19,13 @@ from workbench.backends.opencl.executable import OpenCLExecutable
 from workbench.backends.opencl.kernels.families import TARGETS, load_family
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.tools.peaks import Peaks, measure_peaks
-from workbench.bench import kernel_cases
+from workbench.bench import kernel_cases, matrix_cases
 from workbench.bench.device_report import Finding, Report
 from workbench.bench.kernel_cases import Cases, Kind, Sampler
 from workbench.ir import DType
 from workbench.runtime.worker import Worker, WorkerFailure
 
-KINDS = (*kernel_cases.KINDS, *kernel_cases.PORTABLE_KINDS)
+KINDS = (*kernel_cases.KINDS, *matrix_cases.KINDS, *kernel_cases.PORTABLE_KINDS)
 
 _ROUNDS = ((DType.f32, False), (DType.f16, True))  # the type, and whether shapes are symbolic
 _TIME_LIMIT = 300  # seconds for one graph, which a hung driver would never finish
