@@ -1,6 +1,7 @@
 """On Intel's CPU runtime, the kernels of a plan run as a chain, in one launch."""
 
 import dataclasses
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyopencl as cl
@@ -99,3 +100,9 @@ def test_the_portable_target_launches_each_kernel(launches):
     executable = layers(target="portable")
     check(executable, 50)
     assert len(launches) == len(executable.kernels)
+
+
+def test_executables_on_several_threads_share_the_cores():
+    executables = [layers(), layers()]
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(check, executables * 20, range(40, 80)))

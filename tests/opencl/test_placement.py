@@ -126,20 +126,29 @@ def test_an_integrated_gpu_reads_a_read_only_operand_back():
     np.testing.assert_array_equal(y, X * 8)
 
 
-def bag_sums(turns, finish=lambda total: total):
+def bag_sums(turns, finish=lambda total: total, goes_on=lambda going, index: going):
     x, ends = wb.parameter("x", "f32", ("n", 3)), wb.parameter("ends", "i64", ("bags",))
 
     def step(index, going, x, ends):
         bounds = (ops.gather(ends, index + n).reshape(1) for n in (0, 1))
-        return [going, finish(ops.Slice((0,))(x, *bounds).sum(0))]
+        return [goes_on(going, index), finish(ops.Slice((0,))(x, *bounds).sum(0))]
 
     return wb.Graph([x, ends], loop(step, turns, [], [x, ends]))
 
 
+def until_the_end(going, index):
+    return index < 38
+
+
 @pytest.mark.parametrize(
     ("graph", "is_on_host"),
-    [(bag_sums(40), True), (bag_sums(4), False), (bag_sums(40, lambda y: y @ X.T), False)],
-    ids=["long and light", "short", "heavy"],
+    [
+        (bag_sums(40, goes_on=until_the_end), True),
+        (bag_sums(40), False),
+        (bag_sums(4, goes_on=until_the_end), False),
+        (bag_sums(40, lambda y: y @ X.T, until_the_end), False),
+    ],
+    ids=["long and light", "counted", "short", "heavy"],
 )
 def test_a_light_loop_that_has_new_shapes_each_turn_is_left_to_the_host(graph, is_on_host, rng):
     executable = wb.compile(graph, target="portable")

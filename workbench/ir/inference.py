@@ -127,7 +127,8 @@ def _with_content(op: Op, inputs: Types, outputs: tuple[TensorType, ...]) -> tup
     if contents is None:
         return outputs
     parts = contents if isinstance(contents, tuple | list) else (contents,)
-    return tuple(_holding(t, np.ravel(part)) for t, part in zip(outputs, parts, strict=True))
+    flat = ([part] if isinstance(part, int) else np.ravel(part) for part in parts)
+    return tuple(_holding(t, items) for t, items in zip(outputs, flat, strict=True))
 
 
 def _is_all_known(of: TensorType) -> bool:
@@ -136,7 +137,7 @@ def _is_all_known(of: TensorType) -> bool:
 
 def _content_array(of: TensorType) -> np.ndarray:
     if of.content:
-        return np.array(of.content, object).reshape(of.static_shape)
+        return np.fromiter(of.content, object).reshape(of.static_shape)
     return np.full(of.static_shape, None, object)
 
 

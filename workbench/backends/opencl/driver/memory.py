@@ -94,6 +94,14 @@ def borrow(device: Device, array: np.ndarray) -> Allocation | None:
     return Allocation(device, array.nbytes, array, address) if can_share else None
 
 
+def window(allocation: Allocation, start: int, nbytes: int) -> Allocation | None:
+    """A part of new memory as an allocation of its own, if kernels can use it where it lies."""
+    device, host, address = allocation.device, allocation.host, allocation.address + start
+    if device.kind != "cpu" or host is None or not nbytes or address % _LEAST_BORROWED_ALIGNMENT:
+        return None
+    return Allocation(device, nbytes, host[start : start + nbytes], address)
+
+
 def upload(device: Device, array: np.ndarray, arena: Arena | None = None) -> Allocation:
     """New memory that holds a copy of `array`."""
     allocation = allocate(device, array.nbytes, arena)
@@ -213,6 +221,7 @@ class Memory:
             if size > held[index]:
                 # What has grown once, such as a KV cache, will likely grow again.
                 held[index] = max(size, min(held[index] * 5 // 4, self.device.max_buffer_bytes))
+        self.device.session.queue.finish()  # a loop's earlier turns may still need the old ones
         self.slots, self.generation = [], self.generation + 1
         arena = Arena()
         self.slots = [allocate(self.device, size, arena) for size in held]

@@ -20,7 +20,7 @@ from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.memory import Allocation, Memory
 from workbench.backends.opencl.driver.workers import make_way_for_workers
 from workbench.backends.opencl.execute.arguments import Arguments
-from workbench.backends.opencl.execute.chains import Chain, chain_for
+from workbench.backends.opencl.execute.chains import Chain
 from workbench.backends.opencl.execute.kernel_objects import ArgumentSetter, KernelObjects
 from workbench.backends.opencl.execute.watchdog import SlicedEvent, Watchdog, enqueue_in_slices
 from workbench.backends.opencl.plan.kernel import Kernel
@@ -94,7 +94,7 @@ class LoadedPlan:
 
     def _build(self) -> tuple[Chain | None, dict[int, cl.Kernel]]:
         device, kernels, objects = self.pool.device, self.plan.kernels, self._objects
-        chain = chain_for(kernels, self.arguments, device, objects.chain_programs)
+        chain = objects.chainer and objects.chainer.chain_for(kernels, self.arguments)
         alone = {n: kernel for n, kernel in enumerate(kernels) if not (chain and n in chain.spans)}
         handles = objects.for_launches(list(alone.values()), device.session.programs)
         for kernel, handle in zip(alone.values(), handles, strict=True):
@@ -120,8 +120,10 @@ class LoadedPlan:
             self.chain.set_changed(sizes, passing)
         objects.loaded = self._token, pool.generation
 
-    def take_fault(self) -> RunError | None:
-        """The error that a kernel has flagged since the last look, if any."""
+    def settle(self) -> RunError | None:
+        """Call it once the device is idle. Gives the error that a kernel has flagged, if any."""
+        if self.chain:
+            self.chain.forget_tables()
         if not self._can_fault:
             return None
         device = self.pool.device
@@ -137,7 +139,7 @@ class BoundPlan:
     """A loaded plan with the sizes of one call. Running it is little more than its launches."""
 
     def __init__(self, loaded: LoadedPlan, bindings: Bindings) -> None:
-        self._loaded, self._bindings, self.device = loaded, bindings, loaded.pool.device
+        self.loaded, self._bindings, self.device = loaded, bindings, loaded.pool.device
         self._sizes = sizes = loaded.plan.sizes_in(bindings)
         self.output_shapes: Sequence[tuple[int, ...]] = sizes.output_shapes
         self.output_dtypes, self.donors = loaded.output_dtypes, loaded.plan.donors
@@ -153,40 +155,26 @@ class BoundPlan:
     def run(self, externals: Externals) -> None:
         """Launch every kernel and wait."""
         queue = self.device.session.queue
-        with self.waiting(queue):
+        with waiting(queue, [self]):
             self.launch(externals, queue)
 
     def launch(self, externals: Externals, queue: cl.CommandQueue) -> None:
         """Queue every kernel. Call it only inside `waiting`."""
         self._set_arguments(externals)
-        for first, last in self._loaded.launches:
+        for first, last in self.loaded.launches:
             self._enqueue(queue, first, last)
-
-    @contextmanager
-    def waiting(self, queue: cl.CommandQueue) -> Iterator[None]:
-        """At the end, wait for all that was queued, and raise the first fault."""
-        make_way_for_workers()
-        try:
-            yield
-        finally:
-            queue.finish()  # also after an interrupt: the caller's arrays may be about to go
-            fault = self._loaded.take_fault()
-            if self._loaded.chain:
-                self._loaded.chain.forget_tables()
-        if fault:
-            raise fault
 
     # The rest is for profiling and debugging. A plain run uses none of it.
 
     @cached_property
     def plan(self) -> Plan:
         """The plan with this call's sizes. `content` and `read` take its storages and views."""
-        return self._loaded.plan.at(self._bindings)
+        return self.loaded.plan.at(self._bindings)
 
     def run_timed(self, externals: Externals) -> list[KernelTime]:
         """As `run`, with the times of each kernel that has any work."""
-        queue, loaded = self.device.session.profiling_queue, self._loaded
-        with self.waiting(queue):
+        queue, loaded = self.device.session.profiling_queue, self.loaded
+        with waiting(queue, [self]):
             self._set_arguments(externals)
             if loaded.chain:
                 loaded.chain.ask_for_times()
@@ -211,15 +199,15 @@ class BoundPlan:
         """Launch one kernel at a time, so that its buffers can be looked at."""
         queue = self.device.session.queue
         self._set_arguments(externals)
-        for position in range(len(self._loaded.groups)):
+        for position in range(len(self.loaded.groups)):
             before(position)
-            with self.waiting(queue):
+            with waiting(queue, [self]):
                 self._enqueue(queue, position, position)
             after(position)
 
     def content(self, storage: Storage, externals: Externals) -> np.ndarray:
         """A copy of the bytes that a storage holds now."""
-        plan, pool = self.plan, self._loaded.pool
+        plan, pool = self.plan, self.loaded.pool
         if storage in plan.slots.number_of:
             slot = pool.slots[plan.slots.number_of[storage]]
             return memory.read(self.device, slot, int(storage.nbytes)).copy()
@@ -236,10 +224,10 @@ class BoundPlan:
         return tensor.read_from(self.content(tensor.storage, externals))
 
     def _set_arguments(self, externals: Externals) -> None:
-        self._loaded.set_arguments(self._sizes, [*self._contents, *externals])
+        self.loaded.set_arguments(self._sizes, [*self._contents, *externals])
 
     def _work_of(self, position: int) -> tuple[int, ...]:
-        work: tuple[int, ...] = self._sizes.works[self._loaded.arguments.work_of_kernel[position]]
+        work: tuple[int, ...] = self._sizes.works[self.loaded.arguments.work_of_kernel[position]]
         return work
 
     def _has_work(self, position: int) -> bool:
@@ -249,7 +237,7 @@ class BoundPlan:
         self, queue: cl.CommandQueue, first: int, last: int
     ) -> cl.Event | SlicedEvent | None:
         """Queue one launch, by the positions of its kernels. None if it has no work."""
-        loaded = self._loaded
+        loaded = self.loaded
         if (handle := loaded.handles.get(first)) is None:
             assert loaded.chain
             return loaded.chain.enqueue(queue, first, last)
@@ -262,3 +250,16 @@ class BoundPlan:
             raise DeviceError(
                 f"{loaded.plan.kernels[first]} did not start on work {work}, group {group}: {error}"
             ) from None
+
+
+@contextmanager
+def waiting(queue: cl.CommandQueue, launched: Sequence[BoundPlan]) -> Iterator[None]:
+    """At the end, wait for all that was queued, and raise the first fault of the plans."""
+    make_way_for_workers()
+    try:
+        yield
+    finally:
+        queue.finish()  # also after an interrupt: the caller's arrays may be about to go
+        faults = [each.settle() for each in dict.fromkeys(bound.loaded for bound in launched)]
+    for fault in filter(None, faults):
+        raise fault

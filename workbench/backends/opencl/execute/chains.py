@@ -17,6 +17,7 @@ import numpy as np
 import pyopencl as cl
 
 from workbench import ops
+from workbench.backends.opencl.codegen.launch import Code
 from workbench.backends.opencl.codegen.source import KernelSource
 from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.chain_source import COUNTER_PITCH, can_call, chain_source
@@ -26,7 +27,7 @@ from workbench.backends.opencl.driver.programs import BuildError
 from workbench.backends.opencl.driver.pyopencl_private import set_scalar_argument
 from workbench.backends.opencl.driver.verdicts import is_tried
 from workbench.backends.opencl.execute.arguments import Arguments, Supply
-from workbench.backends.opencl.plan.candidates import CANDIDATES, PORTABLE
+from workbench.backends.opencl.plan.candidates import CANDIDATES
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import CallSizes
 
@@ -44,31 +45,42 @@ class ChainProgram(NamedTuple):
     state: Allocation
 
 
-def chain_for(
-    kernels: Sequence[Kernel], arguments: Arguments, device: Device, built: list[ChainProgram]
-) -> Chain | None:
-    """The chain of a plan's kernels, if one pays. A new program for it is added to `built`."""
-    if not runs_chains(device) or all(kernel.family == PORTABLE for kernel in kernels):
-        return None
-    links = {n: each.original._replace(work=()) for n, each in enumerate(kernels) if _fits(each)}
-    if sum(position + 1 in links for position in links) < LEAST_SAVED_LAUNCHES:
-        return None
-    for program in built:
-        covered = {n: source for n, source in links.items() if source in program.numbers}
-        if len(links) - len(covered) <= _MOST_STRAYS:
-            return Chain(program, covered, arguments, device.compute_units)
-    parameters = {source: kernels[position].parameters for position, source in links.items()}
-    try:
-        [handle] = device.session.programs.kernels([chain_source(parameters, device.compute_units)])
-    except BuildError as error:
-        device.session.programs.kernels(list(parameters))  # names the kernel, if one is at fault
-        warnings.warn(f"Kernels run one by one, which is slower. {error!s:.1000}", stacklevel=2)
-        return None
-    state = memory.upload(device, np.zeros((2 + device.compute_units, COUNTER_PITCH), np.int64))
-    handle.set_arg(0, state.buffer)
-    program = ChainProgram(handle, dict(zip(parameters, itertools.count())), state)
-    built[:] = [program, *built][:_MOST_PROGRAMS]
-    return Chain(program, links, arguments, device.compute_units)
+class Chainer:
+    """Makes the chains of one stage's plans, which share programs where they can."""
+
+    def __init__(self, device: Device) -> None:
+        self.is_repeated = False
+        """Whether the stage runs many times in a call, so that saving any launch pays."""
+        self._device = device
+        self._programs: list[ChainProgram] = []
+
+    def chain_for(self, kernels: Sequence[Kernel], arguments: Arguments) -> Chain | None:
+        """None if a chain would not pay."""
+        links = {n: k.original._replace(work=()) for n, k in enumerate(kernels) if _fits(k)}
+        saved = sum(position + 1 in links for position in links)
+        if saved < (1 if self.is_repeated else LEAST_SAVED_LAUNCHES):
+            return None
+        workers = self._device.compute_units
+        for program in self._programs:
+            covered = {n: source for n, source in links.items() if source in program.numbers}
+            if len(links) - len(covered) <= min(_MOST_STRAYS, len(links) // 4):
+                return Chain(program, covered, arguments, workers)
+        built = self._build({source: kernels[n].parameters for n, source in links.items()})
+        return built and Chain(built, links, arguments, workers)
+
+    def _build(self, kernels: Mapping[KernelSource, Code]) -> ChainProgram | None:
+        device, programs = self._device, self._device.session.programs
+        try:
+            [handle] = programs.kernels([chain_source(kernels, device.compute_units)])
+        except BuildError as error:
+            programs.kernels(list(kernels))  # names the kernel, if one is at fault
+            warnings.warn(f"Kernels run one by one, which is slower. {error!s:.1000}", stacklevel=2)
+            return None
+        state = memory.upload(device, np.zeros((2 + device.compute_units, COUNTER_PITCH), np.int64))
+        handle.set_arg(0, state.buffer)
+        program = ChainProgram(handle, dict(zip(kernels, itertools.count())), state)
+        self._programs = [program, *self._programs][:_MOST_PROGRAMS]
+        return program
 
 
 def runs_chains(device: Device) -> bool:

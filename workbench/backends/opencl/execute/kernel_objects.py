@@ -16,7 +16,7 @@ from workbench.backends.opencl.driver.memory import Allocation
 from workbench.backends.opencl.driver.programs import ProgramCache
 from workbench.backends.opencl.driver.pyopencl_private import set_scalar_argument
 from workbench.backends.opencl.execute.arguments import Arguments, Supply
-from workbench.backends.opencl.execute.chains import ChainProgram
+from workbench.backends.opencl.execute.chains import Chainer
 from workbench.backends.opencl.plan.kernel import Kernel
 
 _MOST_VARIANTS = 4  # kernel objects kept for each launch of a plan
@@ -25,10 +25,10 @@ _MOST_VARIANTS = 4  # kernel objects kept for each launch of a plan
 class KernelObjects:
     """The driver's kernel objects, which are slow to make. The plans of one stage share them."""
 
-    def __init__(self) -> None:
+    def __init__(self, chainer: Chainer | None = None) -> None:
         self.loaded: object = None
         """Stands for the plan and the slots that their lasting arguments are set for."""
-        self.chain_programs: list[ChainProgram] = []
+        self.chainer = chainer
         self._objects: dict[tuple[KernelSource, int], cl.Kernel] = {}
 
     def for_launches(self, kernels: Sequence[Kernel], programs: ProgramCache) -> list[cl.Kernel]:

@@ -1,15 +1,23 @@
-"""Counted loops, such as those of recurrent layers, queued whole with no wait between turns."""
+"""Counted loops, queued whole with no wait between turns.
+
+A recurrent layer repeats one set of launches. A loop whose slice bounds change, as over the bags of
+an EmbeddingBag, replays its plan with new sizes on each turn.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
 
+from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.device_tensor import DeviceArray
+from workbench.backends.opencl.driver.memory import Allocation
+from workbench.backends.opencl.execute.binding import BoundPlan, Externals, waiting
 from workbench.backends.opencl.execute.runner import DeviceRunner
+from workbench.backends.opencl.plan.light_loops import is_counted
 from workbench.ir import DType, Ref
 from workbench.ops.control import Loop
 from workbench.runtime.stages import PlacedGraph
@@ -21,71 +29,125 @@ def run_counted_loop(
     op: Loop, body: PlacedGraph, operands: Sequence[DeviceArray], device: Device
 ) -> list[DeviceArray] | None:
     """The loop's outputs, or None if the host must look at each turn before the next."""
-    runner = _only_runner(body)
     turns, is_entered = (np.asarray(x).item() for x in operands[:2])
-    if runner is None or turns <= 0 or not is_entered:
+    if turns <= 0 or not is_entered or len(body.stages) != 1 or not is_counted(op):
         return None
-    [stage], parameters = body.stages, [Ref(node.id) for node in body.graph.parameters]
-    index = DeviceArray.empty(device, DType.i64, ())
-    arguments = [index, DeviceArray.of(device, np.array(True)), *operands[2:]]
-    values = dict(zip(parameters, arguments, strict=True))
+    runner = next(body.runners, None) if body.stages[0].place else None
+    if not isinstance(runner, DeviceRunner):
+        return None
     if any(array.reserve for array in operands[2 : 2 + op.carried]):  # later turns get dense ones
         return None
-    bound = runner.bound_plan([values[ref] for ref in stage.inputs])
-    shapes = dict(zip(stage.outputs, bound.output_shapes, strict=True))
-    dtypes = dict(zip(stage.outputs, bound.output_dtypes, strict=True))
-    on_host = {stage.outputs[position] for position in bound.host_outputs}
-    results = [node.inputs[0] for node in body.graph.results[1:]]
-    carried = dict(zip(parameters[2:], results[: op.carried], strict=False))
-    if any(ref not in shapes or ref in on_host for ref in results):
-        return None
-    if any(values[before].shape != shapes[after] for before, after in carried.items()):
-        return None
-
-    def new_outputs(*leading: int, refs: Sequence[Ref] = stage.outputs) -> dict[Ref, DeviceArray]:
-        return {r: DeviceArray.empty(device, dtypes[r], (*leading, *shapes[r])) for r in refs}
-
-    # Each turn writes the set of outputs that the turn before it did not.
-    alternates = new_outputs(), new_outputs()
-    stacks = new_outputs(turns, refs=results[op.carried :])
-    queue = device.session.queue
-    for first in range(0, turns, _TURNS_BETWEEN_WAITS):
-        numbers = np.arange(first, min(first + _TURNS_BETWEEN_WAITS, turns), dtype=np.int64)
-        indices = DeviceArray.of(device, numbers)
-        with bound.waiting(queue):
-            for turn in numbers.tolist():
-                outputs = alternates[turn % 2]
-                _copy(queue, indices, turn - first, index, 0, index.nbytes)
-                arrays = [*map(values.__getitem__, stage.inputs), *outputs.values()]
-                bound.launch([array.allocation for array in arrays], queue)
-                for ref, stack in stacks.items():
-                    _copy(queue, outputs[ref], 0, stack, turn, outputs[ref].nbytes)
-                values |= {before: outputs[after] for before, after in carried.items()}
-    return [*(values[ref] for ref in carried), *(stacks[ref] for ref in results[op.carried :])]
+    loop = _QueuedLoop(op, body, runner, operands[2:], device)
+    return loop.run(turns) if loop.is_steady else None
 
 
-def _only_runner(body: PlacedGraph) -> DeviceRunner | None:
-    """The body's runner, if it is a single device stage that cannot end the loop early."""
-    graph = body.graph
-    condition = graph.results[0].inputs[0]
-    goes_on = condition == Ref(graph.parameters[1].id) or graph.type_of(condition).integers == (1,)
-    if not goes_on or len(body.stages) != 1 or body.stages[0].place is None:
-        return None
-    [runner] = body.runners
-    return runner if isinstance(runner, DeviceRunner) and runner.plans_by_shape_alone else None
+class _QueuedLoop:
+    """One run of a loop whose body is a single stage."""
+
+    def __init__(
+        self,
+        op: Loop,
+        body: PlacedGraph,
+        runner: DeviceRunner,
+        operands: Sequence[DeviceArray],
+        device: Device,
+    ) -> None:
+        [self._stage], self._runner, self._device = body.stages, runner, device
+        parameters = [Ref(node.id) for node in body.graph.parameters]
+        results = [node.inputs[0] for node in body.graph.results[1:]]
+        self._index, self._stacked = parameters[0], results[op.carried :]
+        self._carried = dict(zip(parameters[2:], results[: op.carried], strict=False))
+        index = DeviceArray.empty(device, DType.i64, ())
+        index.write(np.zeros((), np.int64))
+        arguments = [index, DeviceArray.of(device, np.array(True)), *operands]
+        values = dict(zip(parameters, arguments, strict=True))
+        self._held = {ref: array.allocation for ref, array in values.items()}
+        inputs = [values[ref] for ref in self._stage.inputs]
+        self._on_host = {self._stage.inputs[n]: n for n in runner.host_inputs}
+        self._contents = {n: np.asarray(inputs[n]) for n in runner.host_inputs}
+        runner.expect_repeats()
+        self._first = first = runner.bound_plan(inputs)
+        self._positions = {self._stage.outputs[n]: n for n in first.fresh_outputs}
+        self.is_steady = (
+            self._positions.keys() >= set(results)
+            and self._carried.keys().isdisjoint(self._on_host)
+            and all(
+                values[before].shape == first.output_shapes[self._positions[after]]
+                for before, after in self._carried.items()
+            )
+        )
+        """Whether kernels write all results, and the carried ones change no shape."""
+
+    def run(self, turns: int) -> list[DeviceArray] | None:
+        """None if a turn's results have other shapes than the first's."""
+        # Each turn writes the set of outputs that the turn before it did not.
+        alternates = [{ref: self._new(ref) for ref in self._positions} for _ in range(2)]
+        stacks = {ref: self._new(ref, turns) for ref in self._stacked}
+        queue = self._device.session.queue
+        for start in range(0, turns, _TURNS_BETWEEN_WAITS):
+            numbers = np.arange(start, min(start + _TURNS_BETWEEN_WAITS, turns), dtype=np.int64)
+            indices = DeviceArray.of(self._device, numbers).allocation
+            launched, in_use = [self._first], []
+            with waiting(queue, launched):
+                for turn in numbers.tolist():
+                    if self._index in self._on_host:
+                        contents = self._contents | {self._on_host[self._index]: np.array(turn)}
+                        launched.append(self._runner.bound_to_contents(contents))
+                        if _outline(launched[-1]) != _outline(self._first):
+                            return None
+                    elif self._index in self._stage.inputs:
+                        _copy(queue, indices, turn - start, self._held[self._index], 0, 8)
+                    in_use.append(self._queue(queue, launched[-1], turn, alternates, stacks))
+        last = alternates[(turns - 1) % 2]
+        return [*(last[r] for r in self._carried.values()), *(stacks[r] for r in self._stacked)]
+
+    def _queue(
+        self,
+        queue: cl.CommandQueue,
+        bound: BoundPlan,
+        turn: int,
+        alternates: Sequence[Mapping[Ref, DeviceArray]],
+        stacks: Mapping[Ref, DeviceArray],
+    ) -> Externals:
+        """Queue one turn. Gives the memory that it uses, which must outlive the launches."""
+        outputs = {ref: array.allocation for ref, array in alternates[turn % 2].items()}
+        copied = []
+        for ref, stack in stacks.items():
+            size = outputs[ref].nbytes
+            row = memory.window(stack.allocation, turn * size, size)
+            if row and ref not in self._carried.values():
+                outputs[ref] = row
+            else:
+                copied.append(ref)
+        inputs = map(self._held.__getitem__, self._stage.inputs)
+        bound.launch(externals := [*inputs, *map(outputs.get, self._stage.outputs)], queue)
+        for ref in copied:
+            _copy(queue, outputs[ref], 0, stacks[ref].allocation, turn, outputs[ref].nbytes)
+        for before, after in self._carried.items():
+            self._held[before] = outputs[after]
+        return externals
+
+    def _new(self, ref: Ref, *leading: int) -> DeviceArray:
+        position, first = self._positions[ref], self._first
+        shape = (*leading, *first.output_shapes[position])
+        return DeviceArray.empty(self._device, first.output_dtypes[position], shape)
+
+
+def _outline(bound: BoundPlan) -> object:
+    return bound.output_shapes, bound.fresh_outputs
 
 
 def _copy(
     queue: cl.CommandQueue,
-    source: DeviceArray,
+    source: Allocation,
     item: int,
-    target: DeviceArray,
+    target: Allocation,
     slot: int,
     size: int,
 ) -> None:
     """Copy the `item`-th piece of `size` bytes to the `slot`-th place."""
     if size:
-        buffers = target.allocation.buffer, source.allocation.buffer
+        buffers = target.buffer, source.buffer
         cl.enqueue_copy(
             queue, *buffers, src_offset=item * size, dst_offset=slot * size, byte_count=size
         )

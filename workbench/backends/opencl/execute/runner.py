@@ -15,10 +15,12 @@ from workbench.backends.opencl.codegen.formulas import Bindings
 from workbench.backends.opencl.driver.device_tensor import DeviceArray, OpenCLTensor
 from workbench.backends.opencl.driver.memory import Memory
 from workbench.backends.opencl.execute.binding import BoundPlan, LoadedPlan
+from workbench.backends.opencl.execute.chains import Chainer, runs_chains
 from workbench.backends.opencl.execute.counters import run_recorded
 from workbench.backends.opencl.execute.first_use import awaits_check, may_lose_a_node, vetted
 from workbench.backends.opencl.execute.kernel_objects import KernelObjects
 from workbench.backends.opencl.execute.stored_plans import StoredPlans
+from workbench.backends.opencl.plan.candidates import PORTABLE
 from workbench.backends.opencl.plan.donation import Reserve
 from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import MOST_BINDINGS, Plan
@@ -71,7 +73,6 @@ class _CachedPlan:
 class _Call:
     """One set of input shapes. Nothing is built or uploaded for it until it is run."""
 
-    key: _Key
     cached: _CachedPlan
     bindings: Bindings
     bound: BoundPlan | None = None
@@ -90,7 +91,8 @@ class DeviceRunner(Runner):
         self.graph, self.selector, self.pool = graph, selector, pool
         self.replacements: Replacements = {}
         self._whole, self._stopwatch, self._device = whole, stopwatch, pool.device
-        self._objects = KernelObjects()
+        is_chained = runs_chains(pool.device) and selector.family.name != PORTABLE
+        self._objects = KernelObjects(Chainer(pool.device) if is_chained else None)
         self._latest: _Key | None = None
         self._outdated: list[LoadedPlan] = []
         self._start_afresh()
@@ -106,9 +108,9 @@ class DeviceRunner(Runner):
         return len(self._plans)
 
     @property
-    def plans_by_shape_alone(self) -> bool:
-        """Whether inputs of the same shapes always run in the same way."""
-        return not self._planner.host_inputs
+    def host_inputs(self) -> Sequence[int]:
+        """The inputs whose contents, and not only whose shapes, decide how a call runs."""
+        return self._planner.host_inputs
 
     @property
     def kernels(self) -> Sequence[Kernel]:
@@ -137,6 +139,11 @@ class DeviceRunner(Runner):
         if not may_lose_a_node(self.graph, self.selector, self._device):
             return False
         return awaits_check(self.kernels, self._device)
+
+    def expect_repeats(self) -> None:
+        """Load later plans for a loop's body, which runs many times in a call."""
+        if self._objects.chainer:
+            self._objects.chainer.is_repeated = True
 
     def invalidate(self) -> None:
         """Plan again from now on. The old plans hold the weights until a new one has them."""
@@ -172,6 +179,13 @@ class DeviceRunner(Runner):
         """The plan for these inputs, ready to launch."""
         return self._bound(self._call(self._key(inputs, ())))
 
+    def bound_to_contents(self, contents: Mapping[int, np.ndarray]) -> BoundPlan:
+        """For a call like the latest, but for the arrays of `host_inputs`. It is not kept."""
+        assert self._latest
+        key = self._latest
+        bindings = Bindings(key.shapes, contents, key.reserves)
+        return self._bound(_Call(self._plan_for(bindings), bindings))
+
     def _bound_with_room(
         self, inputs: list[DeviceArray], targets: Mapping[int, Target]
     ) -> BoundPlan:
@@ -202,7 +216,7 @@ class DeviceRunner(Runner):
         call = self._calls.get(key)
         if call is None:
             bindings = self._bindings(key)
-            call = self._calls.put(key, _Call(key, self._plan_for(bindings), bindings))
+            call = self._calls.put(key, _Call(self._plan_for(bindings), bindings))
         self._latest = key
         return call
 
@@ -246,7 +260,7 @@ class DeviceRunner(Runner):
                 return call, cached.loaded
             self.invalidate()
             try:
-                call = self._call(call.key)
+                call = _Call(self._plan_for(call.bindings), call.bindings)
             except UnsupportedError as error:
                 advice = "Compile the graph again, and that node will run on the host."
                 raise UnsupportedError(f"{error} {advice}") from None

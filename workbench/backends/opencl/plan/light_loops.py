@@ -1,6 +1,7 @@
-"""Loops that are better left to the host: each turn has new shapes, and does little work.
+"""Loops that are better left to the host: each turn does little, and must be waited for.
 
-NumPy runs a few small ops sooner than a plan is bound, launched and waited for.
+NumPy runs a few small ops sooner than a plan is bound, launched and waited for. A loop whose bounds
+the host can work out ahead needs no wait, so it stays on the device.
 """
 
 from __future__ import annotations
@@ -8,10 +9,11 @@ from __future__ import annotations
 import math
 
 from workbench.backends.opencl.plan.plan import MOST_BINDINGS
-from workbench.backends.opencl.plan.shape_arithmetic import shape_operands
-from workbench.ir import Graph, Node, StoredCall, TensorType, Terminal
+from workbench.backends.opencl.plan.shape_arithmetic import find_shape_arithmetic, shape_operands
+from workbench.ir import Graph, Node, Ref, StoredCall, TensorType, Terminal
 from workbench.ir.dims import symbols_of
 from workbench.ops.control import Loop
+from workbench.runtime.placement import Transfer
 
 _MOST_ELEMENTS = 1 << 16
 
@@ -24,9 +26,26 @@ def why_left_to_host(call: StoredCall) -> str | None:
     turns = call.inputs[0].type.integers
     if turns and turns[0] <= MOST_BINDINGS:  # the next call finds every turn bound already
         return None
-    if _grows(op) or _computes_shapes(op):
-        return "each turn has new shapes, and binding the plan to them takes longer than its work"
+    if _grows(op) or (_computes_shapes(op) and not _can_be_queued(op)):
+        return "each turn has new shapes, and waiting for the device takes longer than its work"
     return None
+
+
+def is_counted(op: Loop) -> bool:
+    """Whether the body can never end the loop early."""
+    body = op.body
+    condition = body.results[0].inputs[0]
+    return condition == Ref(body.parameters[1].id) or body.type_of(condition).integers == (1,)
+
+
+def _can_be_queued(op: Loop) -> bool:
+    """Whether all its shapes follow from the turn's number and from operands that stay the same."""
+    index, _, *operands = op.body.parameters
+    steady = {Ref(node.id) for node in (index, *operands[op.carried :])}
+    has_host_work = any(
+        node.op.data_dependent or isinstance(node.op, Transfer) for node in op.body.order
+    )
+    return is_counted(op) and not has_host_work and find_shape_arithmetic(op.body).needed <= steady
 
 
 def _is_light(body: Graph) -> bool:

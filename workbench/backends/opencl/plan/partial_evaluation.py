@@ -26,10 +26,11 @@ from workbench.backends.opencl.codegen.formulas import (
     tracing,
     tuple_of,
 )
-from workbench.backends.opencl.codegen.sizes import DynamicSize, dynamic, value_of
+from workbench.backends.opencl.codegen.sizes import DynamicSize, dynamic, formula_of, value_of
 from workbench.backends.opencl.codegen.tensors import integer_at
 from workbench.backends.opencl.plan import shape_tracing
 from workbench.ir import DType, Op, Tensor, TensorType, infer_types
+from workbench.ops import Gather
 
 
 def partially_evaluated(
@@ -54,6 +55,10 @@ class _Array:
     """An array whose shape is traced, and its elements too unless they are never read."""
 
     type: TensorType
+    source: Formula | None = None
+    """For the whole array, if it is a vector of integers."""
+    value: Any = None
+    """That of `source`, in the call being traced."""
 
 
 class _Evaluator:
@@ -103,7 +108,7 @@ class _Evaluator:
 
     def _opened(self, traced: Any) -> Any:
         """The value, with dynamic sizes in place of a formula for a type or a small array."""
-        if type(traced) is not Formula:
+        if not isinstance(traced, Formula):
             return traced
         value = self._bindings[traced]
         if isinstance(value, TensorType) and value.content is None:
@@ -111,11 +116,17 @@ class _Evaluator:
             shape = formula(getattr, traced, "dims")
             extents = (formula(operator.getitem, shape, axis) for axis in range(value.rank))
             return value.with_shape(map(dynamic, value.static_shape, extents))
-        if isinstance(value, np.ndarray) and (small := TensorType.of_array(value)).integers:
+        if not (isinstance(value, np.ndarray) and value.dtype.kind in "iub"):
+            raise _Untraceable
+        type, source = TensorType.of_array(value), traced if value.ndim == 1 else None
+        if type.integers:
             guard(formula(getattr, traced, "shape"), value.shape)
             items = (formula(integer_at, traced, place) for place in range(value.size))
-            return _Array(small.with_content(map(dynamic, small.integers, items)))
-        raise _Untraceable
+            return _Array(type.with_content(map(dynamic, type.integers, items)), source, value)
+        if source is None:
+            raise _Untraceable
+        guard(formula(operator.eq, formula(getattr, traced, "ndim"), 1), True)
+        return _Array(type.with_shape([dynamic(len(value), formula(len, traced))]), source, value)
 
 
 def _outline(type: TensorType) -> tuple[Any, ...]:
@@ -145,6 +156,8 @@ def _as_formula(traced: Any) -> Any:
     if isinstance(traced, TensorType):
         parts = map(_as_formula, (traced.dims, traced.content))
         return formula(TensorType, traced.dtype, *parts, traced.layout)
+    if isinstance(traced, _Array) and traced.source:
+        return traced.source
     if isinstance(traced, _Array):
         dtype, shape, content = traced.type.dtype, traced.type.dims, traced.type.content
         if content is None:
@@ -167,6 +180,16 @@ def _array(dtype: np.dtype[Any], shape: tuple[int, ...], items: tuple[int, ...])
 
 def _evaluate(op: Op, dtypes: Sequence[DType], *operands: _Array | Tensor) -> list[_Array]:
     types = infer_types(op, [x.type for x in operands])
+    if isinstance(op, Gather) and isinstance(table := operands[0], _Array) and table.source:
+        places = operands[1].type.entries
+        items = (
+            dynamic(
+                integer_at(table.value, value_of(place)),
+                formula(integer_at, table.source, formula_of(place)),
+            )
+            for place in places
+        )
+        return [_Array(types[0].with_content(items))]
     if any(type.integers is None for type in types):
         raise _Untraceable
     return list(map(_Array, types))
@@ -179,6 +202,8 @@ def _type_of(array: _Array) -> TensorType:
 
 
 def _leading(array: _Array, shape: tuple[int, ...]) -> _Array:
+    if array.type.dims == shape:
+        return array
     type = _type_of(array)
     leading = type.with_shape(shape)
     return _Array(leading.with_content(type.entries[: int(leading.size)]))  # type: ignore[arg-type]

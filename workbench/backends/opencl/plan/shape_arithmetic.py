@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from workbench.ir import Constant, Graph, Node, Parameter, Ref, TensorType, Terminal
 from workbench.ir.types import CONTENT_LIMIT
+from workbench.ops import Gather
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,11 @@ def find_shape_arithmetic(graph: Graph) -> ShapeArithmetic:
         if node.id in known:
             continue
         cheap = all(x.node in constants or _is_small(graph.type_of(x)) for x in node.inputs)
-        if cheap and _is_pure(node) and not isinstance(node.op, Parameter):
+        if (
+            (cheap or _looks_up_bounds(graph, node))
+            and _is_pure(node)
+            and not isinstance(node.op, Parameter)
+        ):
             known.add(node.id)
             pending += node.inputs
         else:
@@ -51,6 +56,15 @@ def shape_operands(node: Node) -> list[Ref]:
 
 def reads_only_extents(node: Node) -> bool:
     return node.op.reads_shapes_only and all(t.dtype.is_integer for t in node.types)
+
+
+def _looks_up_bounds(graph: Graph, node: Node) -> bool:
+    """Whether it picks a few numbers from an input of integers, as a loop does its offsets."""
+    if not (isinstance(node.op, Gather) and _is_small(node.type)):
+        return False
+    table = graph.nodes[node.inputs[0].node]
+    is_vector = table.types[0].dtype.is_integer and len(table.types[0].dims or ()) == 1
+    return isinstance(table.op, Parameter) and is_vector
 
 
 def _is_pure(node: Node) -> bool:
