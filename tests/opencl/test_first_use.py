@@ -113,9 +113,8 @@ def test_a_candidate_is_checked_once_and_again_when_it_is_edited(row_sums, check
         assert verdicts(wb.compile(graph, backend)) == {"row_sums": "right"}
     assert checks.call_count == 1
     row_sums.write_text(WRONG)
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="set aside"):
-            assert verdicts(wb.compile(graph, backend)) == {"row_sums": "wrong"}
+    with pytest.warns(UserWarning, match="set aside"):
+        assert verdicts(wb.compile(graph, backend)) == {"row_sums": "wrong"}
     assert checks.call_count == 2
     row_sums.write_text(ROW_SUMS)
     assert wb.compile(graph, backend).kernels[0].candidate == "row_sums"
@@ -188,6 +187,18 @@ def test_a_large_node_is_checked_on_a_smaller_one(row_sums, monkeypatch):
     with pytest.warns(UserWarning, match="wrong values"):
         wb.compile(graph_of(ops.sum, 30_000, 3001))
     assert runs.call_args.args[1].inputs[0].size <= 4 << 20
+
+
+def test_a_large_node_that_its_candidate_cannot_take_smaller_still_compiles(row_sums):
+    row_sums.write_text(ROW_SUMS)
+    general = CANDIDATES[ops.Sum]["row_sums"].lower
+
+    @kernel(ops.Sum, priority=Priority.BEST)
+    def row_sums(op, site):
+        assert site.inputs[0].shape == (5000, 1000)
+        return general(op, site)
+
+    assert verdicts(wb.compile(graph_of(ops.sum, 5000, 1000))) == {"row_sums": "right"}
 
 
 def test_a_damaged_file_of_verdicts_only_costs_another_check(row_sums, checks, tmp_path):

@@ -130,6 +130,7 @@ def vetted(
     vetting, uses = selector.vetting, untried_uses(plan.kernels, device)
     try:
         loaded = load()
+        uses += _set_aside_too_long(loaded, bindings, vetting)
         _check_all([use for use in uses if _is_open(use, vetting)], bindings, vetting, device)
     except GroupTooLarge as error:
         _limit_groups(error, selector)
@@ -141,14 +142,18 @@ def vetted(
         vetting.note(finding := use.unbuilt(error))
         StoredVerdicts(device).add({use.stored_key: finding})
         return None
-    # Fixed shapes are loaded while compiling, when the host can still take a node.
-    if loaded.watchdog and not any(varies(*view.shape) for view in plan.inputs):
-        too_long = list(filter(None, map(Use.of, loaded.watchdog.hopeless(bindings))))
-        for use in too_long:
-            vetting.note(KernelCheck(*use.key, "not launched", TOO_LONG))
-        uses += too_long
     has_failed = any(use.key in vetting.set_aside and not use.is_chosen for use in uses)
     return None if has_failed else loaded
+
+
+def _set_aside_too_long(loaded: LoadedPlan, bindings: Bindings, vetting: Vetting) -> list[Use]:
+    """Only with fixed shapes: they are loaded while compiling, when the host can take a node."""
+    if not loaded.watchdog or any(varies(*view.shape) for view in loaded.plan.inputs):
+        return []
+    uses = list(filter(None, map(Use.of, loaded.watchdog.hopeless(bindings))))
+    for use in uses:
+        vetting.note(KernelCheck(*use.key, "not launched", TOO_LONG))
+    return uses
 
 
 def _is_open(use: Use, vetting: Vetting) -> bool:
@@ -167,6 +172,8 @@ def _check_all(uses: list[Use], bindings: Bindings, vetting: Vetting, device: De
     pending = []
     for same in by_key.values():
         known = stored.get(same[0].stored_key)
+        if known and known.is_failure and not same[0].candidate.is_built_in:
+            known = None  # The fix may be where no key can see it, as in the op's `evaluate`.
         if known and known.verdict != "not checked":
             vetting.note(known)
             continue

@@ -19,7 +19,7 @@ from workbench.backends.opencl.plan.kernel import Kernel
 from workbench.backends.opencl.plan.plan import Plan
 from workbench.backends.opencl.plan.selection import lower
 from workbench.backends.opencl.plan.small_case import bulk, operands_of, reference_graph, shrunk
-from workbench.ir import DType, Graph, Node, RunError, WorkbenchError, evaluate_graph
+from workbench.ir import DType, Graph, Node, RunError, evaluate_graph
 from workbench.numerics import (
     KERNEL,
     Agreement,
@@ -58,7 +58,7 @@ def spot_check(candidate: Candidate, site: Site, node: Node, device: Device) -> 
         operands = [_elements(tensor, contents) for tensor in operands_of(site)]
         try:
             expected = evaluate_graph(reference, operands)
-        except WorkbenchError:
+        except Exception:  # A user's `evaluate` may refuse made-up data in any way.
             continue
         if all(map(says_nothing, expected)):
             continue
@@ -85,7 +85,7 @@ def _entries(candidate: Candidate, site: Site, node: Node) -> set[str]:
     """A smaller case serves only if it runs the same kernels of the candidate."""
     try:
         kernels = _kernels(candidate, site, node)
-    except WorkbenchError:
+    except Exception:  # A user's candidate may count on the shapes of their model.
         return set()
     return {kernel.name for kernel in kernels if kernel.candidate == candidate.name}
 
