@@ -10,15 +10,18 @@ _MANY_OBJECTS = 20_000
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """The objects of a layout or an import would set off full collections, each as long as it."""
+def collector_paused(*, for_imports: bool = False) -> Iterator[None]:
+    """Many small objects would set off full collections, each longer than the work itself.
+
+    What imports make lasts, so `for_imports` spares it the first collection too.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         if was_enabled:
-            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+            if for_imports and gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
                 gc.freeze()  # These two count the new objects as old, without walking them.
                 gc.unfreeze()
             gc.enable()

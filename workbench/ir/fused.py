@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from workbench.common.errors import GraphError, UnknownRank
-from workbench.ir.dims import Dim
+from workbench.ir.dims import Dim, SymbolicDim
 from workbench.ir.evaluation import evaluate_graph
 from workbench.ir.graph import Graph
 from workbench.ir.op import Op, Types
@@ -35,6 +35,17 @@ class FusedOp(Op, abstract=True):
         return Graph(parameters, self.decomposed(parameters), self.label)
 
     def infer(self, *inputs: TensorType) -> TensorType | Types:
+        # A model's layers repeat each other. A size that a backend is tracing must not be hashed.
+        sizes = (size for t in inputs for size in (*(t.dims or ()), *(t.content or ())))
+        is_plain = all(type(size) in (int, SymbolicDim) or size is None for size in sizes)
+        if is_plain and self.is_built_in() and not self.bodies:
+            known = _cached_types(self, inputs)
+            # An extent that only running can tell must get a new symbol each time.
+            if all(y.symbols <= frozenset().union(*(x.symbols for x in inputs)) for y in known):
+                return list(known)
+        return self._decomposed_types(inputs)
+
+    def _decomposed_types(self, inputs: Types) -> Types:
         outputs = self.decomposed([Parameter(t)() for t in inputs])
         if not self.effectful and not self.is_built_in():
             _require_repeatable(outputs)
@@ -58,6 +69,11 @@ def _require_repeatable(outputs: Sequence[Value]) -> None:
     for value in postorder(outputs, lambda value: value.inputs):
         if value.op.effectful and not isinstance(value.op, Parameter):
             raise GraphError(f"it uses {value.op.label}, so its class must set `effectful = True`")
+
+
+@lru_cache(maxsize=256)
+def _cached_types(op: FusedOp, inputs: tuple[TensorType, ...]) -> Types:
+    return op._decomposed_types(inputs)
 
 
 @lru_cache(maxsize=256)

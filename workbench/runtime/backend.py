@@ -151,7 +151,7 @@ def backend_class(name: str) -> type[Backend]:
     return pkgutil.resolve_name(found) if isinstance(found, str) else found
 
 
-@collector_paused()  # for the imports
+@collector_paused(for_imports=True)
 def create_backend(spec: str | Backend, **options: Any) -> Backend:
     """A backend from "NAME" or "NAME:config". Options that are None are left out."""
     options = {key: value for key, value in options.items() if value is not None}

@@ -11,6 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto
 
+from workbench.common.collector import collector_paused
 from workbench.common.files import as_path
 from workbench.formats.onnx.names import with_valid_text
 from workbench.formats.onnx.ops.sequences import as_operand
@@ -79,6 +80,7 @@ def _parsed(file: OnnxFile) -> ModelProto:
     return model
 
 
+@collector_paused()
 def _read_model(
     proto: ModelProto, file: OnnxFile | None, shapes: Shapes | None, strict: bool
 ) -> Graph:
