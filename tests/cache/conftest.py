@@ -2,6 +2,7 @@ import pytest
 
 from workbench.backends.opencl.plan.candidates import CANDIDATES
 from workbench.cache import installation, results, store
+from workbench.ir import Op
 
 THRESHOLDS = {name: getattr(results, name) for name in ("LEAST_NODES", "LEAST_WEIGHT_BYTES")}
 
@@ -18,5 +19,9 @@ def folder(tmp_path, monkeypatch):
     for named in CANDIDATES.values():
         for name in [name for name, x in named.items() if "workbench." not in x.lower.__module__]:
             monkeypatch.delitem(named, name)
+    monkeypatch.setattr(Op, "user_registry", {})
     store.activity.clear()
-    return tmp_path / "cache" / "graph-workbench"
+    yield tmp_path / "cache" / "graph-workbench"
+    for name, kind in Op.user_registry.items():
+        if Op.registry.get(name) is kind:
+            del Op.registry[name]

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -154,6 +155,25 @@ def test_a_users_op_that_is_defined_again():
             y = y + 1
         [result] = wb.compile(wb.Graph([x], [Scaled()(y)]))(np.zeros(2, "f4"))
         assert list(result) == [40 * factor] * 2
+
+
+def test_a_users_op_that_is_defined_after_a_load():
+    """The release saved a fused op as a function that names its class."""
+    calls = "\n".join(f"x{n + 1} = workbench.Wave(x{n})" for n in range(70))
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["" : 17, "workbench" : 1]>
+        waves (float[2] x0) => (float[2] x70) {{ {calls} }}
+        <domain: "workbench", opset_import: ["" : 17], doc_string: "Wave">
+        Wave (x) => (y) {{ y = Sin(x) }}
+    """)
+    onnx.save(model, "m.onnx")
+    assert wb.load("m.onnx").op_counts()["Sin"] == 70 and wb.cache.info().kinds["graphs"].entries
+
+    class Wave(ops.FusedOp):
+        def decompose(self, x):
+            return ops.sin(x)
+
+    assert wb.load("m.onnx").op_counts()["Wave"] == 70
 
 
 def test_a_users_reader(monkeypatch):

@@ -1,4 +1,4 @@
-"""What every package needs: errors, atomic saves, an LRU cache and the wording of figures."""
+"""What every package needs: errors, atomic saves, an LRU cache, threads and wording."""
 
 import time
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench.cache.results import StoredResult, full_key, is_worth_caching
 from workbench.formats.onnx_file import OnnxFile
-from workbench.ir import FormatError, Graph
+from workbench.ir import FormatError, Graph, Op
 from workbench.ir.table import with_bodies
 from workbench.ops.foreign import Opaque
 
@@ -24,7 +24,8 @@ _Reads = list[tuple[str, int, list[tuple[int, int]], bytes]]
 def cached_graph(file: OnnxFile, options: Any, read: Callable[[], Graph]) -> Graph:
     """What `read` makes of `file` with these `options`."""
     is_large = len(file.message) >= _LEAST_MESSAGE_BYTES
-    key = full_key(_KIND, file.message, file.path.stem, options) if is_large else None
+    parts = file.message, file.path.stem, options, _users_ops(file)
+    key = full_key(_KIND, *parts) if is_large else None
     if key is None:
         return read()
     entry = StoredResult(_KIND, key)
@@ -40,6 +41,11 @@ def cached_graph(file: OnnxFile, options: Any, read: Callable[[], Graph]) -> Gra
     if entry.seal:
         graph.cache_key = entry.seal, list(file.data_files.values())
     return graph
+
+
+def _users_ops(file: OnnxFile) -> list[type[Op]]:
+    """The user's classes that the file may name. The reader prefers one to a saved function."""
+    return [kind for name, kind in list(Op.user_registry.items()) if name.encode() in file.message]
 
 
 def _reads(file: OnnxFile) -> _Reads:
