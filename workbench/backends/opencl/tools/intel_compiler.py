@@ -66,6 +66,8 @@ def build_for(gpu: str, kernel: KernelSource, count_registers: bool = True) -> I
     if not re.fullmatch(r"\w[\w.-]*", gpu):
         raise InputError(f"{gpu!r} is not the name of a GPU, such as {', '.join(GPUS)}.")
     build = _compile(gpu, kernel, "-dumpRPE")
+    if not build.spilled_bytes and (build.live_registers or 0) > build.registers:
+        build = build._replace(live_registers=None)  # It was of a wider attempt, since given up.
     if build.live_registers is not None or not count_registers:
         return build
     # An easy kernel goes to a quick register allocator, which does not count.
