@@ -69,11 +69,14 @@ def test_only_the_last_position_reaches_the_product_for_the_logits():
 @pytest.mark.parametrize("form", ["concat", "grouped query"])
 def test_nothing_is_planned_or_built_after_the_first_token(form):
     decoder = wb.Decoder(FORMS[form][1](), POSITIONS)
-    decoder.generate([PROMPT], 2)
+    decoder([PROMPT])
     executable = decoder.executable
-    before = executable.plan_count, {kernel.source for kernel in executable.kernels}
+    programs = executable.device.session.programs
+    before = executable.plan_count, programs.built_count
     decoder.generate(None, decoder.room)
-    assert (executable.plan_count, {kernel.source for kernel in executable.kernels}) == before
+    decoder.reset()
+    decoder.generate([PROMPT[:1], PROMPT[1:2]], 3)
+    assert (executable.plan_count, programs.built_count) == before
 
 
 def test_an_executable_a_trace_and_a_file_decode_too(tmp_path):

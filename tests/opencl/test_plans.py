@@ -235,3 +235,13 @@ def test_an_op_that_all_kernels_decline_is_decomposed_in_the_trace(depth, is_dec
     for keys in (5, 0):
         arrays = [rng.standard_normal((2, n, 8), np.float32) for n in (3, keys, keys)]
         assert_agrees(executable, arrays, 1e-4)
+
+
+@pytest.mark.parametrize("first", [1, 20])
+def test_a_length_of_one_needs_no_plan_of_its_own_for_views(first, rng):
+    x = wb.parameter("x", "f32", ("batch", "seq", 24))
+    last, heads = x[:, -1:].reshape(-1, 3, 8), x[..., :16].reshape("batch", -1, 2, 8)
+    executable = wb.compile(wb.Graph([x], [-last, -heads]), target="portable")
+    for length in first, 1, 7, 1, 30:
+        assert_agrees(executable, [rng.standard_normal((2, length, 24), np.float32)])
+    assert executable.plan_count == 1

@@ -176,7 +176,9 @@ def varies(*sizes: object) -> bool:
 
 def always_equal(size: int, value: int) -> bool:
     """Whether `size` is `value` in every call."""
-    return type(size) is not DynamicSize and type(value) is not DynamicSize and size == value
+    if type(size) is DynamicSize and type(value) is DynamicSize:
+        return bool(size.formula == value.formula)
+    return not varies(size, value) and size == value
 
 
 def always_divides(divisor: int, size: int) -> bool:

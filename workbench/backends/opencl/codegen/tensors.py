@@ -213,14 +213,15 @@ class TensorView:
         reversed_strides: list[int] = []
         left, stride = 1, 1
         for size in reversed(shape):
-            while strided and left == 1 and not always_equal(size, 1):
+            while strided and _stays_equal(left, 1) and not always_equal(size, 1):
                 left, stride, _ = strided.pop()
-                if size == 1:
+                if _stays_equal(size, left):
                     break
-            if left % size:
+            is_whole = _stays_equal(size, left)
+            if not is_whole and left % size:
                 return None
             reversed_strides.append(stride)
-            left, stride = left // size, stride * size
+            left, stride = 1 if is_whole else left // size, stride * size
         return replace(self, shape=tuple(shape), strides=tuple(reversed(reversed_strides)))
 
     def read_from(self, memory: np.ndarray) -> np.ndarray:
@@ -265,12 +266,18 @@ def _continues(outer: StridedAxis, inner: StridedAxis) -> bool:
         return False
     if always_equal(outer.stride, 0) and always_equal(inner.stride, 0):
         return True
-    # A fixed stride can equal a dynamic span by chance, as at length 1. Merging the axes then
-    # would give that one length a kernel of its own.
     span = inner.stride * inner.size
-    # Axes that are kept apart are right for any strides, so only merging them needs a guard.
-    is_equal_now = value_of(outer.stride) == value_of(span)
-    return varies(outer.stride) == varies(span) and is_equal_now and outer.stride == span
+    if always_equal(outer.stride, span):
+        return True
+    # A stride can equal a span by chance, as at length 1. Merging the axes then would give that
+    # one length a plan of its own.
+    is_chance = varies(outer.stride) != varies(span) or value_of(inner.size) == 1
+    return not is_chance and _stays_equal(outer.stride, span)
+
+
+def _stays_equal(size: int, other: int) -> bool:
+    """For a shortcut that equal sizes allow. Only taking it needs a guard."""
+    return bool(value_of(size) == value_of(other) and size == other)
 
 
 def _arrangement(
