@@ -44,7 +44,7 @@ def main():
             inputs = inputs_of_length(sample, length)
             extra.append(thread_seconds(executable, inputs) - thread_seconds(executable, inputs))
         print(
-            f"{model.stem}: {1e3 * statistics.median(extra[1:]):.1f} ms a new length, "
+            f"{model.stem}: {1e3 * statistics.median(extra[1:]):.2f} ms a new length, "
             f"{executable.plan_count} plans kept after {len(LENGTHS)} lengths"
         )
 

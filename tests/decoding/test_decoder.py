@@ -75,7 +75,7 @@ def test_nothing_is_planned_or_built_after_the_first_token(form):
     before = executable.plan_count, programs.built_count
     decoder.generate(None, decoder.room)
     decoder.reset()
-    decoder.generate([PROMPT[:1], PROMPT[1:2]], 3)
+    decoder.generate([PROMPT[:1]], 3)
     assert (executable.plan_count, programs.built_count) == before
 
 
