@@ -116,6 +116,36 @@ def test_activations_are_rounded_once_as_they_are_stored(tmp_path):
     np.testing.assert_allclose(loaded(x)[0], y, atol=0.05)
 
 
+def test_one_plan_serves_a_transformer_layer_at_any_length(local_cases):
+    x, w = wb.parameter("x", "f32", ("batch", "length", 32)), local_cases.weights
+    batch, length, _ = x.shape
+    heads = (
+        ops.reshape(x @ (w(32, 32) / 6), (batch, length, 2, 16)).transpose(0, 2, 1, 3)
+        for _ in "qkv"
+    )
+    mixed = ops.reshape(ops.attention(*heads).transpose(0, 2, 1, 3), x.shape)
+    graph = wb.Graph([x], [mixed @ (w(32, 32) / 6)])
+    executable = wb.compile(graph, device=local_cases.device, precision="bf16", check=True)
+    for shape in [(2, 37, 32), (3, 20, 32)]:
+        data = w(*shape)
+        assert 1e-4 < loss(executable(data)[0], wb.compile(graph, "interpreter")(data)[0]) < 0.02
+    assert executable.plan_count == 1
+    assert {kernel.candidate for kernel in executable.kernels[1:]} == {
+        "matmul_bf16",
+        "attention_bf16",
+    }
+
+
+def test_a_branch_is_rounded_in_steps_that_the_checker_accepts(local_cases):
+    x, inner = local_cases.input(4, 32), wb.parameter("inner", "f32", (4, 32))
+    bodies = (wb.Graph([inner], [inner @ local_cases.weights(32, 8)]) for _ in range(2))
+    outputs = ops.If(*bodies)(local_cases.given(np.array(True)), x)
+    graph, inputs = wb.Graph(local_cases.parameters, outputs), local_cases.arrays
+    executable = wb.compile(graph, precision="bf16", check=True, inputs=inputs)
+    expected = wb.compile(graph, "interpreter")(*inputs)
+    assert 1e-4 < loss(executable(*inputs)[0], expected[0]) < 0.01
+
+
 def test_positions_are_not_rounded():
     positions = wb.parameter("positions", "f32", (4, 1))
     graph = wb.Graph([positions], [positions @ np.float32([[1, 0.3]])])

@@ -46,8 +46,10 @@ def _run_pass(module: Module, current: Pass, enter_bodies: bool) -> PassRecord:
         skipped = current.skip_reason(module)
         if skipped is None:
             current.run(module)
-            for node in module.settled_order if enter_bodies and current.enters_bodies else ():
-                for role in node.op.bodies:
+            # A backend lowers each body in one exact step, of which a lossy pass cannot be part.
+            enters = current.enters_bodies and (enter_bodies or current.changes_values)
+            for node in module.settled_order if enters else ():
+                for role in node.op.bodies if enter_bodies or not node.op.inlines_body else ():
                     _run_in_body(module, node, role, current)
         if module.position > start:
             _settle_types(module, module.steps[start:])

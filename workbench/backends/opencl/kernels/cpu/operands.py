@@ -40,8 +40,9 @@ def as_words(tensor: TensorView, word: DType) -> TensorView | None:
     count = word.itemsize // tensor.dtype.itemsize
     *outer, (length, step) = zip(tensor.shape, tensor.strides, strict=True)
     strides = [0 if always_equal(extent, 1) else stride for extent, stride in outer]
-    is_whole = all(always_divides(count, n) for n in (length, tensor.offset, *strides))
-    if tensor.block or not (is_whole and always_equal(step, 1)):
+    if tensor.block or not (always_divides(count, length) and always_equal(step, 1)):
+        return None
+    if any(n % count != 0 for n in (tensor.offset, *strides)):  # for a symbolic batch, a guard
         return None
     return TensorView(
         word,
