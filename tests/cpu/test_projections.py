@@ -173,8 +173,8 @@ def test_other_models_keep_their_products():
 
 
 def test_a_tied_embedding_is_not_transposed_in_each_call(rng):
-    weights, ids = rng.normal(size=(64, 1000)).astype("f4"), wb.parameter("ids", "i64", ("n",))
-    table = wb.constant(weights)
+    weights, ids = rng.normal(size=(64, 5000)).astype("f4"), wb.parameter("ids", "i64", ("n",))
+    table = wb.constant(weights)  # too large for the default passes to transpose
     executable, run = compiled(cpu_device(), [ids], [ops.gather(table.T, ids) @ table])
     assert_near(run(np.array([7, 900]))[0], weights.T[[7, 900]] @ weights, 3e-6)
     assert [k.node.op.label for k in executable.kernels if k.node.op.label != "Concat"] == [

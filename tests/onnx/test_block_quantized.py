@@ -122,3 +122,26 @@ def test_operands_that_do_not_fit_are_refused(changes, message):
         ops.block_quantized_matmul(
             wb.parameter("x", "f32", (64,)), *Packed(4, 64).operands, **changes
         )
+
+
+@pytest.mark.parametrize("name", ["i4", "u4", "i2", "f4e2m1"])
+def test_narrow_weights_are_packed_in_wbg(tmp_path, name):
+    dtype = DType.of(name)
+    numbers = np.random.default_rng(0).integers(dtype.limits[0], 2, (333, 301))
+    weights = wb.constant(numbers.astype(dtype.numpy).T)
+    wb.save(wb.Graph([], [weights]), path := tmp_path / "model.wbg")
+    assert path.stat().st_size < numbers.size * dtype.bits / 8 + 4096
+    loaded = wb.load(path).outputs[0].array
+    np.testing.assert_array_equal(loaded.astype("f4"), weights.array.astype("f4"))
+
+
+def test_a_saved_executable_with_fused_layers_runs_again(tmp_path):
+    weights, x = Packed(24, 64, zeros="packed"), wb.parameter("x", "f32", (2, 64))
+    gate, up = ops.split(
+        weights.product(ops.rms_norm(x, np.ones(64, "f4"), epsilon=0)), [12, 12], 1
+    )
+    wb.save(wb.compile(wb.Graph([x], [ops.relu(gate) * up])), tmp_path / "model.wbg")
+    data, sums = np.full((2, 64), 3, "f4"), weights.matrix.sum(1)
+    expected = [np.tile(np.maximum(sums[:12], 0) * sums[12:], (2, 1))]
+    assert_near(wb.load_executable(tmp_path / "model.wbg")(data), expected, "float32")
+    assert_near(interpret(wb.load(tmp_path / "model.wbg"), [data]), expected, "float32")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from workbench.formats.wbg.container import Container
+from workbench.formats.wbg.packing import packed_type, unpacked
 from workbench.formats.wbg.undefined import Undefined
 from workbench.ir import (
     Change,
@@ -95,8 +96,8 @@ class Decoder:
                 return Layout(*self.value(payload))
             case "type":
                 return self._type(*self.value(payload))
-            case "tensor":
-                return self._tensor(*self.value(payload))
+            case "tensor" | "packed_tensor":
+                return self._tensor(tag == "packed_tensor", *self.value(payload))
             case "graph":
                 return self.graph(payload)
             case "op" | "user_op":
@@ -118,11 +119,13 @@ class Decoder:
             raise FormatError(f"it gives {declared} a content of {len(content)} elements")
         return declared.with_content(_typed(item, int | SymbolicDim | None) for item in content)
 
-    def _tensor(self, dtype: str, shape: tuple[int, ...], offset: int) -> Tensor:
+    def _tensor(self, is_packed: bool, dtype: str, shape: tuple[int, ...], offset: int) -> Tensor:
         key = (dtype, shape, offset)
         if key not in self._tensors:
             type = TensorType.of(DType[dtype], [_typed(extent, int) for extent in shape])
-            self._tensors[key] = self._container.tensor(type, _typed(offset, int))
+            stored = packed_type(type) if is_packed else type
+            tensor = self._container.tensor(stored, _typed(offset, int))
+            self._tensors[key] = unpacked(tensor, type) if is_packed else tensor
         return self._tensors[key]
 
     def _op(self, name: str, attributes: dict[str, Any], built_in: bool) -> Op:

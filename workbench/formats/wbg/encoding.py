@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.formats.wbg.container import aligned
+from workbench.formats.wbg.packing import is_stored_packed, packed
 from workbench.formats.wbg.undefined import Undefined
 from workbench.ir import (
     Dim,
@@ -99,7 +100,8 @@ class Encoder:
                     "type": [item.dtype.name, *self.value((item.dims, item.content, item.layout))]
                 }
             case Tensor():
-                return {"tensor": [item.type.dtype.name, item.type.dims, self._offset(item)]}
+                tag = "packed_tensor" if is_stored_packed(item.type) else "tensor"
+                return {tag: [item.type.dtype.name, item.type.dims, self._offset(item)]}
             case Graph():
                 return {"graph": self.graph(item)}
             case Undefined():
@@ -119,8 +121,9 @@ class Encoder:
     def _offset(self, tensor: Tensor) -> int:
         if id(tensor) not in self._offsets:
             self._offsets[id(tensor)] = self._data_size
-            self._data_size += aligned(tensor.nbytes)
-            self.tensors.append(tensor)
+            stored = packed(tensor) if is_stored_packed(tensor.type) else tensor
+            self._data_size += aligned(stored.nbytes)
+            self.tensors.append(stored)
         return self._offsets[id(tensor)]
 
     def _node(self, node: Node) -> int:
