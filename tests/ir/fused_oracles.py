@@ -12,12 +12,14 @@ from scipy import special
 
 import workbench as wb
 from tests.onnx.models import floats, oracle
+from tests.packed_weights import Packed
 from workbench import ops
 from workbench.backends.opencl.lowered_ops import (
     FusedKernel,
     MixedAttention,
     MixedConvolution,
     MixedMatMul,
+    Projection,
 )
 from workbench.backends.peers.tracing.grouping import EngineKernel
 from workbench.ir import DType
@@ -116,6 +118,17 @@ def products():
         "ij,kj": [X[0], X[1]],
     }.items():
         yield ops.Einsum(equation), operands, [np.einsum(equation, *operands)]
+
+
+def projections():
+    weights, bias = floats(4, 6), floats(6)
+    op = Projection("f32", ("gain", "shift", "bias"), norm="layer", epsilon=EPSILON, gate="silu")
+    gate, up = np.split((standardized(X, -1) * GAIN + SHIFT) @ weights + bias, 2, -1)
+    yield op, [X, weights, GAIN, SHIFT, bias], [gate * special.expit(gate) * up]
+    packed = Packed(6, 4, block_size=16)
+    op = Projection("f32", ("scales",), bits=4, block_size=16, gate="relu", gate_is_last=True)
+    up, gate = np.split(X @ packed.matrix.T, 2, -1)
+    yield op, [X, *packed.operands], [np.maximum(gate, 0) * up]
 
 
 def normalizations():
@@ -302,6 +315,7 @@ def mixed_products():
 
 
 FAMILIES = (
+    projections,
     mixed_products,
     *(arrangements, bodies, products, normalizations, batch_statistics, attentions),
     *(convolutions, pools, quantizations, recurrences, resizes),

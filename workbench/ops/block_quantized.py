@@ -36,12 +36,12 @@ def unpack_bits(packed: np.ndarray, bits: int) -> np.ndarray:
 
 
 def unpacked(packed: Value, bits: int) -> Value:
-    """`unpack_bits` in a graph."""
+    """`unpack_bits` in a graph. It divides, as OpenVINO 2026 gets shifts and masks wrong here."""
     if bits == 8:
         return packed
-    shifted = [ops.shift_right(packed, shift)[..., None] for shift in range(0, 8, bits)]
-    numbers = ops.bitwise_and(ops.concat(shifted, -1), 2**bits - 1)
-    return reshaped(numbers, (*packed.shape[:-1], packed.shape[-1] * len(shifted)))
+    shifted = ops.floor(ops.convert(packed, DType.f32)[..., None] * 0.5 ** np.arange(0, 8, bits))
+    numbers = ops.convert(shifted - ops.floor(shifted * 0.5**bits) * 2**bits, DType.u8)
+    return reshaped(numbers, (*packed.shape[:-1], packed.shape[-1] * (8 // bits)))
 
 
 class PackBits(FusedOp):
@@ -169,7 +169,8 @@ def _by_row(levels: Any, *others: Any) -> list[Any]:
     ]
 
 
-def _padded_to_three(operands: list[Any]) -> tuple[Any, Any, Any]:
+def _with_zeros(operands: list[Any]) -> tuple[Any, Any, Any]:
+    """The levels, the scales, and the zero points or None."""
     levels, scales, zeros = (*operands, None)[:3]
     return levels, scales, zeros
 
@@ -213,7 +214,7 @@ class BlockQuantizedMatMul(BlockQuantized):
         result = np.empty((*x.shape[:-1], len(levels)), x.dtype)
         step = max(_MOST_EXPANDED // max(length, 1), 1)
         for start in range(0, len(levels), step):
-            part = _padded_to_three([each[start : start + step] for each in operands])
+            part = _with_zeros([each[start : start + step] for each in operands])
             result[..., start : start + step] = x @ self.dequantized(*part, length).T
         return result
 
@@ -224,7 +225,7 @@ class BlockQuantizedMatMul(BlockQuantized):
         operands = _by_row(levels, ops.convert(scales, wide.dtype), *optional(zeros))
         length = x.shape[-1]
         require(isinstance(length, int), "the product's inner extent must be fixed")
-        weights = self._rows(length, *_padded_to_three(operands))
+        weights = self._rows(length, *_with_zeros(operands))
         return ops.convert(ops.MatMul(transpose_b=True)(wide, weights), x.dtype)
 
     def flops(self, inputs: Types, outputs: Types) -> Dim:
@@ -268,7 +269,7 @@ class BlockQuantizedGather(BlockQuantized):
         picked = [each[places] for each in _by_row(levels, scales, *optional(zeros))]
         result = np.zeros((len(wanted), self.length), scales.dtype)
         if len(places):
-            result[is_inside] = self.dequantized(*_padded_to_three(picked), self.length)
+            result[is_inside] = self.dequantized(*_with_zeros(picked), self.length)
         return result.reshape(*indices.shape, self.length)
 
     def decompose(
@@ -278,7 +279,7 @@ class BlockQuantizedGather(BlockQuantized):
         is_inside = (indices >= -count) & (indices < count)
         places = ops.select(is_inside, indices, 0) if self.zero_fill else indices
         picked = [ops.gather(each, places) for each in _by_row(levels, scales, *optional(zeros))]
-        rows = self._rows(self.length, *_padded_to_three(picked))
+        rows = self._rows(self.length, *_with_zeros(picked))
         if self.zero_fill:
             rows = ops.select(is_inside[..., None], rows, 0)
         return ops.convert(rows, scales.dtype)

@@ -15,7 +15,7 @@ from workbench import ops
 from workbench.formats.onnx.contrib.layers import plus, reads_contrib
 from workbench.formats.onnx.registry import NodeInfo, Unreadable, fixed, present, writes
 from workbench.formats.onnx.write.planned import Planned, Wire
-from workbench.ir import DType, Value, constant, dims
+from workbench.ir import DType, StoredCall, Value, constant, dims
 from workbench.ir.types import normalize_axis, same_dim
 from workbench.ops.block_quantized import packed_operands, unpacked
 from workbench.ops.operands import padded_axes, reshaped
@@ -236,8 +236,10 @@ def write_block_quantized_gather(
         return whole[..., : op.length]
     if indices.dtype not in (DType.i32, DType.i64):
         indices = ops.convert(indices, DType.i64)
-    # The table is not folded: a product may share it, in three axes.
-    inputs = [reshaped(levels, (rows, row_bytes)), indices]
+    # A table that a product shares, in three axes, is reshaped in the file and not stored twice.
+    is_shared = isinstance(levels.call, StoredCall) and levels.user_count > 1
+    table = reshaped(levels, (rows, row_bytes)) if is_shared else _shaped(levels, rows, row_bytes)
+    inputs = [table, indices]
     inputs += [
         _shaped(y, rows, int(np.prod(fixed(y.shape))) // rows) for y in present(scales, zeros)
     ]

@@ -32,7 +32,7 @@ _MOST_TASKS_A_CORE = 8
 
 
 def _forbids_int8(op: Projection, inputs: Types) -> str | None:
-    is_allowed = op.bits and op.accuracy_level == INT8_ACCURACY
+    is_allowed = op.accuracy_level == INT8_ACCURACY
     return None if is_allowed else "the layer's accuracy level does not allow 8-bit activations"
 
 
