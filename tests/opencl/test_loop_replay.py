@@ -1,13 +1,16 @@
 """A counted loop whose slice bounds change on each turn replays its plan, with no wait."""
 
 import itertools
+from unittest import mock
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import workbench as wb
 from tests.opencl.checking import device_as
 from workbench import ops
+from workbench.backends.opencl.execute.chains import runs_chains
 from workbench.ir import RunError
 
 TABLE = np.random.default_rng(0).standard_normal((50, 12), np.float32)
@@ -63,3 +66,23 @@ def test_a_stacked_result_may_not_change_its_shape():
     np.testing.assert_array_equal(stacked, TABLE[:6].reshape(3, 2, 12))
     with pytest.raises(RunError, match="changes its shape"):
         executable(range(7), [0, 2, 4, 7], 3)
+
+
+def test_turns_that_differ_only_in_sizes_share_a_launch(monkeypatch, rng):
+    x, ends = wb.parameter("x", "f32", ("n", 12)), wb.parameter("ends", "i64", ("bags",))
+
+    def step(index, going, x, ends):
+        rows = ops.Slice((0,))(x, *(ops.gather(ends, index + n).reshape(1) for n in (0, 1)))
+        return [going, ops.tanh(rows).sum(0), (rows * rows).sum(0)[:4]]
+
+    executable = wb.compile(wb.Graph([x, ends], ops.loop(step, 600, [], [x, ends])))
+    launches = mock.Mock(wraps=cl.enqueue_nd_range_kernel)
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", launches)
+    sizes = rng.integers(2, 30, 600)
+    sizes[[100, 400]] = 0, 2000
+    bounds, data = np.cumsum([0, *sizes]), rng.standard_normal((sizes.sum(), 12), np.float32)
+    parts = np.split(np.float64(data), bounds[1:-1])
+    tangents, squares = executable(data, bounds)
+    np.testing.assert_allclose(tangents, [np.tanh(part).sum(0) for part in parts], atol=1e-4)
+    np.testing.assert_allclose(squares, [(part**2).sum(0)[:4] for part in parts], 1e-5)
+    assert launches.call_count < 20 or not runs_chains(executable.device)

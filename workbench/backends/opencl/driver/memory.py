@@ -94,12 +94,12 @@ def borrow(device: Device, array: np.ndarray) -> Allocation | None:
     return Allocation(device, array.nbytes, array, address) if can_share else None
 
 
-def window(allocation: Allocation, start: int, nbytes: int) -> Allocation | None:
-    """A part of new memory as an allocation of its own, if kernels can use it where it lies."""
-    device, host, address = allocation.device, allocation.host, allocation.address + start
-    if device.kind != "cpu" or host is None or not nbytes or address % _LEAST_BORROWED_ALIGNMENT:
+def row_of(allocation: Allocation, number: int, nbytes: int) -> Allocation | None:
+    """A row of new memory as an allocation of its own, if kernels can use each where it lies."""
+    device, host, start = allocation.device, allocation.host, number * nbytes
+    if device.kind != "cpu" or host is None or not nbytes or nbytes % _LEAST_BORROWED_ALIGNMENT:
         return None
-    return Allocation(device, nbytes, host[start : start + nbytes], address)
+    return Allocation(device, nbytes, host[start : start + nbytes], allocation.address + start)
 
 
 def upload(device: Device, array: np.ndarray, arena: Arena | None = None) -> Allocation:

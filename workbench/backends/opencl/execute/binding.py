@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -163,6 +163,38 @@ class BoundPlan:
         self._set_arguments(externals)
         for first, last in self.loaded.launches:
             self._enqueue(queue, first, last)
+
+    @property
+    def can_launch_turns(self) -> bool:
+        """Whether the plan is all one chain, for which the host computes no arrays."""
+        return bool(self.loaded.chain) and not (self.loaded.handles or self._contents)
+
+    def sizes_of_turn(self, contents: Mapping[int, np.ndarray]) -> CallSizes | None:
+        """For a call with other contents, if it is quickly seen to run as this one does."""
+        shapes, _, *rest = self._bindings.call
+        sizes = self.loaded.plan.sizes_at_once(shapes, contents, *rest)
+        if sizes is None or sizes.output_shapes != self.output_shapes:
+            return None
+        largest, total = sizes.bytes
+        has_room = largest <= self.device.max_buffer_bytes and total <= self.device.memory_bytes
+        return sizes if has_room else None
+
+    def launch_turns(
+        self,
+        later: Sequence[CallSizes],
+        externals: Externals,
+        steps: Sequence[int],
+        queue: cl.CommandQueue,
+    ) -> None:
+        """As `launch`, for this call and then each of `later`, if `can_launch_turns`.
+
+        From one to the next, each external moves on by its number of bytes in `steps`.
+        """
+        assert self.loaded.chain
+        turns = [self._sizes, *later]
+        slots = tuple(map(max, zip(*(each.slots for each in turns), strict=True)))
+        self.loaded.set_arguments(self._sizes._replace(slots=slots), externals)
+        self.loaded.chain.enqueue_turns(queue, turns, steps)
 
     # The rest is for profiling and debugging. A plain run uses none of it.
 

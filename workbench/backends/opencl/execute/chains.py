@@ -152,14 +152,35 @@ class Chain:
             self._tasks.apply(template, [sizes.works[n][0] // group for n, group in self._shares])
             self._sizes = sizes
         self._passing.apply(template, [buffers[n].address for n in self._passing.numbers])
-        self._tables.append(table := template.copy())
-        self._address = table.ctypes.data
+        self._use(template.copy())
 
     def enqueue(self, queue: cl.CommandQueue, first: int, last: int) -> cl.Event:
         """Queue the kernels from position `first` to `last`, both included."""
-        handle, address = self._program.handle, self._address
-        set_scalar_argument(handle, 1, np.int64(address + 8 * self.spans[first].start))
-        set_scalar_argument(handle, 2, np.int64(address + 8 * self.spans[last].stop))
+        return self._enqueue_words(queue, self.spans[first].start, self.spans[last].stop)
+
+    def enqueue_turns(
+        self, queue: cl.CommandQueue, turns: Sequence[CallSizes], steps: Sequence[int]
+    ) -> None:
+        """Queue all kernels once for each of `turns`, in one launch.
+
+        From turn to turn, each buffer of `set_changed` moves on by its number of bytes in `steps`.
+        """
+        table = np.tile(self._template, (len(turns), 1))
+        self._scalars.apply_rows(table, [each.scalars for each in turns])
+        tasks = [[each.works[n][0] // group for n, group in self._shares] for each in turns]
+        self._tasks.apply_rows(table, tasks)
+        self._passing.shift_rows(table, steps)
+        self._use(table)
+        self._enqueue_words(queue, 0, table.size)
+
+    def _use(self, table: np.ndarray) -> None:
+        self._tables.append(table)
+        self._address = table.ctypes.data
+
+    def _enqueue_words(self, queue: cl.CommandQueue, start: int, stop: int) -> cl.Event:
+        handle = self._program.handle
+        set_scalar_argument(handle, 1, np.int64(self._address + 8 * start))
+        set_scalar_argument(handle, 2, np.int64(self._address + 8 * stop))
         return cl.enqueue_nd_range_kernel(queue, handle, self._work, (1,))
 
     def forget_tables(self) -> None:
@@ -180,11 +201,19 @@ class _Patch:
     """Some words of a table, each of which takes the value with a certain number."""
 
     def __init__(self, pairs: Sequence[tuple[int, int]]) -> None:
-        self._words, numbers = np.array(pairs, np.intp).reshape(-1, 2).T.copy()
-        distinct, self._places = np.unique(numbers, return_inverse=True)
+        self._words, self._sources = np.array(pairs, np.intp).reshape(-1, 2).T.copy()
+        distinct, self._places = np.unique(self._sources, return_inverse=True)
         self.numbers: list[int] = distinct.tolist()
 
     def apply(self, table: np.ndarray, values: Sequence[int]) -> None:
         """`values` are those of `numbers`."""
         if values:
             table[self._words] = np.array(values, np.int64)[self._places]
+
+    def apply_rows(self, tables: np.ndarray, values: Sequence[Sequence[int]]) -> None:
+        """Each row of `values` has those of all numbers, for its row of `tables`."""
+        tables[:, self._words] = np.array(values, np.int64)[:, self._sources]
+
+    def shift_rows(self, tables: np.ndarray, steps: Sequence[int]) -> None:
+        """Have each word grow from row to row, by the step for its number."""
+        tables[:, self._words] += np.outer(range(len(tables)), np.array(steps)[self._sources])

@@ -6,7 +6,9 @@ an EmbeddingBag, replays its plan with new sizes on each turn.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -15,7 +17,7 @@ from workbench.backends.opencl.driver import memory
 from workbench.backends.opencl.driver.device import Device
 from workbench.backends.opencl.driver.device_tensor import DeviceArray
 from workbench.backends.opencl.driver.memory import Allocation
-from workbench.backends.opencl.execute.binding import BoundPlan, Externals, waiting
+from workbench.backends.opencl.execute.binding import BoundPlan, waiting
 from workbench.backends.opencl.execute.runner import DeviceRunner
 from workbench.backends.opencl.plan.light_loops import is_counted
 from workbench.ir import DType, Ref
@@ -39,6 +41,14 @@ def run_counted_loop(
         return None
     loop = _QueuedLoop(op, body, runner, operands[2:], device)
     return loop.run(turns) if loop.is_steady else None
+
+
+class _Outputs(NamedTuple):
+    """Where one turn writes."""
+
+    memories: Mapping[Ref, Allocation]
+    in_stack: Collection[Ref]
+    """The results that go straight into their rows of the stacks."""
 
 
 class _QueuedLoop:
@@ -85,47 +95,64 @@ class _QueuedLoop:
         stacks = {ref: self._new(ref, turns) for ref in self._stacked}
         queue = self._device.session.queue
         for start in range(0, turns, _TURNS_BETWEEN_WAITS):
-            numbers = np.arange(start, min(start + _TURNS_BETWEEN_WAITS, turns), dtype=np.int64)
-            indices = DeviceArray.of(self._device, numbers).allocation
-            launched, in_use = [self._first], []
+            turn, stop = start, min(start + _TURNS_BETWEEN_WAITS, turns)
+            indices = DeviceArray.of(self._device, np.arange(start, stop, dtype=np.int64))
+            launched, in_use = [self._first], []  # all must outlive their launches
             with waiting(queue, launched):
-                for turn in numbers.tolist():
+                while turn < stop:
                     if self._index in self._on_host:
-                        contents = self._contents | {self._on_host[self._index]: np.array(turn)}
-                        launched.append(self._runner.bound_to_contents(contents))
+                        launched.append(self._runner.bound_to_contents(self._contents_at(turn)))
                         if _outline(launched[-1]) != _outline(self._first):
                             return None
                     elif self._index in self._stage.inputs:
-                        _copy(queue, indices, turn - start, self._held[self._index], 0, 8)
-                    in_use.append(self._queue(queue, launched[-1], turn, alternates, stacks))
+                        index = self._held[self._index]
+                        _copy(queue, indices.allocation, turn - start, index, 0, index.nbytes)
+                    in_use.append(outputs := self._outputs_at(turn, alternates, stacks))
+                    turn += self._queue(queue, launched[-1], range(turn, stop), outputs, stacks)
         last = alternates[(turns - 1) % 2]
         return [*(last[r] for r in self._carried.values()), *(stacks[r] for r in self._stacked)]
+
+    def _contents_at(self, turn: int) -> dict[int, np.ndarray]:
+        return self._contents | {self._on_host[self._index]: np.array(turn, np.int64)}
+
+    def _outputs_at(
+        self,
+        turn: int,
+        alternates: Sequence[Mapping[Ref, DeviceArray]],
+        stacks: Mapping[Ref, DeviceArray],
+    ) -> _Outputs:
+        memories = {ref: array.allocation for ref, array in alternates[turn % 2].items()}
+        rows = {}
+        for ref in stacks.keys() - set(self._carried.values()):
+            if row := memory.row_of(stacks[ref].allocation, turn, memories[ref].nbytes):
+                rows[ref] = row
+        return _Outputs(memories | rows, rows.keys())
 
     def _queue(
         self,
         queue: cl.CommandQueue,
         bound: BoundPlan,
-        turn: int,
-        alternates: Sequence[Mapping[Ref, DeviceArray]],
+        turns: range,
+        outputs: _Outputs,
         stacks: Mapping[Ref, DeviceArray],
-    ) -> Externals:
-        """Queue one turn. Gives the memory that it uses, which must outlive the launches."""
-        outputs = {ref: array.allocation for ref, array in alternates[turn % 2].items()}
-        copied = []
-        for ref, stack in stacks.items():
-            size = outputs[ref].nbytes
-            row = memory.window(stack.allocation, turn * size, size)
-            if row and ref not in self._carried.values():
-                outputs[ref] = row
-            else:
-                copied.append(ref)
-        inputs = map(self._held.__getitem__, self._stage.inputs)
-        bound.launch(externals := [*inputs, *map(outputs.get, self._stage.outputs)], queue)
+    ) -> int:
+        """Queue the first of `turns`, and any that can share its launch. Gives how many."""
+        memories, stage = outputs.memories, self._stage
+        externals = [*map(self._held.__getitem__, stage.inputs), *map(memories.get, stage.outputs)]
+        copied = stacks.keys() - set(outputs.in_stack)
+        differ_only_in_sizes = self._index in self._on_host and not (self._carried or copied)
+        if differ_only_in_sizes and bound.can_launch_turns:
+            found = (bound.sizes_of_turn(self._contents_at(turn)) for turn in turns[1:])
+            later = list(filter(None, itertools.takewhile(bool, found)))
+            steps = [memories[ref].nbytes if ref in stacks else 0 for ref in stage.outputs]
+            bound.launch_turns(later, externals, [0] * len(stage.inputs) + steps, queue)
+            return 1 + len(later)
+        bound.launch(externals, queue)
         for ref in copied:
-            _copy(queue, outputs[ref], 0, stacks[ref].allocation, turn, outputs[ref].nbytes)
+            _copy(queue, memories[ref], 0, stacks[ref].allocation, turns[0], memories[ref].nbytes)
         for before, after in self._carried.items():
-            self._held[before] = outputs[after]
-        return externals
+            self._held[before] = memories[after]
+        return 1
 
     def _new(self, ref: Ref, *leading: int) -> DeviceArray:
         position, first = self._positions[ref], self._first

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -107,14 +107,19 @@ class Plan:
 
     def fits_at_once(self, bindings: Bindings) -> bool:
         """Whether the call is like one that `fits` has seen. If so, `sizes_in` costs nothing."""
+        if sizes := self.sizes_at_once(*bindings.call):
+            bindings.assume(self._all_sizes, sizes)
+        return sizes is not None
+
+    def sizes_at_once(self, *call: Any) -> CallSizes | None:
+        """The sizes for these values of `CALL`, if `fits_at_once`."""
         for function in self._shortcuts.functions:
-            if (sizes := function(*bindings.call)) is not None:
-                bindings.assume(self._all_sizes, sizes)
-                return True
-        return False
+            if sizes := function(*call):
+                return cast(CallSizes, sizes)
+        return None
 
     def sizes_in(self, bindings: Bindings) -> CallSizes:
-        return CallSizes._make(bindings[self._all_sizes])
+        return cast(CallSizes, bindings[self._all_sizes])
 
     @cached_property
     def formulas(self) -> CallSizes:
@@ -195,7 +200,7 @@ class Plan:
 
     @cached_property
     def _all_sizes(self) -> Formula:
-        return Formula(tuple_of, tuple(formula(tuple_of, *each) for each in self.formulas))
+        return Formula(CallSizes, tuple(formula(tuple_of, *each) for each in self.formulas))
 
     @cached_property
     def _shortcuts(self) -> _Shortcuts:
