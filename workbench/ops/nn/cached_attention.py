@@ -335,8 +335,8 @@ def rotated(x: Value, cosines: Value, sines: Value, interleaved: bool) -> Value:
 
 
 def _for_members(table: Value) -> tuple[Value, Value]:
-    first = table[:, None, :, 0]
-    return first, first if table.shape[2] == 1 else table[:, None, :, -1]
+    factors = transpose(table, 0, 2, 1, 3)  # the members now stand where x has its heads
+    return (factors, factors) if table.shape[2] == 1 else (factors[:, :1], factors[:, -1:])
 
 
 def cached_attention(

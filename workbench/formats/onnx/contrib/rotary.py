@@ -14,7 +14,7 @@ from workbench.ops.nn.cached_attention import rotated
 def rows_at(table: Value, places: Value) -> Value:
     """A table's rows for `places`, (batch, length), in the shape that `rotated` takes."""
     fixed(table.shape[1:])
-    return ops.gather(table, places)[:, :, None]
+    return ops.gather(table, places[:, :, None])
 
 
 @reads_contrib("RotaryEmbedding")

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,6 @@ from workbench.ir import GraphError, Value, constant
 from workbench.ops.arrangement import extent_of, positions
 from workbench.ops.nn.cached_attention import repeated_heads, rotated
 from workbench.ops.operands import padded_axes
-
-_USUAL = {"softcap": 0, "left_window_size": -1, "right_window_size": -1}
 
 
 def heads_apart(x: Value, heads: int) -> Value:
@@ -43,17 +43,28 @@ def read_attention(
     kv_num_heads: int = 0,
     scale: float | None = None,
     qk_matmul_output_mode: int = 0,
+    softcap: float = 0,
+    left_window_size: int = -1,
+    right_window_size: int = -1,
     node: NodeInfo,
     **others: Any,
 ) -> list[Value]:
     is_flat = q.rank == 3
-    if lengths is not None or node.outputs > 3 or not others.items() <= _USUAL.items():
+    if (
+        lengths is not None
+        or node.outputs > 3
+        or others
+        or min(left_window_size, right_window_size) < -1
+    ):
+        raise Unreadable
+    if softcap < 0 or (softcap and (past_k is None or past_v is None)):
         raise Unreadable
     if is_flat:
         q, (k, v) = heads_apart(q, q_num_heads), (heads_apart(x, kv_num_heads) for x in (k, v))
     heads, depth = q.shape[1], q.shape[3]
     if not isinstance(heads, int) or not isinstance(depth, int) or q.dtype is not v.dtype:
         raise Unreadable
+    new = k, v
     if past_k is not None and past_v is not None:
         k, v = ops.concat([past_k, k], 2), ops.concat([past_v, v], 2)
     bias, hidden = None, constant(-np.inf, q.dtype)
@@ -63,12 +74,26 @@ def read_attention(
             bias = padded_axes(
                 bias, {bias.rank - 1: (0, k.shape[2] - bias.shape[-1])}, k, fill=-np.inf
             )
-    if is_causal:
-        last = positions(q, 2) if past_k is None else positions(q, 2) + extent_of(past_k, 2)
-        future = ops.select(positions(k, 2)[:, 0] > last, hidden, 0.0)
-        bias = future if bias is None else bias + future
-    op = ops.Attention(1 / math.sqrt(depth) if scale is None else scale, mask is not None)
-    result = op(q, repeated_heads(k, heads), repeated_heads(v, heads), *present(bias))
+    ahead = 0 if is_causal else right_window_size
+    if max(ahead, left_window_size) >= 0:
+        own = positions(q, 2) if past_k is None else positions(q, 2) + extent_of(past_k, 2)
+        keys = positions(k, 2)[:, 0]
+        outside = [keys > (own + ahead if ahead else own)] if ahead >= 0 else []
+        outside += [keys < own - left_window_size] if left_window_size >= 0 else []
+        unseen = ops.select(reduce(operator.or_, outside), hidden, 0.0)
+        bias = unseen if bias is None else bias + unseen
+    scale = 1 / math.sqrt(depth) if scale is None else scale
+    may_hide_all = mask is not None or left_window_size >= 0
+    if softcap:
+        extras = ("mask",) * (bias is not None)
+        op = ops.CachedAttention(
+            scale, softcap=softcap, zero_nan_weights=may_hide_all, extras=extras
+        )
+        result, k, v = op(q, *new, past_k, past_v, *present(bias))
+        result = ops.transpose(result, 0, 2, 1, 3)
+    else:
+        keys, values = repeated_heads(k, heads), repeated_heads(v, heads)
+        result = ops.Attention(scale, may_hide_all)(q, keys, values, *present(bias))
     return [heads_together(result) if is_flat else result, k, v]
 
 

@@ -31,7 +31,7 @@ from workbench.ir import DType
 _FEW_QUERIES = 3  # so many tokens go through the keys one by one; more share the lanes
 _VECTORS = 3  # of queries in a panel of the prompt
 _MOST_HEADS = 4  # of queries that share one load of a key
-_LEAST_SAVED_BYTES = 48 << 10  # a core reads less in the time that a second launch takes
+_LEAST_SAVED_BYTES = 24 << 10  # a core reads less in the time that a second launch takes
 _LEAST_PART_BYTES = 16 << 10
 _MOST_PRIVATE_ELEMENTS = 1 << 14  # in the queries of a group, which a task keeps on its stack
 
