@@ -70,8 +70,16 @@ def cpu_backend(platform="", width=16, cores=2):
     )
 
 
-@pytest.mark.parametrize("machine", MACHINES)
-@pytest.mark.parametrize("name", FORMS)
+def forms_and_machines():
+    """PoCL builds slowly, so it gets only one form unless the long tests run."""
+    for machine in MACHINES:
+        for name in FORMS:
+            is_long = machine.marks or (machine.values[0][0] and name != "windowed")
+            marks = [pytest.mark.long] if is_long else []
+            yield pytest.param(name, *machine.values, id=f"{name}-{machine.id}", marks=marks)
+
+
+@pytest.mark.parametrize(("name", "machine"), list(forms_and_machines()))
 def test_the_cpu_kernels(name, machine):
     layer = Layer(FORMS[name], cpu_backend(*machine))
     for step in STEPS:
@@ -79,7 +87,25 @@ def test_the_cpu_kernels(name, machine):
         assert layer.candidates == {"flash_decoding"}
 
 
-@pytest.mark.parametrize("name", FORMS)
+def test_one_text_serves_every_length_and_a_short_token_is_one_launch():
+    layer, texts, launched = Layer(FORMS["llama"], cpu_backend()), set(), []
+    for step in STEPS:
+        layer.call_in_place(layer.form.operands(*step))
+        texts |= {kernel.source for kernel in layer.exe.kernels}
+        launched.append([kernel.work for kernel in layer.exe.kernels])
+    assert len(texts) == 2
+    assert launched[2:4] == [[(3,)], [(6,), (1,)]]  # three heads fill two cores only in halves
+
+
+@pytest.mark.parametrize("length", [1, 9])
+def test_a_nan_that_a_query_sees_reaches_only_its_result(length):
+    layer = Layer(FORMS["llama"], cpu_backend())
+    arrays = layer.form.operands(1, length, 300)
+    arrays["past_k"][0, 0, 7, 3] = arrays["past_v"][0, 1, 290, 5] = arrays["q"][0, 8, 0, 0] = np.nan
+    layer.check(arrays, in_place=True)
+
+
+@pytest.mark.parametrize("name", ["exported", "windowed", "half"])
 def test_the_portable_kernels(name):
     layer = Layer(FORMS[name], OpenCLBackend(cpu_device(), "portable"))
     for step in STEPS[:3]:

@@ -38,7 +38,8 @@ def refusal(site: Site) -> Declined | None:
     q, k = site.inputs[:2]
     if k.shape[2] != q.shape[2]:
         return Declined("there is not one new key for each query")
-    return Declined("there are no queries") if q.size == 0 else None
+    others = site.inputs[5:]  # a past may be empty
+    return Declined("an operand is empty") if any(x.size == 0 for x in (q, *others)) else None
 
 
 def operands(op: ops.CachedAttention, site: Site, names: Sequence[str]) -> dict[str, TensorView]:
