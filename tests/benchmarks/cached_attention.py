@@ -60,12 +60,13 @@ def model(layers, heads, groups, depth):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def milliseconds(run, new):
+def milliseconds(run, new, undo=lambda: None):
     times = []
     for _ in range(4 if new > 500 else 21):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
+        undo()
     return 1000 * statistics.median(times[1:])
 
 
@@ -88,12 +89,11 @@ def ours(proto, layers, heads, groups, depth):
         for tensor, array in zip(fed, arrays, strict=True):
             tensor.write(array)
 
-        def run(past=past):
-            exe.call(caches + results, fed + caches)
+        def cut_back(past=past):
             for cache in caches:
                 cache.truncate(2, past)
 
-        yield milliseconds(run, new)
+        yield milliseconds(lambda: exe.call(caches + results, fed + caches), new, cut_back)
 
 
 def theirs(proto, layers, heads, groups, depth):
