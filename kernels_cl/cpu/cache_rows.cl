@@ -10,7 +10,8 @@
 #define EACH_PIECE(p, length) for (int p = 0; p < PIECES(length); p++)
 #define PIECE_START(p, length) LESSER((p) * WIDTH, (length) - WIDTH)
 #define LOAD_PIECE(head, p, length) VECTOR(vload)(0, (head) + PIECE_START(p, length))
-#define STORE_PIECE(piece, head, p, length) VECTOR(vstore)(piece, 0, (head) + PIECE_START(p, length))
+#define STORE_PIECE(piece, head, p, length) \
+    VECTOR(vstore)(piece, 0, (head) + PIECE_START(p, length))
 
 // A piece with zeros in the lanes that the one before it has too.
 INLINE floatv own_lanes(floatv piece, int p, int length) {
@@ -54,12 +55,13 @@ INLINE void rotate_head(PARAMETERS, long row, long index, const float *head, flo
 }
 
 // The body of a function that reads a head of Q or K into `ready`.
-#define READ_HEAD(NAME)                                                                     \
-    float elements[DEPTH];                                                                  \
-    EACH_PIECE(p, DEPTH)                                                                    \
-        STORE_PIECE(LOADV_NEW_##NAME(NEW_##NAME##_AT(row, head, index, PIECE_START(p, DEPTH))),       \
-                    elements, p, DEPTH);                                                    \
-    NORMALIZE_##NAME;                                                                       \
+#define READ_HEAD(NAME)                                                                      \
+    float elements[DEPTH];                                                                   \
+    EACH_PIECE(p, DEPTH) {                                                                   \
+        const long at = NEW_##NAME##_AT(row, head, index, PIECE_START(p, DEPTH));            \
+        STORE_PIECE(LOADV_NEW_##NAME(at), elements, p, DEPTH);                               \
+    }                                                                                        \
+    NORMALIZE_##NAME;                                                                        \
     rotate_head(ARGUMENTS, row, index, elements, ready)
 
 #define NORMALIZE(NAME)                                        \

@@ -60,8 +60,8 @@ INLINE void weigh(Softmax *own, const floatv *scores, float *weights) {
     UNROLL for (int p = 0; p < PIECE_TILE; p++) if (from + p < PIECES(VALUE_DEPTH))
 
 // Add `count` weighted values to the sums, as many of their pieces at a time as registers hold.
-INLINE void add_values(PARAMETERS, int heads, Softmax *of, long row, long group, long key, int count,
-                       float weights[HEAD_TILE][BLOCK]) {
+INLINE void add_values(PARAMETERS, int heads, Softmax *of, long row, long group, long key,
+                       int count, float weights[HEAD_TILE][BLOCK]) {
     UNROLL for (int from = 0; from < PIECES(VALUE_DEPTH); from += PIECE_TILE) {
         floatv sums[HEAD_TILE][PIECE_TILE];
         EACH_HEAD(h) EACH_OF_TILE(p) sums[h][p] = of[h].sums[from + p];
@@ -124,7 +124,8 @@ INLINE void end_softmax(PARAMETERS, const Softmax *own, Span span, long row, lon
         return;
     }
     global float *left = partial + PARTIAL_AT(row, head, index, part);
-    EACH_PIECE(p, VALUE_DEPTH) STORE_PIECE(own->sums[p] + own->carried_sums[p], left, p, VALUE_DEPTH);
+    EACH_PIECE(p, VALUE_DEPTH)
+        STORE_PIECE(own->sums[p] + own->carried_sums[p], left, p, VALUE_DEPTH);
     left[VALUE_DEPTH] = own->largest.s0;
     left[VALUE_DEPTH + 1] = total.s0;
 }

@@ -54,13 +54,13 @@ typedef struct {
 
 INLINE Lanes lanes_from(PARAMETERS, Span span, long group, long first) {
     int firsts[WIDTH], limits[WIDTH];
-    float sinks_here[WIDTH];
+    float extra[WIDTH];
     ROLLED for (int lane = 0; lane < WIDTH; lane++) {
         firsts[lane] = first_key(span, INDEX_OF(first + lane));
         limits[lane] = end_key(span, INDEX_OF(first + lane));
-        sinks_here[lane] = sink_of(ARGUMENTS, HEAD_OF(first + lane));
+        extra[lane] = sink_of(ARGUMENTS, HEAD_OF(first + lane));
     }
-    return (Lanes){VECTOR(vload)(0, firsts), VECTOR(vload)(0, limits), VECTOR(vload)(0, sinks_here)};
+    return (Lanes){VECTOR(vload)(0, firsts), VECTOR(vload)(0, limits), VECTOR(vload)(0, extra)};
 }
 
 // Turn vector `v` of a block's products into scores. Returns each query's largest.
@@ -70,7 +70,8 @@ INLINE floatv make_scores(PARAMETERS, long row, long group, long first, Lanes la
     floatv added[BLOCK];
     ROLLED for (int k = 0; k < count; k += WIDTH) {
         ROLLED for (int i = 0; i < WIDTH; i++)
-            added[k + i] = mask_from(ARGUMENTS, row, HEAD_OF(first + i), INDEX_OF(first + i), key + k);
+            added[k + i] =
+                mask_from(ARGUMENTS, row, HEAD_OF(first + i), INDEX_OF(first + i), key + k);
         transpose_square(added + k);
     }
 #endif
@@ -89,10 +90,10 @@ INLINE floatv make_scores(PARAMETERS, long row, long group, long first, Lanes la
 }
 
 // Copy a block of the cache as f32, so that the tiles have fixed strides, and fetch the next one.
-#define STAGE(NAME, tensor, length, staged)                                               \
-    ROLLED for (int k = 0; k < count; k++) EACH_PIECE(p, length) {                        \
-        const int d = PIECE_START(p, length);                                             \
-        STORE_PIECE(LOADV_##NAME(NAME##_AT(row, group, key + k, d)), staged[k], p, length); \
+#define STAGE(NAME, tensor, length, staged)                                                    \
+    ROLLED for (int k = 0; k < count; k++) EACH_PIECE(p, length) {                             \
+        const int d = PIECE_START(p, length);                                                  \
+        STORE_PIECE(LOADV_##NAME(NAME##_AT(row, group, key + k, d)), staged[k], p, length);    \
         if (p * WIDTH % 16 == 0) PREFETCH(tensor + NAME##_AT(row, group, key + k + BLOCK, d)); \
     }
 
