@@ -13,7 +13,7 @@ from workbench.cache.results import cached_edit
 from workbench.common.wording import plural
 from workbench.decoding.context import Context
 from workbench.decoding.feeds import Piece, first_pieces, in_runs, made_up_prompt
-from workbench.decoding.last_position import for_decoding
+from workbench.decoding.last_position import evicting_nodes, for_decoding
 from workbench.decoding.profile import DecoderProfile
 from workbench.decoding.sampling import Sampler, whole_number
 from workbench.decoding.signature import find_signature
@@ -79,6 +79,11 @@ class Decoder:
         elif backend or options or optimize is not None:
             raise InputError(
                 "An executable is compiled already, so it takes no backend or options."
+            )
+        elif evicting := evicting_nodes(graph):
+            raise InputError(
+                f"{evicting[0]} drops old entries from its cache, so a call could not be undone. "
+                "Give the Decoder the graph, which it compiles to keep them."
             )
         self.executable: Executable = model
         self._context: Context | None = None

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from workbench import ops
 from workbench.decoding.signature import Signature
-from workbench.ir import Graph, Module, TensorType, Value, dims
+from workbench.ir import Graph, Module, Node, TensorType, Value, dims
 from workbench.ir.copying import with_input_types
 from workbench.ops.elementwise import Elementwise
 from workbench.ops.foreign import Composite
+
+_EVICTS = ("sliding_window_cache", 1)
 
 
 def for_decoding(graph: Graph, signature: Signature) -> Graph:
@@ -42,19 +44,24 @@ def _with_known_cache_extents(graph: Graph, signature: Signature) -> Graph:
     return with_input_types(graph, [t.substitute(binding) for t in types]) if binding else graph
 
 
+def evicting_nodes(graph: Graph) -> list[Node]:
+    """The attention layers whose caches hold only a window of the text."""
+    return [x for x in graph.order if isinstance(x.op, Composite) and _EVICTS in x.op.settings]
+
+
 def _without_eviction(graph: Graph) -> Graph:
     """A cache that drops what has left its window gives the same logits if it keeps it.
 
     It can then grow in place, like the others, and be cut back to any earlier length.
     """
-    module, evicting = Module(graph), ("sliding_window_cache", 1)
-    for node in graph.order:
-        if isinstance(node.op, Composite) and evicting in node.op.settings:
-            settings = tuple(each for each in node.op.settings if each != evicting)
-            with module.edit("keep_whole_cache") as edit:
-                edit.update(node.id, op=replace(node.op, settings=settings))
-    if not module.steps:
+    if not (nodes := evicting_nodes(graph)):
         return graph
+    module = Module(graph)
+    for node in nodes:
+        assert isinstance(node.op, Composite)
+        settings = tuple(each for each in node.op.settings if each != _EVICTS)
+        with module.edit("keep_whole_cache") as edit:
+            edit.update(node.id, op=replace(node.op, settings=settings))
     module.refine_types()
     return module.snapshot()
 
