@@ -94,7 +94,7 @@ class LoadedPlan:
 
     def _build(self) -> tuple[Chain | None, dict[int, cl.Kernel]]:
         device, kernels, objects = self.pool.device, self.plan.kernels, self._objects
-        chain = objects.chainer and objects.chainer.chain_for(kernels, self.arguments)
+        chain = objects.chainer.chain_for(kernels, self.arguments) if objects.chainer else None
         alone = {n: kernel for n, kernel in enumerate(kernels) if not (chain and n in chain.spans)}
         handles = objects.for_launches(list(alone.values()), device.session.programs)
         for kernel, handle in zip(alone.values(), handles, strict=True):

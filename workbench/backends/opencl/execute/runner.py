@@ -166,7 +166,7 @@ class DeviceRunner(Runner):
                 dtype, shape = bound.output_dtypes[position], bound.output_shapes[position]
                 offered = _memory_of(targets[position], shape) if position in targets else None
                 outputs[position] = offered or DeviceArray.empty(self._device, dtype, shape)
-            externals = [each and each.allocation for each in (*received, *outputs)]
+            externals = [x.allocation if x else None for x in (*received, *outputs)]
             for position, array in bound.host_outputs.items():
                 outputs[position] = array
             if recorder is None:
