@@ -12,7 +12,7 @@ from tests.gpu.test_values import assert_right
 from workbench import ops
 from workbench.backends.opencl.execute import watchdog
 from workbench.backends.opencl.kernels.gpu import occupancy
-from workbench.bench import kernel_cases
+from workbench.bench import kernel_cases, matrix_cases
 from workbench.bench.kernel_cases import Cases, Sampler
 
 
@@ -38,6 +38,7 @@ def impatient(monkeypatch):
     [
         ("intel-gpu", (kernel_cases.matrix_product, kernel_cases.softmax)),
         ("gpu", (kernel_cases.transposition, kernel_cases.attention)),
+        pytest.param("intel-gpu", matrix_cases.KINDS, marks=pytest.mark.long),
         *(
             pytest.param(target, kernel_cases.KINDS, marks=pytest.mark.long)
             for target in ("intel-gpu", "gpu", "portable")
@@ -46,7 +47,7 @@ def impatient(monkeypatch):
 )
 def test_kernels_give_the_same_results_group_by_group(launches, target, kinds):
     cases = Cases.draw(kinds, Sampler(0))
-    executable = wb.compile(cases.graph, emulate="skl", target=target, optimize=False)
+    executable = wb.compile(cases.graph, emulate="dg2", target=target, optimize=False)
     launches.reset_mock()
     assert_right(cases, executable)
     groups = [max(np.divide(kernel.work, kernel.group)) for kernel in executable.kernels]
