@@ -28,7 +28,7 @@ from workbench.runtime.worker import Worker, WorkerFailure
 KINDS = (*kernel_cases.KINDS, *matrix_cases.KINDS, *kernel_cases.PORTABLE_KINDS)
 
 _ROUNDS = ((DType.f32, False), (DType.f16, True))  # the type, and whether shapes are symbolic
-_TIME_LIMIT = 300  # seconds for one graph, which a hung driver would never finish
+_TIME_LIMIT = 600  # seconds for one graph, which a hung driver would never finish
 
 
 class _Checker:

@@ -211,12 +211,12 @@ def scatter(draw: Sampler) -> Value:
 
 
 def long_ranking(draw: Sampler) -> Value:
-    x = ops.convert(draw.data(draw.free(2), draw.free(900, least=4097)) * 99, DType.i32)
+    x = ops.convert(draw.data(draw.free(2), draw.free(900, least=4097)) * 64, DType.i32)
     return ops.top_k(x, draw.extent(40), axis=1, largest=draw.pick(False, True))[1]
 
 
 def long_running_sum(draw: Sampler) -> Value:
-    x = ops.convert(draw.data(draw.free(2), draw.free(900, least=4097)) * 99, DType.i32)
+    x = ops.convert(draw.data(draw.free(2), draw.free(900, least=4097)) * 64, DType.i32)
     return ops.CumSum(1, draw.pick(False, True), draw.pick(False, True))(x)
 
 

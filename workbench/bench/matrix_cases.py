@@ -62,8 +62,8 @@ def _block_product(draw: Sampler, rows: int, accuracy_level: int) -> Value:
     zeros = draw.pick(None, pack_bits(points, bits), points.astype(scales.dtype))
     x = draw.data(rows, depth)
     if accuracy_level == INT8_ACCURACY:
-        # Whole numbers, with 127 in every 32: rounding them loses nothing, so errors stand out.
-        is_peak = np.arange(depth) % 32 == 0
+        # Whole numbers, with 127 in every 8: rounding them loses nothing, so errors stand out.
+        is_peak = np.arange(depth) % 8 == 0
         x = ops.select(is_peak, 127, ops.clamp(ops.floor(x * 32), -127, 127)) / 64
     y = ops.block_quantized_matmul(x, levels, scales, zeros, bits, block, accuracy_level)
     return draw.finished(y, (columns,))
