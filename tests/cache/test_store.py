@@ -129,6 +129,13 @@ def test_many_models_stay_within_the_bound():
         assert 3_000_000 < wb.cache.info().nbytes <= 6 << 20
 
 
+def test_a_lower_bound_applies_at_the_next_write():
+    entry(1, "weights").write(bytes(10_000))
+    wb.cache.configure(8000)
+    entry(2).write(b"plan")
+    assert wb.cache.info().nbytes < 100
+
+
 def test_weights_that_can_never_fit_are_not_stored():
     wb.cache.configure("3M")
     assert_right(start(saved())[1])

@@ -1,5 +1,6 @@
 """A warm start repeats no work, and gives what a cold one gives."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -14,6 +15,7 @@ import pytest
 import kernels_cl
 import workbench as wb
 from tests.cache.models import RESULT_KINDS, X, assert_right, expected, hits, model, saved, start
+from tests.decoding.models import NO_POSITIONS, PROMPT, TINY
 from workbench import ops
 from workbench.cache import results, store
 from workbench.cache.keys import key_of
@@ -22,6 +24,7 @@ from workbench.ir import DType, Tensor
 from workbench.ir.tensor import BitsTensor
 
 SCRIPT = """
+import dataclasses
 import json, sys, numpy as np, workbench as wb
 [y] = wb.compile(wb.load("m.onnx"), target="portable")(np.load("x.npy"))
 kinds = wb.cache.info().kinds
@@ -174,3 +177,28 @@ def test_narrow_constants_keep_their_type_and_their_key():
     plain = Tensor(tensors[0].array)
     assert plain == tensors[0] and hash(plain) == hash(tensors[0])
     assert key_of(plain) == key_of(tensors[0]) != key_of(tensors[1])
+
+
+@pytest.mark.parametrize("form", ["concat", "grouped query"])
+def test_a_decoder(form, monkeypatch):
+    monkeypatch.setattr(results, "LEAST_NODES", 0)
+    tiny = TINY if form == "concat" else NO_POSITIONS
+    if form == "concat":
+        wb.save(tiny.concat_form(), "d.onnx")
+    else:
+        onnx.save(tiny.grouped_query_form(), "d.onnx")
+    for _ in range(2):
+        store.activity.clear()
+        tokens = wb.Decoder(wb.load("d.onnx"), 24).generate([PROMPT], 4)
+        assert np.ravel(tokens).tolist() == list(tiny.greedy(PROMPT, 4))
+    assert store.activity["graphs"].hits == 2 and hits() == {"graphs", "passes", "plans"}
+    assert not any(store.activity[k].misses or store.activity[k].not_stored for k in RESULT_KINDS)
+
+
+def test_weights_reach_a_device_with_memory_of_its_own():
+    device = dataclasses.replace(wb.create_backend("opencl").device, shares_host_memory=False)
+    saved()
+    for _ in range(2):
+        _, outputs, found = start(device=device)
+        assert_right(outputs)
+    assert "weights" in found

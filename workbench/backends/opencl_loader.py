@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import os
@@ -26,12 +27,18 @@ def start_loading_drivers() -> threading.Thread:
     with _lock:
         if _loading is None:
             _prepare_drivers()
-            count = ctypes.pointer(ctypes.c_uint())
-            # pyopencl would hold Python's lock meanwhile. It asks again, and reports failures.
-            thread = threading.Thread(target=loader().clGetPlatformIDs, args=(0, None, count))
+            import pyopencl  # noqa: F401 (on this thread, which would only wait for it)
+
+            thread = threading.Thread(target=_list_platforms)
             thread.start()
             _loading = thread
         return _loading
+
+
+def _list_platforms() -> None:
+    """pyopencl would hold Python's lock meanwhile. It asks again, and reports any failure."""
+    with contextlib.suppress(OSError, AttributeError):
+        loader().clGetPlatformIDs(0, None, ctypes.pointer(ctypes.c_uint()))
 
 
 def loader() -> ctypes.CDLL:

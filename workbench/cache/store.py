@@ -32,7 +32,8 @@ _HEADER = b"graph-workbench cache 1\n"
 _SEAL_BYTES = len(_HEADER) + 32
 _ENTRY_NAME = re.compile(r"[0-9a-f]{20,}\.\w+(\.[0-9a-f]+\.partial)?")
 _PIECE_BYTES = 512 << 10  # is hashed while it is still in the processor's cache
-_WEIGHTS_SHARE = 3 / 4  # so that they never push out what is small and slow to make
+# Weights have a share of the bound to themselves, so as not to push out what is slower to make.
+_PARTS = (({"weights"}, 3 / 4), ({*KINDS} - {"weights"}, 1 / 4))
 _MOST_SHARE_OF_FREE_SPACE = 1 / 4
 
 
@@ -183,25 +184,32 @@ def why_unusable() -> str | None:
 
 def make_room(kind: str, nbytes: int) -> bool:
     """Drop the least recently used entries until `nbytes` more fit. False if they never will."""
-    is_weights, reason = kind == "weights", why_unusable()
-    bound = settings.most_bytes() * (_WEIGHTS_SHARE if is_weights else 1 - _WEIGHTS_SHARE)
-    if not reason and nbytes > bound:
-        reason = "the cache is too small for it"
-    if not reason and nbytes > _free_bytes() * _MOST_SHARE_OF_FREE_SPACE:
-        reason = "the disk is nearly full"
-    if reason:
+    if reason := why_unusable():
         activity[kind].not_stored[reason] += 1
         return False
-    files = stored_files([each for each in KINDS if (each == "weights") == is_weights])
-    files.sort(key=lambda each: (each.kind in MEASURED_KINDS, each.used_at))
-    excess = sum(each.nbytes for each in files) + nbytes - bound
+    for kinds, share in _PARTS:
+        bound = int(settings.most_bytes() * share)
+        if kind in kinds and nbytes > bound:
+            reason = "the cache is too small for it"
+        elif kind in kinds and nbytes > _free_bytes() * _MOST_SHARE_OF_FREE_SPACE:
+            reason = "the disk is nearly full"
+        elif kind in kinds:
+            bound -= nbytes
+        _trim(kinds, bound)  # the other part too, as the bound may have been lowered
+    if reason:
+        activity[kind].not_stored[reason] += 1
+    return not reason
+
+
+def _trim(kinds: Iterable[str], most_bytes: int) -> None:
+    files = sorted(stored_files(kinds), key=lambda x: (x.kind in MEASURED_KINDS, x.used_at))
+    total = sum(each.nbytes for each in files)
     for each in files:
-        if excess <= 0:
+        if total <= most_bytes:
             break
         with contextlib.suppress(OSError):  # Another process may have been first.
             os.unlink(each.path)
-        excess -= each.nbytes
-    return True
+        total -= each.nbytes
 
 
 def sealed_size(nbytes: int) -> int:

@@ -1,6 +1,6 @@
 """Work on several cores, for functions that spend their time outside Python's lock.
 
-No thread outlives its call. `concurrent.futures` would refuse work once the main thread has ended.
+No work outlives its call. `concurrent.futures` would refuse work once the main thread has ended.
 """
 
 from __future__ import annotations
@@ -41,20 +41,35 @@ def side_by_side(here: Callable[[], Any], *others: Callable[[], Any]) -> list[An
     results: list[Any] = [None] * len(others)
     errors: list[BaseException] = []
 
-    def call(position: int) -> None:
+    def call(position: int, end: threading.Event) -> None:
         try:
             results[position] = others[position]()
         except BaseException as error:
             errors.append(error)
+        finally:
+            end.set()
 
-    threads = [threading.Thread(target=call, args=(n,)) for n in range(len(others))]
-    for thread in threads:
-        thread.start()
+    ended: list[threading.Event] = []
     try:
+        for position in range(len(others)):
+            threading.Thread(target=call, args=(position, end := threading.Event())).start()
+            ended.append(end)
         first = here()
     finally:
-        for thread in threads:
-            thread.join()
+        _wait_for(ended)
     if errors:
         raise errors[0]
     return [first, *results]
+
+
+def _wait_for(events: Sequence[threading.Event]) -> None:
+    """An interrupt has to wait too, or the caller's next try would race with the old threads."""
+    interrupt = None
+    while not all(event.is_set() for event in events):
+        try:
+            for event in events:
+                event.wait()
+        except KeyboardInterrupt as error:
+            interrupt = error
+    if interrupt:
+        raise interrupt

@@ -67,9 +67,9 @@ class LoadedPlan:
         device, kernels = pool.device, plan.kernels
         self.arguments = Arguments(plan)
         build, fill = self._build, partial(pool.all_filled, self.arguments.constants)
-        # Each keeps one core busy, and mostly outside Python's lock.
+        # Each keeps a core busy outside Python's lock. Only filling can be interrupted.
         is_large = sum(value_of(x.nbytes) for x in self.arguments.constants) > _LEAST_THREAD_BYTES
-        built, filled = side_by_side(build, fill) if is_large else (build(), fill())
+        filled, built = side_by_side(fill, build) if is_large else (fill(), build())
         self.chain: Chain | None = built[0]
         self.handles: dict[int, cl.Kernel] = built[1]
         """Of the kernels that are not in the chain, by position."""

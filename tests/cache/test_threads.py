@@ -1,0 +1,38 @@
+import signal
+import threading
+
+import pytest
+
+from workbench.common.threads import in_parallel, side_by_side
+
+
+def test_results_keep_their_order_and_errors_come_through():
+    assert in_parallel(lambda n: n * n, range(50)) == [n * n for n in range(50)]
+    assert in_parallel(abs, []) == []
+    with pytest.raises(ZeroDivisionError):
+        in_parallel(lambda n: 1 / n, range(-20, 20))
+    with pytest.raises(KeyError):
+        side_by_side(list, lambda: {}[0])
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it sends a signal to a thread")
+def test_an_interrupt_leaves_no_work_running():
+    waiting, interrupted, done = threading.Event(), threading.Event(), []
+
+    def handler(*_):
+        interrupted.set()
+        raise KeyboardInterrupt
+
+    def other():
+        waiting.wait()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        interrupted.wait()
+        done.append(sum(range(2_000_000)))
+
+    before = signal.signal(signal.SIGINT, handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            side_by_side(lambda: threading.Timer(0.05, waiting.set).start(), other)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert done
