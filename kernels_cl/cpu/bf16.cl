@@ -16,7 +16,7 @@ INLINE floatv second_of_pairs(floatv pairs) {
 
 #if NATIVE_BF16
 #if __clang_major__ >= 16
-typedef __bf16 pairv __attribute__((ext_vector_type(2 * WIDTH)));
+typedef __bf16 __attribute__((ext_vector_type(2 * WIDTH))) pairv;
 #else
 typedef intv pairv;
 #endif

@@ -6,7 +6,7 @@
 #include "cpu/vector.cl"
 
 #if __clang_major__ >= 22
-typedef char quadv __attribute__((ext_vector_type(4 * WIDTH)));
+typedef char __attribute__((ext_vector_type(4 * WIDTH))) quadv;
 #else
 typedef intv quadv;
 #endif
