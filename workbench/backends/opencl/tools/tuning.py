@@ -69,7 +69,9 @@ def tune_kernels(
         selection = None if kernel.node.id in can_fault else kernel.selection
         if not (selection and selection.choice) or selection.chosen_by == "user":
             continue
-        if selection.space or len(selector.candidates(selection.site.op)) > 1:
+        last = selector.candidates(selection.site.op)[-1].name
+        is_only_one = selection.chosen_by == "priority" and selection.choice.name == last
+        if selection.space or not is_only_one:
             problems.setdefault(problem_of(selection.site), {})[kernel.node.id] = kernel
     searches = tqdm(problems.items(), "Tuning", unit="problem", disable=not progress)
     return [
