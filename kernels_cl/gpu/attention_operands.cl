@@ -1,4 +1,4 @@
-// What the flash attention kernels ask about an Attention. cache_operands.cl has the same functions.
+// What the flash attention kernels ask about an Attention. cache_operands.cl answers alike.
 #include "gpu/online_softmax.cl"
 
 #define SPLITS 1

@@ -3,7 +3,8 @@
 #include "gpu/steps.cl"
 
 #define SUM int
-#define MULTIPLY_ADD(sums, left, right)                                        \
+#define OVER_SLAB _Pragma("unroll 2")  // Without the dot product, one turn is long already.
+#define MULTIPLY_ADD(sums, left, right)                                     \
     sums = (int4)(dot4(right.x, left, sums.x), dot4(right.y, left, sums.y), \
                   dot4(right.z, left, sums.z), dot4(right.w, left, sums.w))
 

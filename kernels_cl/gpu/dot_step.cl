@@ -20,7 +20,9 @@ INLINE int dot16(const uint4 a, const uint4 b, const int sum) {
 INLINE SUMS multiply_step(SHARES a, const uint8 b, const SUMS sums) {
     global const uint4 *rows = (global const uint4 *)a;
     union { SUMS all; int row[HEIGHT]; } result = {sums};
-    UNROLLED for (int row = 0; row < HEIGHT; row++)
-        result.row[row] = dot16(rows[2 * row + 1], b.hi, dot16(rows[2 * row], b.lo, result.row[row]));
+    UNROLLED for (int row = 0; row < HEIGHT; row++) {
+        result.row[row] = dot16(rows[2 * row], b.lo, result.row[row]);
+        result.row[row] = dot16(rows[2 * row + 1], b.hi, result.row[row]);
+    }
     return result.all;
 }

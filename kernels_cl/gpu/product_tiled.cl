@@ -8,6 +8,7 @@
 // The elements and the sums are floats, unless the operands' file says otherwise.
 #ifndef MULTIPLY_ADD
 #define SUM float
+#define OVER_SLAB UNROLLED
 #define MULTIPLY_ADD(sums, left, right) sums += (left) * (right)
 #endif
 #define SUM4 JOIN(SUM, 4)
@@ -64,7 +65,7 @@ INLINE void fetch(PARAMETERS, const Tile tile, const INDEX first, SUM *from_a, S
 
 INLINE void multiply_slabs(SUM4 sums[ITEM_ROWS][QUADS], local const SUM4 *rows,
                            local const SUM4 *columns) {
-    UNROLLED for (int k = 0; k < SLAB; k++)
+    OVER_SLAB for (int k = 0; k < SLAB; k++)
         UNROLLED for (int row = 0; row < ITEM_ROWS; row += 4) {
             const SUM4 left = rows[k * (A_PITCH / 4) + row / 4];
             UNROLLED for (int quad = 0; quad < QUADS; quad++) {

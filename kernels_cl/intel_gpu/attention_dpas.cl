@@ -84,7 +84,8 @@ SUB_GROUP_KERNEL void attention_dpas(PARAMETERS) {
 
         const uint8 weights = narrowed(vload16(0, scores));
         const SHARE kept = kept_values(min(seen.end - first_key, (INDEX)16));
-        from = values + ((batch * PADDED_KEYS + first_key) / 16 * PADDED_COLUMNS + first_column) * 8;
+        const INDEX line = (batch * PADDED_KEYS + first_key) / 16;
+        from = values + (line * PADDED_COLUMNS + first_column) * 8;
         FOR_PARTS(part) {
             FADE(float8, sums[part], carried_sums[part], for_values(fading));
             const SHARES a = READ_ROWS(from + part * 64) & kept;
@@ -100,9 +101,9 @@ SUB_GROUP_KERNEL void attention_dpas(PARAMETERS) {
     ROLLED for (INDEX first = first_column; first < end; first += 8) {
         float part[8];
         vstore8(sums[0], 0, part);
-        UNROLLED for (int column = 0; column < 8; column++)
-            if (COLUMNS % 8 == 0 || first + column < COLUMNS)
-                finish(ARGUMENTS, part[column], total, greatest, batch, split, query, first + column);
+        UNROLLED for (int at = 0; at < 8; at++)
+            if (COLUMNS % 8 == 0 || first + at < COLUMNS)
+                finish(ARGUMENTS, part[at], total, greatest, batch, split, query, first + at);
         FOR_PARTS(next) if (next > 0) sums[next - 1] = sums[next];
     }
 }

@@ -1,5 +1,6 @@
-// One step of a matrix product by a whole sub-group, as cl_intel_subgroup_matrix_multiply_accumulate
-// lays it out: sums (HEIGHT x LANES) += a (HEIGHT x 32 bytes) * b (32 bytes x LANES).
+// One step of a matrix product by a whole sub-group, in the layout of the extension
+// cl_intel_subgroup_matrix_multiply_accumulate:
+//   sums (HEIGHT x LANES) += a (HEIGHT x 32 bytes) * b (32 bytes x LANES).
 //
 //   a     Component m is row m. Its 32 bytes are spread over the lanes in order: 4 in each of 8
 //         lanes, or 2 in each of 16. That is just how a block read delivers adjacent rows.
@@ -19,11 +20,9 @@
 #if LANES == 8
 #define SHARE int
 #define READ_SHARES(from) COLUMN_OF(intel_sub_group_block_read)((global const uint *)(from))
-#define READ_SHARE(from) intel_sub_group_block_read((global const uint *)(from))
 #else
 #define SHARE short
 #define READ_SHARES(from) COLUMN_OF(intel_sub_group_block_read_us)((global const ushort *)(from))
-#define READ_SHARE(from) intel_sub_group_block_read_us((global const ushort *)(from))
 #endif
 #define SHARES COLUMN_OF(SHARE)
 // An `a` whose rows are adjacent, from a multiple of 4 bytes. All lanes give the same address.
@@ -85,18 +84,18 @@ INLINE uint word_of_row(const uint share, const int word) {
     return (FROM_LANE(share, 2 * word) & 0xffffu) | FROM_LANE(share, 2 * word + 1) << 16;
 }
 
-// Unrolled, the loop would take a CPU runtime many times as long to build.
+// Unrolled, the loops would take a CPU runtime many times as long to build.
 #ifdef EMULATED
-#define OVER_WORDS ROLLED
+#define IN_STEP ROLLED
 #else
-#define OVER_WORDS UNROLLED
+#define IN_STEP UNROLLED
 #endif
 
 INLINE SUMS multiply_step(const SHARES a, uint8 b, const SUMS sums) {
     const union { SHARES all; SHARE row[HEIGHT]; } left = {a};
     union { SUMS all; SUM row[HEIGHT]; } result = {sums};
-    OVER_WORDS for (int word = 0; word < 8; word++) {
-        UNROLLED for (int row = 0; row < HEIGHT; row++)
+    IN_STEP for (int word = 0; word < 8; word++) {
+        IN_STEP for (int row = 0; row < HEIGHT; row++)
             result.row[row] = ADD_WORD(word_of_row(left.row[row], word), b.s0, result.row[row]);
         b = b.s12345670;
     }

@@ -62,8 +62,8 @@ SUB_GROUP_KERNEL void matrix_product(PARAMETERS) {
     local SUM shared[GROUP * PITCH];
     const INDEX across = CEIL_DIV(COLUMNS, TILE_COLUMNS), down = CEIL_DIV(ROWS, TILE_ROWS);
     const uint id = TILE_ID;
-    const INDEX first_column = id % across * TILE_COLUMNS, first_row = id / across % down * TILE_ROWS;
-    const INDEX batch = id / across / down;
+    const INDEX first_column = id % across * TILE_COLUMNS;
+    const INDEX first_row = id / across % down * TILE_ROWS, batch = id / across / down;
 
     SUMS sums[ROW_PARTS][COLUMN_PARTS], totals[ROW_PARTS][COLUMN_PARTS];
     FOR_ROWS(row) FOR_COLUMNS(column) sums[row][column] = totals[row][column] = 0;
@@ -84,7 +84,8 @@ SUB_GROUP_KERNEL void matrix_product(PARAMETERS) {
                 FOR_ROWS(row) sums[row][column] = multiply_step(a, b[row], sums[row][column]);
             }
             if (LONG_SUM && ends_run(&terms, 16))
-                FOR_ROWS(row) FOR_COLUMNS(column) CARRY(SUMS, totals[row][column], sums[row][column]);
+                FOR_ROWS(row) FOR_COLUMNS(column)
+                    CARRY(SUMS, totals[row][column], sums[row][column]);
         }
     }
     if (LONG_SUM) FOR_ROWS(row) FOR_COLUMNS(column) sums[row][column] += totals[row][column];

@@ -332,6 +332,14 @@ def test_bf16_precision_runs_on_the_matrix_units_or_says_why_not():
     assert "no matrix units" in backend_for("tgllp").why_no_bf16
 
 
+def test_windows_too_large_to_copy_go_to_another_kernel():
+    x = wb.parameter("x", "f16", ("n", 3, 224, 224))
+    graph = wb.Graph([x], [ops.convolution(x, np.ones((16, 3, 7, 7), np.float16))])
+    few, many = (planned_for(graph, backend_for("dg2"), [(n, 3, 224, 224)])[0] for n in (1, 64))
+    assert (few.candidate, many.candidate) == ("conv_dpas", "conv_first_layer")
+    assert "too much memory" in many.declined["conv_dpas"]
+
+
 def test_a_prompt_and_a_token_share_the_packed_weights():
     weights, x = Packed(64, 256), wb.parameter("x", "f32", ("n", 256))
     graph, keys = wb.Graph([x], [weights.product(x, 4)]), []

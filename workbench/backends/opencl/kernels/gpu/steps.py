@@ -33,6 +33,8 @@ STEP_BYTES = 32
 STEP_WORDS = 8
 WIDEST_TILE = 32  # the columns are padded to a multiple of it
 
+_WINDOWS_IN_A_BUFFER = 8  # 512 MiB of staged windows on most GPUs
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -248,6 +250,10 @@ def convolution_in_steps(
         images = site.arranged(images, in_blocks(images.dtype, images.rank))
     window = Window3D.of(op, replace(site, inputs=(images, filters)))
     data = Operand.of_window(window.flattened() if window.is_pointwise else window)
+    if data.step_stride is None and data.taps > 1:
+        windows = data.batches * data.rows * data.taps * data.channels * images.dtype.itemsize
+        if windows > site.device.max_buffer_bytes // _WINDOWS_IN_A_BUFFER:
+            return Declined("a copy of all its windows would take too much memory")
     bias = zip(["bias"], site.inputs[2:], strict=False)
     count, _, *space = site.output.shape
     product = StepProduct(
