@@ -86,7 +86,8 @@ class Chainer:
 def runs_chains(device: Device) -> bool:
     """A chain reads host addresses and calls the C library, which OpenCL does not promise."""
     is_intel_cpu = device.kind == "cpu" and "Intel" in device.platform and device.emulator is None
-    return is_intel_cpu and sys.platform == "linux" and is_tried(device)
+    can_address = device.shares_host_memory and sys.platform == "linux"
+    return is_intel_cpu and can_address and is_tried(device)
 
 
 def _fits(kernel: Kernel) -> bool:
