@@ -127,6 +127,24 @@ def test_what_is_absorbed(options, extras):
     assert extras_of(lowered(layer(**options))) == extras
 
 
+@pytest.mark.parametrize("wide_products", [False, True])
+@pytest.mark.parametrize("is_rounded", [False, True])
+def test_an_f16_cache_under_an_f32_softmax(wide_products, is_rounded, rng):
+    """A result that stays in f32 has digits that the op would round away."""
+    shapes = [(1, 2, 3, 8)] * 3 + [(1, 2, 5, 8)] * 2
+    inputs = [wb.parameter(f"x{n}", "f16", shape) for n, shape in enumerate(shapes)]
+    q, k, v, past_k, past_v = inputs
+    keys, values = ops.concat([past_k, k], 2), ops.concat([past_v, v], 2)
+    factors = map(ops.widened, (q, keys)) if wide_products else (q, keys)
+    y = ops.softmax(ops.widened(ops.MatMul(transpose_b=True)(*factors))) @ ops.widened(values)
+    graph = wb.Graph(inputs, [y.astype("f16") if is_rounded else y, keys, values])
+    result = wb.optimize(graph, ["default", fuse_cached_attention]).graph
+    assert extras_of(result) == ("" if is_rounded else None)
+    arrays = [rng.normal(size=shape).astype(np.float16) for shape in shapes]
+    for ours, theirs in zip(interpret(result, arrays), interpret(graph, arrays), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=5e-3, strict=True)
+
+
 def test_a_mask_that_reads_the_present_keys_is_declined_with_the_reason():
     graph = lowered(layer(mask=lambda keys: keys.sum((1, 3))[:, None, None]))
     [node] = [node for node in graph.order if isinstance(node.op, ops.Attention)]

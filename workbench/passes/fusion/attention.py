@@ -68,6 +68,8 @@ def recognize_attention(
         return found
     if found.cap:
         return Declined("a tanh caps the scores")
+    if found.operands[0].dtype is not root.dtype:
+        return Declined("the queries and the keys are multiplied in a narrower type")
     if found.batch is None:
         return found.op(*found.operands)
     q, k, v, *masks = found.operands
@@ -133,6 +135,10 @@ def _read_scores(x: Value, room: int) -> _Scores | Declined:
         found = _read_scores(x.inputs[0], room - 1)
         if isinstance(found, _Scores) and not found.cap and found.mask is None:
             return found._replace(cap=1.0)
+    if room and narrow_source(x) != x:
+        found = _read_scores(x.inputs[0], room - 1)
+        if isinstance(found, _Scores) and found.mask is None:
+            return found
     if room and (scaling := as_scaling(x)) and same_shape(x, scaling[1]):
         if isinstance(found := _read_scores(scaling[1], room - 1), Declined):
             return found
@@ -141,6 +147,12 @@ def _read_scores(x: Value, room: int) -> _Scores | Declined:
         found = _read_scores(x.inputs[0], room - 1)
         return found if isinstance(found, Declined) else found._replace(is_regrouped=True)
     return Declined(f"the scores come from {x.node}, not from a product")
+
+
+def narrow_source(x: Value) -> Value:
+    """The narrow floats that `x` was widened from, or else `x`."""
+    is_widened = isinstance(x.op, ops.Convert) and x.inputs[0].dtype in (DType.f16, DType.bf16)
+    return x.inputs[0] if is_widened and x.dtype is DType.f32 else x
 
 
 def _scaled(found: _Scores, factor: float) -> _Scores | Declined:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from workbench import ops
 from workbench.ir import StoredCall, Value, dims, postorder
 from workbench.ops.operands import permuted
-from workbench.passes.fusion.attention import SOFTMAX_OF_SCORES, read_attention
+from workbench.passes.facts import only_user
+from workbench.passes.fusion.attention import SOFTMAX_OF_SCORES, narrow_source, read_attention
 from workbench.passes.fusion.rotary import as_rotation
 from workbench.passes.reshapes import VIEWS, in_shape
 from workbench.rewrite import Declined, RulePass, rule
@@ -27,7 +28,7 @@ def attend_over_cache(root: Value, op: ops.Attention) -> Replaced:
 
 
 @rule(SOFTMAX_OF_SCORES)
-def attend_over_cache_with_cap(
+def attend_over_cache_in_parts(
     root: Value,
     weights: Value,
     scores: Value,
@@ -36,7 +37,7 @@ def attend_over_cache_with_cap(
     softmax: ops.Softmax,
     op: ops.MatMul,
 ) -> Replaced:
-    """CachedAttention also takes scores that a tanh caps, as in Gemma 2."""
+    """CachedAttention also takes what Attention does not: capped scores, and mixed precision."""
     found = read_attention(root, weights, scores, zero, v, softmax, op)
     if found is None or isinstance(found, Declined):
         return found
@@ -51,9 +52,15 @@ def _over_cache(
     q, keys, values, *masks = operands
     if any(x.rank != 4 for x in (q, keys, values, root)):
         return None
-    keys, values = _unrepeated(keys), _unrepeated(values)
+    q, keys, values = narrow_source(q), *(_unrepeated(narrow_source(x)) for x in (keys, values))
     if keys == values or not all(map(_is_appended, (keys, values))):
         return None
+    # The op computes in f32 and rounds its result, so it can stand for the conversions around it.
+    replaced = root if root.dtype is q.dtype else only_user(root)
+    if replaced is None or not (replaced == root or isinstance(replaced.op, ops.Convert)):
+        return Declined("the result is not rounded to the type of the cache")
+    if any(x.dtype is not q.dtype for x in (keys, values, replaced)):
+        return Declined("the queries, the cache and the result differ in type")
     (past_k, k), (past_v, v) = keys.inputs, values.inputs
     (batch, heads, length, _), groups = q.shape, k.shape[1]
     if not isinstance(heads, int) or not isinstance(groups, int) or not groups or heads % groups:
@@ -72,7 +79,7 @@ def _over_cache(
         extras=("mask",) * len(masks),
     )
     result, present_k, present_v = fused(q, k, v, past_k, past_v, *masks)
-    return {root: ops.transpose(result, 0, 2, 1, 3), keys: present_k, values: present_v}
+    return {replaced: ops.transpose(result, 0, 2, 1, 3), keys: present_k, values: present_v}
 
 
 def _is_appended(x: Value) -> bool:
@@ -206,6 +213,6 @@ def absorb_head_norms(root: Value, op: ops.CachedAttention) -> Sequence[Value] |
 
 fuse_cached_attention = RulePass(
     "fuse_cached_attention",
-    [attend_over_cache, attend_over_cache_with_cap, absorb_rotation, absorb_head_norms],
+    [attend_over_cache, attend_over_cache_in_parts, absorb_rotation, absorb_head_norms],
     "Makes one op of attention over a KV cache, with its RoPE and the append to the cache.",
 )
