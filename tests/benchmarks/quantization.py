@@ -42,6 +42,7 @@ def ours(source, target, samples):
 
 def onnxruntime(source, target, samples):
     """Static, with a scale for each channel, after the preparation that its manual asks for."""
+    import onnx
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -51,7 +52,8 @@ def onnxruntime(source, target, samples):
             return next(self.rest, None)
 
     with tempfile.TemporaryDirectory() as scratch:
-        quantization.quant_pre_process(source, ready := f"{scratch}/m", skip_symbolic_shape=True)
+        onnx.save(onnx.load(source), whole := f"{scratch}/whole")  # it loses external weights
+        quantization.quant_pre_process(whole, ready := f"{scratch}/m", skip_symbolic_shape=True)
         options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
         quantization.quantize_static(ready, target, Reader(), **options)
 

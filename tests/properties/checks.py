@@ -12,6 +12,8 @@ from workbench.ir import Constant, UnsupportedError, evaluate_graph, evaluate_no
 from workbench.ir.copying import inline
 from workbench.ir.table import with_bodies
 from workbench.passes import LIBRARY, ConvertToF16, QuantizeInt8
+from workbench.passes.precision.half import convertible
+from workbench.passes.precision.layers import weighted_layers
 
 TARGETS = ("cpu", "gpu", "intel-gpu", "portable")
 _EXACT_PASSES = [name for name, each in LIBRARY.items() if not each.changes_values]
@@ -53,8 +55,15 @@ def check_lossy_passes(case, folder):
     """Their error has no bound, but what they make must be valid, and run."""
     if any(isinstance(node.op, wb.ops.NonZero | wb.ops.Unique) for node in case.graph.order):
         raise Declined("their error may change a shape")
-    for lossy in (QuantizeInt8([case.inputs]), ConvertToF16()):
-        graph = wb.optimize(case.graph, ["default", lossy], inputs=case.inputs).graph
+    start = wb.optimize(case.graph)
+    passes = QuantizeInt8([case.inputs]), ConvertToF16()
+    graphs = [wb.optimize(start, lossy, inputs=case.inputs).graph for lossy in passes]
+    options = {"metric": lambda *_: 0, "backend": "interpreter", "progress": False}
+    for kind in ("int8", "dynamic", "int4") if weighted_layers(start.graph) else ():
+        graphs.append(wb.quantize(start, kind, [case.inputs] * 2, **options).graph)
+    if case.seed % 4 == 0 and convertible(start.graph):
+        graphs.append(wb.quantize(start, "f16", [case.inputs] * 2, **options).graph)
+    for graph in graphs:
         verify(graph)
         outputs = evaluate_graph(graph, case.inputs)
         assert [y.dtype for y in outputs] == [y.dtype for y in case.outputs]

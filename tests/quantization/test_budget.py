@@ -1,6 +1,9 @@
 """`wb.quantize`, judged on the saved file and on samples that it never saw."""
 
 import gc
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -232,6 +235,26 @@ def test_our_backend_and_the_peers_measure_alike(kind):
     trace = wb.quantize(encoder(), kind, sentences(6), progress=False)
     for backend in ("interpreter", "onnxruntime", "openvino"):
         assert trace.measure(backend).error == pytest.approx(trace.error, rel=0.2)
+
+
+def test_openvino_is_right_on_avx2_too(tmp_path):
+    """There it saturates pairs of large weights, and miscomputes what follows some reductions."""
+    x = wb.parameter("x", "f32", (1, 16, 64))
+    spread = x * np.geomspace(0.1, 10, 64, dtype=np.float32)
+    level = np.sign(normal(64, 10))
+    heads = [dense(spread.mean(1), 10, "mean"), dense(ops.max(x, 1), 10, "max"), x[0] @ level]
+    graph, samples = wb.Graph([x], heads), [[normal(1, 16, 64, seed=i)] for i in range(9)]
+    trace = quantize(graph, "int8", samples)
+    wb.save(trace, tmp_path / "model.onnx")
+    np.savez(tmp_path / "data.npz", *samples[0], *interpret(trace.graph, samples[0]))
+    script = """if True:
+        import pathlib, numpy as np, workbench as wb
+        x, *expected = np.load("data.npz").values()
+        actual = wb.create_backend("openvino").run_file(pathlib.Path("model.onnx"), {"x": x})
+        for a, b in zip(actual, expected, strict=True):
+            assert np.linalg.norm(a - b) < 0.01 * np.linalg.norm(b)"""
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
 
 
 def test_the_trace_is_saved_with_its_steps(tmp_path):

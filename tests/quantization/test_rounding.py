@@ -53,10 +53,11 @@ def test_searched_block_scales_beat_those_of_the_peak(depth):
         block = matrix[start : start + 32]
         step = np.take_along_axis(block, np.abs(block).argmax(0)[None], 0) / -8
         plain.append(np.clip(np.rint(block / step), -8, 7) * step)
-    rounded = round_by_block(matrix, 4, 32)
+    np.testing.assert_allclose(round_by_block(matrix, 4, 32).real(), np.vstack(plain), 1e-6)
+    rounded = round_by_block(matrix, 4, 32, np.ones(depth))
     assert (rounded.levels.min(), rounded.levels.max()) == (-8, 7)
     assert np.std(rounded.real() - matrix) < 0.98 * np.std(np.vstack(plain) - matrix)
-    assert not round_by_block(matrix * 0, 4, 32).real().any()
+    assert not round_by_block(matrix * 0, 4, 32, np.ones(depth)).real().any()
 
 
 def test_compensation_is_gptq_as_its_paper_gives_it():

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench import ops
-from workbench.ir import Graph, InputError, Module, Value, evaluate_graph
+from workbench.analysis.inputs import valid_inputs
+from workbench.ir import Graph, InputError, Module, Value, WorkbenchError, evaluate_graph
 from workbench.ops.nn.window import patches
 from workbench.passes.precision.layers import WeightedLayer
 from workbench.quantization.gradients import Probe
@@ -17,6 +19,7 @@ from workbench.quantization.progress import Stages
 from workbench.quantization.samples import Samples
 
 _WIDEST_COVARIANCE = 1536  # a deeper layer keeps only blocks on the diagonal
+_MADE_UP_RUNS = 6
 _ROWS_FITTED = 512  # of each sample
 _ROWS_PROBED = 256  # of all probing samples together
 _ELEMENTS_PROBED = 2**17  # likewise, for a tensor with few channels
@@ -106,6 +109,7 @@ class Evidence:
         self._layers, self._tensors, self._samples = layers, tensors, samples
         self._generator = np.random.default_rng(0)
         self.ranges: dict[Value, Range] = {}
+        self.positions = dict.fromkeys(tensors, 0)  # how many values each channel's range is of
         self.moments: dict[WeightedLayer, Moments] = {}
         self.work = dict.fromkeys(layers, 0)  # multiplications, over the fitting samples
         self.layer_rows: dict[WeightedLayer, Rows] = {}
@@ -114,10 +118,8 @@ class Evidence:
         self.notes = self._probe(graph, rounded_for_all, stages)
 
     def _fit(self, graph: Graph, stages: Stages) -> None:
-        samples, readers = self._samples, dict[Any, WeightedLayer]()
-        for layer in (layer for layer in self._layers if not layer.is_embedding):
-            key = layer if layer.is_convolution else (layer.x, layer.is_transposed)
-            first = readers.setdefault(key, layer)
+        samples, readers = self._samples, _first_readers(self._layers)
+        for layer, first in readers.items():
             self.moments[layer] = self.moments.get(first) or Moments(layer.groups == 1)
         seen = list(dict.fromkeys([*self._tensors, *(layer.x for layer in self.moments)]))
         watched, fitting = Graph(graph.inputs, [*seen, *graph.outputs]), set(samples.fitting)
@@ -134,6 +136,7 @@ class Evidence:
     def _add(self, values: Mapping[Value, np.ndarray], readers: Sequence[WeightedLayer]) -> None:
         for x, axis in self._tensors.items():
             low, high = _range(values[x], axis)
+            self.positions[x] += values[x].size // len(low)
             was = self.ranges.get(x, Range(low, high))
             self.ranges[x] = Range(np.minimum(low, was.low), np.maximum(high, was.high))
         for layer in self.moments:
@@ -208,6 +211,37 @@ class Evidence:
         draws = self._generator.choice(len(chances), count, p=chances)
         places, times = np.unique(draws, return_counts=True)
         return places, (times / (count * chances[places])).astype(np.float32)[:, None]
+
+
+def made_up_moments(
+    graph: Graph, layers: Sequence[WeightedLayer], stages: Stages
+) -> dict[WeightedLayer, Moments]:
+    """Of these products' data on made-up inputs, as far as the graph runs on any.
+
+    Which channels are large, and which go together, is mostly a matter of the weights before them.
+    """
+    readers = _first_readers(layers)
+    found = {layer: Moments(with_covariance=True) for layer in readers.values()}
+    watched = Graph(graph.inputs, [layer.x for layer in found])
+    with suppress(WorkbenchError):
+        for seed in stages("Running made-up inputs", range(_MADE_UP_RUNS)):
+            arrays = evaluate_graph(watched, valid_inputs(graph, seed))
+            for (layer, moments), x in zip(found.items(), arrays, strict=True):
+                if np.isfinite(x).all():
+                    moments.add(_row_view(layer, x)[0][:_ROWS_FITTED])
+    return {layer: found[first] for layer, first in readers.items() if found[first].count}
+
+
+def _first_readers(layers: Sequence[WeightedLayer]) -> dict[WeightedLayer, WeightedLayer]:
+    """For each layer, the first that multiplies the same rows, as q, k and v do."""
+    firsts: dict[Any, WeightedLayer] = {}
+    return {
+        layer: firsts.setdefault(
+            layer if layer.is_convolution else (layer.x, layer.is_transposed), layer
+        )
+        for layer in layers
+        if not layer.is_embedding
+    }
 
 
 def _as_rows(array: np.ndarray, axis: int | None) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from workbench.passes.precision.layers import WeightedLayer
 from workbench.passes.precision.recipe import Grid
 from workbench.passes.precision.rounding import RoundedWeights, compensated
 from workbench.quantization.block_data import rounding_errors
-from workbench.quantization.evidence import Evidence
+from workbench.quantization.evidence import Evidence, Moments
 
 # Rounds a matrix for the layers that share it, perhaps knowing the mean square of each input.
 Rounder = Callable[[Sequence[WeightedLayer], np.ndarray, np.ndarray | None], RoundedWeights]
@@ -21,6 +22,7 @@ Rounder = Callable[[Sequence[WeightedLayer], np.ndarray, np.ndarray | None], Rou
 _REACHES = (1.5, 1.25, 1.0, 0.85, 0.7, 0.55, 0.42, 0.3, 0.2, 0.12)  # of the calibrated peak
 _SOME_REACHES = (1.25, 1.0, 0.6)
 _ALPHAS = (0.5, 0.7, 0.85, 1.0)  # SmoothQuant's migration strengths
+_ENOUGH_POSITIONS = 100
 _CLEAR_GAIN = 0.95  # a method must leave at most this share of the error, or it is not kept
 _LEFT_BY_GPTQ = 0.5  # about the share of the weights' squared error that it leaves
 
@@ -44,12 +46,11 @@ class Smoothing(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FittedWeights:
-    """`nearest_error` is what plain rounding would have cost."""
+    """`correction` is for the layer's bias. `methods` are those that beat plain rounding."""
 
     weights: RoundedWeights
     correction: np.ndarray | None = None
     error: float = 0.0
-    nearest_error: float = 0.0
     methods: tuple[str, ...] = ()
 
     def over(self, factors: np.ndarray | None) -> FittedWeights:
@@ -81,6 +82,8 @@ def fit_range(
     if is_dynamic:
         return FittedRange(error(None))
     low, high = (evidence.ranges[x].low / by).min(), (evidence.ranges[x].high / by).max()
+    if evidence.positions[x] < _ENOUGH_POSITIONS:  # other samples are sure to go beyond so few
+        reaches = [reach for reach in reaches if reach > 1]
     fits = []
     for reach in reaches:
         limit = reach * max(-low, high)
@@ -140,7 +143,7 @@ def _input_peaks(layer: WeightedLayer, matrix: np.ndarray) -> np.ndarray:
 
 
 def fit_weights(
-    evidence: Evidence | None,
+    evidence: Evidence,
     layers: Sequence[WeightedLayer],
     factors: np.ndarray | None,
     rounder: Rounder,
@@ -148,29 +151,42 @@ def fit_weights(
     """Round the weights of `layers`, whose data is divided by `factors`, in the best way found."""
     layer, matrix = layers[0], layers[0].matrix()
     matrix = matrix if factors is None else matrix * layer.by_weight(factors)
-    if evidence is None:
-        return FittedWeights(rounder(layers, matrix, None))
-    moments = evidence.moments.get(layer)
-    if len(layers) > 1 or not moments or not moments.count:  # what helps one reader harms another
-        weights = rounder(layers, matrix, None)
+    product = next((each for each in layers if not each.is_embedding), layer)
+    moments = evidence.moments.get(product)
+
+    def judged(weights: RoundedWeights) -> FittedWeights:
+        if len(layers) == 1 and moments:
+            return _corrected(evidence, layer, matrix, factors, weights)
         changes = (_changes(evidence, each, matrix, factors, weights) for each in layers)
-        rows = (evidence.layer_rows[each].weights for each in layers)
-        error = sum(map(_weighted, changes, rows))
-        return FittedWeights(weights, None, error, error)
-    by = np.ones(layer.depth * layer.groups) if factors is None else factors.repeat(layer.taps)
-    nearest = rounder(layers, matrix, moments.mean_squares / by**2)
-    best = _corrected(evidence, layer, matrix, factors, nearest)
-    if layer.groups > 1:
-        return best
+        error = sum(map(_weighted, changes, (evidence.layer_rows[each].weights for each in layers)))
+        return FittedWeights(weights, None, error)
+
+    if not moments or not moments.count:
+        return judged(rounder(layers, matrix, None))
+    by = np.ones(layer.depth * product.groups) if factors is None else factors.repeat(layer.taps)
+    nearest = judged(rounder(layers, matrix, moments.mean_squares / by**2))
+    if product.groups > 1:
+        return nearest
+    covariances = moments.covariances(by, centred=len(layers) == 1 and layer.bias is not None)
     try:
-        covariances = moments.covariances(by, centred=layer.bias is not None)
-        weights = compensated(matrix, nearest, covariances)
+        other = judged(compensated(matrix, nearest.weights, covariances))
     except np.linalg.LinAlgError:  # the inputs are so large that their products overflowed
-        return best
-    other = _corrected(evidence, layer, matrix, factors, weights)
-    if not other.error < best.error * _CLEAR_GAIN:
-        return best
-    return replace(other, nearest_error=best.nearest_error, methods=("GPTQ", *other.methods))
+        return nearest
+    is_better = other.error < nearest.error * _CLEAR_GAIN
+    return replace(other, methods=("GPTQ", *other.methods)) if is_better else nearest
+
+
+def guess_weights(
+    layers: Sequence[WeightedLayer], moments: Moments | None, rounder: Rounder
+) -> FittedWeights:
+    """With no samples to judge by. `moments` are of made-up inputs."""
+    matrix = layers[0].matrix()
+    weights = rounder(layers, matrix, moments and moments.mean_squares)
+    if moments and len(layers) == 1:
+        with suppress(np.linalg.LinAlgError):
+            covariances = moments.covariances(np.ones(len(matrix)), centred=False)
+            weights = compensated(matrix, weights, covariances)
+    return FittedWeights(weights)
 
 
 def block_data_error(evidence: Evidence, layer: WeightedLayer, block_size: int) -> float:
@@ -190,13 +206,13 @@ def _corrected(
     importance, moments = evidence.layer_rows[layer].weights, evidence.moments[layer]
     if layer.bias is None or not moments.count:
         error = _weighted(_changes(evidence, layer, matrix, factors, weights), importance)
-        return FittedWeights(weights, None, error, error)
+        return FittedWeights(weights, None, error)
     changes = _changes(evidence, layer, matrix, factors, weights, moments.mean)
     changes, shift = changes[:-1], changes[-1]
     error, corrected = _weighted(changes, importance), _weighted(changes - shift, importance)
     if corrected < error * _CLEAR_GAIN:
-        return FittedWeights(weights, -shift, corrected, error, ("bias correction",))
-    return FittedWeights(weights, None, error, error)
+        return FittedWeights(weights, -shift, corrected, ("bias correction",))
+    return FittedWeights(weights, None, error)
 
 
 def _changes(

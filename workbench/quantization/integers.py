@@ -15,13 +15,14 @@ from workbench.passes.precision.placement import (
     grid_owners,
     integer_layers,
     kept_layers,
+    reduction_before,
     rounded_results,
 )
 from workbench.passes.precision.recipe import Activations, ApplyRecipe, LayerRecipe, Recipe
 from workbench.passes.precision.rounding import RoundedWeights, round_by_block
 from workbench.passes.precision.smoothing import ScalableRegion, scalable_region
 from workbench.quantization.choices import FLOAT, Choices, Levels, Option, SharedError, Unit
-from workbench.quantization.evidence import Evidence
+from workbench.quantization.evidence import Evidence, made_up_moments
 from workbench.quantization.fitting import (
     FittedRange,
     FittedWeights,
@@ -30,6 +31,7 @@ from workbench.quantization.fitting import (
     fit_range,
     fit_smoothing,
     fit_weights,
+    guess_weights,
 )
 from workbench.quantization.progress import Stages
 from workbench.quantization.samples import Samples
@@ -76,6 +78,8 @@ class IntegerChoices(Choices):
             self._smooth(evidence, axes, stages)
             for x in stages("Choosing ranges", list(axes)):
                 self._ranges[x] = fit_range(evidence, x, self._factors(x), kind == "dynamic")
+        products = [x for x in layers if self._has_blocks([x]) and not x.is_embedding]
+        self._guesses = made_up_moments(graph, products, stages) if products and not samples else {}
         self._fitted: dict[tuple[WeightedLayer, str], FittedWeights] = {}
         self.units = [self._unit(group) for group in stages("Rounding weights", self._groups)]
         self.shared = list(self._shared_errors())
@@ -128,6 +132,8 @@ class IntegerChoices(Choices):
                     continue
             else:
                 tensors, readers = [x], tuple(each for each in self._integer if each.x == x)
+                if reduction_before(x) is not None:  # OpenVINO may fuse a Multiply there wrongly
+                    continue
                 if axes[x] != -1 or any(each.id not in alone for each in readers):
                     continue
             if not readers or any(axes[y] is None for y in tensors):
@@ -154,6 +160,8 @@ class IntegerChoices(Choices):
     ) -> RoundedWeights:
         is_narrow = precision == self._kind
         if self._has_blocks(group):
+            if all(layer.is_embedding for layer in group):
+                importance = np.ones(len(matrix))
             return round_by_block(matrix, 4 if is_narrow else 8, self._block_size, importance)
         integer = [layer for layer in group if is_narrow and layer in self._integer]
         return round_to_int8(integer, matrix, self._reduce_range)
@@ -166,7 +174,12 @@ class IntegerChoices(Choices):
         layer = group[0]
         if (layer, precision) not in self._fitted:
             factors = self._factors(layer.x, multiplied=precision == self._kind)
-            fitted = fit_weights(self._evidence, group, factors, partial(self._round, precision))
+            rounder = partial(self._round, precision)
+            if self._evidence:
+                fitted = fit_weights(self._evidence, group, factors, rounder)
+            else:
+                guess = next((self._guesses[x] for x in group if x in self._guesses), None)
+                fitted = guess_weights(group, guess, rounder)
             self._fitted[layer, precision] = fitted.over(self._factors(layer.y, multiplied=False))
         return self._fitted[layer, precision]
 

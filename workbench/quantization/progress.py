@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 
 
 class Stages:
-    """`for item in stages(label, items)` calls `report(label, done, total)` before each item."""
+    """`for item in stages(label, items)` calls `report(label, done, total)` as it goes."""
 
     def __init__(self, report: Callable[[str, int, int], object] = lambda *_: None) -> None:
         self._report = report
@@ -21,6 +21,7 @@ class Stages:
         for done, item in enumerate(items):
             self._report(label, done, len(items))
             yield item
+        self._report(label, len(items), len(items))
 
 
 @contextmanager
@@ -31,8 +32,11 @@ def progress_bar(is_shown: bool) -> Iterator[Stages]:
         def report(label: str, done: int, total: int) -> None:
             if done:
                 bar.update()
-            else:
+            elif total:
                 bar.set_description(label, refresh=False)
                 bar.reset(total)
 
-        yield Stages(report)
+        try:
+            yield Stages(report)
+        finally:
+            bar.n = bar.total  # or a notebook keeps the bar, in red

@@ -18,6 +18,7 @@ from workbench.quantization.progress import progress_bar
 from workbench.quantization.result import Quantization, Study, require_budget
 from workbench.quantization.samples import Samples, require_samples
 from workbench.rewrite import Trace
+from workbench.rewrite.defaults import inputs_with_defaults
 from workbench.runtime import Backend, create_backend
 from workbench.runtime.interpreter import require_runnable
 
@@ -93,4 +94,6 @@ def _nothing_to_do(graph: Graph, kind: str, is_kept: bool) -> InputError | Unsup
     wanted = "node" if kind == "f16" else "convolution, product or embedding with constant weights"
     why = " It is quantized already." * any(node.op.quantizes for node in graph.order)
     why += " The bodies of If and Loop are not entered." * any(n.op.bodies for n in graph.order)
+    hint = ' If its weights are inputs, quantize `optimize(graph, ["fold_defaults", "default"])`.'
+    why += hint * bool(inputs_with_defaults(graph))
     return UnsupportedError(f"The graph has no {wanted} in f32, so nothing can be quantized.{why}")

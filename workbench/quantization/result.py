@@ -120,12 +120,18 @@ class Quantization(Trace):
         self.nbytes = constant_bytes(self.graph.order)
         self.source_nbytes = constant_bytes(self.source.order)
         trial = study.trials.get((levels, named))
+        self.shown: Quantization | None = None  # by a view of this one
         self.measurement = trial.measurement if trial else None
 
     @property
     def error(self) -> float | None:
         """On the samples that were held out. It is None if there were no samples."""
         return self.measurement.error if self.measurement else None
+
+    @property
+    def edited(self) -> Quantization:
+        """The model as the clicks in its widget have left it. This one never changes."""
+        return self.shown or self
 
     @property
     def size(self) -> float:

@@ -30,7 +30,7 @@ class QuantizationView(View):
         sync=True
     )
     headline = traitlets.List[dict[str, Any]]().tag(sync=True)
-    picture = traitlets.Dict(None, allow_none=True).tag(sync=True)
+    picture = traitlets.Dict(help="Empty if there are no samples.").tag(sync=True)
     layers = traitlets.List[dict[str, Any]]().tag(sync=True)
     precisions = traitlets.List[str](help="Of each layer, with clicks yet to be measured.").tag(
         sync=True
@@ -43,6 +43,7 @@ class QuantizationView(View):
             raise InputError(f"Expected what `quantize` returns; got {type(trace).__name__}.")
         super().__init__()
         configure(self, traits)
+        self._first = trace
         self._unkept = list(trace.levels)  # where a second click takes each layer back to
         self._stages = Stages(lambda label, done, total: self.report(f"{label}: {done} of {total}"))
         self.layers = [
@@ -126,7 +127,7 @@ class QuantizationView(View):
         self.precisions = [option.precision for option in self.trace.study.choices.chosen(levels)]
 
     def _show(self, trace: Quantization, wanted: Levels | None = None) -> None:
-        self.trace = trace
+        self.trace = self._first.shown = trace
         with self.hold_sync():
             self._want(wanted or trace.levels)
             self.headline, self.budget = _headline(trace), trace.max_error
@@ -186,6 +187,9 @@ def _headline(trace: Quantization) -> list[dict[str, Any]]:
         },
     ]
     if found:
-        aside = f"{_figure(found.calibration_error)} where it calibrated"
-        figures.insert(1, {"label": "worst sample", "value": _figure(found.worst), "aside": aside})
+        value, aside = (
+            _figure(found.calibration_error),
+            f"the worst of all has {_figure(found.worst)}",
+        )
+        figures.insert(1, {"label": "on the other samples", "value": value, "aside": aside})
     return figures

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 from workbench import ops
 from workbench.ir import Graph, Ref, Value, postorder
-from workbench.passes.facts import only_user
+from workbench.ops.reduction import Reduction
+from workbench.passes.facts import axes_of, only_user
 from workbench.passes.precision.layers import WeightedLayer
 from workbench.passes.reshapes import VIEWS
 
@@ -19,7 +20,8 @@ def integer_layers(layers: list[WeightedLayer]) -> list[WeightedLayer]:
     """Those that gain by computing on integers. Of the others, only the weights are quantized.
 
     ONNX Runtime's integer kernel for a grouped convolution is slower than its float one. So is a
-    depthwise convolution between two such, whose data would change its type and layout twice.
+    depthwise convolution between two such, whose data would change its type and layout twice. And
+    on AVX2, OpenVINO 2026 miscomputes some reductions whose results are quantized.
     """
     grouped = {each.y for each in layers if each.groups > 1 and not each.is_depthwise}
     return [
@@ -27,8 +29,23 @@ def integer_layers(layers: list[WeightedLayer]) -> list[WeightedLayer]:
         for layer in layers
         if not layer.is_embedding
         and layer.y not in grouped
+        and ((reduced := reduction_before(layer.x)) is None or is_spatial_mean(reduced))
         and not (layer.is_depthwise and not grouped.isdisjoint(_next_nodes(layer.y)))
     ]
+
+
+def reduction_before(x: Value) -> Value | None:
+    """The reduction whose result x is, perhaps reshaped."""
+    while isinstance(x.op, VIEWS):
+        x = x.inputs[0]
+    return x if isinstance(x.op, Reduction) else None
+
+
+def is_spatial_mean(y: Value) -> bool:
+    """Whether it is a mean that leaves the batch and the channels, on axis 1, alone."""
+    if not isinstance(y.op, ops.Mean) or y.inputs[0].type.dims is None:
+        return False
+    return min(axes_of(y.op.axes, y.inputs[0].rank), default=0) > 1
 
 
 def _next_nodes(y: Value) -> Iterator[Value]:

@@ -11,6 +11,7 @@ _LARGEST_PAIR = 128  # 255 times this fits into i16
 _TINY = 1e-30
 _CHUNK = 2**17  # weights that are searched at a time, so that they stay in the cache
 _PEAK_LEVELS = (7.0, 7.5, 8.0, 8.5, 9.0)  # of 8: where a block's largest weight may be put
+_LEAST_IMPORTANCE = 0.05  # of the mean, since an input that was idle may not stay so
 _PANEL = 64  # rows whose errors are handed on by one matrix product
 
 
@@ -65,33 +66,37 @@ def round_by_channel(matrix: np.ndarray, limit: int = 127, pair_stride: int = 0)
 def round_by_block(
     matrix: np.ndarray, bits: int, block_size: int, importance: np.ndarray | None = None
 ) -> RoundedWeights:
-    """With a scale for each block of rows: of several that are tried, that of least squared error.
+    """With a scale for each block of rows, which fits the block's largest weight.
 
-    `importance` weighs the error of each row, as the mean square of its input does.
+    `importance` weighs the error of each row, as the mean square of its input does. With it,
+    several scales are tried. Without it that does harm: it clips the weights that matter most.
     """
     depth, channels = matrix.shape
     blocks, top = -(-depth // block_size), 2 ** (bits - 1)
     levels, scales = np.empty((depth, channels), np.int8), np.empty((blocks, channels), np.float32)
-    weights = np.ones(blocks * block_size, np.float32)
-    if importance is not None and importance.any():
-        weights[:depth] = importance / importance.mean() + 0.05
+    weights = None
+    if importance is not None and importance.any() and bits < 8:
+        weights = np.pad(
+            importance / importance.mean() + _LEAST_IMPORTANCE, (0, -depth % block_size)
+        )
+        weights = weights.astype(np.float32).reshape(blocks, 1, block_size)
     width = max(_CHUNK // depth, 16)
     for start in range(0, channels, width):
         part = np.pad(matrix[:, start : start + width], [(0, -depth % block_size), (0, 0)])
         part = np.ascontiguousarray(part).reshape(blocks, block_size, -1)
-        steps = _block_scales(part, top, weights.reshape(blocks, 1, block_size))
+        steps = _block_scales(part, top, weights)
         rounded = np.clip(np.rint(part / steps), -top, top - 1)
         levels[:, start : start + width] = rounded.reshape(blocks * block_size, -1)[:depth]
         scales[:, start : start + width] = steps[:, 0]
     return RoundedWeights(levels, scales, bits, block_size, top)
 
 
-def _block_scales(blocks: np.ndarray, top: int, weights: np.ndarray) -> np.ndarray:
+def _block_scales(blocks: np.ndarray, top: int, weights: np.ndarray | None) -> np.ndarray:
     """A scale takes the sign that puts the largest weight at -`top`, which has no mirror image."""
     low, high = blocks.min(1, keepdims=True), blocks.max(1, keepdims=True)
     peaks = np.where(-low > high, -low, -high)
     peaks = np.where(np.abs(peaks) > _TINY, peaks, np.float32(top))
-    if top > 8:
+    if weights is None:
         return peaks / top
     unit, best, most = blocks / peaks, np.full_like(peaks, 1 / top), np.zeros_like(peaks)
     for level in _PEAK_LEVELS:

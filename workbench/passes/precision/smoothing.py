@@ -14,9 +14,10 @@ import numpy as np
 
 from workbench import ops
 from workbench.ir import Module, Origin, Value, constant
-from workbench.passes.facts import axes_of, same_shape
+from workbench.passes.facts import same_shape
 from workbench.passes.folding import folded
 from workbench.passes.precision.layers import WeightedLayer
+from workbench.passes.precision.placement import is_spatial_mean
 from workbench.passes.reshapes import VIEWS
 
 SMOOTH = "smooth_outliers"
@@ -85,10 +86,9 @@ def _scaled_with(y: Value) -> tuple[Value, ...]:
     x = y.inputs[0]
     if isinstance(op, ops.Add):
         return tuple(y.inputs) if all(same_shape(each, y) for each in y.inputs) else ()
-    is_spatial_mean = isinstance(op, ops.Mean) and min(axes_of(op.axes, x.rank), default=0) > 1
     keeps_channels = isinstance(op, VIEWS) and y.rank > 1 and x.shape[:2] == y.shape[:2]
     passes_on = isinstance(op, ops.Relu | ops.MaxPool | ops.AvgPool)
-    return (x,) if is_spatial_mean or keeps_channels or passes_on else ()
+    return (x,) if is_spatial_mean(y) or keeps_channels or passes_on else ()
 
 
 def smooth(module: Module, region: ScalableRegion, factors: np.ndarray) -> None:

@@ -38,13 +38,14 @@ export default view("wb-quantization", ({ model, root, watch }) => {
   const chart = new Chart({ onPick: (place) => send(model, "trial", { place }) });
   const [headline, page] = [h("div.wb-headline"), h("div.wb-tradeoff", chart.element)];
   const [body, more, note] = [h("tbody"), h("div.wb-empty"), h("div.wb-note")];
-  const titles = ["Keep in f32", "Layer", "Precision", "Sensitivity", "Weights", "Measured better"];
+  const hint = h("span.wb-muted.wb-grow.wb-clip", "Changes are in ", h("code", "trace.edited"));
+  const titles = ["Keep in f32", "Layer", "Precision", "Sensitivity", "Size in f32", "Helped by"];
   const head = h("thead", h("tr", ...titles.map((title) => h("th", title))));
   root.append(
     headline,
     page,
     note,
-    h("div.wb-bar", orders.element, filter, h("span.wb-grow"), searching),
+    h("div.wb-bar", orders.element, filter, hint, searching),
     h("div.wb-scroll", h("table.wb-table", head, body), more),
   );
 
@@ -70,8 +71,8 @@ export default view("wb-quantization", ({ model, root, watch }) => {
   watch("budget", (value) => (budget.value = value ?? ""));
   watch("note", (text) => Object.assign(note, { textContent: text, hidden: !text }));
   watch("picture", (picture) => {
-    page.hidden = searching.hidden = !picture;
-    if (picture) chart.show(picture);
+    page.hidden = searching.hidden = !picture.svg;
+    if (picture.svg) chart.show(picture);
   });
   return followWidth(model, page);
 });
