@@ -9,6 +9,7 @@ import pytest
 
 import workbench as wb
 from workbench import ops
+from workbench.backends.opencl.driver import chain_source
 from workbench.backends.opencl.driver.discovery import choose_device
 from workbench.backends.opencl.execute import chains
 from workbench.ir import RunError
@@ -106,3 +107,11 @@ def test_executables_on_several_threads_share_the_cores():
     executables = [layers(), layers()]
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(check, executables * 20, range(40, 80)))
+
+
+def test_a_chain_that_does_not_build_gives_way_to_single_launches(launches, monkeypatch):
+    monkeypatch.setattr(chain_source, "read_kernel_file", lambda path: "not OpenCL C")
+    executable = layers()
+    with pytest.warns(UserWarning, match="one by one"):
+        check(executable, 50)
+    assert len(launches) == len(executable.kernels)
