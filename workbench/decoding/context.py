@@ -20,15 +20,21 @@ class Context:
         graph, tensor = executable.trace.graph, executable.backend.tensor
         self._inputs = [tensor(node.type.dtype) for node in graph.parameters]
         self._outputs = [tensor(type.dtype) for type in graph.output_types]
-        for cache in signature.caches:
+        self._caches = signature.caches
+        for cache in self._caches:
             reserve = None if cache.axis is None else {cache.axis: max_length}
             kept = tensor(cache.dtype, cache.empty(batch).shape, reserve=reserve)
             self._inputs[cache.input] = self._outputs[cache.output] = kept
+        self._length = 0
+        self._is_changing = False  # it stays set after a change that did not finish
 
     def run(self, piece: Piece) -> np.ndarray:
         """The logits of its last position."""
         self._write(piece)
+        self._is_changing = True
         self._executable.call(self._outputs, self._inputs)
+        self._length = piece.mask.shape[1]
+        self._is_changing = False
         return last_logits(self._outputs[self._signature.logits].read())
 
     def profile(self, piece: Piece, iterations: int, warmup: int) -> Profile:
@@ -46,20 +52,26 @@ class Context:
             for name, x in zip(self._signature.input_names, self._inputs, strict=True)
         }
 
-    def fixed_caches(self) -> dict[int, np.ndarray]:
-        """Copies of those that do not grow, which `cut_back` could not restore without them."""
-        return {c.input: self._tensor(c).read() for c in self._signature.caches if c.axis is None}
-
-    def cut_back(self, length: int, fixed: dict[int, np.ndarray]) -> None:
-        for cache in self._signature.caches:
+    def rewind(self, length: int) -> bool:
+        """Go back to the first `length` tokens. False if a cache no longer has what that takes."""
+        if length == self._length and not self._is_changing:
+            return True
+        if length and not (length <= self._length and all(map(self._is_whole, self._caches))):
+            return False
+        self._is_changing = True
+        for cache in self._caches:
             if cache.axis is None:
-                self._tensor(cache).write(fixed[cache.input])
+                self._tensor(cache).write(cache.empty(self.batch))
             else:
                 self._tensor(cache).truncate(cache.axis, length)
+        self._length = length
+        self._is_changing = False
+        return True
 
-    def clear(self) -> None:
-        caches = (cache for cache in self._signature.caches if cache.axis is None)
-        self.cut_back(0, {cache.input: cache.empty(self.batch) for cache in caches})
+    def _is_whole(self, cache: Cache) -> bool:
+        """Whether it has an entry for each token, unlike a recurrent state or a sliding window."""
+        shape = self._tensor(cache).shape
+        return cache.axis is not None and shape is not None and shape[cache.axis] >= self._length
 
     def _tensor(self, cache: Cache) -> DeviceTensor:
         return self._inputs[cache.input]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -132,8 +131,12 @@ class Decoder:
         """
         sampler = Sampler(temperature, top_k, top_p, seed)
         steps = self._generating(token_ids, max_new_tokens, sampler, stop)
-        with self._undone_on_error():
+        text = self._text
+        try:
             columns = list(steps)
+        except BaseException:
+            self._text = text  # the cache follows when it is next used
+            raise
         return np.array(columns, np.int64).reshape(len(columns), len(self.tokens)).T.copy()
 
     def stream(
@@ -163,10 +166,9 @@ class Decoder:
         rows = self._checked(token_ids)
         context = self._context_for(len(rows))
         *earlier, last = self._pieces(rows)
-        with self._undone_on_error(always=True):
-            for piece in earlier:
-                context.run(piece)
-            return context.inputs_for(last)
+        for piece in earlier:
+            context.run(piece)
+        return context.inputs_for(last)
 
     def profile(
         self, token_ids: Any = None, iterations: int = 10, warmup: int = 1
@@ -181,14 +183,16 @@ class Decoder:
             rows, later = self._checked_prompt(token_ids), None
         self._require_room(max(map(len, rows)), used=0)
         context = Context(self.executable, self.signature, len(rows), self.max_length)
-        pieces = self._runs(first_pieces(rows, self.signature))
+        pieces = self._from_start(rows, later)
         prompt = context.profile(pieces[0], whole_number("iterations", iterations, 1), warmup)
-        if later is not None and later.size:
-            pieces += self._runs([pieces[-1].followed_by(later)])
         for piece in pieces:
             logits = context.run(piece)
         past = min(piece.mask.shape[1], self.max_length - 1)
-        context.cut_back(past, context.fixed_caches())
+        if not context.rewind(past):  # the text is full, and its last token cannot be taken back
+            context.rewind(0)
+            tokens = np.hstack([piece.tokens for piece in pieces])[:, :past]
+            for run in self._runs([Piece.of(tokens)] if past else []):
+                context.run(run)
         following = Piece(piece.tokens, piece.mask[:, :past]).followed_by(logits.argmax(1)[:, None])
         token = context.profile(following, iterations, warmup)
         return DecoderProfile(prompt, token, self.signature, pieces[0].tokens.shape, past)
@@ -216,8 +220,8 @@ class Decoder:
         stops = [
             whole_number("stop", n, 0) for n in (stop if isinstance(stop, Iterable) else [stop])
         ]
-        if token_ids is None and not self._text:
-            raise InputError("The decoder holds no text to go on from, so it needs a prompt.")
+        if token_ids is None:
+            self._require_text()
         rows = [] if token_ids is None else self._checked(token_ids)
         self._require_room(max(map(len, rows), default=0) + count)
 
@@ -226,6 +230,7 @@ class Decoder:
                 self._add(rows)
             ended = None
             for _ in range(count):
+                self._require_text()  # a stream may be resumed after a reset
                 self._require_room(1)
                 chosen = sampler(self._add([]))
                 if ended is not None:
@@ -246,11 +251,7 @@ class Decoder:
         if text and not rows and not text.waiting:
             return text.logits
         context = self._context_for(len(text.prompt if text else rows))
-        *earlier, last = self._pieces(rows)
-        if earlier:
-            with self._undone_on_error():
-                logits = [context.run(piece) for piece in (*earlier, last)][-1]
-        else:  # a call that fails leaves its tensors as they were
+        for last in self._pieces(rows):
             logits = context.run(last)
         if text:
             later = np.hstack([text.later, np.stack(rows)]) if rows else text.later
@@ -261,7 +262,7 @@ class Decoder:
 
     def _pieces(self, rows: Sequence[np.ndarray]) -> list[Piece]:
         if (text := self._text) is None:
-            return self._runs(first_pieces(rows, self.signature))
+            return self._from_start(rows, None)
         tokens = text.later[:, text.later.shape[1] - text.waiting :]
         if rows:
             tokens = np.hstack([tokens, np.stack(rows)])
@@ -270,28 +271,29 @@ class Decoder:
     def _runs(self, pieces: Sequence[Piece]) -> list[Piece]:
         return [run for piece in pieces for run in in_runs(piece, self.signature)]
 
+    def _from_start(self, prompt: Sequence[np.ndarray], later: np.ndarray | None) -> list[Piece]:
+        pieces = first_pieces(prompt, self.signature)
+        if later is not None and later.size:
+            pieces.append(pieces[-1].followed_by(later))
+        return self._runs(pieces)
+
     def _context_for(self, batch: int) -> Context:
+        """With the text in its cache, whatever a call that failed or was undone has left there."""
         if self._context is None or self._context.batch != batch:
             self._context = Context(self.executable, self.signature, batch, self.max_length)
-        elif self._text is None:
-            self._context.clear()
-        return self._context
+        context, text = self._context, self._text
+        if text is None:
+            context.rewind(0)
+        elif not context.rewind(text.length - text.waiting):
+            context.rewind(0)
+            cached = text.later[:, : text.later.shape[1] - text.waiting]
+            for piece in self._from_start(text.prompt, cached):
+                context.run(piece)
+        return context
 
-    @contextmanager
-    def _undone_on_error(self, always: bool = False) -> Iterator[None]:
-        text, context = self._text, self._context
-        fixed = context.fixed_caches() if text and context else {}
-        try:
-            yield
-            is_done = not always
-        except BaseException:
-            is_done = False
-            raise
-        finally:
-            if not is_done:
-                self._text = text
-                if text and context:
-                    context.cut_back(text.length - text.waiting, fixed)
+    def _require_text(self) -> None:
+        if not self._text:
+            raise InputError("The decoder holds no text to go on from, so it needs a prompt.")
 
     def _checked(self, token_ids: Any) -> list[np.ndarray]:
         rows = as_rows(token_ids, self.signature)

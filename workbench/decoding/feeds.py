@@ -54,8 +54,9 @@ class Piece(NamedTuple):
             mask = np.pad(mask, ((0, 0), (0, input.shape[-1] - total)))
         if len(input.shape) < 4:
             return mask.astype(input.dtype.numpy)
-        is_causal = np.arange(mask.shape[1]) <= np.arange(self.past, total)[:, None]
-        seen = mask[:, None, None] & is_causal
+        ages = np.arange(self.past, total)[:, None] - np.arange(mask.shape[1])
+        # Padding sees itself. With no key at all it would be NaN, which no later mask hides.
+        seen = (mask[:, None, None] & (ages > 0)) | (ages == 0)
         if input.dtype.is_float:  # it is added to the scores
             seen = np.where(seen, 0, input.dtype.finfo.min)
         return seen.astype(input.dtype.numpy)
@@ -110,11 +111,11 @@ def last_logits(logits: np.ndarray) -> np.ndarray:
 
 
 def in_runs(piece: Piece, signature: Signature) -> list[Piece]:
-    """A model that takes one token at a time gets a run for each."""
+    """A model that takes a fixed number of tokens at a time, mostly one, gets a run for each."""
     fixed, count = signature.tokens.shape[1], piece.tokens.shape[1]
-    if fixed in (None, count):
+    if fixed is None:
         return [piece]
-    if fixed != 1:
+    if count % fixed:
         raise InputError(f"The model takes exactly {fixed} tokens in a call, but got {count}.")
-    ends = range(1, count + 1)
-    return [Piece(piece.tokens[:, n - 1 : n], piece.mask[:, : piece.past + n]) for n in ends]
+    ends = range(fixed, count + 1, fixed)
+    return [Piece(piece.tokens[:, n - fixed : n], piece.mask[:, : piece.past + n]) for n in ends]

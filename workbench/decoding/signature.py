@@ -11,6 +11,7 @@ from workbench import ops
 from workbench.decoding.caches import Cache, NoDecoder, find_caches
 from workbench.ir import DType, Graph, InputError, Node, TensorType, Value, dims, suggest
 from workbench.ir.value import StoredCall
+from workbench.ops.foreign import Composite
 from workbench.ops.shapes import Reshaping
 
 Role = Literal["tokens", "mask", "positions", "zeros", "has_past", "past_length", "logits_to_keep"]
@@ -25,6 +26,7 @@ _CUSTOMARY_NAMES: dict[Role, str] = {
     "logits_to_keep": r"to_keep",
     "tokens": r"input_ids|token",
 }
+_ROTATING = ("GroupQueryAttention", "RotaryEmbedding")
 
 
 class Input(NamedTuple):
@@ -66,7 +68,7 @@ def find_signature(graph: Graph, roles: Mapping[str, str] | None = None) -> Sign
     by_role = {role: x for x, role in found.items()}
     vocabulary = min(_rows_indexed(by_role["tokens"]), default=None)
     mask, positions = by_role.get("mask"), by_role.get("positions")
-    limits = [] if positions is None else list(_rows_indexed(positions))
+    limits = [*_rotary_rows(graph), *([] if positions is None else _rows_indexed(positions))]
     if mask is not None and isinstance(mask.shape[-1], int):
         limits.append(mask.shape[-1])
     return Signature(
@@ -147,6 +149,10 @@ def _readers(
     for user in x.users:
         if passes_on(user) and user.inputs[0] == x:
             yield from _readers(user.outputs[0], passes_on)
+        elif isinstance(user.op, ops.If):
+            for body in user.op.bodies.values():
+                for operand, parameter in zip(user.inputs[1:], body.inputs, strict=True):
+                    yield from _readers(parameter, passes_on) if operand == x else ()
         elif not user.op.reads_shapes_only:
             yield user, x
 
@@ -164,19 +170,30 @@ def _rows_indexed(x: Value) -> Iterator[int]:
             yield table.type.static_shape[getattr(reader.op, "axis", 0)]
 
 
-def _logits(graph: Graph, caches: set[int], vocabulary: int | None) -> int:
-    def may_be_logits(node: Node) -> bool:
-        shape = node.type.dims
-        if "logit" in node.name.lower():
-            return True
-        # An embedding is often padded to a round number of rows, and logits cut back.
-        width = shape[-1] if shape and len(shape) in (2, 3) else None
-        return isinstance(width, int) and (not vocabulary or 0.9 <= width / vocabulary <= 1.1)
+def _rotary_rows(graph: Graph) -> Iterator[int]:
+    """The lengths of the tables of cosines and sines, in ops that look positions up in them."""
+    for node in graph.order:
+        if isinstance(node.op, Composite) and node.op.op_type in _ROTATING:
+            for x in graph.call(node.id).inputs:
+                if x.is_constant and x.dtype.is_float and x.rank == 2:
+                    yield x.type.static_shape[0]
 
-    for place, node in enumerate(graph.results):
-        if place not in caches and node.type.dtype.is_float and may_be_logits(node):
-            return place
-    raise NoDecoder(graph, "no output holds logits, one for each token of the vocabulary")
+
+def _logits(graph: Graph, caches: set[int], vocabulary: int | None) -> int:
+    """The output that is likeliest to be them. Hidden states and a router's logits come close."""
+
+    def evidence(node: Node) -> tuple[bool, ...]:
+        name, shape = node.name.lower(), node.type.dims
+        width = shape[-1] if shape and len(shape) in (2, 3) else None
+        # An embedding is often padded to a round number of rows, and logits cut back.
+        fits = isinstance(width, int) and (not vocabulary or 0.9 <= width / vocabulary <= 1.1)
+        return name == "logits", fits, "logit" in name, fits and width == vocabulary
+
+    outputs = enumerate(graph.results)
+    found = {n: evidence(x) for n, x in outputs if n not in caches and x.type.dtype.is_float}
+    if not any(map(any, found.values())):
+        raise NoDecoder(graph, "no output holds logits, one for each token of the vocabulary")
+    return max(found, key=lambda place: found[place])
 
 
 def _padding(mask: Value | None, positions: Value | None) -> Literal["left", "right"] | None:
