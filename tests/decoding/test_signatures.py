@@ -58,3 +58,12 @@ def test_padding_under_a_boolean_mask_gives_no_nan():
     logits = wb.Decoder(graph, backend="interpreter")([PROMPT, [5]])
     # A lone token attends to itself, so each layer passes its embedding on.
     np.testing.assert_allclose(logits[1], EMBEDDING[5] @ HEAD, rtol=1e-4, atol=1e-5)
+
+
+def test_a_cache_may_have_its_length_before_a_batch_of_another_name():
+    ids = wb.parameter("ids", "i64", ("b", "n"))
+    past = wb.parameter("s", "f32", ("p", "rows", WIDTH))
+    kept = ops.concat([past, ops.gather(wb.constant(EMBEDDING), ids.T)], 0)
+    graph = wb.Graph([ids, past], {"logits": ops.Sum((0,))(kept) @ HEAD, "t": kept})
+    logits = wb.Decoder(graph, backend="interpreter")([[1, 2, 3], [4, 5, 6]])
+    np.testing.assert_allclose(logits, EMBEDDING[1:7].reshape(2, 3, -1).sum(1) @ HEAD, 1e-4, 1e-5)

@@ -111,7 +111,9 @@ def _cache(graph: Graph, past: Node, present: Node, batches: Collection[Dim]) ->
     free = [axis for axis, extent in enumerate(known) if extent is None]
     batch_axis = next((axis for axis in free if before[axis] in batches), None)
     if batch_axis is None and len(free) == 2:
-        batch_axis = free[0]
+        # Under a name of its own, it is the one that does not change. The length may come first.
+        kept = (axis for axis in free if after[axis] in (before[axis], *batches))
+        batch_axis = next(kept, free[0])
     growing = [axis for axis in free if axis != batch_axis]
     if len(growing) > 1:
         raise NoDecoder(
