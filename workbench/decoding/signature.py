@@ -158,7 +158,7 @@ def _readers(
 
 
 def _is_view(call: StoredCall) -> bool:
-    return isinstance(call.op, Reshaping | ops.Convert)
+    return isinstance(call.op, Reshaping | ops.Transpose | ops.Convert)
 
 
 def _rows_indexed(x: Value) -> Iterator[int]:
