@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
+from workbench.common.collector import collector_paused
 from workbench.common.files import PathLike, as_path
 from workbench.formats.loading import load_graph, load_saved
 from workbench.formats.pytorch import is_module
@@ -231,9 +232,10 @@ def compile(
     With `check`, each rewrite is checked numerically, the backend's too; see `optimize`. A wrong
     one raises a `CheckError` that holds the trace, and those that cannot be checked give a warning.
     """
-    from workbench.passes.compiling import compile_graph
-
     chosen = create_backend(backend, device=device, target=target, **options)
+    with collector_paused(for_imports=True):
+        from workbench.passes.compiling import compile_graph
+
     source = _graph_or_trace(graph)
     if optimize is None:
         optimize = not chosen.is_peer

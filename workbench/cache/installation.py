@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
+from itertools import chain, compress, repeat
+from operator import attrgetter, is_
 from types import FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from blake3 import blake3
 
@@ -88,18 +90,24 @@ def _source_files(folder: str) -> Iterator[str]:
 
 
 def _patched_function() -> FunctionType | None:
-    """A user's function that stands in one of our modules or classes, if there is one."""
-    for name, module in list(sys.modules.items()):
-        if not name.startswith("workbench."):
-            continue
-        own = vars(module)
-        classes = [x for x in list(own.values()) if isinstance(x, type) and x.__module__ == name]
-        for namespace in (own, *map(vars, classes)):
-            for item in list(namespace.values()):
-                is_imported = type(item) is FunctionType and item.__globals__ is not own
-                if is_imported and _is_users_module(item.__globals__.get("__name__")):
-                    return item
-    return None
+    """A user's function that stands in one of our modules or classes, if there is one.
+
+    Each key asks this of some 30,000 names, so the loops are left to C.
+    """
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith("workbench.")]
+    items = _values_in(modules)
+    classes = dict.fromkeys(compress(items, map(isinstance, items, repeat(type))))
+    items += _values_in(each for each in classes if each.__module__.startswith("workbench."))
+    functions = list(compress(items, map(is_, map(type, items), repeat(FunctionType))))
+    homes = map(id, map(attrgetter("__globals__"), functions))
+    one_of_each_home = dict(zip(homes, functions, strict=True)).values()
+    return next(
+        (f for f in one_of_each_home if _is_users_module(f.__globals__.get("__name__"))), None
+    )
+
+
+def _values_in(owners: Iterable[object]) -> list[Any]:
+    return list(chain.from_iterable([vars(owner).values() for owner in owners]))
 
 
 @functools.cache
