@@ -33,6 +33,18 @@ INLINE uint8 as_halves(const uint4 words) {
 }
 #endif
 
+INLINE void multiply_part(PARAMETERS, SUMS sums[PARTS], const uint8 words[COLUMN_PARTS],
+                          const INDEX step, const INDEX first_row, const int row) {
+    if (row >= ROW_PARTS) return;
+    UNROLLED for (int half_step = 0; half_step < STEPS_OF_32; half_step++) {
+        const INDEX line = (step * STEPS_OF_32 + half_step) * PADDED_ROWS + first_row;
+        SHARES a = READ_ROWS(staged + (line + row * HEIGHT) * 8);
+        FOR_COLUMNS(column)
+            sums[PART(row, column)] =
+                multiply_step(a, OPERAND(words[column], half_step), sums[PART(row, column)]);
+    }
+}
+
 // The sums go through local memory, a fragment at a time, which adds up the slices.
 INLINE void store_tile(PARAMETERS, FLOATS totals[PARTS], local float *shared,
                        const INDEX first_row, const INDEX first_column) {
@@ -72,14 +84,9 @@ SUB_GROUP_KERNEL void block_product(PARAMETERS) {
             const INDEX step = span * (SPAN / 32) + turn;
             uint8 words[COLUMN_PARTS];
             FOR_COLUMNS(part) words[part] = read_levels(ARGUMENTS, step, columns[part]);
-            UNROLLED for (int half_step = 0; half_step < STEPS_OF_32; half_step++)
-                FOR_ROWS(row) {
-                    const INDEX line = (step * STEPS_OF_32 + half_step) * PADDED_ROWS + first_row;
-                    SHARES a = READ_ROWS(staged + (line + row * HEIGHT) * 8);
-                    FOR_COLUMNS(column)
-                        sums[PART(row, column)] = multiply_step(
-                            a, OPERAND(words[column], half_step), sums[PART(row, column)]);
-                }
+            // Written out, as in intel_gpu/matrix_product.cl.
+            multiply_part(ARGUMENTS, sums, words, step, first_row, 0);
+            multiply_part(ARGUMENTS, sums, words, step, first_row, 1);
         }
         const INDEX block = span / (BLOCK_SIZE / SPAN);
         FOR_ROWS(row) {

@@ -32,6 +32,13 @@ INLINE uint8 read_step(PARAMETERS, const INDEX start, const INDEX step) {
     return PADDED && start < 0 ? (uint8)PADDING_WORD : words;
 }
 
+INLINE void multiply_part(SUMS sums[ROW_PARTS][COLUMN_PARTS], global const uint *step_weights,
+                          const uint8 b[ROW_PARTS], const int column) {
+    if (column >= COLUMN_PARTS) return;
+    const SHARES a = READ_ROWS(step_weights + column * 64);
+    FOR_ROWS(row) sums[row][column] = multiply_step(a, b[row], sums[row][column]);
+}
+
 // The sums go through local memory, LANES rows at a time. That adds up the slices, puts the lanes
 // side by side along a row for the stores, and leaves the epilogue most of the registers.
 INLINE void store_tile(PARAMETERS, SUMS sums[ROW_PARTS][COLUMN_PARTS], local SUM *shared,
@@ -79,10 +86,12 @@ SUB_GROUP_KERNEL void matrix_product(PARAMETERS) {
             uint8 b[ROW_PARTS];
             FOR_ROWS(row) b[row] = read_step(ARGUMENTS, starts[row], step);
             global const uint *from = weights + WEIGHTS_AT(batch, tap * STEPS + step, first_column);
-            FOR_COLUMNS(column) {
-                const SHARES a = READ_ROWS(from + column * 64);
-                FOR_ROWS(row) sums[row][column] = multiply_step(a, b[row], sums[row][column]);
-            }
+            // Written out: with dp4a, Intel's compiler does not unroll so long a loop, and would
+            // keep the sums in memory.
+            multiply_part(sums, from, b, 0);
+            multiply_part(sums, from, b, 1);
+            multiply_part(sums, from, b, 2);
+            multiply_part(sums, from, b, 3);
             if (LONG_SUM && ends_run(&terms, 16))
                 FOR_ROWS(row) FOR_COLUMNS(column)
                     CARRY(SUMS, totals[row][column], sums[row][column]);

@@ -367,3 +367,7 @@ def test_intels_compiler_uses_the_unit_and_does_not_spill(gpu, name):
     for instruction in ("dpas", "dp4a"):
         is_meant = kernels[-1].candidate.endswith(instruction)
         assert any(build.instruction_count(instruction) for build in builds) == is_meant
+    if kernels[-1].candidate.endswith("dp4a"):
+        # A fragment takes 64. Fewer would mean a loop over them, with the sums in memory.
+        least = {"rounded token": 8, "rounded prompt": 4 * 64}.get(name, 8 * 64)
+        assert builds[-1].instruction_count("dp4a") >= least

@@ -118,8 +118,9 @@ class BlockProduct:
         if refusal := beyond_limits(site.device, group, group * height):
             return refusal
         is_tall = height > 1 and typical([sizes["ROWS"]]) > height
-        row_parts, column_parts = (most_row_parts if is_tall else 1), (1 if height == 1 else 2)
-        column_parts = site.option("blocks", column_parts, (1, 2))
+        row_parts = most_row_parts if is_tall else 1
+        # Levels that are expanded to halves leave registers for one block of columns.
+        column_parts = site.option("blocks", 2 if rounds and height > 1 else 1, (1, 2))
         rows, spans = (
             round_up(sizes["ROWS"], height * row_parts),
             ceil_div(sizes["DEPTH"], self.span),

@@ -145,13 +145,14 @@ class StepProduct:
             "COLUMNS": self.columns,
             "PADDED_COLUMNS": round_up(self.columns, WIDEST_TILE),
             "CHANNELS": self.data.channels,
+            "TAPS": self.data.taps,
             "STEPS": self.data.steps,
             "STEP_STRIDE": self.data.step_stride,
         }
 
     @property
     def defines(self) -> dict[str, int]:
-        return {"TAPS": self.data.taps, "UNSIGNED_BYTES": self.data.tensor.dtype is DType.u8}
+        return {"UNSIGNED_BYTES": self.data.tensor.dtype is DType.u8}
 
     @property
     def operands(self) -> dict[str, TensorView]:

@@ -6,7 +6,7 @@ from functools import partial
 
 from workbench import ops
 from workbench.backends.opencl.codegen.launch import Launch
-from workbench.backends.opencl.codegen.sizes import always_divides, ceil_div
+from workbench.backends.opencl.codegen.sizes import always_divides, ceil_div, dynamic
 from workbench.backends.opencl.kernels.gpu.integers import integer_convolution, integer_matmul
 from workbench.backends.opencl.kernels.gpu.matrices import FEW_ROWS, Matrices
 from workbench.backends.opencl.kernels.gpu.occupancy import (
@@ -94,12 +94,14 @@ def _multiply(unit: MatrixUnit, product: StepProduct) -> Launches:
     tiles = data.batches * ceil_div(data.rows, rows) * ceil_div(product.columns, columns)
     slices = choose_slices(site, tiles, data.steps, unit.group // unit.lanes)
     width = _STORED_TOGETHER if always_divides(_STORED_TOGETHER, product.columns) else 1
+    # Intel's compiler unrolls a loop of a few known turns whatever it is told, and then spills.
+    turns = {"STEPS": dynamic(data.steps), "TAPS": dynamic(data.taps) if data.taps > 1 else 1}
     launch = Launch(
         "intel_gpu/matrix_product.cl",
         work=(tiles * slices * unit.lanes,),
         group=(unit.group,),
         reads=product.operands | product.terms,
-        sizes=product.sizes | {"SLICES": slices},
+        sizes=product.sizes | turns | {"SLICES": slices},
         defines={
             **unit.defines(dtype),
             **product.defines,
