@@ -224,10 +224,11 @@ def test_only_attention_with_a_mask_keeps_its_guard_against_nan():
 
 
 def test_onnx_runtime_leaves_float_and_grouped_layers_in_floats(tmp_path):
-    trace = quantize(convolutional(groups=4), "int8", images(6), keep="first")
+    trace = quantize(convolutional(groups=4), "int8", images(24), keep="first")
     assert (precisions(trace)["first"], precisions(trace)["third"]) == ("f32", "int8 weights")
     fused = onnx_runtime_ops(trace, [images(1)[0]["x"]], tmp_path)
     assert (fused["QLinearConv"], fused["Conv"] + fused["FusedConv"]) == (3, 2)
+    assert error_in_onnx_runtime(trace, convolutional(groups=4), images(9, 1), tmp_path) < 0.02
 
 
 @pytest.mark.parametrize("kind", ["int8", "int4"])

@@ -181,7 +181,7 @@ def guess_weights(
 ) -> FittedWeights:
     """With no samples to judge by. `moments` are of made-up inputs."""
     matrix = layers[0].matrix()
-    weights = rounder(layers, matrix, moments and moments.mean_squares)
+    weights = rounder(layers, matrix, moments.mean_squares if moments else None)
     if moments and len(layers) == 1:
         with suppress(np.linalg.LinAlgError):
             covariances = moments.covariances(np.ones(len(matrix)), centred=False)

@@ -38,7 +38,13 @@ export default view("wb-counters", ({ model, root, watch }) => {
   const page = h("div.wb-scroll", chart.element);
   const details = h("div.wb-details.wb-grow", { role: "status" });
   root.append(
-    h("div.wb-bar", isDecoder && phases.element, charts.element, h("span.wb-grow"), exportMenu(files)),
+    h(
+      "div.wb-bar",
+      isDecoder && phases.element,
+      charts.element,
+      h("span.wb-grow"),
+      exportMenu(files),
+    ),
     headline,
     page,
     h("div.wb-foot", details, more, whole),
