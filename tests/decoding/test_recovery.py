@@ -58,3 +58,17 @@ def test_a_stream_does_not_outlive_its_text():
     decoder.reset()
     with pytest.raises(wb.WorkbenchError, match="holds no text"):
         next(stream)
+
+
+def test_a_recurrent_state_is_rebuilt_after_an_interrupt(monkeypatch):
+    ids, state = wb.parameter("ids", "i64", ("b", "n")), wb.parameter("s", "f32", ("b", 1, WIDTH))
+    total = state + ops.Sum((1,), keep_dims=True)(ops.gather(wb.constant(EMBEDDING), ids))
+    graph = wb.Graph([ids, state], {"logits": total @ HEAD, "t": total})
+    decoder = wb.Decoder(graph, len(PROMPT) + 3, "interpreter")
+    first = decoder.generate([PROMPT], 2)[0].tolist()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(context, "last_logits", interrupt)
+        decoder([[1]])
+    assert_follows(decoder, [*PROMPT, *first], 0)
+    assert decoder.room == 0
+    assert "token" in decoder.profile(iterations=1).phases

@@ -67,3 +67,15 @@ def test_a_cache_may_have_its_length_before_a_batch_of_another_name():
     graph = wb.Graph([ids, past], {"logits": ops.Sum((0,))(kept) @ HEAD, "t": kept})
     logits = wb.Decoder(graph, backend="interpreter")([[1, 2, 3], [4, 5, 6]])
     np.testing.assert_allclose(logits, EMBEDDING[1:7].reshape(2, 3, -1).sum(1) @ HEAD, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(), (1,)])
+def test_a_position_of_one_number_is_that_of_the_first_new_token(shape):
+    ids, start = wb.parameter("tokens", "i64", ("b", "n")), wb.parameter("start_pos", "i64", shape)
+    past = wb.parameter("s", "f32", ("b", "p", WIDTH))
+    places = ops.Iota("i64")(ops.ShapeOf()(ids)[1]) + start
+    x = ops.gather(wb.constant(EMBEDDING), ids + places)
+    graph = wb.Graph([ids, start, past], {"logits": x @ HEAD, "t": ops.concat([past, x], 1)})
+    decoder = wb.Decoder(graph, backend="interpreter")
+    decoder([[1, 2, 3]])
+    np.testing.assert_allclose(decoder([[7, 20]]), [EMBEDDING[20 + 4] @ HEAD], 1e-4, 1e-5)

@@ -39,6 +39,8 @@ class Piece(NamedTuple):
                 return self.tokens.astype(dtype)
             case "mask":
                 return self._mask(input)
+            case "positions" if input.shape in ((), (1,)):
+                return np.full([1] * len(input.shape), self.past, dtype)
             case "positions" if len(input.shape) == 1:
                 return np.arange(self.past, self.mask.shape[1], dtype=dtype)
             case "positions":
