@@ -1,9 +1,11 @@
 """Whatever a result depends on is part of its key."""
 
 import dataclasses
+import functools
 import os
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -200,6 +202,35 @@ def test_a_source_file_that_is_newer_than_the_import(monkeypatch):
     assert_right(wb.compile(model())(X))
     assert not wb.cache.info().kinds["passes"].entries
     assert "has changed since the workbench was imported" in reasons("passes")
+
+
+def test_a_source_file_that_changes_after_a_hit(monkeypatch):
+    """As when a pass of the workbench is edited, and a notebook reloads its module."""
+    saved()
+    start()
+    assert start()[2]
+    monkeypatch.setattr(installation, "IMPORTED_AT_NS", 0)
+    monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 1)
+    assert not start()[2]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [staticmethod, functools.partial, lambda f: property(lambda op: f), lambda f: Mock(wraps=f)],
+)
+def test_what_a_wrapped_patch_folds_is_not_kept(wrap, monkeypatch):
+    x = y = wb.parameter("x", "f32", (2,))
+    for step in range(40):
+        y = ops.maximum(y, ops.sqrt(wb.constant([step, 4], "f32")))
+    graph = wb.Graph([x], [y])
+
+    def run():
+        return wb.compile(graph, "interpreter")(np.zeros(2, "f4"))[0]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ops.Sqrt, "evaluate", wrap(lambda x: x), raising=False)
+        np.testing.assert_array_equal(run(), [39, 4])
+    np.testing.assert_allclose(run(), [39**0.5, 2], rtol=1e-6)
 
 
 def test_keys_tell_values_apart():

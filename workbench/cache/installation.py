@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from itertools import chain, compress, repeat
@@ -19,6 +20,15 @@ from workbench.common import IMPORTED_AT_NS
 
 _PACKAGES = ("workbench", "kernels_cl")
 _LIBRARIES = ("numpy", "scipy", "ml_dtypes", "onnx")
+# For each kind of wrapper, the attribute that holds its function.
+_WRAPPERS: dict[type, str] = {
+    staticmethod: "__func__",
+    classmethod: "__func__",
+    property: "fget",
+    functools.cached_property: "func",
+    functools.partial: "func",
+    type(functools.cache(id)): "__wrapped__",
+}
 _reasons_to_stop: list[str] = []
 
 
@@ -38,8 +48,9 @@ def installation_key() -> bytes:
     """Raises `Uncacheable` if this process may compute other results than its files would."""
     if _reasons_to_stop:
         raise Uncacheable(_reasons_to_stop[0])
-    if patched := _patched_function():
-        raise Uncacheable(f"{patched.__qualname__} has been patched into the workbench")
+    if patch := _name_of_a_patch():
+        raise Uncacheable(f"{patch} has been patched into the workbench")
+    _recent_marks()
     return _files_key()
 
 
@@ -54,7 +65,17 @@ def _files_key() -> bytes:
     # Installing a library writes its files anew. Asking for its version would import it.
     specs = filter(None, map(find_spec, _LIBRARIES))
     libraries = [_marks(spec.origin) for spec in specs if spec.origin]
-    return blake3(repr((sys.version, libraries, _source_marks())).encode()).digest()
+    return blake3(repr((sys.version, libraries, _recent_marks())).encode()).digest()
+
+
+def _recent_marks() -> list[_Marks]:
+    """A running process may reload an edited module. Looking for each key would take too long."""
+    return _marks_in(int(time.monotonic()))
+
+
+@functools.lru_cache(1)
+def _marks_in(second: int) -> list[_Marks]:
+    return _source_marks()
 
 
 def _source_marks() -> list[_Marks]:
@@ -89,8 +110,8 @@ def _source_files(folder: str) -> Iterator[str]:
                 yield from _source_files(entry.path)
 
 
-def _patched_function() -> FunctionType | None:
-    """A user's function that stands in one of our modules or classes, if there is one.
+def _name_of_a_patch() -> str | None:
+    """Of a user's function or a mock that stands in one of our modules or classes, if there is one.
 
     Each key asks this of some 30,000 names, so the loops are left to C.
     """
@@ -98,12 +119,16 @@ def _patched_function() -> FunctionType | None:
     items = _values_in(modules)
     classes = dict.fromkeys(compress(items, map(isinstance, items, repeat(type))))
     items += _values_in(each for each in classes if each.__module__.startswith("workbench."))
+    kinds = list(map(type, items))
+    if any(kind.__module__ == "unittest.mock" for kind in set(kinds)):
+        return "a mock"
+    wrappers = compress(items, map(_WRAPPERS.__contains__, kinds))
+    items += [getattr(each, _WRAPPERS[type(each)]) for each in wrappers]
     functions = list(compress(items, map(is_, map(type, items), repeat(FunctionType))))
     homes = map(id, map(attrgetter("__globals__"), functions))
     one_of_each_home = dict(zip(homes, functions, strict=True)).values()
-    return next(
-        (f for f in one_of_each_home if _is_users_module(f.__globals__.get("__name__"))), None
-    )
+    users = (f for f in one_of_each_home if _is_users_module(f.__globals__.get("__name__")))
+    return next((f.__qualname__ for f in users), None)
 
 
 def _values_in(owners: Iterable[object]) -> list[Any]:
