@@ -204,6 +204,31 @@ def test_a_gemm_keeps_its_attributes(kind, transpose_a):
     assert np.linalg.norm(change) / np.linalg.norm(expected) < (0.1 if kind == "int4" else 0.02)
 
 
+@pytest.mark.parametrize("gemm", [False, True])
+@pytest.mark.parametrize("lowest", [-1e9, np.finfo(np.float32).min, -np.inf])
+def test_a_mask_on_the_logits_survives(lowest, gemm, tmp_path):
+    x, weights = wb.parameter("x", "f32", ("batch", 32)), wb.constant(normal(32, 8) / 8)
+    mask = wb.constant([0.5, lowest] * 4, "f32")
+    logits = ops.Gemm()(x, weights, mask) if gemm else x @ weights + mask
+    graph = wb.Graph([x], [ops.softmax(logits, -1)])
+    samples = [{"x": normal(9, 32, seed=seed)} for seed in range(12)]
+    trace = quantize(wb.optimize(graph, []), "int8", samples[:9])
+    assert trace.error < 0.03
+    assert error_in_onnx_runtime(trace, graph, samples[9:], tmp_path) < 0.03
+
+
+def test_an_output_whose_shape_follows_the_data_needs_a_metric():
+    x = wb.parameter("x", "f32", (500, 32))
+    graph = wb.Graph([x], [ops.convert(ops.NonZero()(dense(x, 64, "scores") > 0), "f32")])
+    samples = [[normal(500, 32, seed=seed)] for seed in range(6)]
+    with pytest.raises(BudgetError, match="changed its shape"):
+        quantize(graph, "int8", samples, 0.1)
+    trace = quantize(
+        graph, "int8", samples, 0.1, metric=lambda a, b: abs(a[0].size / b[0].size - 1)
+    )
+    assert trace.error < 0.01
+
+
 def test_onnx_runtime_fuses_every_layer(tmp_path):
     inputs = [images(1)[0]["x"]]
     fused = onnx_runtime_ops(quantize(convolutional(), "int8", images(6)), inputs, tmp_path)
@@ -306,6 +331,7 @@ def test_a_progress_bar_names_the_stages(capsys):
         ({"keep": "frist"}, "Did you mean 'first'"),
         ({"keep": ["Convolution", "head"]}, "every layer"),
         ({"block_size": 20}, "block_size"),
+        ({"block_size": 32.0}, "block_size"),
         ({"backend": "opengl"}, "no backend"),
     ],
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from numbers import Integral
 from typing import Any
 
 from workbench.common.errors import InputError, UnsupportedError, suggest
@@ -70,7 +71,7 @@ def _check_options(kind: Any, max_error: Any, block_size: Any) -> None:
         raise InputError(f"There is no kind of quantization {kind!r}. {suggest(kind, KINDS)}")
     if max_error is not None:
         require_budget(max_error)
-    if block_size not in _BLOCK_SIZES:
+    if not isinstance(block_size, Integral) or block_size not in _BLOCK_SIZES:
         raise InputError(f"`block_size` must be one of {_BLOCK_SIZES}; got {block_size!r}.")
 
 

@@ -188,9 +188,14 @@ class BudgetError(WorkbenchError):
 
     def __init__(self, best: Quantization) -> None:
         assert best.measurement is not None
+        is_unmeasurable = best.measurement.bound == math.inf and best.study.metric is None
+        why = (
+            " On some sample an output became NaN or infinite, or changed its shape, as a list of "
+            "detections may. Only a `metric` can judge outputs of different shapes."
+        )
         super().__init__(
             f"No {best.kind} model that is worth having stays within a `max_error` of "
             f"{best.max_error:g}, with a margin for other samples and engines. The best found is "
-            f"this error's `best`: {best.summary()}."
+            f"this error's `best`: {best.summary()}.{why * is_unmeasurable}"
         )
         self.best = best

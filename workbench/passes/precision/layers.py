@@ -12,6 +12,7 @@ from workbench.ir import DType, Graph, InputError, Ref, Value
 from workbench.passes.facts import only_user, same_shape
 
 _SMALLEST_TABLE = 4096  # elements. A smaller table saves nothing, and may hold exact numbers.
+_LEAST_MASK = 1e20  # Such a term is no bias: counted in steps of the data, it could overflow f32.
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ class WeightedLayer:
 
     def _is_bias(self, x: Value) -> bool:
         fits = x.is_constant and x.shape in ((self.channels,), (1, self.channels))
-        return fits and bool(np.isfinite(x.array).all())
+        return fits and bool((np.abs(x.array) < _LEAST_MASK).all())
 
 
 def as_weighted_layer(y: Value) -> WeightedLayer | None:
