@@ -229,6 +229,25 @@ def test_an_output_whose_shape_follows_the_data_needs_a_metric():
     assert trace.error < 0.01
 
 
+@pytest.mark.parametrize("engine", ["openvino", "onnxruntime", "interpreter"])
+def test_a_model_with_no_batch_axis(engine):
+    x = wb.parameter("x", "f32", (32,))
+    scores = dense(ops.relu(dense(x, 48, "hidden")), 8, "head")
+    graph = wb.Graph([x], [ops.softmax(scores, 0)])
+    trace = quantize(graph, "int8", [[normal(32, seed=seed)] for seed in range(24)])
+    assert set(precisions(trace).values()) == {"int8"}
+    assert trace.measure(engine).error < 0.05
+
+
+def test_outputs_that_the_error_leaves_out_are_named():
+    x = wb.parameter("x", "f32", (4, 32))
+    scores = dense(x, 8, "head")
+    graph = wb.Graph([x], {"scores": scores, "is_high": scores > 1})
+    samples = [[normal(4, 32, seed=seed)] for seed in range(6)]
+    assert "leaves out 'is_high'" in " ".join(quantize(graph, "int8", samples).notes)
+    assert not quantize(graph, "int8", samples, metric=lambda a, b: np.mean(a[1] != b[1])).notes
+
+
 def test_onnx_runtime_fuses_every_layer(tmp_path):
     inputs = [images(1)[0]["x"]]
     fused = onnx_runtime_ops(quantize(convolutional(), "int8", images(6)), inputs, tmp_path)

@@ -109,6 +109,13 @@ def require_budget(max_error: object) -> float:
     return float(max_error)
 
 
+def _unjudged_outputs(study: Study) -> list[str]:
+    names = [y.name for y in study.start.graph.results if not y.type.dtype.is_float]
+    if not names or study.samples is None or study.metric is not None:
+        return []
+    return [f"The error leaves out {', '.join(map(repr, names))}: only a `metric` judges integers."]
+
+
 class Quantization(Trace):
     """A trace that ends in the quantized graph, with what was measured and decided on the way."""
 
@@ -116,7 +123,7 @@ class Quantization(Trace):
         super().__init__(trace.source, trace.graph, trace.steps, trace.passes)
         self.study, self.levels, self.named = study, levels, named
         self.kind, self.max_error = study.kind, study.max_error
-        self.notes = tuple(study.choices.notes)
+        self.notes = (*study.choices.notes, *_unjudged_outputs(study))
         self.nbytes = constant_bytes(self.graph.order)
         self.source_nbytes = constant_bytes(self.source.order)
         trial = study.trials.get((levels, named))

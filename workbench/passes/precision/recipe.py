@@ -161,14 +161,17 @@ class _Builder:
             bias = bias + recipe.correction
         if recipe.activations == "static":
             grid = self._grids[layer.x.ref]
-            if x.ref not in self._rounded:
-                x = self._once(("rounded", x.ref), grid.rounded(x))
+            # OpenVINO 2026 gives the integer product of a vector a second axis, and passes that on.
+            is_vector = x.type.dims is not None and x.rank == 1
+            rows = ops.reshape(x, (1, layer.depth)) if is_vector else x
+            x = self._once(("data", x.ref), rows if x.ref in self._rounded else grid.rounded(rows))
             if bias is not None:  # engines add it to the integer sums
                 weights = _with_room_for(bias / grid.scale, weights)
                 steps = weights.scales[0] * grid.scale
                 whole = np.rint(np.divide(bias, steps, out=np.zeros_like(bias), where=steps > 0))
                 rest = self._with_bias(layer, whole.astype(np.int32), steps)
-            return op(x, self._dequantized(layer, weights), *rest, name=y.name)
+            product = op(x, self._dequantized(layer, weights), *rest, name=y.name)
+            return ops.reshape(product, (layer.channels,)) if is_vector else product
         if bias is not None and recipe.correction is not None:
             rest = self._with_bias(layer, bias)
         if recipe.activations == "float" and not weights.block_size:
