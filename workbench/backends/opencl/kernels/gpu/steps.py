@@ -322,7 +322,7 @@ def _on_constants(
         terms["column_sums"] = by_feature(
             "centred sums", lambda rows, zeros: rows.sum(1, np.int64) - zeros * rows.shape[1]
         )
-    if np.any(np.int32(site.inputs[3].value if site.inputs[3:] else 0) != shift):
+    if np.any(np.asarray(site.inputs[3].value if site.inputs[3:] else 0, np.int32) != shift):
         ones = packed("ones in steps", lambda w: np.ones(w[:, :1].shape, np.int8))
         terms["row_sums"], summing = _row_sums(product, ones)
         terms["weight_zeros"] = by_feature("signed zeros", lambda _, zeros: zeros - shift)
