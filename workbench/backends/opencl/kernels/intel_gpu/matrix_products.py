@@ -101,7 +101,7 @@ def _multiply(unit: MatrixUnit, product: StepProduct) -> Launches:
         work=(tiles * slices * unit.lanes,),
         group=(unit.group,),
         reads=product.operands | product.terms,
-        sizes=product.sizes | turns | {"SLICES": slices},
+        sizes=product.sizes | turns | {"SLICES": dynamic(slices)},
         defines={
             **unit.defines(dtype),
             **product.defines,
