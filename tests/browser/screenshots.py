@@ -1,4 +1,4 @@
-"""Takes the pictures in docs/images: python -m tests.browser.screenshots minilm.onnx"""
+"""Takes the pictures in docs/images: python -m tests.browser.screenshots minilm.onnx smollm.onnx"""
 
 import sys
 import tempfile
@@ -32,7 +32,7 @@ def save(element, name):
     element.screenshot(path=ROOT / "docs" / "images" / name)
 
 
-def main(model):
+def main(model, decoder):
     options = {"width": 1340, "height": 1500, "scale": 1.5}
     with tempfile.TemporaryDirectory() as folder, open_lab(folder, **options) as notebook:
         output = notebook.run(EXPLORE.format(model=str(Path(model).resolve())))
@@ -50,6 +50,11 @@ def main(model):
         notebook.click_box(output, "+ Attention")
         save(output.locator(".wb-body"), "stepper.png")
 
+        output = notebook.run(
+            f"wb.Decoder({str(Path(decoder).resolve())!r}).profile(iterations=30)"
+        )
+        save(output.locator(".wb-counters"), "decoder.png")
+
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,5 +1,6 @@
 import signal
-import threading
+import subprocess
+import sys
 
 import pytest
 
@@ -15,24 +16,32 @@ def test_results_keep_their_order_and_errors_come_through():
         side_by_side(list, lambda: {}[0])
 
 
+INTERRUPTED = """
+import signal, threading
+from workbench.common.threads import side_by_side
+
+waiting, interrupted, done = threading.Event(), threading.Event(), []
+
+def handler(*_):
+    interrupted.set()
+    raise KeyboardInterrupt
+
+def other():
+    waiting.wait()
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    interrupted.wait()
+    done.append(sum(range(2_000_000)))
+
+signal.signal(signal.SIGINT, handler)
+try:
+    side_by_side(lambda: threading.Timer(0.2, waiting.set).start(), other)
+except KeyboardInterrupt:
+    print("interrupted, and done:", bool(done))
+"""
+
+
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it sends a signal to a thread")
 def test_an_interrupt_leaves_no_work_running():
-    waiting, interrupted, done = threading.Event(), threading.Event(), []
-
-    def handler(*_):
-        interrupted.set()
-        raise KeyboardInterrupt
-
-    def other():
-        waiting.wait()
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-        interrupted.wait()
-        done.append(sum(range(2_000_000)))
-
-    before = signal.signal(signal.SIGINT, handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            side_by_side(lambda: threading.Timer(0.05, waiting.set).start(), other)
-    finally:
-        signal.signal(signal.SIGINT, before)
-    assert done
+    """In a process of its own, since the signal is real."""
+    printed = subprocess.check_output([sys.executable, "-c", INTERRUPTED], text=True, timeout=60)
+    assert printed.strip() == "interrupted, and done: True"

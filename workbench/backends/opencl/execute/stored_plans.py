@@ -9,7 +9,7 @@ from workbench.backends.opencl.codegen.formulas import Bindings
 from workbench.backends.opencl.plan.plan import Plan
 from workbench.backends.opencl.plan.planner import Planner
 from workbench.cache.keys import key_of
-from workbench.cache.results import StoredResult, full_key, is_worth_caching
+from workbench.cache.results import StoredResult, full_key, is_worth_caching, unless_uncacheable
 from workbench.cache.snapshots import anchors_in
 from workbench.ir import Graph
 
@@ -66,4 +66,6 @@ class StoredPlans:
 
 
 def _key_of_graph(graph: Graph) -> bytes | None:
-    return full_key(_KIND, graph)
+    with unless_uncacheable(_KIND):
+        return key_of(graph)
+    return None
