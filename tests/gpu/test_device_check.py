@@ -47,6 +47,13 @@ def test_a_case_is_checked_with_the_kernels_of_the_family():
     assert finding.kernels == ("softmax_team",) and finding.error < 1e-5 and not finding.failure
 
 
+def test_a_case_that_runs_alone_is_the_one_that_ran_with_the_others():
+    checker, kinds = device_check._Checker(0), [kernel_cases.softmax, kernel_cases.normalization]
+    _, together = checker.run("gpu", kinds, 0)
+    [alone] = checker.run("gpu", kinds, 0, first=1)
+    assert alone.case == "normalization" and alone.error == together.error > 0
+
+
 def test_the_file_has_each_candidates_verdict_and_time_and_the_log(monkeypatch, tmp_path):
     monkeypatch.setattr(verdicts, "_TRIED", ())
     monkeypatch.setattr(verdicts.CacheFile, "write", lambda *arguments: None)
@@ -91,7 +98,7 @@ def test_a_report_that_cannot_be_written_is_refused_before_the_check(tmp_path, c
 def test_a_crash_is_put_down_to_its_case(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.getcwd())
     monkeypatch.setattr(device_check, "TARGETS", ("gpu",))
-    report = check_device(device_for("gpu"), [kernel_cases.softmax, crashing])
+    report = check_device(device_for("gpu"), [kernel_cases.normalization, crashing])
     failed = [each for each in report.findings if each.failure]
     assert {each.case for each in failed} == {"crashing"} and "exit status 9" in failed[0].failure
     assert len(report.findings) == 4 and not report.passed

@@ -40,9 +40,14 @@ class _Checker:
     def peaks(self) -> Peaks:
         return measure_peaks(self._device)
 
-    def run(self, target: str, kinds: Sequence[Kind], number: int) -> list[Finding]:
+    def run(self, target: str, kinds: Sequence[Kind], number: int, first: int = 0) -> list[Finding]:
+        """The kinds before `first` are only drawn, so that the others are the same cases."""
         dtype, is_symbolic = _ROUNDS[number]
-        cases = Cases.draw(kinds, Sampler(number, dtype, is_symbolic))
+        sampler = Sampler(number, dtype, is_symbolic)
+        for kind in kinds[:first]:
+            kind(sampler)
+        kinds = kinds[first:]
+        cases = Cases.draw(kinds, sampler)
         with warnings.catch_warnings(action="ignore"):  # What is set aside goes in the report.
             backend = OpenCLBackend(self._device, target)
             executable = cast(OpenCLExecutable, backend.compile(cases.graph))
@@ -99,26 +104,30 @@ def _check_family(device: int, target: str, kinds: Sequence[Kind]) -> list[Findi
         try:
             findings += _run_apart(device, target, kinds, number)
         except WorkerFailure as together:
-            alone = [_run_alone(device, target, kind, number) for kind in kinds]
+            alone = [_run_last(device, target, kinds[: n + 1], number) for n in range(len(kinds))]
             if not any(each.failure for each in alone):
                 alone.append(Finding(target, "all together", dtype, failure=str(together)))
             findings += alone
     return findings
 
 
-def _run_alone(device: int, target: str, kind: Kind, number: int) -> Finding:
+def _run_last(device: int, target: str, kinds: Sequence[Kind], number: int) -> Finding:
     """One failed build or crash takes the whole graph with it. This finds the case at fault."""
     try:
-        return _run_apart(device, target, [kind], number)[0]
+        return _run_apart(device, target, kinds, number, len(kinds) - 1)[0]
     except WorkerFailure as failure:
         cause = " ".join(str(failure).split())[:400]
         return Finding(
-            target, kind.__name__, _ROUNDS[number][0], failure=cause, logs=(str(failure),)
+            target, kinds[-1].__name__, _ROUNDS[number][0], failure=cause, logs=(str(failure),)
         )
 
 
-def _run_apart(device: int, target: str, kinds: Sequence[Kind], number: int) -> list[Finding]:
+def _run_apart(
+    device: int, target: str, kinds: Sequence[Kind], number: int, first: int = 0
+) -> list[Finding]:
     with Worker() as worker:
         worker.create(_Checker, device)
-        findings: list[Finding] = worker.call_within(_TIME_LIMIT, "run", target, kinds, number)
+        findings: list[Finding] = worker.call_within(
+            _TIME_LIMIT, "run", target, kinds, number, first
+        )
         return findings
